@@ -1,0 +1,59 @@
+"""Tokens and money. Money is a whole number of picodollars, so every price and sum is exact."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+from goalguard_schemas.base import Count
+
+PICOS_PER_USD = 10**12
+
+# Uncached input, output, cache reads, cache writes.
+Buckets = tuple[Count, Count, Count, Count]
+# Picodollars a token for the same four, which is also microdollars a million tokens.
+Rates = tuple[Count, Count, Count, Count]
+
+
+@dataclass(frozen=True, slots=True)
+class Amount:
+    tokens: int = 0
+    picos: int = 0
+
+    def __add__(self, other: Amount) -> Amount:
+        return Amount(self.tokens + other.tokens, self.picos + other.picos)
+
+    def __sub__(self, other: Amount) -> Amount:
+        return Amount(self.tokens - other.tokens, self.picos - other.picos)
+
+    def __mul__(self, times: int) -> Amount:
+        return Amount(self.tokens * times, self.picos * times)
+
+    def __bool__(self) -> bool:
+        return bool(self.tokens or self.picos)
+
+    def at_least(self, other: Amount) -> Amount:
+        return Amount(max(self.tokens, other.tokens), max(self.picos, other.picos))
+
+    def at_most(self, other: Amount) -> Amount:
+        return Amount(min(self.tokens, other.tokens), min(self.picos, other.picos))
+
+
+NOTHING = Amount()
+
+
+def to_picos(usd: Decimal) -> int:
+    return int(usd * PICOS_PER_USD)
+
+
+def to_usd(picos: int) -> str:
+    """Exact dollars as a plain decimal string: the form that money takes in JSON for people."""
+    whole, fraction = divmod(abs(picos), PICOS_PER_USD)
+    return f"{'-' if picos < 0 else ''}{whole}.{f'{fraction:012d}'.rstrip('0'):0<2}"
+
+
+def show_usd(picos: int) -> str:
+    """Dollars for a sentence: cents, or four places below a dollar."""
+    usd = Decimal(abs(picos)) / PICOS_PER_USD
+    text = f"{usd:,.2f}" if usd >= 1 else f"{f'{usd:.4f}'.rstrip('0'):0<4}"
+    return f"{'-' if picos < 0 else ''}${text}"

@@ -1,0 +1,89 @@
+"""Records of the control topic: every operator action, and so also the audit log.
+
+The topic has one partition, and an entry's version is its offset plus one. Each record has a key of its own,
+so compaction removes none. Of entries with one `id`, the first stands.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from goalguard_schemas.amounts import Amount
+from goalguard_schemas.base import Id, Labels, Record, Time
+from goalguard_schemas.events import OrderAction
+from goalguard_schemas.policy import Policy
+
+STARTER = "starter"  # the id of the policy that a gateway applies when there is none; it never replaces one
+Role = Literal["viewer", "lead", "admin", "instance", "enrolment"]
+
+
+class Audited(Record):
+    id: Id
+    who: str = Field(max_length=200, description="From the credential.")
+    at: Time
+    reason: str = Field(max_length=500)
+
+
+class PolicyApplied(Audited):
+    type: Literal["policy"] = "policy"
+    policy: Policy
+    text: str = Field(description="The file as it was written, with its comments.")
+
+
+class Halt(Audited):
+    type: Literal["halt"] = "halt"
+    labels: Labels = Field(description="All must match; none halts the fleet. `instance` names one instance.")
+
+
+class Release(Audited):
+    type: Literal["release"] = "release"
+    halt: Id
+
+
+class Grant(Audited):
+    """Raises a pool's limit until it expires."""
+
+    type: Literal["grant"] = "grant"
+    pool: str
+    amount: Amount
+    expires: Time
+
+
+class GrantRevoked(Audited):
+    type: Literal["grant-revoked"] = "grant-revoked"
+    grant: Id
+
+
+class Correction(Audited):
+    """Adds to what a pool has spent in one window. A negative amount takes wrong spend back."""
+
+    type: Literal["correction"] = "correction"
+    pool: str
+    amount: Amount
+    within: Time = Field(description="Any time in that window.")
+
+
+class OrderGiven(Audited):
+    """The audit entry of an `events.Order` with the same id."""
+
+    type: Literal["order"] = "order"
+    session: str
+    action: OrderAction
+
+
+class TokenIssued(Audited):
+    type: Literal["token"] = "token"
+    token: Id = Field(description="The token's id, never the token.")
+    role: Role
+    name: str
+    labels: Labels
+    expires: Time | None
+
+
+class TokenRevoked(Audited):
+    type: Literal["token-revoked"] = "token-revoked"
+    token: Id
+
+
+Entry = PolicyApplied | Halt | Release | Grant | GrantRevoked | Correction | OrderGiven | TokenIssued | TokenRevoked
+ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="type")])

@@ -1,0 +1,101 @@
+"""Records of the decisions topic, keyed by session. The gateway hands them to the connector as they are."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from goalguard_schemas.base import Code, Count, Id, Model, Record, Time
+from goalguard_schemas.reports import Run
+
+Action = Literal["allow", "pause", "resume", "block", "deny"]
+SessionState = Literal["running", "waiting", "paused", "blocked", "complete", "idle", "ended"]
+Figures = dict[str, int | str]
+
+
+class Decision(Model):
+    id: Id = Field(description="Unique within the session, and the same when restated or replayed.")
+    action: Action
+    code: Code
+    rule: str | None = Field(None, description="The policy key that decided.")
+    figures: Figures = Field(default_factory=dict, description="What it compared. Dollars are decimal strings.")
+    message: str = Field("", description="For the person; on `allow`, `deny` and a check-in, for the model.")
+    policy: Count = Field(description="The policy version.")
+    goal: Id | None = None
+    revision: Count | None = Field(None, description="The revision judged. On any other, the decision is void.")
+    round: Count | None = Field(None, description="Rounds started by then.")
+    dry_run: bool = Field(False, description="Recorded only, and never sent to the connector.")
+
+
+class Bounds(Model):
+    """A goal's limits as marks. Null is no bound."""
+
+    last_round: Count | None = Field(None, description="Out of contact, no later round starts.")
+    mark: Count | None = Field(None, description="Out of contact, no round starts at this token total.")
+    ceiling: Count | None = Field(None, description="No model call starts at this token total without asking.")
+
+
+class Allowance(Model):
+    """How far the session may go alone."""
+
+    goal: Id | None = Field(None, description="The goal that `bounds` and `notices` are for.")
+    bounds: Bounds = Field(description="In the meter's totals.")
+    fresh: Bounds = Field(description="For any other unfinished goal, counted from its `baseTokens`.")
+    share: Count | None = Field(
+        None,
+        description="A model call starts only if the meter's total + (calls in flight + 1) * max(last call, 1) "
+        "is at most this. 0 under a halt; null where no budget or halt applies.",
+    )
+    share_until: Time = Field(0, description="The meter's `clock` at which a share becomes 0.")
+    notices: bool = Field(True, description="Whether a root turn with no person and no round in it may start.")
+    offline_rounds: Count
+    attended_calls: Count = Field(description="Model calls an hour that people get beyond all of the above.")
+    defer_jobs: bool
+    defer_children: bool
+    defer_ms: Count | None
+    quiescence: bool
+
+
+class Gauge(Model):
+    """Use against one limit or budget. Dollars are decimal strings."""
+
+    name: str
+    unit: Literal["rounds", "tokens", "usd"]
+    used: int | str
+    limit: int | str | None
+    resets_at: Time | None = None
+
+
+class Wait(Model):
+    jobs: tuple[Id, ...]
+    children: tuple[Id, ...]
+    since: Time
+    until: Time | None
+
+
+class Standing(Model):
+    """The session as `/guard`, `goalguard status` and the console show it."""
+
+    state: SessionState
+    code: Code | None = None
+    wait: Wait | None = None
+    gauges: tuple[Gauge, ...] = ()
+    runs: tuple[Run, ...] = Field((), description="Runs that still hold up completion.")
+
+
+class Answer(Record):
+    """The guard's word to a session. Of two for one meter, the higher (`seq`, `serial`) stands."""
+
+    type: Literal["answer"] = "answer"
+    key: str
+    epoch: Time = Field(description="When the session's record began.")
+    serial: Count = Field(description="Counts the session's answers from `epoch`.")
+    meter: Id
+    seq: Count = Field(description="The meter's latest report that the guard has seen.")
+    cause: str = Field(description="The event behind it: `report METER:SEQ`, `tick`, `lease POOL` or `order ID`.")
+    at: Time
+    control: Count
+    gate: Count | None = Field(None, description="The gate that `decision` answers; null if it is pushed.")
+    decision: Decision | None = None
+    restated: bool = Field(False, description="`decision` was made before.")
+    allowance: Allowance
+    standing: Standing | None = Field(None, description="With every answer to a heartbeat, and every `deny`.")

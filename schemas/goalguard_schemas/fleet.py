@@ -1,0 +1,29 @@
+"""Records about the fleet itself: who is connected, and what could not be read."""
+
+from pydantic import Field
+
+from goalguard_schemas.base import Count, Id, Labels, Record, Time
+from goalguard_schemas.wire import Hello
+
+PRESENCE_MS = 30_000
+
+
+class Presence(Record):
+    """An instance as one gateway sees it, written on each change and every `PRESENCE_MS` while connected."""
+
+    key: str = Field(description="`instance/gateway`.")
+    instance: Id
+    labels: Labels
+    at: Time
+    connections: Count = Field(description="One for each harness process; 0 once the last has gone.")
+    synced: Count = Field(description="The control version that all of them have confirmed.")
+    hello: Hello
+
+
+class DeadLetter(Record):
+    """A record or frame that was skipped. A frame's content is never kept: it could hold anything."""
+
+    key: str = Field(description="`topic/partition/offset`, or `gateway/instance` for a frame.")
+    at: Time
+    cause: str
+    value: str | None = Field(None, description="The start of the record, in Base64.")

@@ -1,0 +1,77 @@
+"""The policy: limits on one goal, budgets that sessions share, and prices."""
+
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+
+from goalguard_schemas.base import Id, LabelName, Labels, Model, ModelName
+
+Quantity = Annotated[int, Field(gt=0, lt=2**50)]
+Duration = Annotated[int, Field(gt=0, lt=10**12)]
+Dollars = Annotated[Decimal, Field(gt=0, lt=10**9)]
+PerMillion = Annotated[Decimal, Field(ge=0, lt=10**6)]
+Window = Literal["day", "week", "month"]
+
+
+class Limits(Model):
+    """Null switches a limit off."""
+
+    max_goal_rounds: Quantity | None = None
+    max_unattended_rounds: Quantity | None = None
+    max_tokens: Quantity | None = None
+    max_usd: Dollars | None = None
+    max_overrun_percent: Annotated[int, Field(ge=0, le=1000)] | None = 10
+    defer_while_jobs_pending: bool = True
+    defer_while_subagents_pending: bool = True
+    max_defer_ms: Duration | None = 30 * 60_000
+    max_barren_rounds: Quantity | None = None
+    max_repeated_rounds: Quantity | None = None
+    require_quiescence: bool = True
+    attended_calls: Annotated[int, Field(ge=0, le=100_000)] = 10
+    offline_rounds: Annotated[int, Field(ge=0, le=100_000)] = 10
+    lease_ms: Duration = 60_000
+    dry_run: bool = False
+
+    @model_serializer(mode="wrap")
+    def _only_keys_given(self, write: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """In an override, a key left out and a key set to its default mean different things."""
+        fields = type(self).model_fields
+        given = self.model_fields_set | {fields[name].alias for name in self.model_fields_set}
+        return {key: value for key, value in write(self).items() if key in given}
+
+
+class Override(Model):
+    match: Labels
+    limits: Limits
+
+
+class Budget(Model):
+    name: Id
+    match: Labels = Field(default_factory=dict)
+    per: LabelName | None = Field(None, description="A label, `instance` or `session`. Without it, one pool.")
+    window: Window
+    time_zone: str = "UTC"
+    max_tokens: Quantity | None = None
+    max_usd: Dollars | None = None
+    dry_run: bool = False
+
+
+class Price(Model):
+    """Dollars a million tokens. A cache price left out is the input price."""
+
+    input: PerMillion
+    output: PerMillion
+    cache_read: PerMillion | None = None
+    cache_write: PerMillion | None = None
+
+
+class Policy(Model):
+    limits: Limits = Field(default_factory=Limits)
+    overrides: tuple[Override, ...] = ()
+    budgets: tuple[Budget, ...] = ()
+    prices: dict[ModelName, Price] = Field(default_factory=dict, description="By `provider/model` or `model`.")
+    fallback_price: Price = Field(
+        Price(input=Decimal(15), output=Decimal(75), cache_read=Decimal("1.5"), cache_write=Decimal("18.75")),
+        description="For a model with no known price. High on purpose, so that a dollar limit still holds.",
+    )

@@ -1,0 +1,77 @@
+"""WebSocket frames between connector and gateway: one JSON text each."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from goalguard_schemas.base import Code, Count, Id, Labels, Model, Time
+from goalguard_schemas.decisions import Answer
+from goalguard_schemas.reports import Report
+
+PATH = "/v1/connect"
+PROTOCOL = "goalguard.v1"
+MAX_FRAME_BYTES = 65_536
+HEARTBEAT_MS = 5_000
+CONTACT_MS = 15_000
+
+
+class Hello(Model):
+    """The connector's first frame."""
+
+    type: Literal["hello"] = "hello"
+    connector: Id = Field(description="The connector's version.")
+    harness: Id | None = Field(None, description="The harness's version, if it can be read.")
+    profile: Id | None = None
+    unsupported: Code | None = Field(None, description="Why the connector cannot vouch for this harness.")
+
+
+class Send(Model):
+    type: Literal["report"] = "report"
+    age_ms: Time = Field(0, description="How long the report waited on the host, so host clocks need not agree.")
+    report: Report
+
+
+class Synced(Model):
+    """Every attached session has applied an answer made at this control version or a later one."""
+
+    type: Literal["synced"] = "synced"
+    control: Count
+
+
+class Welcome(Model):
+    """The gateway's first frame. The connector sends its outbox, then does as for `Sync`."""
+
+    type: Literal["welcome"] = "welcome"
+    instance: Id
+    labels: Labels
+    control: Count
+
+
+class Sync(Model):
+    """A policy or halt has changed. The connector sends a heartbeat for every session, and later `Synced`."""
+
+    type: Literal["sync"] = "sync"
+    control: Count
+
+
+class Ack(Model):
+    """Kafka holds this report. Acks come in the order of the reports."""
+
+    type: Literal["ack"] = "ack"
+    meter: Id
+    seq: Count
+
+
+class Refused(Model):
+    """A frame that will never be accepted, so the connector must not send it again."""
+
+    type: Literal["refused"] = "refused"
+    meter: Id | None = None
+    seq: Count | None = None
+    cause: str
+
+
+Upstream = Hello | Send | Synced
+Downstream = Welcome | Sync | Ack | Refused | Answer
+UPSTREAM: TypeAdapter[Upstream] = TypeAdapter(Annotated[Upstream, Field(discriminator="type")])
+DOWNSTREAM: TypeAdapter[Downstream] = TypeAdapter(Annotated[Downstream, Field(discriminator="type")])

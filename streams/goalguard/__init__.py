@@ -1,0 +1,1 @@
+"""Limits, shared budgets and incident replay for DeepSeek Harness goals."""

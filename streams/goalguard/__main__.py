@@ -1,0 +1,3 @@
+from goalguard.cli.main import main
+
+main()

@@ -1,0 +1,38 @@
+"""The CLI's calls to the gateway's HTTP API."""
+
+from typing import Any
+
+import httpx
+
+from goalguard import settings
+from goalguard.errors import UserError
+
+TIMEOUT_S = 30
+
+
+def call(method: str, path: str, *, params: dict[str, Any] | None = None, body: object = None) -> Any:
+    """The JSON answer to `/v1` + `path`. The API's errors are `{"detail": sentence}`."""
+    found = settings.load()
+    if not found.url:
+        raise UserError(
+            f"No stack in {settings.home()}. Start one with `goalguard up`, or set GOALGUARD_URL and GOALGUARD_TOKEN."
+        )
+    if not found.token:
+        raise UserError(f"No token for {found.url}. Set GOALGUARD_TOKEN or GOALGUARD_TOKEN_FILE.")
+    try:
+        response = httpx.request(
+            method,
+            f"{found.url.rstrip('/')}/v1{path}",
+            params={name: value for name, value in (params or {}).items() if value is not None},
+            json=body,
+            headers={"authorization": f"Bearer {found.token.get_secret_value()}"},
+            timeout=TIMEOUT_S,
+        )
+        document = response.json()
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise UserError(f"No answer from {found.url} ({error}). Is `goalguard up` or the gateway running?") from None
+    except ValueError:
+        raise UserError(f"{found.url} does not answer as a goalguard gateway. Check GOALGUARD_URL.") from None
+    if response.is_error:
+        raise UserError(str(document.get("detail", response.reason_phrase)))
+    return document

@@ -1,0 +1,121 @@
+"""The control topic folded into immutable versions. Pure."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from goalguard_schemas import control as entries
+from goalguard_schemas.policy import Budget, Limits, Policy
+
+MAX_CACHED_TERMS = 4096
+
+
+def label(name: str, instance: str, labels: Mapping[str, str]) -> str | None:
+    return instance if name == "instance" else labels.get(name)
+
+
+def matches(match: Mapping[str, str], instance: str, labels: Mapping[str, str]) -> bool:
+    return all(label(name, instance, labels) == value for name, value in match.items())
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """What one control version means for one instance."""
+
+    policy: Policy
+    policy_version: int
+    limits: Limits
+    budgets: tuple[Budget, ...]
+    halt: entries.Halt | None
+
+
+@dataclass(frozen=True)
+class Control:
+    policy: Policy = field(default_factory=Policy)
+    policy_version: int = 0  # counts the policies applied
+    halts: tuple[entries.Halt, ...] = ()
+    grants: tuple[entries.Grant, ...] = ()
+    corrections: tuple[entries.Correction, ...] = ()
+
+    def terms(self, instance: str, labels: Mapping[str, str]) -> Terms:
+        key = tuple([label(name, instance, labels) for name in self._matched_labels])
+        if (terms := self._terms.get(key)) is None:
+            if len(self._terms) >= MAX_CACHED_TERMS:
+                self._terms.clear()
+            terms = self._terms[key] = self._resolve(instance, labels)
+        return terms
+
+    def budget(self, name: str) -> Budget | None:
+        return next((budget for budget in self.policy.budgets if budget.name == name), None)
+
+    def after(self, entry: entries.Entry) -> Control:
+        match entry:
+            case entries.PolicyApplied() if entry.id != entries.STARTER or not self.policy_version:
+                return replace(self, policy=entry.policy, policy_version=self.policy_version + 1)
+            case entries.Halt():
+                return replace(self, halts=(*self.halts, entry))
+            case entries.Release():
+                return replace(self, halts=tuple(halt for halt in self.halts if halt.id != entry.halt))
+            case entries.Grant():
+                return replace(self, grants=(*(g for g in self.grants if g.expires > entry.at), entry))
+            case entries.GrantRevoked():
+                return replace(self, grants=tuple(grant for grant in self.grants if grant.id != entry.grant))
+            case entries.Correction():
+                return replace(self, corrections=(*self.corrections, entry))
+        return self
+
+    def _resolve(self, instance: str, labels: Mapping[str, str]) -> Terms:
+        limits = self.policy.limits
+        for override in self.policy.overrides:
+            if matches(override.match, instance, labels):
+                given = override.limits
+                limits = limits.model_copy(update={name: getattr(given, name) for name in given.model_fields_set})
+        budgets = tuple(budget for budget in self.policy.budgets if matches(budget.match, instance, labels))
+        halt = next((halt for halt in self.halts if matches(halt.labels, instance, labels)), None)
+        return Terms(self.policy, self.policy_version, limits, budgets, halt)
+
+    @cached_property
+    def _matched_labels(self) -> tuple[str, ...]:
+        tests = [o.match for o in self.policy.overrides] + [b.match for b in self.policy.budgets]
+        return tuple({name for match in tests + [halt.labels for halt in self.halts] for name in match})
+
+    @cached_property
+    def _terms(self) -> dict[tuple[str | None, ...], Terms]:
+        return {}
+
+
+class History:
+    """Every control version so far. A step looks up only the one that its record was stamped with."""
+
+    def __init__(self, first: Control | None = None) -> None:
+        self.version = 0
+        self.entries: dict[str, tuple[int, entries.Entry]] = {}  # by id, in order, each with its version
+        self.revoked: set[str] = set()
+        self._versions = [0]
+        self._controls = [first or Control()]
+
+    @property
+    def latest(self) -> Control:
+        return self._controls[-1]
+
+    @property
+    def changed(self) -> int:
+        """The last version that could change a decision."""
+        return self._versions[-1]
+
+    def at(self, version: int) -> Control:
+        return self._controls[bisect_right(self._versions, version) - 1]
+
+    def add(self, version: int, entry: entries.Entry) -> None:
+        self.version = version
+        if entry.id in self.entries:
+            return
+        self.entries[entry.id] = version, entry
+        if isinstance(entry, entries.TokenRevoked):
+            self.revoked.add(entry.token)
+        if (control := self.latest.after(entry)) is not self.latest:
+            self._versions.append(version)
+            self._controls.append(control)
