@@ -1,0 +1,106 @@
+"""Signed tokens. A token says who its holder is, so any gateway with the secret can check it alone."""
+
+import secrets
+from collections.abc import Mapping, Set
+
+import jwt
+from pydantic import Field, ValidationError
+
+from goalguard.clock import now_ms
+from goalguard.errors import UserError
+from goalguard_schemas.base import Count, Id, Labels, Model, Time
+from goalguard_schemas.control import Role
+
+MIN_SECRET_CHARS = 32
+MAX_NAME_CHARS = 100
+PROBE = "probe."  # budgets and views leave these instances out, so no token may name one
+RESERVED_LABELS = ("instance", "session")
+ANY_VALUE = "*"  # in an enrolment token's label: the host chooses the value
+_ALGORITHM = "HS256"
+_AUDIENCE = "goalguard"
+
+
+class Caller(Model):
+    """What a token vouches for."""
+
+    id: Id = Field(default_factory=lambda: f"token-{secrets.token_hex(6)}")
+    role: Role
+    name: Id = Field(max_length=MAX_NAME_CHARS)
+    labels: Labels = Field(default_factory=dict)
+    expires: Time | None = None
+    parent: Id | None = Field(None, description="The enrolment token that minted this one.")
+    identity_ms: Count | None = Field(None, description="How long the identities that this token mints last.")
+
+    @property
+    def who(self) -> str:
+        return f"{self.name} ({self.role})"
+
+    def sees(self, labels: Mapping[str, str]) -> bool:
+        """Whether whatever carries these labels is the caller's own."""
+        return self.labels.items() <= labels.items()
+
+    def revoked(self, revoked: Set[str]) -> bool:
+        by_instance = self.role == "instance" and instance_handle(self.name) in revoked
+        return self.id in revoked or self.parent in revoked or by_instance
+
+    def lapsed(self, revoked: Set[str]) -> str | None:
+        """Why the token is no longer good, if it is not."""
+        if self.revoked(revoked):
+            return "This token has been revoked. Ask an admin for a new one."
+        if self.expires is not None and self.expires <= now_ms():
+            return "This token has expired. Ask an admin for a new one."
+        return None
+
+
+def instance_handle(instance: str) -> str:
+    """The id under which every token of an instance is revoked at once."""
+    return f"instance:{instance}"
+
+
+def check_secret(secret: str) -> str:
+    if len(secret) < MIN_SECRET_CHARS:
+        raise UserError(
+            f"GOALGUARD_SECRET signs every token, and needs at least {MIN_SECRET_CHARS} characters. "
+            "Make one with `openssl rand -hex 32`."
+        )
+    return secret
+
+
+def describe(role: Role, name: str, labels: Mapping[str, str], ttl_ms: int | None) -> Caller:
+    """A new identity, or a `UserError` that says why there can be none."""
+    if reserved := [label for label in RESERVED_LABELS if label in labels]:
+        raise UserError(f"`{reserved[0]}` cannot be a label: in a policy or halt it stands for the {reserved[0]}'s id.")
+    if role == "instance" and name.startswith(PROBE):
+        raise UserError(f"Instance ids that start with `{PROBE}` are the gateway's own. Choose another name.")
+    if role == "lead" and not labels:
+        raise UserError("A lead's token needs the labels of their team, such as --label team=payments.")
+    if role == "admin" and labels:
+        raise UserError("An admin's token covers the whole fleet and takes no labels. For one team, use the role lead.")
+    try:
+        return Caller(role=role, name=name, labels=dict(labels), expires=None if ttl_ms is None else now_ms() + ttl_ms)
+    except ValidationError as error:
+        if error.errors()[0]["loc"][0] == "name":
+            raise UserError(f"A name has 1 to {MAX_NAME_CHARS} letters, digits and _.:@~+=- with no spaces.") from None
+        raise UserError(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from None
+
+
+def sign(secret: str, caller: Caller) -> str:
+    claims = caller.model_dump(exclude_none=True) | {"aud": _AUDIENCE}
+    return jwt.encode(claims, check_secret(secret), _ALGORITHM)
+
+
+def issue(
+    secret: str, *, role: Role, name: str, labels: Mapping[str, str] | None = None, ttl_ms: int | None = None
+) -> str:
+    """For the role `instance`, `name` is the instance id."""
+    return sign(secret, describe(role, name, labels or {}, ttl_ms))
+
+
+def read(secret: str, token: str) -> Caller | None:
+    """The identity in a token that this secret signed. It may have lapsed since."""
+    try:
+        claims = jwt.decode(token, secret, [_ALGORITHM], audience=_AUDIENCE)
+        del claims["aud"]
+        return Caller.model_validate(claims)
+    except (jwt.InvalidTokenError, ValidationError, UnicodeError):
+        return None
