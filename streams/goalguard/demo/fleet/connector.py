@@ -1,0 +1,160 @@
+"""The simulated connector's part in a session: the three gates, pushed decisions, and acting alone."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from typing import TYPE_CHECKING
+
+from goalguard.demo.fleet.goal import Goal
+from goalguard.demo.fleet.meter import Meter
+from goalguard_schemas.decisions import Allowance, Bounds, Decision
+from goalguard_schemas.reports import Outcome
+
+if TYPE_CHECKING:
+    from goalguard.demo.fleet.session import Session
+
+PERSON_WAITS_S = 1.0
+HOUR_MS = 3_600_000
+MAX_ATTENDED_CALLS = 1000
+FIRST_ALLOWANCE = Allowance(
+    bounds=Bounds(),
+    fresh=Bounds(last_round=10),
+    offline_rounds=10,
+    attended_calls=10,
+    defer_jobs=True,
+    defer_children=True,
+    defer_ms=30 * 60_000,
+    quiescence=True,
+)
+
+
+class Connector:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.meter = Meter(self)
+        self.waived: set[str] = set()
+        self._deferred_at = 0
+        self._attended: deque[int] = deque(maxlen=MAX_ATTENDED_CALLS)
+
+    @property
+    def allowance(self) -> Allowance:
+        if self.meter.allowance:
+            return self.meter.allowance
+        last = self.session.instance.last_allowance or FIRST_ALLOWANCE
+        return last.model_copy(update={"goal": None, "share": None if last.share is None else 0})
+
+    async def keep_beating(self) -> None:
+        while True:
+            await asyncio.sleep(self.session.habits.heartbeat_s)
+            goal = self.session.goal
+            if self.session.busy or self.meter.gates or (goal and (goal.phase == "active" or goal.held)):
+                self.meter.beat()
+            self.lift_own_deferral()
+
+    async def may_start_round(self, goal: Goal) -> bool:
+        revision = goal.revision
+        decision = await self.meter.ask("round") if self.meter.in_contact else None
+        if goal.revision != revision:
+            return False
+        if decision is None:
+            return not self.meter.in_contact and self._decide_round_alone(goal)
+        if decision.action != "allow":
+            self.obey(decision)
+        return decision.action == "allow"
+
+    async def may_call(self, *, attended: bool) -> bool:
+        while not self._covers_call():
+            if not self.meter.in_contact:
+                return self._draw_attended_call() if attended else self._call_alone()
+            decision = await self.meter.ask("call", PERSON_WAITS_S if attended else None)
+            if decision and decision.action == "block" and decision.goal:
+                self.obey(decision)
+            if (decision.action == "block") if decision else self.meter.in_contact:
+                return attended and self._draw_attended_call()
+        return True
+
+    async def may_complete(self) -> bool:
+        if self.meter.in_contact and (decision := await self.meter.ask("completion")):
+            return decision.action == "allow"
+        self.meter.unread = tuple(run for run in self.meter.runs.values() if run.state != "acknowledged")
+        return not self.meter.in_contact and not (self.allowance.quiescence and self.meter.unread)
+
+    def obey(self, decision: Decision) -> None:
+        session, goal = self.session, self.session.goal
+        if not goal or (goal.id, goal.revision) != (decision.goal, decision.revision):
+            self.meter.outcome = Outcome(decision=decision.id, error="GOAL_STALE_REVISION")
+            self.meter.report()
+            return
+        self.meter.outcome = Outcome(decision=decision.id)
+        stopped = goal.phase in ("paused", "blocked")
+        match decision.action, decision.code:
+            case "resume", "operator-resume" if stopped:
+                session.change("active", "operator")
+            case "resume", "restarted" if stopped:
+                session.change("active", "guard", armed=False)
+            case "resume", "defer-deadline" if goal.phase == "active":
+                session.notify()
+                self.meter.report()
+            case "resume", _ if goal.held:
+                session.change("active", "guard")
+            case "block" | "pause", code if goal.phase == "active" or (goal.phase == "paused" and goal.held):
+                self._deferred_at = self.meter.clock
+                session.change("blocked" if decision.action == "block" else "paused", "guard", code)
+            case _:
+                self.meter.outcome = Outcome(decision=decision.id, error="GOAL_INVALID_TRANSITION")
+                self.meter.report()
+
+    def lift_own_deferral(self) -> None:
+        goal, longest = self.session.goal, self.allowance.defer_ms
+        if self.meter.in_contact or not goal or goal.held != "jobs-pending":
+            return
+        if longest is not None and self.meter.clock - self._deferred_at >= longest:
+            self.waived = set(self.session.jobs)
+        if self.waived.issuperset(self.session.jobs):
+            self.session.change("active", "guard")
+
+    def _bounds(self) -> Bounds:
+        goal, allowance = self.session.goal, self.allowance
+        if not goal or goal.phase == "complete" or (goal.phase == "paused" and not goal.held):
+            return Bounds()
+        if goal.id == allowance.goal:
+            return allowance.bounds
+        mark, ceiling = (n and n + goal.base_tokens for n in (allowance.fresh.mark, allowance.fresh.ceiling))
+        return Bounds(last_round=allowance.fresh.last_round, mark=mark, ceiling=ceiling)
+
+    def _covers_call(self) -> bool:
+        meter, allowance, ceiling = self.meter, self.allowance, self._bounds().ceiling
+        if (not meter.allowance and meter.in_contact) or (ceiling is not None and meter.total >= ceiling):
+            return False
+        needed = meter.total + (meter.in_flight + 1) * max(meter.last_call, 1)
+        return allowance.share is None or (needed <= allowance.share and meter.clock < allowance.share_until)
+
+    def _decide_round_alone(self, goal: Goal) -> bool:
+        bounds, allowance = self._bounds(), self.allowance
+        last_round = bounds.last_round
+        if last_round is not None and goal.resumed and goal.resumed.by == "person":
+            last_round = max(last_round, goal.resumed.round + allowance.offline_rounds)
+        self.meter.report(summary=True)
+        if allowance.defer_jobs and not self.waived.issuperset(self.session.jobs):
+            self._deferred_at = self.meter.clock
+            self.session.change("paused", "guard", "jobs-pending")
+        elif (
+            (last_round is not None and goal.rounds >= last_round)
+            or (bounds.mark is not None and self.meter.total >= bounds.mark)
+            or not self._covers_call()
+        ):
+            self.session.change("paused", "guard", "out-of-contact")
+        return goal.driven
+
+    def _call_alone(self) -> bool:
+        if self.session.goal and self.session.goal.driven:
+            self.session.change("paused", "guard", "out-of-contact")
+        return False
+
+    def _draw_attended_call(self) -> bool:
+        now = self.meter.clock
+        if sum(now - then < HOUR_MS for then in self._attended) >= self.allowance.attended_calls:
+            return False
+        self._attended.append(now)
+        return True

@@ -1,0 +1,100 @@
+"""One simulated harness installation, and what can befall its host."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter, deque
+from random import Random
+from typing import TYPE_CHECKING
+
+from goalguard.demo.fleet.habits import Habits
+from goalguard.demo.fleet.link import Link
+from goalguard.demo.fleet.meter import Meter
+from goalguard.demo.fleet.outbox import Outbox
+from goalguard.demo.fleet.session import Session
+from goalguard_schemas.decisions import Allowance
+from goalguard_schemas.wire import Hello
+
+if TYPE_CHECKING:
+    from goalguard.demo.fleet.fleet import Fleet
+
+MAX_CLOSED_SESSIONS = 256
+
+
+class Instance:
+    def __init__(
+        self, fleet: Fleet, name: str, labels: dict[str, str], token: str, habits: Habits, hello: Hello
+    ) -> None:
+        self.fleet = fleet
+        self.id = name
+        self.labels = labels
+        self.token = token
+        self.habits = habits
+        self.hello = hello
+        self.random = Random(f"{fleet.seed}/{name}")
+        self.url = ""  # the gateway that it last dialled
+        self.skew_ms = 0
+        self.counts: Counter[str] = Counter()
+        self.outbox = Outbox()
+        self.last_allowance: Allowance | None = None
+        self.link = Link(self)
+        self.meters: dict[str, Meter] = {}
+        self.sessions: list[Session] = []
+        self.closed: deque[Session] = deque(maxlen=MAX_CLOSED_SESSIONS)
+        self.running = False
+        self._connection: asyncio.Task[None] | None = None
+
+    def wall_ms(self) -> int:
+        return self.fleet.now_ms() + self.skew_ms
+
+    def start(self) -> None:
+        """Starts the harness: for the first time, or again after `kill`."""
+        if self.running:
+            return
+        self.running = True
+        for session in self.sessions:
+            session.load()
+        if not self.counts["sessions"]:
+            for _ in range(self.habits.sessions):
+                self._open(self.habits.goals)
+        self.go_online()
+
+    def kill(self) -> None:
+        """As SIGKILL: calls in flight, jobs and unsent frames are gone; the outbox and the goals are on disk."""
+        if self.running:
+            self.running = False
+            self.go_offline()
+            for session in self.sessions:
+                session.unload()
+
+    def go_offline(self) -> None:
+        """The network is gone, and the harness goes on."""
+        if self._connection:
+            self._connection.cancel()
+            self._connection = None
+            self.link = Link(self)
+
+    def go_online(self) -> None:
+        if self.running and not self._connection:
+            self._connection = self.fleet.spawn(self.link.run())
+
+    def resend(self) -> int:
+        """Sends again the latest reports that Kafka already holds, and says how many."""
+        letters = list(self.outbox.delivered) if self.link.connected else []
+        for letter in letters:
+            self.link.send(letter)
+        return len(letters)
+
+    def close(self, session: Session) -> None:
+        session.unload()
+        self.sessions.remove(session)
+        self.closed.append(session)
+        self.link.confirm()
+        if session.later_goals != 0 and not self.fleet.closing:
+            self._open(session.later_goals)
+
+    def _open(self, goals: int | None) -> None:
+        self.counts["sessions"] += 1
+        seed = f"{self.fleet.seed}/{self.id}/{self.counts['sessions']}"
+        self.sessions.append(Session(self, seed, None if goals is None else goals - 1))
+        self.sessions[-1].load()
