@@ -1,23 +1,32 @@
-"""How every Kafka client connects."""
+"""How every Kafka client connects, and why a connection failed."""
 
+import asyncio
+import re
 import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
+
+from aiokafka import AIOKafkaClient, errors
+from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.protocol.metadata import MetadataRequest
 
 from goalguard.errors import UserError
 from goalguard.settings import Settings
 
+TIMEOUT_MS = 15_000
+_ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:(?P<port>[0-9]{1,5}))?")
+
 
 def client_options(settings: Settings) -> dict[str, Any]:
     """Keyword arguments for any aiokafka client."""
-    if not settings.kafka:
-        raise UserError("No Kafka is set. Start a local stack with `goalguard up`, or set GOALGUARD_KAFKA.")
-    options: dict[str, Any] = {"bootstrap_servers": settings.kafka, "security_protocol": "PLAINTEXT"}
+    problems = _setting_problems(settings)
+    if problems:
+        raise UserError("\n".join(problems))
+    options: dict[str, Any] = {"bootstrap_servers": ",".join(_addresses(settings)), "security_protocol": "PLAINTEXT"}
     # A password never travels in the clear.
     if settings.kafka_tls or settings.kafka_ca or settings.kafka_cert or settings.kafka_mechanism:
-        context = ssl.create_default_context(cafile=settings.kafka_ca)
-        if settings.kafka_cert:
-            context.load_cert_chain(settings.kafka_cert, settings.kafka_key)
-        options |= {"security_protocol": "SSL", "ssl_context": context}
+        options |= {"security_protocol": "SSL", "ssl_context": _tls_context(settings)}
     if settings.kafka_mechanism:
         options |= {
             "security_protocol": "SASL_SSL",
@@ -26,3 +35,126 @@ def client_options(settings: Settings) -> dict[str, Any]:
             "sasl_plain_password": settings.kafka_password and settings.kafka_password.get_secret_value(),
         }
     return options
+
+
+@asynccontextmanager
+async def connected(settings: Settings) -> AsyncIterator[AIOKafkaClient]:
+    """A client for single requests. Every failure comes out as a `UserError` that names its cause."""
+    options = client_options(settings) | {"request_timeout_ms": TIMEOUT_MS}
+    await _reach_any(options)
+    client = AIOKafkaClient(**options)
+    try:
+        await client.bootstrap()
+        yield client
+    except errors.KafkaError as error:
+        brokers = ", ".join(sorted(f"{broker.host}:{broker.port}" for broker in client.cluster.brokers()))
+        raise UserError(
+            f"Kafka at {settings.kafka} took the connection, but a request then failed ({error}). "
+            f"Check that the addresses it advertises can be reached from here: {brokers or 'none'}."
+        ) from None
+    finally:
+        await client.close()
+
+
+def _addresses(settings: Settings) -> list[str]:
+    return (settings.kafka or "").replace(",", " ").split()
+
+
+def _setting_problems(settings: Settings) -> list[str]:
+    problems = []
+    if not _addresses(settings):
+        problems.append("No Kafka is set. Start a local stack with `goalguard up`, or set GOALGUARD_KAFKA.")
+    for address in _addresses(settings):
+        if not (found := _ADDRESS.fullmatch(address)) or int(found["port"] or 0) > 65535:
+            problems.append(f"GOALGUARD_KAFKA: {address!r} is not an address. Write HOST:PORT, with commas between.")
+    for name, path in (("CA", settings.kafka_ca), ("CERT", settings.kafka_cert), ("KEY", settings.kafka_key)):
+        try:
+            if path:
+                path.expanduser().open("rb").close()
+        except OSError as error:
+            problems.append(f"GOALGUARD_KAFKA_{name}: cannot read {path}: {error.strerror}. Give a PEM file.")
+    if settings.kafka_key and not settings.kafka_cert:
+        problems.append("GOALGUARD_KAFKA_KEY is set without its certificate. Set GOALGUARD_KAFKA_CERT.")
+    login = {"MECHANISM": settings.kafka_mechanism, "USER": settings.kafka_user, "PASSWORD": settings.kafka_password}
+    if any(login.values()) and not all(login.values()):
+        missing = " and ".join(f"GOALGUARD_KAFKA_{name}" for name, value in login.items() if not value)
+        problems.append(
+            f"SASL needs a mechanism (PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512), a user and a password. Set {missing}."
+        )
+    return problems
+
+
+def _tls_context(settings: Settings) -> ssl.SSLContext:
+    def refuse_passphrase() -> str:  # OpenSSL would otherwise wait for one at the terminal
+        raise UserError("The Kafka client key is encrypted. Give one without a passphrase (`openssl pkey -in KEY`).")
+
+    try:
+        context = ssl.create_default_context(cafile=settings.kafka_ca and settings.kafka_ca.expanduser())
+    except ssl.SSLError:
+        raise UserError(
+            f"GOALGUARD_KAFKA_CA: {settings.kafka_ca} holds no PEM certificate. Convert a JKS, PKCS#12 or DER file."
+        ) from None
+    if settings.kafka_cert:
+        key = settings.kafka_key or settings.kafka_cert
+        try:
+            context.load_cert_chain(settings.kafka_cert.expanduser(), key.expanduser(), refuse_passphrase)
+        except ssl.SSLError:
+            raise UserError(
+                f"GOALGUARD_KAFKA_CERT and GOALGUARD_KAFKA_KEY: {settings.kafka_cert} and {key} "
+                "are not a PEM certificate and its private key."
+            ) from None
+    return context
+
+
+async def _reach_any(options: dict[str, Any]) -> None:
+    """aiokafka reports every failure as "Unable to bootstrap", so this takes the first step by itself."""
+    direct = {name: value for name, value in options.items() if name != "bootstrap_servers"}
+
+    async def attempt(host: str, port: int) -> str | None:
+        try:
+            connection = await create_conn(host, port, **direct)
+            try:
+                await connection.send(MetadataRequest([]))
+            finally:
+                connection.close()
+        except (OSError, UnicodeError, errors.KafkaError) as error:
+            return _explain(error, f"{host}:{port}", options)
+        return None
+
+    attempts = [asyncio.create_task(attempt(*host[:2])) for host in collect_hosts(options["bootstrap_servers"], False)]
+    try:
+        for finished in asyncio.as_completed(attempts):
+            if await finished is None:
+                return
+        raise UserError("\n".join(dict.fromkeys(str(task.result()) for task in attempts)))
+    finally:
+        for task in attempts:
+            task.cancel()
+
+
+def _explain(error: Exception, address: str, options: dict[str, Any]) -> str:
+    match error:
+        case errors.SaslAuthenticationFailed():
+            return (
+                f"Kafka refused the login of {options['sasl_plain_username']!r}: wrong password or user name. "
+                "Check GOALGUARD_KAFKA_PASSWORD and GOALGUARD_KAFKA_USER."
+            )
+        case errors.UnsupportedSaslMechanismError():
+            return f"Kafka does not offer {options['sasl_mechanism']}. Set GOALGUARD_KAFKA_MECHANISM to one it offers."
+        case errors.IllegalSaslStateError():
+            return f"Kafka at {address} takes no SASL login. Use its SASL port, or unset GOALGUARD_KAFKA_MECHANISM."
+        case ssl.SSLCertVerificationError():
+            return (
+                f"The certificate of Kafka at {address} is not trusted ({error.verify_message}). "
+                "Set GOALGUARD_KAFKA_CA to its authority's certificate, and use a host name that it lists."
+            )
+        case ssl.SSLError() | ConnectionResetError() | errors.KafkaError():
+            wants = {
+                "PLAINTEXT": "It may need TLS: set GOALGUARD_KAFKA_TLS=true.",
+                "SSL": "It may need a login (GOALGUARD_KAFKA_MECHANISM, _USER and _PASSWORD), "
+                "need a client certificate that it trusts (GOALGUARD_KAFKA_CERT and _KEY), or not speak TLS.",
+                "SASL_SSL": "It may need a client certificate, or not speak TLS, without which no password is sent.",
+            }
+            return f"Kafka at {address} closed the connection. {wants[options['security_protocol']]}"
+    cause = str(error) or f"nothing in {TIMEOUT_MS // 1000} s"
+    return f"No answer from Kafka at {address} ({cause}). Check that it runs, and GOALGUARD_KAFKA."
