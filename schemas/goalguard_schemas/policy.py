@@ -7,10 +7,16 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from goalguard_schemas.base import Id, LabelName, Labels, Model, ModelName
 
-Quantity = Annotated[int, Field(gt=0, lt=2**50)]
-Duration = Annotated[int, Field(gt=0, lt=10**12)]
-Dollars = Annotated[Decimal, Field(gt=0, lt=10**9)]
-PerMillion = Annotated[Decimal, Field(ge=0, lt=10**6)]
+MAX_OVERRIDES = 500
+MAX_BUDGETS = 200
+MAX_PRICES = 500
+MIN_LEASE_MS = 1000
+
+Quantity = Annotated[int, Field(strict=True, gt=0, lt=10**15)]
+Duration = Annotated[int, Field(strict=True, gt=0, lt=10**12)]
+Dollars = Annotated[Decimal, Field(gt=0, lt=10**9, decimal_places=12)]
+# Six places make a token's price a whole number of picodollars.
+PerMillion = Annotated[Decimal, Field(ge=0, lt=10**6, decimal_places=6)]
 Window = Literal["day", "week", "month"]
 
 
@@ -21,16 +27,16 @@ class Limits(Model):
     max_unattended_rounds: Quantity | None = None
     max_tokens: Quantity | None = None
     max_usd: Dollars | None = None
-    max_overrun_percent: Annotated[int, Field(ge=0, le=1000)] | None = 10
+    max_overrun_percent: Annotated[int, Field(strict=True, ge=0, le=1000)] | None = 10
     defer_while_jobs_pending: bool = True
     defer_while_subagents_pending: bool = True
     max_defer_ms: Duration | None = 30 * 60_000
     max_barren_rounds: Quantity | None = None
     max_repeated_rounds: Quantity | None = None
     require_quiescence: bool = True
-    attended_calls: Annotated[int, Field(ge=0, le=100_000)] = 10
-    offline_rounds: Annotated[int, Field(ge=0, le=100_000)] = 10
-    lease_ms: Duration = 60_000
+    attended_calls: Annotated[int, Field(strict=True, ge=0, le=100_000)] = 10
+    offline_rounds: Annotated[int, Field(strict=True, ge=0, le=100_000)] = 10
+    lease_ms: Annotated[int, Field(strict=True, ge=MIN_LEASE_MS, le=3_600_000)] = 60_000
     dry_run: bool = False
 
     @model_serializer(mode="wrap")
@@ -68,9 +74,11 @@ class Price(Model):
 
 class Policy(Model):
     limits: Limits = Field(default_factory=Limits)
-    overrides: tuple[Override, ...] = ()
-    budgets: tuple[Budget, ...] = ()
-    prices: dict[ModelName, Price] = Field(default_factory=dict, description="By `provider/model` or `model`.")
+    overrides: tuple[Override, ...] = Field((), max_length=MAX_OVERRIDES)
+    budgets: tuple[Budget, ...] = Field((), max_length=MAX_BUDGETS)
+    prices: dict[ModelName, Price] = Field(
+        default_factory=dict, max_length=MAX_PRICES, description="By `provider/model` or `model`."
+    )
     fallback_price: Price = Field(
         Price(input=Decimal(15), output=Decimal(75), cache_read=Decimal("1.5"), cache_write=Decimal("18.75")),
         description="For a model with no known price. High on purpose, so that a dollar limit still holds.",
