@@ -1,3 +1,29 @@
+"""`goalguard gateway`."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
 app = typer.Typer()
+
+PORT = 8750
+
+
+@app.command()
+def gateway(
+    host: Annotated[str, typer.Option(help="The address to listen on; 0.0.0.0 for all.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = PORT,
+    policy: Annotated[Path | None, typer.Option(help="Apply this policy at start, if it differs.")] = None,
+    tls_cert: Annotated[Path | None, typer.Option(help="Serve HTTPS with this PEM certificate chain.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(help="Its PEM private key.")] = None,
+) -> None:
+    """Run a gateway: connectors' sockets, the HTTP API and the console."""
+    import asyncio
+
+    from goalguard import logs, settings
+    from goalguard.gateway.serve import Address, serve
+    from goalguard.policy import files
+
+    logs.configure("gateway")
+    asyncio.run(serve(settings.load(), Address(host, port, tls_cert, tls_key), files.read(policy) if policy else None))

@@ -1,5 +1,6 @@
 """Signed tokens. A token says who its holder is, so any gateway with the secret can check it alone."""
 
+import re
 import secrets
 from collections.abc import Mapping, Set
 
@@ -8,6 +9,7 @@ from pydantic import Field, ValidationError
 
 from goalguard.clock import now_ms
 from goalguard.errors import UserError
+from goalguard.settings import Settings
 from goalguard_schemas.base import Count, Id, Labels, Model, Time
 from goalguard_schemas.control import Role
 
@@ -52,12 +54,20 @@ class Caller(Model):
         return None
 
 
+def is_token_id(text: str) -> bool:
+    return re.fullmatch("token-[0-9a-f]{12}", text) is not None
+
+
 def instance_handle(instance: str) -> str:
     """The id under which every token of an instance is revoked at once."""
     return f"instance:{instance}"
 
 
-def check_secret(secret: str) -> str:
+def secret_of(settings: Settings) -> str:
+    return _strong(settings.secret.get_secret_value() if settings.secret else "")
+
+
+def _strong(secret: str) -> str:
     if len(secret) < MIN_SECRET_CHARS:
         raise UserError(
             f"GOALGUARD_SECRET signs every token, and needs at least {MIN_SECRET_CHARS} characters. "
@@ -86,7 +96,7 @@ def describe(role: Role, name: str, labels: Mapping[str, str], ttl_ms: int | Non
 
 def sign(secret: str, caller: Caller) -> str:
     claims = caller.model_dump(exclude_none=True) | {"aud": _AUDIENCE}
-    return jwt.encode(claims, check_secret(secret), _ALGORITHM)
+    return jwt.encode(claims, _strong(secret), _ALGORITHM)
 
 
 def issue(

@@ -1,0 +1,42 @@
+"""The HTTP application: its routes, and how an error becomes `{"detail": sentence}`."""
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+
+from goalguard.errors import UserError
+from goalguard.gateway import connect_api, enrol_api, health_api, policy_api, tokens_api
+from goalguard.gateway.perimeter import Perimeter
+
+MAX_PROBLEMS = 5
+
+
+def build() -> FastAPI:
+    """The caller sets `state.parts` before serving."""
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    for module in (connect_api, health_api, policy_api, tokens_api, enrol_api):
+        app.include_router(module.router)
+    app.add_middleware(Perimeter)
+    app.exception_handler(UserError)(_user_error)
+    app.exception_handler(RequestValidationError)(_invalid_request)
+    app.exception_handler(Exception)(_own_fault)
+    return app
+
+
+async def _user_error(_: Request, error: UserError) -> JSONResponse:
+    return JSONResponse({"detail": str(error).encode(errors="replace").decode()}, getattr(error, "status", 400))
+
+
+async def _invalid_request(request: Request, error: RequestValidationError) -> JSONResponse:
+    problems = []
+    for problem in error.errors()[:MAX_PROBLEMS]:
+        if problem["type"] == "json_invalid" or tuple(problem["loc"]) == ("body",):
+            problems.append("Send a JSON object, with `Content-Type: application/json`.")
+        else:
+            where = ".".join(map(str, problem["loc"][1:]))
+            problems.append(f"{where}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}.")
+    return await _user_error(request, UserError(" ".join(problems)))
+
+
+async def _own_fault(_: Request, __: Exception) -> JSONResponse:
+    return JSONResponse({"detail": "The gateway failed on this request. Its log has the cause."}, 500)

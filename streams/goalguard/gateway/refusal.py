@@ -1,0 +1,38 @@
+"""Says why a frame is refused without repeating any of it: a broken connector could have put a prompt anywhere."""
+
+from typing import get_args
+
+from pydantic import BaseModel, ValidationError
+
+from goalguard_schemas import reports, wire
+from goalguard_schemas.base import Count, Id, Model
+from goalguard_schemas.wire import Refused
+
+MAX_PROBLEMS = 3
+
+_MODELS = [*get_args(wire.Upstream), *(m for m in vars(reports).values() if isinstance(m, type(Model)))]
+_FIELDS = {field.alias for model in _MODELS for field in model.model_fields.values()}
+
+
+class _Numbered(BaseModel):
+    meter: Id
+    seq: Count
+
+
+class _Frame(BaseModel):
+    report: _Numbered
+
+
+def refusal(text: str, error: ValidationError) -> Refused:
+    problems = error.errors(include_url=False, include_context=False, include_input=False)[:MAX_PROBLEMS]
+    # Pydantic's messages can quote the input, and so can a path through a mapping or an unknown field.
+    cause = "; ".join(f"{_path(problem['loc'][1:])}: {problem['type']}" for problem in problems)
+    try:
+        report = _Frame.model_validate_json(text).report
+    except ValidationError:
+        return Refused(cause=cause)
+    return Refused(meter=report.meter, seq=report.seq, cause=cause)
+
+
+def _path(parts: tuple[int | str, ...]) -> str:
+    return ".".join(str(part) if part in _FIELDS or isinstance(part, int) else "*" for part in parts) or "frame"

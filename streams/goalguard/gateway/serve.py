@@ -1,0 +1,158 @@
+"""Starts the gateway's parts, and ends the process if one of them fails."""
+
+import asyncio
+import gc
+import hashlib
+import ipaddress
+import logging
+import signal
+import socket
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvicorn
+from fastapi import FastAPI
+
+from goalguard.clock import now_ms
+from goalguard.errors import UserError
+from goalguard.gateway import app, tokens
+from goalguard.gateway.child import keep_view_agent
+from goalguard.gateway.journal import Journal
+from goalguard.gateway.parts import Parts
+from goalguard.gateway.policy_api import apply_at_start
+from goalguard.gateway.presence import Announcer
+from goalguard.gateway.probe import Probe
+from goalguard.gateway.roster import REMEMBER_MS, Roster
+from goalguard.gateway.switchboard import Switchboard
+from goalguard.gateway.tail import tail
+from goalguard.gateway.writer import Writer
+from goalguard.kafka import provision
+from goalguard.kafka.control_feed import ControlFeed
+from goalguard.settings import Settings
+from goalguard_schemas.policy import Policy
+from goalguard_schemas.topics import DECISIONS, INSTANCES
+from goalguard_schemas.wire import MAX_FRAME_BYTES
+
+log = logging.getLogger(__name__)
+
+BACKLOG = 2048
+STOP_S = 2
+
+Spawn = Callable[[Coroutine[object, object, object]], object]
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+    cert: Path | None = None
+    key: Path | None = None
+
+
+async def serve(settings: Settings, address: Address, policy: tuple[Policy, str] | None) -> None:
+    secret = tokens.secret_of(settings)
+    application = app.build()
+    server = uvicorn.Server(_config(application, address))
+    main = asyncio.current_task()
+    assert main
+    for number in (signal.SIGINT, signal.SIGTERM):
+        # While it serves, uvicorn takes these itself, and raises them again once it has stopped.
+        signal.signal(number, lambda *_: None if server.started else main.get_loop().call_soon_threadsafe(main.cancel))
+    tasks: list[asyncio.Task[object]] = []
+
+    def spawn(work: Coroutine[object, object, object]) -> None:
+        tasks.append(asyncio.create_task(work))
+
+    with _listen(address) as listener, suppress(asyncio.CancelledError):
+        async with AsyncExitStack() as stack:
+            try:
+                await provision.verify(settings)
+                name = _name(listener.getsockname()[1])
+                application.state.parts = parts = await _start(settings, secret, name, stack, spawn)
+                await apply_at_start(parts, policy)
+                if settings.redis:
+                    spawn(keep_view_agent())
+                gc.freeze()  # or each full collection would walk the price table, with every gate waiting
+                _say_where(listener, address)
+                spawn(server.serve([listener]))
+                for ended in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
+                    ended.result()
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _start(settings: Settings, secret: str, name: str, stack: AsyncExitStack, spawn: Spawn) -> Parts:
+    writer = await stack.enter_async_context(Writer(settings))
+    feed = await stack.enter_async_context(ControlFeed(settings))
+    decisions = await stack.enter_async_context(tail(settings, DECISIONS))
+    instances = await stack.enter_async_context(tail(settings, INSTANCES, since=now_ms() - REMEMBER_MS))
+    announcer, roster = Announcer(writer, name), Roster()
+    switchboard, probe = Switchboard(feed, announcer), Probe(writer, feed.history, name)
+
+    def route(key: bytes, value: bytes) -> None:
+        if not probe.hear(key, value):
+            switchboard.deliver(key, value)
+
+    async def say_farewell() -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(announcer.flush(), STOP_S)
+
+    stack.push_async_callback(say_farewell)
+    spawn(decisions.follow(route))
+    spawn(roster.follow(instances))
+    spawn(switchboard.follow_control())
+    spawn(switchboard.sweep())
+    spawn(announcer.write_changes())
+    spawn(announcer.repeat())
+    return Parts(settings, secret, feed.history, Journal(feed, writer), writer, switchboard, roster, probe)
+
+
+def _name(port: int) -> str:
+    """The same after a restart, so that this gateway's probe sessions and presence records replace its old ones."""
+    return hashlib.sha256(f"{socket.gethostname()}:{port}".encode()).hexdigest()[:12]
+
+
+def _config(application: FastAPI, address: Address) -> uvicorn.Config:
+    if address.key and not address.cert:
+        raise UserError("--tls-key needs --tls-cert.")
+    config = uvicorn.Config(
+        application,
+        ws="websockets-sansio",
+        ws_max_size=MAX_FRAME_BYTES,
+        ws_per_message_deflate=False,
+        ssl_certfile=address.cert,
+        ssl_keyfile=address.key,
+        backlog=BACKLOG,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=STOP_S,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise UserError(f"Cannot use --tls-cert and --tls-key, which must be a matching PEM pair: {error}") from None
+    return config
+
+
+def _listen(address: Address) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        listener = socket.create_server((address.host, address.port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while")[0]
+        raise UserError(f"Cannot listen on {address.host}:{address.port}: {cause}. Check --host and --port.") from None
+    # asyncio sets this only on sockets of its own making. Without it, an answer that follows an ack waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _say_where(listener: socket.socket, address: Address) -> None:
+    host, port = listener.getsockname()[:2]
+    log.info("listening on %s://%s:%d", "https" if address.cert else "http", f"[{host}]" if ":" in host else host, port)
+    if not address.cert and not ipaddress.ip_address(host).is_loopback:
+        log.warning("tokens travel in the clear unless a proxy adds TLS; or give --tls-cert and --tls-key")

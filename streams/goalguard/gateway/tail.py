@@ -1,0 +1,51 @@
+"""Reads every partition of a topic with no consumer group, so that each gateway sees every record."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+
+from goalguard.kafka.connection import client_options
+from goalguard.settings import Settings
+from goalguard_schemas.topics import Topic
+
+MAX_RECORDS_AT_ONCE = 500
+WAIT_MS = 1000
+
+
+class Tail:
+    def __init__(self, consumer: AIOKafkaConsumer, behind: dict[TopicPartition, int]) -> None:
+        self._consumer = consumer
+        self._behind = behind
+
+    async def catch_up(self, handle: Callable[[bytes, bytes], None]) -> None:
+        """Reads what the topic held when it was opened."""
+        for partition, end in self._behind.items():
+            while await self._consumer.position(partition) < end:
+                await self._read(handle)
+
+    async def follow(self, handle: Callable[[bytes, bytes], None]) -> None:
+        while True:
+            await self._read(handle)
+
+    async def _read(self, handle: Callable[[bytes, bytes], None]) -> None:
+        for records in (await self._consumer.getmany(timeout_ms=WAIT_MS, max_records=MAX_RECORDS_AT_ONCE)).values():
+            for record in records:
+                if record.key and record.value:
+                    handle(record.key, record.value)
+
+
+@asynccontextmanager
+async def tail(settings: Settings, topic: Topic, since: int | None = None) -> AsyncIterator[Tail]:
+    """From that time, or else from the end as it is on entry."""
+    name = topic.name(settings.prefix)
+    consumer = AIOKafkaConsumer(name, **client_options(settings), enable_auto_commit=False)
+    try:
+        await consumer.start()
+        ends = await consumer.end_offsets(list(consumer.assignment()))
+        found = {} if since is None else await consumer.offsets_for_times(dict.fromkeys(ends, since))
+        for partition, end in ends.items():
+            consumer.seek(partition, found[partition].offset if found.get(partition) else end)
+        yield Tail(consumer, ends)
+    finally:
+        await consumer.stop()
