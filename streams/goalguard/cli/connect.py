@@ -1,3 +1,81 @@
+"""`goalguard connect` and `disconnect`."""
+
+import os
+import socket
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from goalguard import settings
+from goalguard.cli.client import call
+from goalguard.cli.options import LabelOption, parse_labels
+from goalguard.cli.output import Json, errors, out, print_json
+
 app = typer.Typer()
+
+DshHome = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The harness's home.", show_default="$DSH_HOME or ~/.dsh")
+]
+
+
+@app.command()
+def connect(
+    dsh_home: DshHome = None,
+    label: LabelOption = None,
+    name: Annotated[str | None, typer.Option(help="How a new instance's id starts.", show_default="host name")] = None,
+    json: Json = False,
+) -> None:
+    """Enrol a harness home as an instance, and install the connector in it.
+
+    Uses the local stack, or GOALGUARD_URL with an enrolment token in GOALGUARD_TOKEN or GOALGUARD_TOKEN_FILE.
+    Run it again to upgrade the connector or replace the labels; the instance stays the same.
+    """
+    from goalguard.connector import install, survey
+
+    home, labels = _home(dsh_home), parse_labels(label)
+    install.check(home)
+    previous = install.stored_token(home)
+    body = {"name": name or socket.gethostname().partition(".")[0], "labels": labels or None, "previous": previous}
+    enrolled = call("POST", "/enrol", body={key: value for key, value in body.items() if value})
+    url = str(settings.load().url).rstrip("/")
+    install.install(home, url, enrolled.pop("token"))
+    harness = survey.harness_version(home)
+    warnings = survey.warnings(home, harness)
+    if json:
+        print_json({**enrolled, "home": str(home), "url": url, "harness": harness, "warnings": warnings})
+        return
+    tags = ", ".join(f"{key}={value}" for key, value in enrolled["labels"].items()) or "no labels"
+    out.print(f"Connected {home} to {url} as {enrolled['instance']} ({tags}).")
+    if harness:
+        out.print(
+            f"Start or restart DeepSeek Harness {harness} with that home. Type /guard in it to see where you stand."
+        )
+    for warning in warnings:
+        errors.print(f"Warning: {warning}", style="yellow")
+
+
+@app.command()
+def disconnect(dsh_home: DshHome = None, json: Json = False) -> None:
+    """Remove the connector from a harness home. Needs no stack."""
+    from goalguard.connector import install
+
+    home = _home(dsh_home)
+    removed, unsent = install.uninstall(home), install.has_unsent_usage(home)
+    if json:
+        print_json({"home": str(home), "removed": removed, "unsentUsage": unsent})
+        return
+    if not removed:
+        out.print(f"{home} is not connected.")
+        return
+    out.print(f"Disconnected {home}. Restart any harness that is running on it.")
+    if unsent:
+        out.print(
+            f"Usage that the guard has not received is kept in {home / install.STATE}. Connecting again sends it."
+        )
+    else:
+        out.print(f"{home / install.STATE} is kept, so that connecting again gives the same instance.")
+
+
+def _home(given: Path | None) -> Path:
+    return Path(given or os.environ.get("DSH_HOME", "").strip() or "~/.dsh").expanduser().absolute()

@@ -16,6 +16,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 ID = "goalguard"
 ENTRY = "./plugins/goalguard/index.mjs"
 COMMENT = "  # `goalguard disconnect` removes this line"
+ONLY_ROW = ", the first row that this file had"
 MAX_DEPTH = 200  # building the tree recurses
 
 _BOM = "\ufeff"
@@ -58,8 +59,13 @@ def remove(text: str) -> str:
     if text.startswith(_BOM):
         return _BOM + remove(text[1:])
     while mounts := _mounts(_parse(text)):
-        cuts = _cuts_from_flow if mounts[0].holder.flow_style else _cuts_from_block
-        text = _first_sound(text, cuts(text, mounts[0].item), mounts=len(mounts) - 1)
+        holder, item = mounts[0].holder, mounts[0].item
+        if holder.flow_style:
+            cuts = [text[: item.start_mark.index] + re.sub(r"\A(\s*),", r"\1", text[item.end_mark.index :])]
+        else:
+            # The harness does not start on a file with no list in it. Only one that began so is left so.
+            cuts = _cuts_from_block(text, item, "[]" if len(holder.value) == 1 and ONLY_ROW not in text else "")
+        text = _first_sound(text, cuts, mounts=len(mounts) - 1)
     return text
 
 
@@ -80,7 +86,7 @@ def _insertions(text: str, rows: SequenceNode, new: str) -> Iterator[str]:
         yield text[:at] + new + ("," if rows.value else "") + text[at:]
         return
     indent = " " * (rows.start_mark.column if rows.value else 0)
-    line = f"{indent}- {new}{COMMENT}"
+    line = f"{indent}- {new}{COMMENT}{'' if rows.value else ONLY_ROW}"
     yield text + line + newline if text[-1:] in ("", "\n", "\r") else text + newline + line
     # The end is no place for it after `...`, or after a block of text that a new line break would lengthen.
     if rows.value:
@@ -88,21 +94,18 @@ def _insertions(text: str, rows: SequenceNode, new: str) -> Iterator[str]:
         yield text[:at] + line + newline + text[at:]
 
 
-def _cuts_from_flow(text: str, item: Node) -> Iterator[str]:
-    before, after = text[: item.start_mark.index], text[item.end_mark.index :]
-    yield before + re.sub(r"\A(\s*),", r"\1", after)
-
-
-def _cuts_from_block(text: str, item: Node) -> Iterator[str]:
+def _cuts_from_block(text: str, item: Node, stand_in: str) -> list[str]:
     last = item
     while not isinstance(last, ScalarNode) and not getattr(last, "flow_style", False):
         last = last.value[-1][1] if isinstance(last, MappingNode) else last.value[-1]
     before = text[: item.start_mark.index].rstrip().removesuffix("-").rstrip(" ")
     rest_of_line = re.compile(r"[^\r\n]*(\r\n|\n|\r|\Z)").match(text, last.end_mark.index)
     assert rest_of_line is not None
-    if not rest_of_line[1]:  # a file with no final line break keeps none
-        yield re.sub(r"(\r\n|\n|\r)\Z", "", before)
-    yield before + text[rest_of_line.end() :]
+    if stand_in:
+        return [before + stand_in + text[rest_of_line.start(1) :]]
+    cut = before + text[rest_of_line.end() :]
+    # A file with no final line break keeps none.
+    return [cut] if rest_of_line[1] else [re.sub(r"(\r\n|\n|\r)\Z", "", cut), cut]
 
 
 def _first_sound(text: str, edits: Iterable[str], mounts: int) -> str:

@@ -1,0 +1,75 @@
+"""What on this host would keep the connector from guarding as intended."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from goalguard.connector import patch
+from goalguard.connector.install import PATCH, read_patch
+from goalguard.demo.harness import CURRENT, OLDEST, SDK
+from goalguard.policy.mounts import PLUGINS
+
+OLDEST_SUPPORTED = (0, 1, 5)
+FIRST_UNSUPPORTED = (0, 3, 0)
+VERSION_TIMEOUT_S = 20
+
+
+def harness_version(home: Path) -> str | None:
+    """Of the `dsh` on the path, or else of an SDK beside goalguard. Empty if `dsh` does not say."""
+    if command := shutil.which("dsh"):
+        with suppress(OSError, subprocess.TimeoutExpired):
+            answer = subprocess.run(
+                [command, "--version"],
+                env=os.environ | {"DSH_HOME": str(home)},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=VERSION_TIMEOUT_S,
+            )
+            if found := re.search(rb"\d+\.\d+\.\d+[\w.+-]{0,30}", answer.stdout):
+                return found[0].decode()
+        return ""
+    with suppress(PackageNotFoundError):
+        return version(SDK)
+    return None
+
+
+def warnings(home: Path, harness: str | None) -> list[str]:
+    return [*_about_harness(home, harness), *_about_plugins(home)]
+
+
+def _about_harness(home: Path, harness: str | None) -> Iterator[str]:
+    get = f"`pip install {SDK}=={CURRENT}`"
+    if harness is None:
+        yield f"No DeepSeek Harness found. Get one with {get}, and start it with DSH_HOME={home}."
+    elif not harness:
+        yield "`dsh --version` gave no version. Once the harness runs, /guard in it says whether it is guarded."
+    elif not OLDEST_SUPPORTED <= tuple(map(int, re.findall(r"\d+", harness)[:3])) < FIRST_UNSUPPORTED:
+        yield (
+            f"DeepSeek Harness {harness} is unsupported, and its goals may run unguarded. "
+            f"goalguard supports {OLDEST} to 0.2.x; get one with {get}."
+        )
+
+
+def _about_plugins(home: Path) -> Iterator[str]:
+    clash = "which goalguard replaces; both would act on the same goals"
+    for path in (home / PATCH, *sorted(home.glob(f"profiles/*/{PATCH}"))):
+        with suppress(OSError, patch.NotUnderstood):  # the harness itself reports a profile that it cannot read
+            for id, name, enabled in patch.plugins(read_patch(path) or ""):
+                if id == patch.ID and not enabled:
+                    yield f"{path} disables the goalguard row, so goals run unguarded until that is removed."
+                elif enabled and any(plugin in name for plugin in PLUGINS):
+                    yield (
+                        f"{path} still mounts {name}, {clash}. "
+                        f"Carry its limits over with `goalguard policy import {path}`, then remove its row."
+                    )
+    for path in sorted(home.glob("profiles/*/package.json")):
+        with suppress(OSError):
+            for name in sorted(set(re.findall(r'"([@\w/.-]+)"\s*:', path.read_text("utf-8", "replace")))):
+                if any(plugin in name for plugin in PLUGINS):
+                    remove = f"dsh plugin --profile {path.parent.name} remove {name}"
+                    yield f"The {path.parent.name} profile still has {name}, {clash}. Remove it with `{remove}`."

@@ -1,0 +1,61 @@
+"""What is valid in a policy but probably not meant."""
+
+from collections.abc import Iterator
+
+from goalguard.policy.quantities import show_duration
+from goalguard.policy.writer import show
+from goalguard_schemas.policy import Limits, Policy
+from goalguard_schemas.wire import CONTACT_MS
+
+STOPS = (
+    "max_goal_rounds",
+    "max_unattended_rounds",
+    "max_tokens",
+    "max_usd",
+    "max_barren_rounds",
+    "max_repeated_rounds",
+)
+HOLDS = ("defer_while_jobs_pending", "defer_while_subagents_pending", "require_quiescence")
+
+
+def enforces(policy: Policy) -> bool:
+    """Whether a limit or budget could stop some instance's goal."""
+    return any(not budget.dry_run for budget in policy.budgets) or any(
+        _sets(limits, STOPS) and not limits.dry_run for limits in _possible_limits(policy)
+    )
+
+
+def warnings(policy: Policy) -> Iterator[str]:
+    possible = list(_possible_limits(policy))
+    if not enforces(policy):
+        trial = policy.budgets or any(_sets(limits, STOPS) for limits in possible)
+        why = "all its limits and budgets are dry runs" if trial else "it sets no limit and no budget"
+        holds = any(_sets(limits, HOLDS) and not limits.dry_run for limits in possible)
+        rest = " Goals only wait for their jobs and subagents." if holds else ""
+        yield f"This policy enforces nothing: {why}, so no goal will be stopped.{rest}"
+    elif policy.limits.dry_run:
+        yield "limits.dryRun is on: what those limits decide is recorded, not applied."
+    for deadline in sorted({limits.max_defer_ms for limits in possible if limits.max_defer_ms}):
+        if deadline < 1000:
+            yield f"maxDeferMs is {deadline} milliseconds. For minutes, write {deadline}m."
+    if (lease := min(limits.lease_ms for limits in possible)) < CONTACT_MS:
+        yield f"leaseMs is {show_duration(lease)}. Below {show_duration(CONTACT_MS)}, a late heartbeat delays calls."
+    for match in [override.match for override in policy.overrides] + [budget.match for budget in policy.budgets]:
+        if any("*" in value for value in match.values()):
+            yield f"match {show('', match)} is compared letter for letter; * is not a wildcard."
+        if "session" in match:
+            yield f"match {show('', match)} matches nothing: it takes labels and `instance`, not `session`."
+
+
+def _possible_limits(policy: Policy) -> Iterator[Limits]:
+    """For an instance that no override matches, and for the fewest labels that each override matches."""
+    for labels in ({}, *(override.match for override in policy.overrides)):
+        given = {}
+        for override in policy.overrides:
+            if override.match.items() <= labels.items():
+                given |= override.limits.model_dump(by_alias=False)
+        yield policy.limits.model_copy(update=given)
+
+
+def _sets(limits: Limits, names: tuple[str, ...]) -> bool:
+    return any(getattr(limits, name) for name in names)
