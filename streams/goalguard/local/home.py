@@ -1,0 +1,75 @@
+"""What a local stack keeps in its home between runs: the lock, its ports and its credentials."""
+
+import fcntl
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from goalguard.errors import UserError
+from goalguard.local.ports import free_port, is_free
+
+GATEWAY_PORT = 8750
+_PORTS = TypeAdapter(dict[str, int])
+
+
+@contextmanager
+def locked(home: Path) -> Iterator[None]:
+    """The system drops the lock with its process, so it is never stale."""
+    try:
+        home.mkdir(0o700, parents=True, exist_ok=True)
+        lock = (home / "up.lock").open("a+")
+    except OSError as error:
+        raise UserError(f"Cannot keep data in {home}: {error.strerror}. Set GOALGUARD_HOME to a folder.") from None
+    with lock:
+        lock.seek(0)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(
+                f"A stack is already running in {home} (process {lock.read() or 'starting'}). "
+                "Use it, stop it, or set GOALGUARD_HOME to another folder."
+            ) from None
+        lock.truncate(0)
+        lock.write(str(os.getpid()))
+        lock.flush()
+        yield
+
+
+def choose_ports(home: Path, gateway: int | None) -> dict[str, int]:
+    """Each part's port of the last run, if it is free. Connectors hold the gateway's, so it moves only when told."""
+    file = home / "ports.json"
+    try:
+        last = _PORTS.validate_json(file.read_bytes()) if file.exists() else {}
+    except ValidationError:
+        raise UserError(f"{file} is damaged. Delete it, and give the gateway's port with --port.") from None
+    if gateway is None:
+        gateway = last.get("gateway") or (GATEWAY_PORT if is_free(GATEWAY_PORT) else 0)
+    if gateway and not is_free(gateway):
+        known = " Connected harnesses look for it there." if gateway == last.get("gateway") else ""
+        raise UserError(f"Port {gateway} is in use or not allowed.{known} Free it, or choose another with --port.")
+    ports = {"gateway": gateway or free_port()}
+    for name in ("kafka", "controller", "redis", "worker"):
+        port = last.get(name)
+        while not port or port in ports.values() or not is_free(port):
+            port = free_port()
+        ports[name] = port
+    _write_private(file, _PORTS.dump_json(ports))
+    return ports
+
+
+def write_variables(file: Path, variables: Mapping[str, str]) -> None:
+    _write_private(file, "".join(f"{name}={value}\n" for name, value in variables.items()).encode())
+
+
+def _write_private(file: Path, content: bytes) -> None:
+    # Whole or not at all: with the secret lost, every enrolled harness would be locked out.
+    partial = file.with_suffix(".partial")
+    partial.touch(0o600)
+    with partial.open("wb") as stream:
+        stream.write(content)
+        stream.flush()
+        os.fsync(stream.fileno())
+    partial.replace(file)

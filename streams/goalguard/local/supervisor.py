@@ -1,0 +1,68 @@
+"""Starts a part again when it dies."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from goalguard.errors import UserError
+from goalguard.local.part import Part
+
+POLL_S = 0.1
+FIRST_DELAY_S = 0.25
+MAX_DELAY_S = 10.0
+STEADY_S = 30  # a part that ran this long is restarted without the delay it had built up
+
+
+@dataclass
+class _Watch:
+    part: Part
+    needs: Part | None
+    started: float
+    delay_s: float = FIRST_DELAY_S
+    due: float | None = None
+
+
+class Supervisor:
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say = say
+        self._watches: list[_Watch] = []
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="supervisor", daemon=True)
+        self._thread.start()
+
+    def watch(self, part: Part, needs: Part | None = None) -> None:
+        """`part` is running. It is not restarted while `needs` is down, since it would only fail again."""
+        self._watches.append(_Watch(part, needs, time.monotonic()))
+
+    def wait(self) -> None:
+        while self._thread.is_alive():
+            time.sleep(POLL_S)
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        while not self._stopping.wait(POLL_S):
+            for watch in self._watches:
+                try:
+                    self._tend(watch, time.monotonic())
+                except (OSError, UserError) as error:
+                    self._say(f"Cannot look after {watch.part.name}: {error}")
+                    self._stopping.wait(MAX_DELAY_S)
+
+    def _tend(self, watch: _Watch, now: float) -> None:
+        part = watch.part
+        if part.alive:
+            part.rotate_log()
+        elif watch.due is None:
+            part.kill()  # its children
+            if now - watch.started > STEADY_S:
+                watch.delay_s = FIRST_DELAY_S
+            watch.due = now + watch.delay_s
+            self._say(f"{part.name} {part.ending()}. Restarting it in {watch.delay_s:g} s; its log is {part.log}")
+            watch.delay_s = min(watch.delay_s * 2, MAX_DELAY_S)
+        elif now >= watch.due and (watch.needs is None or watch.needs.ready()):
+            watch.due, watch.started = None, now
+            part.start()
