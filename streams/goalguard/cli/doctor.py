@@ -1,3 +1,61 @@
+"""`goalguard doctor`."""
+
+import asyncio
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
 import typer
+from rich.table import Table
+from rich.text import Text
+
+from goalguard.cli.output import Json, out, print_json
+from goalguard.doctor.finding import Finding
+from goalguard.errors import UserError
+from goalguard_schemas.topics import Part
+
+if TYPE_CHECKING:
+    from goalguard.settings import Settings
 
 app = typer.Typer()
+
+_STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red", "not checked": "dim"}
+
+
+@app.command()
+def doctor(
+    part: Annotated[Part | None, typer.Option(help="Check the Kafka user's rights for this part alone.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Check settings, Kafka, Redis and the gateway, then send a probe through the whole pipeline."""
+    from goalguard import settings
+
+    try:
+        findings = asyncio.run(_check_all(settings.load(), part))
+    except UserError as error:
+        findings = [Finding("settings", "problem", line) for line in str(error).splitlines()]
+    problems = sum(finding.status == "problem" for finding in findings)
+    if as_json:
+        print_json({"ok": not problems, "findings": [asdict(finding) for finding in findings]})
+    else:
+        _print(findings)
+        out.print(f"\nProblems: {problems}." if problems else "\nNo problems.", style="bold")
+    raise typer.Exit(1 if problems else 0)
+
+
+async def _check_all(found: "Settings", part: Part | None) -> list[Finding]:
+    from goalguard.doctor import gateway, kafka, redis
+
+    groups = await asyncio.gather(
+        kafka.check(found, part), asyncio.to_thread(redis.check, found), asyncio.to_thread(gateway.check, found)
+    )
+    return [finding for group in groups for finding in group]
+
+
+def _print(findings: list[Finding]) -> None:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(no_wrap=True)
+    grid.add_column(no_wrap=True)
+    grid.add_column(overflow="fold")
+    for finding in findings:
+        grid.add_row(Text(finding.status, _STYLES[finding.status]), finding.check, Text(finding.message))
+    out.print(grid, soft_wrap=False)

@@ -1,0 +1,50 @@
+"""Checks through the gateway: the secret, the token, the read model and a probe of the whole pipeline."""
+
+from goalguard.cli.client import call
+from goalguard.doctor.finding import Finding
+from goalguard.errors import UserError
+from goalguard.gateway import tokens
+from goalguard.settings import Settings
+
+
+def check(settings: Settings) -> list[Finding]:
+    findings = _secret(settings)
+    try:
+        me = call("GET", "/me")
+    except UserError as error:
+        unreached = Finding("probe", "not checked", "It goes through the gateway.")
+        return [*findings, Finding("gateway", "problem", str(error)), unreached]
+    findings.append(Finding("gateway", "ok", f"{settings.url} knows you as {me['name']} ({me['role']})."))
+    return [*findings, _views(), _probe()]
+
+
+def _secret(settings: Settings) -> list[Finding]:
+    if not settings.secret:
+        return []
+    try:
+        secret = tokens.check_secret(settings.secret.get_secret_value())
+    except UserError as error:
+        return [Finding("secret", "problem", str(error))]
+    if settings.token and not tokens.read(secret, settings.token.get_secret_value()):
+        message = "GOALGUARD_SECRET did not sign GOALGUARD_TOKEN. Give every gateway and worker the same secret."
+        return [Finding("secret", "problem", message)]
+    return []
+
+
+def _views() -> Finding:
+    try:
+        call("GET", "/budgets")
+    except UserError as error:
+        return Finding("views", "warning", str(error))
+    return Finding("views", "ok", "The gateway reads its read model.")
+
+
+def _probe() -> Finding:
+    try:
+        probe = call("POST", "/probe")
+    except UserError as error:
+        return Finding("probe", "problem", str(error))
+    if not probe["ok"]:
+        return Finding("probe", "problem", probe["detail"])
+    message = f"A worker answered through Kafka on all {probe['partitions']} partitions, in {probe['ms']} ms."
+    return Finding("probe", "ok", message)
