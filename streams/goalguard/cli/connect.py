@@ -36,7 +36,7 @@ def connect(
     home, labels = _home(dsh_home), parse_labels(label)
     install.check(home)
     previous = install.stored_token(home)
-    body = {"name": name or socket.gethostname().partition(".")[0], "labels": labels or None, "previous": previous}
+    body = {"name": name or socket.gethostname().partition(".")[0], "labels": labels, "previous": previous}
     enrolled = call("POST", "/enrol", body={key: value for key, value in body.items() if value})
     url = str(settings.load().url).rstrip("/")
     install.install(home, url, enrolled.pop("token"))
@@ -48,9 +48,7 @@ def connect(
     tags = ", ".join(f"{key}={value}" for key, value in enrolled["labels"].items()) or "no labels"
     out.print(f"Connected {home} to {url} as {enrolled['instance']} ({tags}).")
     if harness:
-        out.print(
-            f"Start or restart DeepSeek Harness {harness} with that home. Type /guard in it to see where you stand."
-        )
+        out.print(f"Start or restart the harness ({harness}) with that home. Type /guard in it to see where you stand.")
     for warning in warnings:
         errors.print(f"Warning: {warning}", style="yellow")
 
@@ -70,9 +68,7 @@ def disconnect(dsh_home: DshHome = None, json: Json = False) -> None:
         return
     out.print(f"Disconnected {home}. Restart any harness that is running on it.")
     if unsent:
-        out.print(
-            f"Usage that the guard has not received is kept in {home / install.STATE}. Connecting again sends it."
-        )
+        out.print(f"Usage not yet reported is kept in {home / install.STATE}. Connect again to have it sent.")
     else:
         out.print(f"{home / install.STATE} is kept, so that connecting again gives the same instance.")
 

@@ -67,6 +67,10 @@ def stored_token(home: Path) -> str | None:
     return None
 
 
+def has_unsent_usage(home: Path) -> bool:
+    return any(path.stat().st_size for path in (home / STATE).glob("outbox*/*"))
+
+
 def read_patch(path: Path) -> str | None:
     """Text that encodes back to the same bytes, or None if there is no file."""
     try:

@@ -1,0 +1,95 @@
+#!/bin/sh
+# Installs the goalguard connector in ${DSH_HOME:-~/.dsh}, as `goalguard connect` does. It holds a secret token.
+set -eu
+LC_ALL=C
+export LC_ALL
+
+@VALUES@
+
+LF='
+'
+CR=$(printf '\r')
+BOM=$(printf '\357\273\277')
+
+refuse() {
+  printf 'goalguard: %s %s. Nothing was changed. Use `goalguard connect`, or fix the file.\n' "$patch" "$1" >&2
+  exit 1
+}
+
+# put PATH MODE TEXT: atomically. With an empty MODE the file keeps its own.
+put() {
+  if [ -z "$2" ]; then cp -p "$1" "$1.$$"; fi
+  (umask 077 && printf '%s' "$3" >"$1.$$")
+  if [ -n "$2" ]; then chmod "$2" "$1.$$"; fi
+  mv -f "$1.$$" "$1"
+}
+
+# Moves `rest` past spaces, comments and a document's opening dashes.
+skip() {
+  while :; do
+    case $rest in
+      '#'*"$LF"*) rest=${rest#*"$LF"} ;;
+      '#'*) rest= ;;
+      ---[[:space:]]*) rest=${rest#---} ;;
+      [[:space:]]*) rest=${rest#?} ;;
+      *) return ;;
+    esac
+  done
+}
+
+# Sets `text` to the patch file with our row in it, and the rest as it was.
+edit() {
+  newline=$LF
+  case $text in *"$CR$LF"*) newline=$CR$LF ;; esac
+  mounts=$(printf '%s\n' "$text" | grep -E "^[^#]*id[\"']?: *[\"']?goalguard([^[:alnum:]_-]|\$)" || true)
+  case $mounts in
+    *"$BEFORE_URL"*)
+      rest=${text#*"$BEFORE_URL"}
+      text=${text%"$rest"}$URL\"${rest#*\"}
+      return ;;
+    ?*) refuse "has a goalguard row that was edited" ;;
+  esac
+  rest=${text#"$BOM"}
+  skip
+  head=${text%"$rest"}
+  case $rest in
+    '')
+      case ${text#"$BOM"} in '' | *"$LF") end=$newline ;; *) text=$text$newline end= ;; esac
+      text="$text- $ROW$COMMENT$ONLY_ROW$end" ;;
+    '['*)
+      after=${rest#?} rest=${rest#?}
+      skip
+      case $rest in ']'*) text="$head[$ROW$after" ;; *) text="$head[$ROW,$after" ;; esac ;;
+    -[[:space:]]*)
+      indent=${head##*"$LF"}
+      indent=${indent#"$BOM"}
+      case $rest in
+        *"$LF..."* | *"$LF---"* | *[!"$LF"]) text="$head- $ROW$COMMENT$newline$indent$rest" ;;
+        *) text="$text$indent- $ROW$COMMENT$newline" ;;
+      esac ;;
+    *) refuse "is not a list of patch rows" ;;
+  esac
+}
+
+main() {
+  home=${DSH_HOME:-$HOME/.dsh}
+  patch=$home/cordis.patch.yml
+  if [ -L "$patch" ]; then patch=$(readlink -f "$patch"); fi
+  text=$CREATED mode=644
+  if [ -e "$patch" ]; then
+    text=$(cat "$patch" && echo .)
+    text=${text%.} mode=
+    [ "$(printf '%s' "$text" | wc -c)" -eq "$(wc -c <"$patch")" ] || refuse "is not UTF-8 text"
+  fi
+  edit
+  (umask 077 && mkdir -p "$home/goalguard")
+  mkdir -p "$home/plugins/goalguard"
+  put "$home/goalguard/token" 600 "$TOKEN"
+  copy_plugin "$home/plugins/goalguard"
+  put "$patch" "$mode" "$text"
+  printf 'Connected %s to %s as %s.\n' "$home" "$URL" "$INSTANCE"
+  echo 'Start or restart the harness with that home. Type /guard in it to see where you stand.'
+}
+
+# Nothing runs before this line, so a download that was cut short does nothing.
+main
