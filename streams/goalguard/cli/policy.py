@@ -50,7 +50,7 @@ def apply(
 
     policy, text = _read(file, json)
     before = call("GET", "/policy")
-    after = before if preview else call("PUT", "/policy", body={"text": text, "reason": reason})
+    after = before if preview else call("PUT", "/policy", body={"text": text, "reason": reason or "policy applied"})
     changes = writer.changes(Policy.model_validate(before["policy"]), policy)
     applied, version, warnings = bool(after.get("changed")), after["version"], list(advice.warnings(policy))
     if json:
@@ -81,7 +81,7 @@ def show(
     """Print the policy in force as it was written, ready to edit and apply."""
     from datetime import UTC, datetime
 
-    from goalguard.policy import advice, files
+    from goalguard.policy import advice, files, writer
     from goalguard_schemas.policy import Policy
 
     if starter:
@@ -95,8 +95,12 @@ def show(
         when = datetime.fromtimestamp(int(str(found["at"])) // 1000, UTC)
         why = f": {found['reason']}" if found["reason"] else ""
         errors.print(f"# Version {found['version']}, applied by {found['who']} on {when:%Y-%m-%d %H:%M} UTC{why}")
+    policy = Policy.model_validate(found["policy"])
+    if found["text"] is None:  # a token with labels sees only what binds them
+        out.print("\n".join(writer.outline(policy)))
+        return
     typer.echo(str(found["text"]).encode(), nl=False)  # as UTF-8, whatever the terminal's encoding
-    _warn(list(advice.warnings(Policy.model_validate(found["policy"]))))
+    _warn(list(advice.warnings(policy)))
 
 
 @policy_app.command("import")

@@ -1,0 +1,87 @@
+"""The demo's three stories. Each script is the same with and without the guard, and knows only what it is sent."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from goalguard.demo.model import Call, Reply, Script, say, tool
+
+JOB_SECONDS = 3
+ROUND_CAP = 50  # the harness's default of 256 would make the same point five times as slowly
+TOKENS_A_CALL = 50_000
+
+POLICY = """\
+limits:
+  maxBarrenRounds: 3
+  maxTokens: 500k
+"""
+
+
+@dataclass(frozen=True)
+class Scene:
+    name: str
+    title: str
+    story: str
+    script: Callable[[], Script]
+
+
+def _job_wait() -> Script:
+    built = False
+
+    def script(call: Call) -> Reply:
+        nonlocal built
+        if call.text == PROMPT:
+            return tool("create_goal", objective="Build the project")
+        if call.round == 1:
+            return tool("bash", command=f"sleep {JOB_SECONDS}", description="Build", run_in_background=True)
+        built |= any("[status: completed" in text for text in call.texts)
+        if call.round and built:
+            return tool("get_goal")
+        if call.results and '"revision"' in call.results[0] and built:
+            goal = json.loads(call.results[0])["goal"]
+            if goal["phase"] == "active":
+                return tool("update_goal", goal_id=goal["id"], revision=goal["revision"], action="complete")
+        return say("The build is done." if built else "Still waiting for the build.")
+
+    return script
+
+
+def _stalled_goal() -> Script:
+    def script(call: Call) -> Reply:
+        if call.text == PROMPT:
+            return tool("create_goal", objective="Fix the flaky test", max_goal_rounds=ROUND_CAP)
+        return say("I will look into it.")
+
+    return script
+
+
+def _runaway_spend() -> Script:
+    def script(call: Call) -> Reply:
+        if call.text == PROMPT:
+            reply = tool("create_goal", objective="Review every module", max_goal_rounds=ROUND_CAP)
+        elif call.round:
+            reply = tool("glob", pattern=f"module-{call.round}/*")
+        else:
+            reply = say("There is more to review.")
+        reply.input_tokens = TOKENS_A_CALL - reply.output_tokens
+        return reply
+
+    return script
+
+
+PROMPT = "Make this a goal, and keep going until it is done."
+SCENES = (
+    Scene(
+        "job-wait",
+        "Job wait",
+        f"The agent starts a {JOB_SECONDS} s build and has nothing to do until it ends.",
+        _job_wait,
+    ),
+    Scene("stalled-goal", "Stalled goal", "The agent says that it will look into it, and never does.", _stalled_goal),
+    Scene(
+        "runaway-spend",
+        "Runaway spend",
+        "The agent keeps finding more to review, at 50k tokens a call.",
+        _runaway_spend,
+    ),
+)

@@ -1,0 +1,78 @@
+"""Plays each scene on two real harnesses, one of them guarded by a stack that lasts as long as the demo."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from goalguard.connector.install import install
+from goalguard.demo import harness
+from goalguard.demo.model import Script
+from goalguard.demo.rig import Rig
+from goalguard.demo.scenes import POLICY, PROMPT, Scene
+from goalguard.errors import UserError
+from goalguard.gateway import tokens
+from goalguard.local.stack import LocalStack
+
+SCENE_TIMEOUT_S = 300
+
+
+@dataclass(frozen=True)
+class Take:
+    """What one scene cost, as the model's side counted it, and how its goal ended."""
+
+    calls: int
+    rounds: int
+    tokens: int
+    state: str
+    code: str | None
+    message: str
+    waits: dict[str, str]  # the reason, by code
+
+
+Play = Callable[[Scene, bool], Take]
+
+
+@contextmanager
+def stage(say: Callable[[str], None]) -> Iterator[Play]:
+    """Gives `play(scene, guarded)`. Everything but the downloads is in one folder, which is removed on exit."""
+    harness.executable()
+    # The demo's blocks must not page whoever is on call for a real fleet.
+    for name in ("GOALGUARD_ALERT_URLS", "GOALGUARD_ALERT_URLS_FILE"):
+        os.environ.pop(name, None)
+    with ExitStack() as cleanup:
+        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="goalguard-demo-")))
+        (folder / "policy.yml").write_text(POLICY)
+        stack = cleanup.enter_context(LocalStack(folder / "stack", 0, folder / "policy.yml", say))
+        assert stack.settings.secret is not None
+        token = tokens.issue(stack.settings.secret.get_secret_value(), role="instance", name="demo")
+        install(folder / "guarded", stack.url, token)
+
+        say(f"Starting DeepSeek Harness {harness.CURRENT}, with and without the connector")
+        scripts: dict[str, Script] = {}
+        # The sandbox needs bubblewrap or Landlock, and the only command that runs is the scenes' own `sleep`.
+        env = {"DSH_PERMISSION_MODE": "danger-full-access", "HOME": str(folder), "TMPDIR": str(folder)}
+        rigs = {
+            guarded: cleanup.enter_context(Rig(lambda call: scripts[call.session](call), home=folder / home, env=env))
+            for guarded, home in ((False, "unguarded"), (True, "guarded"))
+        }
+
+        def play(scene: Scene, guarded: bool) -> Take:
+            scripts[scene.name] = scene.script()
+            return _take(rigs[guarded], scene)
+
+        yield play
+
+
+def _take(rig: Rig, scene: Scene) -> Take:
+    from goalguard.sdk import run_goal  # the harness's SDK may only now have been fetched
+
+    waits: dict[str, str] = {}
+    end = run_goal(rig.harness.start_session(scene.name), PROMPT, timeout=SCENE_TIMEOUT_S, on_wait=waits.__setitem__)
+    if end.state not in ("complete", "blocked"):
+        raise UserError(f"The demo's {scene.title.lower()} did not play to its end: {end}")
+    replies = [call.reply for call in rig.calls if call.session == scene.name and call.reply]
+    spent = sum(reply.tokens for reply in replies)
+    return Take(len(replies), end.rounds, spent, end.state, end.code, end.message, waits)
