@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 from pydantic.alias_generators import to_camel
 
 MAX_LABELS = 16
+PROBE = "probe."  # begins the instance id of a gateway's own health probe, which no budget, halt or view counts
 
 # No spaces and no "/", which separates the parts of a key. Prose cannot pass for an id.
 Id = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.:@~+=-]{1,128}$")]

@@ -101,7 +101,9 @@ class Report(Model):
     last_call: Count = Field(0, description="Tokens of the session's latest model call; 0 before the first.")
     in_flight: Count = Field(0, description="Model calls started and not yet in `usage`.")
     busy: bool = Field(False, description="An agent is running, or the goal is active and armed.")
-    waits_for_children: bool = Field(False, description="The harness itself holds the next round for children.")
+    waits_for_children: bool = Field(
+        False, description="The root is idle while the harness holds a round for children."
+    )
     jobs: Work = Field((), description="Unsettled background jobs.")
     children: Work = Field((), description="Running children.")
     waived: Work = Field((), description="Jobs and children that a person chose not to wait for.")

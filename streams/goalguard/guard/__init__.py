@@ -1,0 +1,1 @@
+"""The rules for one session. Pure: the same function serves live guarding, replay and simulation."""

@@ -1,0 +1,64 @@
+"""What a rule is shown, and what it may say."""
+
+from dataclasses import dataclass, field, replace
+
+from goalguard.control import History, Terms, label
+from goalguard.guard.state import Session
+from goalguard_schemas.base import PROBE, pool_key
+from goalguard_schemas.decisions import Action, Answer, Figures
+from goalguard_schemas.ledger import Alert, Claim, Spend
+from goalguard_schemas.policy import Budget
+
+Output = Answer | Claim | Spend | Alert
+
+DEFERRALS = ("jobs-pending", "subagents-pending")
+SELF_LIFTING = (*DEFERRALS, "budget-wait", "out-of-contact")
+RESUME = "/goal resume"
+
+
+@dataclass(slots=True)
+class Verdict:
+    action: Action
+    code: str
+    rule: str | None = None
+    figures: Figures = field(default_factory=dict)
+    message: str = ""
+    dry: bool = False
+    alert: bool = False
+
+
+class Case:
+    """One session under the terms in force, during one step."""
+
+    __slots__ = ("limits", "outputs", "pools", "session", "terms")
+
+    def __init__(self, session: Session, history: History) -> None:
+        terms = history.at(session.control).terms(session.instance, session.labels)
+        if session.instance.startswith(PROBE):
+            terms = replace(terms, budgets=(), halt=None)
+        self.session: Session = session
+        self.terms: Terms = terms
+        self.limits = terms.limits
+        self.pools: dict[str, Budget] = {pool_key(b.name, _scope(b, session)): b for b in terms.budgets}
+        self.outputs: list[Output] = []
+
+    @property
+    def stoppable(self) -> bool:
+        """The goal would go on by itself. Any other is left alone, as lifting a block would set it going."""
+        goal = self.session.report.goal
+        return goal is not None and ((goal.phase == "active" and goal.armed) or goal.held in SELF_LIFTING)
+
+    def limit_reached(self, code: str, rule: str, figures: Figures, message: str) -> Verdict:
+        return Verdict("block", code, rule, figures, message, dry=self.limits.dry_run, alert=True)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _scope(budget: Budget, session: Session) -> str:
+    if budget.per is None:
+        return ""
+    if budget.per == "session":
+        return session.key
+    return label(budget.per, session.instance, session.labels) or "unlabelled"

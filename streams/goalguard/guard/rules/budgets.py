@@ -1,0 +1,59 @@
+"""Shared budgets: every one that matches must have room for the next call."""
+
+from goalguard.guard import shares
+from goalguard.guard.case import Case, Verdict
+from goalguard.guard.state import Share
+from goalguard.ledger.position import describe, pool_name
+from goalguard.ledger.windows import local_time
+from goalguard_schemas.amounts import to_usd
+from goalguard_schemas.decisions import Figures
+
+UNDECIDED = Verdict("pause", "ledger-pending")  # never sent: the gate stays open until the ledger answers
+
+
+def judge(case: Case) -> Verdict | None:
+    if not case.pools:
+        return None
+    pools = {pool: budget for pool, budget in case.pools.items() if not budget.dry_run}
+    refusals = [(pool, share) for pool in pools if (share := shares.refusal(case, pool))]
+    if refusals:
+        return _refuse(case, *max(refusals, key=lambda refusal: refusal[1].room == "spent"))
+    report = case.session.report
+    need = (report.in_flight + 1) * max(report.last_call, 1)
+    return UNDECIDED if any(shares.tokens_left(case, *pair) < need for pair in pools.items()) else None
+
+
+def judge_dry(case: Case) -> Verdict | None:
+    for pool, budget in case.pools.items():
+        if budget.dry_run and (share := shares.refusal(case, pool)) and share.room == "spent":
+            return _refuse(case, pool, share)
+    return None
+
+
+def push(case: Case) -> Verdict | None:
+    goal = case.session.report.goal
+    if goal is None or goal.held not in ("budget-wait", "shared-budget") or case.terms.halt:
+        return None
+    verdict = judge(case)
+    if verdict is None:
+        return Verdict("resume", "room-available", "budgets")
+    return verdict if verdict.action == "block" and goal.held == "budget-wait" else None
+
+
+def _refuse(case: Case, pool: str, share: Share) -> Verdict:
+    budget = case.pools[pool]
+    figures: Figures = {"pool": pool, "nextCall": case.session.report.last_call, "resetsAt": share.resets_at or 0}
+    if budget.max_tokens:
+        figures |= {"tokens": share.spent.tokens, "maxTokens": share.limit.tokens}
+    if budget.max_usd:
+        figures |= {"usd": to_usd(share.spent.picos), "maxUsd": to_usd(share.limit.picos)}
+    standing = f"goalguard: the shared budget {pool_name(pool)} has spent {describe(budget, share.spent, share.limit)}"
+    if share.room == "held":
+        message = f"{standing}, and other sessions hold the rest. Work goes on by itself if they return some."
+        return Verdict("pause", "budget-wait", "budgets", figures, message)
+    message = (
+        f"{standing}, so the next model call does not fit. It resets at "
+        f"{local_time(share.resets_at or 0, budget.time_zone)}. The goal goes on by itself then, "
+        f"or sooner if an operator runs `goalguard grant {budget.name}`."
+    )
+    return Verdict("block", "shared-budget", "budgets", figures, message, dry=budget.dry_run)

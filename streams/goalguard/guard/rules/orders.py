@@ -1,0 +1,87 @@
+"""An operator's pause, resume or block of one goal. It is done only once a report shows it."""
+
+from goalguard.guard.case import RESUME, Case, Verdict
+from goalguard.guard.state import OrderRecord, Session
+from goalguard_schemas.events import Order
+from goalguard_schemas.reports import Goal
+
+
+def take(session: Session, order: Order) -> None:
+    if session.order and session.order.id == order.id:
+        return
+    goal = session.report.goal
+    target = (goal.id, goal.revision) if goal else (None, 0)
+    session.order = OrderRecord(order.id, order.action, order.who, order.reason, *target)
+    session.said.pop(order.action, None)
+
+
+def settle(case: Case) -> None:
+    order, report = case.session.order, case.session.report
+    if order is None or order.status != "pending":
+        return
+    goal, outcome = report.goal, report.outcome
+    if goal is None or goal.id != order.goal:
+        order.cause = "no-goal" if order.goal is None else "goal-changed"
+    elif _shown(case.session, order, goal):
+        order.status = "done"
+    elif outcome and outcome.error and outcome.decision == order.decision and goal.revision == order.revision:
+        order.cause = outcome.error
+    else:
+        order.cause = _obstacle(case, order, goal)
+    if order.cause:
+        order.status = "refused"
+
+
+def push(case: Case) -> Verdict | None:
+    order = case.session.order
+    if order is None or order.status != "pending":
+        return None
+    done = {"pause": "paused", "resume": "resumed", "block": "blocked"}[order.action]
+    message = f"goalguard: {order.who} {done} this goal: {order.reason.rstrip('.')}."
+    if order.action != "resume":
+        message += f" It stays so until someone resumes it. Check with them, then {RESUME}."
+    return Verdict(order.action, f"operator-{order.action}", "order", {"order": order.id, "who": order.who}, message)
+
+
+def judge(case: Case) -> Verdict | None:
+    """At a round gate, so that no round slips in ahead of a stop that is on its way."""
+    verdict = push(case)
+    return verdict if verdict and verdict.action != "resume" else None
+
+
+def judge_call(case: Case) -> Verdict | None:
+    """An operator's block also ends the running turn and its children, until a person is there."""
+    goal, record = case.session.report.goal, case.session.goal
+    if goal is None or record is None or goal.code != "operator-block" or record.attended:
+        return None
+    return Verdict("block", "operator-block", "order", message=f"goalguard: an operator blocked this goal. {RESUME}")
+
+
+def _shown(session: Session, order: OrderRecord, goal: Goal) -> bool:
+    if order.action == "resume":
+        return goal.resumed is not None and goal.resumed.by == "operator" and goal.resumed.revision > order.revision
+    return f"operator-{order.action}" in (goal.code, paused_by_guard(session))
+
+
+def _obstacle(case: Case, order: OrderRecord, goal: Goal) -> str | None:
+    if goal.phase == "complete":
+        return "goal-complete"
+    if case.session.report.ended:
+        return "session-ended"
+    if goal.phase == "paused" and not paused_by_guard(case.session):
+        return "paused-by-person"
+    if order.action != "resume":
+        return "already-blocked" if goal.phase == "blocked" else None
+    if goal.revision != order.revision:
+        return "goal-changed"
+    if goal.phase == "active":
+        return "not-stopped"
+    return "halted" if case.terms.halt else None
+
+
+def paused_by_guard(session: Session) -> str | None:
+    """The code of goalguard's own pause, even one from before a restart."""
+    goal, record = session.report.goal, session.goal
+    if goal is None or record is None or goal.phase != "paused":
+        return None
+    return goal.held or (record.orphan[0] if record.orphan else None)

@@ -1,0 +1,59 @@
+"""`requireQuiescence`: a goal completes only once every child run has settled and been acknowledged."""
+
+from goalguard.guard.case import Case, Verdict, count
+from goalguard.guard.state import GoalRecord
+from goalguard_schemas.decisions import Figures
+from goalguard_schemas.reports import Report, Run
+
+MAX_RUNS = 256  # the connector keeps any more, and reports them as these are acknowledged
+MAX_LISTED = 20
+
+_STATES = {"running": "still running", "settled": "finished, not yet read", "lost": "lost in a restart"}
+
+
+def follow(record: GoalRecord, report: Report) -> None:
+    for run in report.runs:
+        if run.state == "acknowledged":
+            record.runs.pop(run.id, None)
+        elif run.id in record.runs or len(record.runs) < MAX_RUNS:
+            record.runs[run.id] = run
+
+
+def lose_running(record: GoalRecord, but: tuple[Run, ...]) -> None:
+    """Children end with their process, so a run that the current meter does not list will never report."""
+    listed = {run.id for run in but}
+    for run in list(record.runs.values()):
+        if run.state == "running" and run.id not in listed:
+            record.runs[run.id] = Run(id=run.id, child=run.child, state="lost")
+
+
+def judge(case: Case) -> Verdict | None:
+    record = case.session.goal
+    if record is None or not record.runs or not case.limits.require_quiescence:
+        return None
+    runs = list(record.runs.values())
+    lines = [f"- run_id {run.id}: {_STATES[run.state]}" for run in runs[:MAX_LISTED]]
+    if len(runs) > MAX_LISTED:
+        lines.append(f"- and {len(runs) - MAX_LISTED} more")
+    message = "\n".join(
+        [
+            f"GOAL_QUIESCENCE_PENDING: read {count(len(runs), 'subagent run')} before you complete the goal.",
+            *lines,
+            "Call goal_quiescence_ack with the run_id of each run that has ended, and act on what it returns. "
+            "For one still running, end your turn: you will be told when it settles. Then complete the goal again.",
+        ]
+    )
+    return Verdict("deny", "GOAL_QUIESCENCE_PENDING", "requireQuiescence", _figures(runs), message, case.limits.dry_run)
+
+
+def bypass(case: Case, record: GoalRecord) -> Verdict | None:
+    """For a goal that has just completed."""
+    denial = judge(case)
+    if denial is None or denial.dry:
+        return None
+    record.bypassed = True
+    return Verdict("allow", "completion-bypassed", denial.rule, denial.figures)
+
+
+def _figures(runs: list[Run]) -> Figures:
+    return {state: sum(run.state == state for run in runs) for state in _STATES}

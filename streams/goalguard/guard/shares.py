@@ -1,0 +1,121 @@
+"""The session's dealings with the ledger: it claims shares while it works, and returns them when it does not."""
+
+from goalguard.guard.case import Case
+from goalguard.guard.state import Session, Share
+from goalguard.ledger.leases import MAX_CALLS
+from goalguard.ledger.prices import rates_of
+from goalguard_schemas.amounts import NOTHING, Amount
+from goalguard_schemas.events import Lease
+from goalguard_schemas.ledger import Claim, Want
+from goalguard_schemas.policy import Budget
+
+FIRST_CALL_TOKENS = 20_000
+RENEWALS = 4  # in the life of one lease
+
+
+def rate(case: Case) -> Amount:
+    """Some tokens with their cost. Before the first charge, a first call at the fallback price."""
+    return case.session.rate or Amount(1, rates_of(case.terms.policy.fallback_price)[0]) * FIRST_CALL_TOKENS
+
+
+def claim(case: Case, charged: Amount = NOTHING, at: int = 0, *, refresh: bool = False) -> None:
+    """Tells each pool what was spent and what is wanted. `refresh` asks for the figures of those not in use."""
+    session = case.session
+    for pool in [pool for pool in session.shares if pool not in case.pools]:
+        if session.shares.pop(pool).want:
+            _send(case, pool, NOTHING, session.now, None)
+    if not case.pools:
+        return
+    working = _working(case)
+    refusing = [pool for pool, budget in case.pools.items() if refusal(case, pool) and not budget.dry_run]
+    for pool in case.pools:
+        share = session.shares.get(pool) or session.shares.setdefault(pool, Share())
+        # Holding one pool while waiting for another could deadlock with a session that does the reverse.
+        wanted = working and (not refusing or pool in refusing or session.report.in_flight > 0)
+        want = _want(case, share) if wanted else None
+        if want is None and refresh:
+            share.refreshing = True
+        elif want == share.want and not charged:
+            continue
+        _send(case, pool, charged, at or session.now, want)
+        if (want is None) != (share.want is None):
+            share.asked, share.room = session.claims, None
+        share.want = want
+
+
+def accept(session: Session, lease: Lease) -> bool:
+    """Returns whether the lease brings figures that were asked for only to be shown."""
+    share = session.shares.get(lease.pool)
+    if share is None or lease.epoch != session.epoch or (lease.claim, lease.serial) <= share.lease:
+        return False
+    share.lease = lease.claim, lease.serial
+    share.spent, share.limit, share.resets_at = lease.spent, lease.limit, lease.resets_at
+    if share.want and lease.claim >= share.asked:
+        share.room, share.up_to, share.expires = lease.room, lease.up_to, lease.expires
+    shown, share.refreshing = share.refreshing, False
+    return shown
+
+
+def leased(case: Case, pool: str) -> Share | None:
+    share = case.session.shares.get(pool)
+    return share if share and share.room and share.expires > case.session.now else None
+
+
+def refusal(case: Case, pool: str) -> Share | None:
+    share = leased(case, pool)
+    return share if share and share.room != "yes" else None
+
+
+def tokens_left(case: Case, pool: str, budget: Budget) -> int:
+    """What the lease still covers, with dollars turned into tokens at the session's latest rate."""
+    share = leased(case, pool)
+    if share is None:
+        return 0
+    left, price, report = share.up_to - case.session.total, rate(case), case.session.report
+    bounds = [left.tokens] if budget.max_tokens else []
+    if budget.max_usd and price.picos:
+        # The least that a guess can win is a picodollar, which must still admit the first call.
+        first = not report.last_call and left.picos > 0
+        bounds.append(max(left.picos * price.tokens // price.picos, int(first)))
+    # A free model takes nothing from a dollar budget, but the next call may be to one that does.
+    return max(min(bounds, default=(report.in_flight + MAX_CALLS) * max(report.last_call, 1)), 0)
+
+
+def _working(case: Case) -> bool:
+    report = case.session.report
+    awaits_room = report.goal is not None and report.goal.held in ("budget-wait", "shared-budget")
+    if case.terms.halt or report.ended:
+        return False
+    return report.busy or awaits_room or bool(case.session.gates)
+
+
+def _want(case: Case, share: Share) -> Want | None:
+    session, lease_ms = case.session, case.limits.lease_ms
+    expires = session.at + lease_ms
+    if expires <= session.now:
+        return share.want  # the host is out of reach and may have spent its share, so only the ledger takes it back
+    if share.want and 0 <= expires - share.want.expires < lease_ms // RENEWALS and share.want.expires > session.now:
+        expires = share.want.expires
+    report, price = session.report, rate(case)
+    tokens = report.last_call or FIRST_CALL_TOKENS
+    call = Amount(tokens, -(-tokens * price.picos // price.tokens))
+    return Want(call=call, in_flight=report.in_flight, guess=not report.last_call, expires=expires)
+
+
+def _send(case: Case, pool: str, charged: Amount, at: int, want: Want | None) -> None:
+    session = case.session
+    session.claims += 1
+    case.outputs.append(
+        Claim(
+            received=session.now,
+            control=session.control,
+            key=pool,
+            session=session.key,
+            epoch=session.epoch,
+            number=session.claims,
+            total=session.total,
+            charged=charged,
+            at=at,
+            want=want,
+        )
+    )
