@@ -1,0 +1,104 @@
+// What an allowance permits. The guard worked out its figures; this only compares.
+
+/**
+ * @typedef {import('./protocol.mjs').Allowance} Allowance
+ * @typedef {import('./protocol.mjs').Bounds} Bounds
+ * @typedef {import('./protocol.mjs').Goal} Goal
+ * @typedef {{ total: number, inFlight: number, lastCall: number, clock: number }} Reading
+ */
+
+/** @type {Bounds} */
+const UNBOUNDED = { lastRound: null, mark: null, ceiling: null }
+
+/** For an instance that has never reached its guard: the policy's defaults. @type {Allowance} */
+export const FIRST = {
+  goal: null,
+  bounds: UNBOUNDED,
+  fresh: { ...UNBOUNDED, lastRound: 10 },
+  share: null,
+  shareUntil: 0,
+  notices: true,
+  offlineRounds: 10,
+  attendedCalls: 10,
+  deferJobs: true,
+  deferChildren: true,
+  deferMs: 30 * 60_000,
+  quiescence: true,
+}
+
+/** @param {Allowance} allowance @returns {Allowance} */
+export function withoutShare(allowance) {
+  return allowance.share ? { ...allowance, share: 0 } : allowance
+}
+
+/** What another session of the instance may take over. @param {Allowance} allowance @returns {Allowance} */
+export function inheritable(allowance) {
+  return { ...withoutShare(allowance), goal: null, bounds: UNBOUNDED, shareUntil: 0, notices: true }
+}
+
+/** Limits bind neither a finished goal nor one that a person paused. @param {Goal | null} goal @returns {goal is Goal} */
+function isBound(goal) {
+  return goal !== null && goal.phase !== 'complete' && (goal.phase !== 'paused' || goal.held !== null)
+}
+
+/** @param {Allowance} allowance @param {Goal | null} goal @returns {Bounds} */
+export function boundsOf(allowance, goal) {
+  if (!isBound(goal)) return UNBOUNDED
+  return goal.id === allowance.goal ? allowance.bounds : countedFrom(allowance.fresh, goal.baseTokens)
+}
+
+/** @param {Bounds} fresh @param {number} base @returns {Bounds} */
+function countedFrom({ lastRound, mark, ceiling }, base) {
+  return { lastRound, mark: mark === null ? null : base + mark, ceiling: ceiling === null ? null : base + ceiling }
+}
+
+/**
+ * The allowance after a resume that the guard has not seen. It gives the offline rounds again, and a person's
+ * also renews a token limit that is spent.
+ * @param {Allowance} allowance
+ * @param {Goal} goal
+ * @param {number} total
+ * @returns {Allowance}
+ */
+export function renewed(allowance, goal, total) {
+  const bounds = boundsOf(allowance, goal)
+  const spent = goal.resumed?.by === 'person' && reached(total, bounds.mark) && allowance.fresh.mark !== null
+  const lastRound = bounds.lastRound === null ? null : goal.rounds + allowance.offlineRounds
+  const tokens = spent ? countedFrom(allowance.fresh, total) : bounds
+  return { ...allowance, goal: goal.id, bounds: { ...tokens, lastRound }, notices: true }
+}
+
+/** @param {number} used @param {number | null} bound */
+const reached = (used, bound) => bound !== null && used >= bound
+
+/**
+ * What the next model call lacks, if anything.
+ * @param {Allowance} allowance
+ * @param {Goal | null} goal
+ * @param {Reading} meter
+ * @returns {'tokens' | 'share' | undefined}
+ */
+export function callLacks(allowance, goal, meter) {
+  if (reached(meter.total, boundsOf(allowance, goal).ceiling)) return 'tokens'
+  if (allowance.share === null) return
+  const need = meter.total + (meter.inFlight + 1) * Math.max(meter.lastCall, 1)
+  if (need > allowance.share || meter.clock >= allowance.shareUntil) return 'share'
+}
+
+/**
+ * What the next round lacks when there is no guard to ask.
+ * @param {Allowance} allowance
+ * @param {Goal} goal
+ * @param {Reading} meter
+ * @returns {'rounds' | 'tokens' | 'share' | undefined}
+ */
+export function roundLacks(allowance, goal, meter) {
+  const { lastRound, mark } = boundsOf(allowance, goal)
+  if (reached(goal.rounds, lastRound)) return 'rounds'
+  return reached(meter.total, mark) ? 'tokens' : callLacks(allowance, goal, meter)
+}
+
+/** Whether a turn with no person and no round in it may start. @param {Allowance} allowance @param {Goal | null} goal */
+export function allowsNotices(allowance, goal) {
+  return allowance.notices || !isBound(goal) || goal.id !== allowance.goal
+}

@@ -1,0 +1,143 @@
+// The root session's goal: who changed it last, and whether its pause or block is goalguard's to lift.
+import { now } from './clock.mjs'
+import { CODE, DEFERRALS, ID } from './protocol.mjs'
+
+/**
+ * @typedef {import('./protocol.mjs').Goal} Goal
+ * @typedef {import('./protocol.mjs').Resumed} Resumed
+ * @typedef {{ code: string, message: string, since: number }} Hold
+ */
+
+const DRIVER_CODES = ['round-limit', 'prompt-rejected', 'queue-failed']
+
+export class GoalWatch {
+  /** Our own pause or block, while nobody else has touched the goal. @type {Hold | undefined} */
+  held
+  /** Goal tool calls that are under way. @type {Set<unknown>} */
+  toolCalls = new Set()
+  /** Messages, commands and goal changes by a person. */
+  acts = 0
+  /** True while the connector is changing the goal; the harness announces changes synchronously. */
+  writing = false
+  /** @type {{ id?: string, baseTokens: number, byModel: boolean, personRound: number | null, resumed: Resumed | null }} */
+  #seen = { baseTokens: 0, byModel: false, personRound: null, resumed: null }
+  /** The code of the block or pause that a resume would end. @type {string | null} */
+  #stop = null
+
+  /**
+   * @param {import('./harness.mjs').Context} ctx
+   * @param {import('./harness.mjs').Agent} agent
+   * @param {import('./home.mjs').Home} home
+   */
+  constructor(ctx, agent, home) {
+    this.ctx = ctx
+    this.agent = agent
+    this.home = home
+    this.view = undefined
+    this.#seen.id = this.current()?.id
+    this.#stop = this.read()?.code ?? null
+  }
+
+  /** The harness's view, or the last one once the agent is gone. @returns {any} */
+  current() {
+    if (this.ctx.agents.get(this.agent.id) === this.agent) this.view = this.ctx.goals.get(this.agent)
+    return this.view
+  }
+
+  /** @returns {Goal | null} */
+  read() {
+    const view = this.current()
+    if (!view) return null
+    return {
+      ...this.#seen,
+      id: this.home.fit(view.id, ID),
+      revision: view.revision,
+      phase: view.phase,
+      armed: view.activation === 'armed',
+      rounds: view.roundsStarted,
+      code: view.blockedReason ? this.home.fit(view.blockedReason.code, CODE) : null,
+      held: this.held?.code ?? null,
+    }
+  }
+
+  personActed() {
+    this.acts += 1
+    this.#seen.personRound = this.current()?.roundsStarted ?? 0
+  }
+
+  /**
+   * Takes in a change that somebody else made. The harness does not say who, so that is inferred.
+   * @param {string} operation
+   * @param {number} total The meter's.
+   * @returns {'person' | 'model' | 'driver'}
+   */
+  changed(operation, total) {
+    const view = this.current()
+    const byModel = this.toolCalls.size > 0 && this.ctx.agents.currentInitiator() === this.agent
+    const byDriver = operation === 'block' && DRIVER_CODES.includes(view.blockedReason.code)
+    const by = byModel ? 'model' : byDriver ? 'driver' : 'person'
+    if (view?.id !== this.#seen.id) {
+      this.#seen = { id: view?.id, baseTokens: total, byModel, personRound: this.acts ? 0 : null, resumed: null }
+    }
+    if (by === 'person') this.personActed()
+    if (operation === 'resume' && by !== 'driver') this.#resumed(by)
+    if (operation !== 'edit') this.#stop = this.read()?.code ?? null
+    if (operation !== 'edit' || !DEFERRALS.includes(this.held?.code ?? '')) this.held = undefined
+    return by
+  }
+
+  /** @param {{ code: string, message: string }} reason */
+  pause({ code, message }) {
+    if (!this.held || this.current().phase !== 'paused') this.#write('pause')
+    this.#hold(code, message)
+  }
+
+  /** @param {{ code: string, message: string }} reason */
+  block({ code, message }) {
+    // The harness blocks only an active goal. No round can start between the two changes.
+    if (this.held) this.#write('resume')
+    this.#write('block', { code, message })
+    this.#hold(code, message)
+  }
+
+  /** @param {Resumed['by']} by */
+  resume(by) {
+    this.#write('resume')
+    this.#resumed(by)
+    this.held = undefined
+    this.#stop = null
+  }
+
+  /** Stops the driver without a change to the goal. */
+  disarm() {
+    this.ctx.goals.disarm(this.agent)
+  }
+
+  /** Undoes `disarm`. It ends no stop, so it is not reported as a resume. */
+  rearm() {
+    this.#write('resume')
+  }
+
+  /** @param {string} code @param {string} message */
+  #hold(code, message) {
+    this.held = { code, message, since: now() }
+    this.#stop = code
+  }
+
+  /** @param {Resumed['by']} by */
+  #resumed(by) {
+    const { revision, roundsStarted } = this.current()
+    this.#seen.resumed = { by, revision, round: roundsStarted, code: this.#stop }
+  }
+
+  /** As the agent itself, or else a pause would abort the running turn. @param {string} operation @param {object} [reason] */
+  #write(operation, reason) {
+    const { id, revision } = this.current()
+    this.writing = true
+    try {
+      this.ctx.agents.withInitiator(this.agent, () => this.ctx.goals[operation](this.agent, { id, revision }, reason))
+    } finally {
+      this.writing = false
+    }
+  }
+}

@@ -1,0 +1,111 @@
+// Everything that differs between harness versions, and the live reads of jobs and children.
+import { randomUUID } from 'node:crypto'
+import fs from 'node:fs'
+import { createRequire } from 'node:module'
+import os from 'node:os'
+import path from 'node:path'
+import { safely } from './faults.mjs'
+
+/**
+ * A loose plugin cannot import the harness's types.
+ * @typedef {any} Context
+ * @typedef {any} Agent
+ * @typedef {{ id: string, role: string, content: any[], source: { kind: string, [key: string]: any } }} Message
+ */
+
+export const SUPPORTED = ['0.2.1-rc.2', '0.1.5-rc.1']
+export const SERVICES = ['agents', 'goals', 'sessions', 'tools']
+
+/** @param {Context} ctx @returns {string} */
+export function homeOf(ctx) {
+  return ctx.get('profileContext')?.home ?? (process.env.DSH_HOME?.trim() || path.join(os.homedir(), '.dsh'))
+}
+
+/** @param {Context} ctx @returns {string | undefined} */
+export function versionOf(ctx) {
+  return safely("read the harness's version", () => {
+    const manifest =
+      ctx.get('profileContext')?.installAnchor ??
+      createRequire(fs.realpathSync(process.argv[1])).resolve('@deepseek-ai/dsh/package.json')
+    return JSON.parse(fs.readFileSync(manifest, 'utf8')).version
+  })()
+}
+
+/**
+ * Why the connector cannot vouch for this harness, if it cannot.
+ * @param {string | undefined} version
+ * @param {string[]} missing Services that the profile lacks.
+ * @returns {{ code: string, message: string } | undefined}
+ */
+export function doubt(version, missing) {
+  if (missing.length) {
+    return { code: `no-${missing[0]}-service`, message: `this profile has no ${missing.join(' or ')} service, so NOTHING IS GUARDED.` }
+  }
+  if (version && SUPPORTED.includes(version)) return
+  const message = `harness ${version ?? 'of unknown version'} is not supported (only ${SUPPORTED.join(' and ')} are). goalguard guards it as best it can, but limits may not hold.`
+  return { code: version ? 'untested-version' : 'unknown-version', message }
+}
+
+/** 0.1 has listeners where 0.2 has an event stream, and it names a job's owner otherwise. @param {any} jobs */
+const isOld = jobs => typeof jobs.onJobsChanged === 'function'
+
+/**
+ * The agent's unsettled jobs. The list also holds settled jobs, and shared ones that nobody owns.
+ * @param {Context} ctx
+ * @param {Agent} agent
+ * @returns {{ id: string, label: string }[]}
+ */
+export function jobsOf(ctx, agent) {
+  const jobs = ctx.get('jobs')
+  if (!jobs) return []
+  const visible = jobs.list(isOld(jobs) ? agent : agent.id)
+  return visible.filter((/** @type {any} */ job) => (job.ownerSession ?? job.owner) === agent.id && job.finishedAt === undefined)
+}
+
+/** @param {Context} ctx @param {(sessionId: string | undefined) => void} changed Gets the owner. */
+export function watchJobs(ctx, changed) {
+  ctx.inject(['jobs'], (/** @type {Context} */ scope) => {
+    if (isOld(scope.jobs)) scope.jobs.onJobsChanged((/** @type {Agent} */ owner) => changed(owner?.id))
+    else scope.effect(() => scope.jobs.events.subscribe({ owners: 'all' }, (/** @type {any} */ event) => changed(event.job?.owner)))
+  })
+}
+
+/** A session that a person forked names a parent too, but is nobody's child. @param {Agent} agent @returns {string | undefined} */
+export function parentOf(agent) {
+  const { origin, parentSession } = agent.session.header
+  return origin === 'subagent' ? parentSession : undefined
+}
+
+/** @param {Iterable<Agent>} descendants @returns {string[]} */
+export function runningAmong(descendants) {
+  return [...descendants].filter(child => child.status === 'running').map(child => child.id)
+}
+
+/** @param {Context} ctx */
+export function waitsForChildren(ctx) {
+  return typeof ctx.get('subagents')?.waitForChildren === 'function'
+}
+
+/** A child's task is a `user` message too, so this holds in root sessions only. @param {Message} message */
+export const fromPerson = message => message.source.kind === 'user'
+
+/** @param {Message} message */
+export const opensRound = message => message.source.kind === 'goal' && message.source.round > 0
+
+/** @param {any[]} [blocks] @returns {string} */
+export function textOf(blocks = []) {
+  return blocks.flatMap(block => (block.type === 'text' ? block.text : [])).join('\n')
+}
+
+/** The call id and content of a `tool/result` event, which 0.1 nests in a block. @param {any} data */
+export function resultOf({ message }) {
+  const { toolCallId, content } = message.toolCallId ? message : message.content[0]
+  return { callId: toolCallId, content }
+}
+
+/** A few words for the model, of a kind that the harness can show and reopen without goalguard. @param {Context} ctx @param {string} text @returns {Message} */
+export function notice(ctx, text) {
+  const from = waitsForChildren(ctx) ? { kind: 'goalguard' } : { kind: 'plugin', plugin: 'goalguard' }
+  const source = { ...from, form: 'notice', summary: text.slice(0, 100) }
+  return { id: randomUUID(), role: 'user', content: [{ type: 'text', text }], source }
+}

@@ -1,0 +1,71 @@
+// What the connector keeps in $DSH_HOME/goalguard, apart from the outbox.
+import { createHmac, randomBytes } from 'node:crypto'
+import fs from 'node:fs'
+import path from 'node:path'
+import { safely } from './faults.mjs'
+
+/** @typedef {import('./protocol.mjs').Allowance} Allowance */
+
+const KEY_BYTES = 32
+const PRIVATE = { mode: 0o600 }
+
+export class Home {
+  #key = randomBytes(KEY_BYTES)
+  #saved = ''
+
+  /** @param {string} directory */
+  constructor(directory) {
+    this.directory = directory
+    safely('keep its hash key', () => {
+      fs.mkdirSync(directory, { recursive: true, mode: 0o700 })
+      const kept = this.#read('key')
+      if (kept?.length === KEY_BYTES) this.#key = kept
+      else this.#write('key', this.#key)
+    })()
+  }
+
+  /** Read for each connection, so that enrolling again needs no restart. @returns {string | undefined} */
+  token() {
+    return this.#read('token')?.toString().trim()
+  }
+
+  /** The key never leaves the host, so nobody else can test a guess against a hash. @param {string} text */
+  hash(text) {
+    return createHmac('sha256', this.#key).update(text).digest('hex')
+  }
+
+  /**
+   * `name` if the schema allows it, and otherwise its hash: a refused report would leave the session unguarded.
+   * @param {string} name
+   * @param {RegExp} pattern
+   */
+  fit(name, pattern) {
+    return pattern.test(name) ? name : `hash-${this.hash(name).slice(0, 24)}`
+  }
+
+  /** @returns {Allowance | undefined} */
+  lastAllowance() {
+    return safely('read the last allowance', () => JSON.parse(this.#read('allowance.json')?.toString() ?? 'null'))() ?? undefined
+  }
+
+  /** @param {Allowance} allowance */
+  keepAllowance(allowance) {
+    const text = JSON.stringify(allowance)
+    if (text === this.#saved) return
+    this.#saved = text
+    safely('keep the last allowance', () => this.#write('allowance.json', text))()
+  }
+
+  /** @param {string} name */
+  #read(name) {
+    const file = path.join(this.directory, name)
+    return fs.existsSync(file) ? fs.readFileSync(file) : undefined
+  }
+
+  /** Whole or not at all, since other processes share the home. @param {string} name @param {string | Buffer} content */
+  #write(name, content) {
+    const file = path.join(this.directory, name)
+    fs.writeFileSync(`${file}.${process.pid}`, content, PRIVATE)
+    fs.renameSync(`${file}.${process.pid}`, file)
+  }
+}

@@ -1,0 +1,149 @@
+// Reports that Kafka does not hold yet. Each process has one file, to which it appends reports and acks,
+// and the next process on the same home adopts the files of those that died.
+import { randomUUID } from 'node:crypto'
+import fs from 'node:fs'
+import path from 'node:path'
+import { safely } from './faults.mjs'
+
+/**
+ * @typedef {import('./protocol.mjs').Report} Report
+ * @typedef {{ at: number, report: Report, kept: boolean, sent?: boolean }} Entry `kept` entries are on disk too.
+ */
+
+export const MAX_REPORTS = 2_000
+const MAX_LINES = 2 * MAX_REPORTS
+/** A process id can be reused or belong to another container, so a live owner also touches its file. */
+export const ABANDONED_MS = 60_000
+const FILE_NAME = /^(\d+)-[0-9a-f-]+\.jsonl$/
+const PRIVATE = { mode: 0o600 }
+
+export class Outbox {
+  /** Oldest first. @type {Entry[]} */
+  entries = []
+  #lines = 0
+
+  /** @param {string} directory */
+  constructor(directory) {
+    this.directory = directory
+    this.file = this.#newName()
+    this.#onDisk(() => fs.mkdirSync(directory, { recursive: true, mode: 0o700 }))
+  }
+
+  /** @param {Report} report @param {boolean} kept False for a report that says nothing new. */
+  add(report, kept) {
+    const entry = { at: Date.now(), report, kept }
+    this.entries.push(entry)
+    if (this.entries.length > MAX_REPORTS) this.#rewrite()
+    else if (kept) this.#append({ at: entry.at, report })
+  }
+
+  /** Kafka holds this report, or never will. @param {string} meter @param {number} seq */
+  remove(meter, seq) {
+    const index = this.entries.findIndex(({ report }) => report.meter === meter && report.seq === seq)
+    if (index < 0 || !this.entries.splice(index, 1)[0].kept) return
+    if (this.entries.some(entry => entry.kept)) this.#append({ done: `${meter}:${seq}` })
+    else this.#rewrite()
+  }
+
+  /** After a lost connection: all is to be sent again, and what was only a question is dropped. */
+  rewind() {
+    this.entries = this.entries.filter(entry => entry.kept)
+    for (const entry of this.entries) entry.sent = false
+  }
+
+  /** Shows that this process lives, and takes over the reports of any that does not. */
+  tend() {
+    this.#onDisk(() => {
+      if (this.#lines && !fs.existsSync(this.file)) this.#rewrite()
+      else if (this.#lines) fs.utimesSync(this.file, new Date(), new Date())
+      const files = fs.readdirSync(this.directory).map(name => path.join(this.directory, name))
+      const claimed = files.flatMap(file => this.#claim(file) ?? [])
+      if (!claimed.length) return
+      const adopted = claimed.map(read).sort((a, b) => (a[0]?.at ?? 0) - (b[0]?.at ?? 0))
+      this.entries = [...adopted.flat(), ...this.entries]
+      this.#save()
+      for (const file of claimed) fs.rmSync(file, { force: true })
+    })
+  }
+
+  /** Of several processes that start at once, only one can rename the file. @param {string} file */
+  #claim(file) {
+    const owner = Number(FILE_NAME.exec(path.basename(file))?.[1])
+    if (!owner || file === this.file) return
+    try {
+      if (lives(owner) && Date.now() - fs.statSync(file).mtimeMs < ABANDONED_MS) return
+      const mine = this.#newName()
+      fs.utimesSync(file, new Date(), new Date())
+      fs.renameSync(file, mine)
+      return mine
+    } catch (error) {
+      if (/** @type {any} */ (error).code !== 'ENOENT') throw error
+    }
+  }
+
+  #newName() {
+    return path.join(this.directory, `${process.pid}-${randomUUID()}.jsonl`)
+  }
+
+  /** @param {object} line */
+  #append(line) {
+    if (++this.#lines > MAX_LINES) this.#rewrite()
+    else this.#onDisk(() => fs.appendFileSync(this.file, `\n${JSON.stringify(line)}`, PRIVATE))
+  }
+
+  #rewrite() {
+    this.#onDisk(() => this.#save())
+  }
+
+  #save() {
+    if (this.entries.length > MAX_REPORTS) this.entries = thin(this.entries, MAX_REPORTS * 0.75)
+    const lines = this.entries.filter(entry => entry.kept).map(({ at, report }) => JSON.stringify({ at, report }))
+    this.#lines = lines.length
+    if (!lines.length) return fs.rmSync(this.file, { force: true })
+    fs.writeFileSync(`${this.file}.new`, lines.join('\n'), PRIVATE)
+    fs.renameSync(`${this.file}.new`, this.file)
+  }
+
+  /** A full disk costs durability only: the reports still go out from memory. @param {() => unknown} action */
+  #onDisk(action) {
+    safely('keep its outbox on disk', action)()
+  }
+}
+
+/**
+ * Drops detail before totals: a meter's last report holds all its usage, and its first says where it began.
+ * @param {Entry[]} entries
+ * @param {number} size
+ */
+function thin(entries, size) {
+  const last = new Set(new Map(entries.map(entry => [entry.report.meter, entry])).values())
+  const first = new Set(new Map(entries.toReversed().map(entry => [entry.report.meter, entry])).values())
+  const worth = (/** @type {Entry} */ entry) => (last.has(entry) ? 2 : first.has(entry) ? 1 : 0)
+  const dropped = new Set(entries.toSorted((a, b) => worth(a) - worth(b)).slice(0, entries.length - size))
+  return entries.filter(entry => !dropped.has(entry))
+}
+
+/** @param {string} file @returns {Entry[]} */
+function read(file) {
+  /** @type {Map<string, Entry>} */
+  const entries = new Map()
+  for (const line of fs.readFileSync(file, 'utf8').split('\n')) {
+    try {
+      const { at, report, done } = JSON.parse(line)
+      if (done) entries.delete(done)
+      else entries.set(`${report.meter}:${report.seq}`, { at, report, kept: true })
+    } catch {
+      // A line that a crash or a full disk cut short. The meter's next report has its totals.
+    }
+  }
+  return [...entries.values()]
+}
+
+/** This process's own id on another file means an earlier load of the plugin, or an earlier container. @param {number} pid */
+function lives(pid) {
+  try {
+    return pid !== process.pid && process.kill(pid, 0)
+  } catch (error) {
+    return /** @type {any} */ (error).code === 'EPERM'
+  }
+}

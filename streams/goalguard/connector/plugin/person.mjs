@@ -1,0 +1,85 @@
+// The person at a root session: their messages are never lost or kept waiting, and they are told what happened.
+import { now } from './clock.mjs'
+import { safely } from './faults.mjs'
+import { fromPerson } from './harness.mjs'
+
+/** @typedef {import('./harness.mjs').Message} Message */
+
+/** The promise is a second; the rest is for the harness to start their turn. */
+export const PATIENCE_MS = 750
+const HOUR_MS = 3_600_000
+const MAX_REMEMBERED = 64
+
+export class Person {
+  /** The current turn has a message of theirs in it. */
+  inTurn = false
+  /** True while the connector runs `/guard` itself, which the harness logs as a person's command. */
+  telling = false
+  /** A message that is put back is announced again. @type {string[]} */
+  #seen = []
+  /** When each call beyond the allowance was made; at most `attendedCalls`. @type {number[]} */
+  #calls = []
+
+  /** @param {import('./harness.mjs').Context} ctx @param {import('./harness.mjs').Agent} agent */
+  constructor(ctx, agent) {
+    this.ctx = ctx
+    this.agent = agent
+  }
+
+  /** @param {Message} message */
+  isNew(message) {
+    if (!fromPerson(message) || this.#seen.includes(message.id)) return false
+    this.#seen = [...this.#seen.slice(1 - MAX_REMEMBERED), message.id]
+    return true
+  }
+
+  /** A message of theirs is in the inbox. */
+  get waiting() {
+    const { nextTurn, nextStep } = this.agent.inbox
+    return nextTurn.some(fromPerson) || nextStep.some(fromPerson)
+  }
+
+  /** @param {number} perHour */
+  callsLeft(perHour) {
+    this.#calls = this.#calls.filter(time => now() - time < HOUR_MS)
+    return Math.max(perHour - this.#calls.length, 0)
+  }
+
+  /** Takes one of the calls that people get beyond the allowance. @param {number} perHour */
+  draw(perHour) {
+    return this.callsLeft(perHour) > 0 && this.#calls.push(now()) > 0
+  }
+
+  /** The harness discards the messages of a refused step. @param {Message[]} messages */
+  putBack(messages) {
+    const { inbox } = this.agent
+    const queued = new Set([...inbox.nextStep, ...inbox.nextTurn].map(message => message.id))
+    for (const message of messages.toReversed()) if (!queued.has(message.id)) inbox.prepend('next-step', message)
+  }
+
+  /**
+   * After a refused step the agent goes idle, even with their message in its inbox. This sends it again.
+   * @param {() => void} [then] Runs once their turn has begun.
+   */
+  rewake(then) {
+    const { agent } = this
+    safely("hand on a person's message", async () => {
+      await agent.whenIdle()
+      if (this.ctx.agents.get(agent.id) !== agent) return
+      const queued = agent.inbox.nextTurn.findLast(fromPerson)
+      const message = queued ?? agent.inbox.nextStep.findLast(fromPerson)
+      if (message && agent.status === 'idle') {
+        agent.inbox.remove(message.id)
+        agent[queued ? 'followup' : 'steer'](message)
+      }
+      then?.()
+    })()
+  }
+
+  /** A pause has no field for a reason, but a command's output is a row in the chat and costs no model call. */
+  tell() {
+    this.telling = true
+    safely('show /guard', () => this.ctx.get('commands')?.execute(this.agent, '/guard', [], new AbortController().signal))()
+    this.telling = false
+  }
+}

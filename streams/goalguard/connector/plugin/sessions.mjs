@@ -1,0 +1,205 @@
+// Every guarded session in this process, and the harness's events that keep each one's level true.
+import { gateCompletion } from './completion.mjs'
+import { safely } from './faults.mjs'
+import { preStep } from './gates.mjs'
+import { opensRound, parentOf, resultOf, textOf, watchJobs } from './harness.mjs'
+import { ID, MODEL_NAME } from './protocol.mjs'
+import { Session } from './session.mjs'
+
+/**
+ * @typedef {import('./harness.mjs').Context} Context
+ * @typedef {import('./harness.mjs').Agent} Agent
+ */
+
+export class Sessions {
+  /** By the id of any live agent in the session. @type {Map<string | undefined, Session>} */
+  #byAgent = new Map()
+  /** @type {Map<string, Session>} */
+  #byMeter = new Map()
+  /** The control version that the gateway waits to hear is in force. @type {number | undefined} */
+  #syncing
+
+  /** @param {string | undefined} agentId */
+  of(agentId) {
+    return this.#byAgent.get(agentId)
+  }
+
+  /** @param {Context} ctx @param {import('./channel.mjs').Line} line */
+  watch(ctx, line) {
+    this.link = line.link
+    const on = (/** @type {string} */ name, /** @type {(...args: any[]) => void} */ listener) =>
+      ctx.on(name, safely(`follow ${name}`, (...args) => void listener(...args)))
+    const rootOf = (/** @type {string} */ id) => (this.of(id)?.agent.id === id ? this.of(id) : undefined)
+
+    on('agent/created', ({ agent }) => this.#attach(ctx, agent, line))
+    on('agent/disposed', ({ agent }) => this.#detach(agent))
+    on('agent/status', ({ agent }) => this.#workChanged(agent.id))
+    on('goal/changed', ({ agent, change }) => rootOf(agent.id)?.goalChanged(change.operation))
+    on('goal/activation-changed', ({ sessionId }) => rootOf(sessionId)?.touch())
+    on('agent/inbox/inserted', ({ agent, message }) => {
+      const session = rootOf(agent.id)
+      if (!session?.person.isNew(message)) return
+      session.goal.personActed()
+      session.touch()
+    })
+    on('session/event', ({ id }, event) => {
+      if (event.type === 'step/end' || event.type === 'turn/end') this.of(id)?.meter.admitted.delete(id)
+      const session = rootOf(id)
+      if (session) follow(session, event)
+    })
+    on('subagent/start', ({ runId, id }) => {
+      // A remote child has no agent here, but the agent that delegates is the initiator.
+      const session = this.of(id) ?? this.of(ctx.agents.currentInitiator()?.id)
+      if (!session || [undefined, 'complete'].includes(session.goal.current()?.phase)) return
+      session.runs.started(line.home.fit(runId, ID), line.home.fit(id, ID))
+      session.touch()
+    })
+    on('subagent/end', ({ runId, stopReason, lastAssistantMessage }) => {
+      // The child's agent is gone by now, so only the run says whose it was.
+      const id = line.home.fit(runId, ID)
+      const session = [...this.#byMeter.values()].find(({ runs }) => runs.get(id))
+      session?.runs.ended(id, stopReason, textOf(lastAssistantMessage))
+      session?.touch()
+    })
+    watchJobs(ctx, safely('follow jobs', owner => this.#workChanged(owner)))
+
+    ctx.on('agent/pre-step', (/** @type {any} */ step, /** @type {() => Promise<any>} */ next) => {
+      const session = this.of(step.agent.id)
+      return session ? preStep(session, step, next) : next()
+    }, { prepend: true })
+    ctx.on('llm/stream', (/** @type {any} */ options, /** @type {() => AsyncIterable<any>} */ next) => {
+      const session = this.of(options.sessionId)
+      return session ? metered(session, options, next) : next()
+    })
+    gateCompletion(ctx, id => this.of(id))
+
+    for (const agent of ctx.agents.list()) this.#attach(ctx, agent, line)
+    ctx.effect(() => () => this.end())
+  }
+
+  /** @param {Context} ctx @param {Agent} agent @param {import('./channel.mjs').Line} line */
+  #attach(ctx, agent, line) {
+    if (this.of(agent.id)) return
+    const parent = this.of(parentOf(agent))
+    const session = parent ?? new Session(ctx, agent, line)
+    this.#byAgent.set(agent.id, session)
+    if (parent) return parent.work.descendants.add(agent)
+    this.#byMeter.set(session.meter.id, session)
+    session.channel.heartbeat()
+  }
+
+  /** @param {Agent} agent */
+  #detach(agent) {
+    const session = this.of(agent.id)
+    session?.work.descendants.delete(agent)
+    session?.meter.admitted.delete(agent.id)
+    this.#workChanged(agent.id)
+    this.#byAgent.delete(agent.id)
+    if (session?.agent !== agent) return
+    this.#byMeter.delete(session.meter.id)
+    session.end()
+    this.#confirmSync()
+  }
+
+  /** @param {string | undefined} agentId */
+  #workChanged(agentId) {
+    const session = this.of(agentId)
+    session?.touch()
+    // Later in the tick, so that the harness has queued the notice of the work's end first.
+    if (session?.goal.held) setImmediate(safely('end a wait', () => session.liftAlone()))
+  }
+
+  /** @param {string} what @param {(session: Session) => void} action */
+  #each(what, action) {
+    for (const session of this.#byMeter.values()) safely(what, action)(session)
+  }
+
+  tick() {
+    this.#each('send a heartbeat', session => session.tick())
+  }
+
+  end() {
+    this.#each('close a session', session => session.end())
+    this.#byMeter.clear()
+    this.#byAgent.clear()
+  }
+
+  /** @param {number} control */
+  sync(control) {
+    this.#syncing = control
+    this.#each('send a heartbeat', session => session.channel.heartbeat())
+    this.#confirmSync()
+  }
+
+  /** @param {import('./protocol.mjs').Answer} answer */
+  answer(answer) {
+    this.#byMeter.get(answer.meter)?.receive(answer)
+    this.#confirmSync()
+  }
+
+  /** @param {import('./protocol.mjs').Report} report */
+  awaits({ meter, gate }) {
+    return this.#byMeter.get(meter)?.channel.gate(gate?.id) !== undefined
+  }
+
+  #confirmSync() {
+    const control = this.#syncing
+    if (control === undefined) return
+    if ([...this.#byMeter.values()].some(({ channel }) => (channel.answer?.control ?? -1) < control)) return
+    this.#syncing = undefined
+    this.link?.send({ type: 'synced', control })
+  }
+}
+
+/** An event in a root session's log. @param {Session} session @param {{ type: string, time: number, data: any }} event */
+function follow(session, { type, time, data }) {
+  const { person, round, work } = session
+  if (type === 'user/message' && opensRound(data)) {
+    round.start(data.source.round)
+  } else if (type === 'tool/call') {
+    work.jobs()
+    work.calls.add(data.callId)
+    round.called(data.callId, data.name, data.arguments, time)
+  } else if (type === 'tool/result') {
+    const { callId, content } = resultOf(data)
+    work.calls.delete(callId)
+    round.returned(callId, content, time)
+    session.touch()
+  } else if (type === 'turn/end') {
+    work.calls.clear()
+    // Their Stop button would have stopped the goal too, had we not been holding it.
+    if (data.reason.kind === 'aborted' && data.reason.reason?.kind === 'user') session.yieldHold()
+  } else if (type === 'command/run' && !person.telling) {
+    session.goal.personActed()
+    if (data.name === 'goal' && data.args?.trim().toLowerCase() === 'pause') session.yieldHold()
+    session.touch()
+  }
+}
+
+/**
+ * Counts one model call. Only this seam sees steps, compaction and titles alike.
+ * @param {Session} session
+ * @param {{ sessionId: string, purpose?: string, provider: string, model: string }} options
+ * @param {() => AsyncIterable<any>} next
+ */
+async function* metered(session, { sessionId, purpose = 'assistant', provider, model }, next) {
+  const { meter } = session
+  const isStep = purpose === 'assistant'
+  if (isStep) meter.admitted.delete(sessionId)
+  if (isStep && sessionId === session.agent.id) session.runs.delivered()
+  meter.streams += 1
+  /** @type {Record<string, number> | undefined} */
+  let usage
+  try {
+    for await (const chunk of next()) {
+      if (chunk.type === 'usage') usage = chunk.usage
+      yield chunk
+    }
+  } finally {
+    meter.streams -= 1
+    safely('count a model call', () => {
+      if (usage) meter.charge(session.home.fit(`${provider}/${model}`, MODEL_NAME), usage, isStep)
+      session.touch()
+    })()
+  }
+}

@@ -1,0 +1,60 @@
+// The jobs and children that a goal could wait for. They are read afresh each time, so no lost event can strand it.
+import { jobsOf, runningAmong } from './harness.mjs'
+
+export class Work {
+  /** The live agents below the root, at any depth. @type {Set<import('./harness.mjs').Agent>} */
+  descendants = new Set()
+  /** The root's tool calls that have no result yet. @type {Set<string>} */
+  calls = new Set()
+  /** What a person chose not to wait for. @type {Set<string>} */
+  #waived = new Set()
+  /** What was still pending at a deadline. @type {Set<string>} */
+  #overdue = new Set()
+  /** @type {Set<string>} */
+  #background = new Set()
+
+  /** @param {import('./harness.mjs').Context} ctx @param {import('./harness.mjs').Agent} root */
+  constructor(ctx, root) {
+    this.ctx = ctx
+    this.root = root
+  }
+
+  /** A foreground command is a job too, so a job counts only once it has outlived the call that started it. */
+  jobs() {
+    const jobs = jobsOf(this.ctx, this.root).filter(job => !this.calls.size || this.#background.has(job.id))
+    this.#background = new Set(jobs.map(job => job.id))
+    return jobs
+  }
+
+  read() {
+    const jobs = this.jobs().map(job => job.id)
+    const children = runningAmong(this.descendants)
+    // A child between two of its turns is not running, and is still the work that was waived.
+    const live = new Set([...jobs, ...[...this.descendants].map(child => child.id)])
+    for (const ids of [this.#waived, this.#overdue]) for (const id of ids) if (!live.has(id)) ids.delete(id)
+    return { jobs, children, waived: [...this.#waived] }
+  }
+
+  /** What would defer a round. @param {{ deferJobs: boolean, deferChildren: boolean }} rules */
+  awaited({ deferJobs, deferChildren }) {
+    const { jobs, children } = this.read()
+    const counts = (/** @type {string} */ id) => !this.#waived.has(id)
+    const pending = { jobs: deferJobs ? jobs.filter(counts) : [], children: deferChildren ? children.filter(counts) : [] }
+    const all = [...pending.jobs, ...pending.children]
+    return { ...pending, any: all.length > 0, overdue: all.every(id => this.#overdue.has(id)) }
+  }
+
+  waive() {
+    this.#mark(this.#waived)
+  }
+
+  expire() {
+    this.#mark(this.#overdue)
+  }
+
+  /** @param {Set<string>} ids */
+  #mark(ids) {
+    const { jobs, children } = this.read()
+    for (const id of [...jobs, ...children]) ids.add(id)
+  }
+}
