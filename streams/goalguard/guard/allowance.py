@@ -25,8 +25,8 @@ def outdated(case: Case) -> bool:
     told = case.session.told
     if told is None:
         return False
-    share, until, notices, ceiling = marks(case)
-    if (share, until, notices) != told[:3]:
+    share, expires, notices, ceiling = marks(case)
+    if (share, expires, notices) != told[:3]:
         return True
     if ceiling is None or told[3] is None:
         return ceiling is not None
@@ -37,7 +37,7 @@ def outdated(case: Case) -> bool:
 
 def allowance(case: Case) -> Allowance:
     session, limits = case.session, case.limits
-    share, until, notices, ceiling = session.told = marks(case)
+    share, expires, notices, ceiling = session.told = marks(case)
     live = not limits.dry_run
     fresh_rounds = [limit for limit in (limits.max_goal_rounds, limits.max_unattended_rounds) if limit and live]
     return Allowance(
@@ -53,7 +53,7 @@ def allowance(case: Case) -> Allowance:
             ceiling=spend.tokens_until(case, NOTHING, spend.overrun_percent(case)),
         ),
         share=share,
-        share_until=until,
+        share_until=max(session.report.clock + expires - session.at, 0) if expires else 0,
         notices=notices,
         # A dry run changes nothing, in contact or not, unless a budget or halt is at stake.
         offline_rounds=limits.offline_rounds if live or share is not None else spend.MAX_MARK,
@@ -76,7 +76,7 @@ def _share(case: Case) -> tuple[int | None, int]:
     if not left:
         return 0, 0
     expires = min(session.shares[pool].expires for pool, _ in pools)
-    return _total(case) + min(left, spend.MAX_MARK), max(session.report.clock + expires - session.at, 0)
+    return _total(case) + min(left, spend.MAX_MARK), expires
 
 
 def _on_meter(case: Case, tokens: int | None) -> int | None:

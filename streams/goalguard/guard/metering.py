@@ -1,8 +1,8 @@
 """Turns a meter's cumulative totals into charges, each made once and at the price of its time."""
 
 from goalguard.guard.case import Case
-from goalguard.guard.state import SESSION_MS, Meter, Session, Slice
-from goalguard.ledger.prices import cost, rates_for
+from goalguard.guard.state import SESSION_MS, Charge, Meter, Session, Slice
+from goalguard.ledger.prices import cost, rates_for, rates_of
 from goalguard.ledger.windows import HOUR, bounds
 from goalguard_schemas.amounts import NOTHING, Amount, Buckets
 from goalguard_schemas.events import Reported
@@ -10,6 +10,7 @@ from goalguard_schemas.ledger import Alert, Spend
 from goalguard_schemas.reports import MAX_MODELS
 
 MAX_METERS = 32
+FIRST_CALL_TOKENS = 20_000
 _UNUSED = (0, 0, 0, 0)
 
 
@@ -44,8 +45,18 @@ def charge(case: Case, meter: Meter, event: Reported) -> Amount:
     if charged:
         meter.tokens += charged.tokens
         case.session.total += charged
-        case.session.rate = charged
     return charged
+
+
+def rate(case: Case) -> Amount:
+    """Some tokens with what they would cost now. Before any charge, a guess at a first call, at the fallback price."""
+    last, terms = case.session.last, case.terms
+    if last is None:
+        return Amount(1, rates_of(terms.policy.fallback_price)[0]) * FIRST_CALL_TOKENS
+    if last.policy != terms.policy_version:  # or a wrong price would go on blocking the goal after it was put right
+        rates, _ = rates_for(last.model, terms.policy, last.listed)
+        last.worth, last.policy = Amount(last.worth.tokens, cost(last.tokens, rates)), terms.policy_version
+    return last.worth
 
 
 def _book(case: Case, event: Reported, model: str, tokens: Buckets) -> Amount:
@@ -77,7 +88,8 @@ def _book(case: Case, event: Reported, model: str, tokens: Buckets) -> Amount:
             estimated=estimated,
         )
     )
-    return Amount(sum(tokens), picos)
+    session.last = Charge(model, tokens, event.rates.get(model), Amount(sum(tokens), picos), case.terms.policy_version)
+    return session.last.worth
 
 
 def _alert_unpriced(case: Case, model: str, at: int) -> None:

@@ -1,21 +1,16 @@
 """The session's dealings with the ledger: it claims shares while it works, and returns them when it does not."""
 
 from goalguard.guard.case import Case
+from goalguard.guard.metering import FIRST_CALL_TOKENS, rate
 from goalguard.guard.state import Session, Share
 from goalguard.ledger.leases import MAX_CALLS
-from goalguard.ledger.prices import rates_of
 from goalguard_schemas.amounts import NOTHING, Amount
 from goalguard_schemas.events import Lease
 from goalguard_schemas.ledger import Claim, Want
 from goalguard_schemas.policy import Budget
 
-FIRST_CALL_TOKENS = 20_000
 RENEWALS = 4  # in the life of one lease
-
-
-def rate(case: Case) -> Amount:
-    """Some tokens with their cost. Before the first charge, a first call at the fallback price."""
-    return case.session.rate or Amount(1, rates_of(case.terms.policy.fallback_price)[0]) * FIRST_CALL_TOKENS
+REFRESH_MS = 15_000
 
 
 def claim(case: Case, charged: Amount = NOTHING, at: int = 0, *, refresh: bool = False) -> None:
@@ -33,8 +28,8 @@ def claim(case: Case, charged: Amount = NOTHING, at: int = 0, *, refresh: bool =
         # Holding one pool while waiting for another could deadlock with a session that does the reverse.
         wanted = working and (not refusing or pool in refusing or session.report.in_flight > 0)
         want = _want(case, share) if wanted else None
-        if want is None and refresh:
-            share.refreshing = True
+        if want is None and refresh and session.now - share.refreshed >= REFRESH_MS:
+            share.refreshing, share.refreshed = True, session.now
         elif want == share.want and not charged:
             continue
         _send(case, pool, charged, at or session.now, want)

@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 
 from goalguard.ledger.state import Room
 from goalguard.ledger.windows import DAY
-from goalguard_schemas.amounts import NOTHING, Amount, Buckets
+from goalguard_schemas.amounts import NOTHING, Amount, Buckets, Rates
 from goalguard_schemas.events import OrderAction
 from goalguard_schemas.ledger import Want
 from goalguard_schemas.reports import GateKind, Report, Run
@@ -23,6 +23,17 @@ class Meter:
     at: int = 0
     tokens: int = 0
     usage: dict[str, Buckets] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Charge:
+    """The latest charge. It tells what the next call will cost, and turns dollars into tokens."""
+
+    model: str
+    tokens: Buckets
+    listed: Rates | None
+    worth: Amount  # under the policy version below, which may be later than the one it was booked under
+    policy: int
 
 
 @dataclass(slots=True)
@@ -77,6 +88,7 @@ class Share:
     spent: Amount = NOTHING
     limit: Amount = NOTHING
     resets_at: int | None = None
+    refreshed: int = 0
     refreshing: bool = False  # figures were asked for, only to be shown
 
 
@@ -110,7 +122,7 @@ class Session:
     meters: dict[str, Meter] = field(default_factory=dict)
     forgotten: int = 0  # the time of the last report of any meter that was dropped to keep the bound
     total: Amount = NOTHING
-    rate: Amount = NOTHING  # the latest charge, which turns dollars into tokens
+    last: Charge | None = None
     estimated: bool = False
     slices: dict[str, Slice] = field(default_factory=dict)
     slice_count: int = 0

@@ -77,6 +77,7 @@ def _follow_rules(voice: Voice, before: Report) -> None:
         return
     if report.meter != before.meter:
         quiescence.lose_running(record, but=report.runs)
+        record.overdue = ()  # a new process uses the same job ids again
     quiescence.follow(record, report)
     if report.round:
         progress.follow(case, report.round, record)

@@ -1,6 +1,6 @@
 """The alerts at 80% and 100% of a pool, once each in a window."""
 
-from goalguard.ledger.position import Position, describe, pool_name
+from goalguard.ledger.position import Position, describe, grant_command, pool_name
 from goalguard.ledger.state import Head
 from goalguard.ledger.windows import local_time
 from goalguard_schemas.ledger import Alert
@@ -29,5 +29,5 @@ def _alert(head: Head, at: Position, *, full: bool) -> Alert:
         at=head.now,
         title=f"Budget {pool_name(head.key)} {'is spent' if full else f'has passed {WARN_PERCENT}%'}",
         message=f"{describe(budget, at.spent, at.limit)} spent. {f'{effect} ' if full else ''}"
-        f"It resets at {local_time(at.resets_at, budget.time_zone)}. To add to it: goalguard grant {budget.name}",
+        f"It resets at {local_time(at.resets_at, budget.time_zone)}. To add to it: {grant_command(budget, head.key)}",
     )

@@ -1,5 +1,6 @@
 """Where a pool stands at one time: what the ledger decides on, and what `goalguard budgets` shows."""
 
+import shlex
 from dataclasses import dataclass
 
 from goalguard.control import Control
@@ -82,3 +83,8 @@ def describe(budget: Budget, spent: Amount, limit: Amount) -> str:
 def pool_name(key: str) -> str:
     budget, _, scope = key.partition("/")
     return f"{budget} ({scope})" if scope else budget
+
+
+def grant_command(budget: Budget, key: str) -> str:
+    scope = f" --scope {shlex.quote(key.partition('/')[2])}" if budget.per else ""
+    return f"goalguard grant {budget.name}{scope} {'--usd' if budget.max_usd else '--tokens'} N --reason TEXT"

@@ -3,7 +3,7 @@
 from goalguard.guard import shares
 from goalguard.guard.case import Case, Verdict
 from goalguard.guard.state import Share
-from goalguard.ledger.position import describe, pool_name
+from goalguard.ledger.position import describe, grant_command, pool_name
 from goalguard.ledger.windows import local_time
 from goalguard_schemas.amounts import to_usd
 from goalguard_schemas.decisions import Figures
@@ -53,7 +53,7 @@ def _refuse(case: Case, pool: str, share: Share) -> Verdict:
         return Verdict("pause", "budget-wait", "budgets", figures, message)
     message = (
         f"{standing}, so the next model call does not fit. It resets at "
-        f"{local_time(share.resets_at or 0, budget.time_zone)}. The goal goes on by itself then, "
-        f"or sooner if an operator runs `goalguard grant {budget.name}`."
+        f"{local_time(share.resets_at or 0, budget.time_zone)}. A goal goes on by itself then, "
+        f"or sooner if an operator runs `{grant_command(budget, pool)}`."
     )
     return Verdict("block", "shared-budget", "budgets", figures, message, dry=budget.dry_run)

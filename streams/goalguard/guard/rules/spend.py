@@ -1,7 +1,7 @@
 """`maxTokens` and `maxUsd`, and how far a running turn may overrun them."""
 
 from goalguard.guard.case import RESUME, Case, Verdict
-from goalguard.guard.shares import rate
+from goalguard.guard.metering import rate
 from goalguard.guard.state import Session
 from goalguard_schemas.amounts import NOTHING, Amount, show_usd, to_picos, to_usd
 
