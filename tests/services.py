@@ -177,12 +177,13 @@ class Stack:
             if workers:
                 self.wait_ready()
         except BaseException as error:
-            error.add_note(self.logs())
-            self.__exit__()
+            self.__exit__(None, error, None)
             raise
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, _kind=None, error=None, _trace=None):
+        if error:
+            error.add_note(self.logs())
         Stack.running.remove(self)
         self.kill()
         remove(self.settings)
@@ -209,11 +210,11 @@ class Stack:
         access = {"GOALGUARD_URL": self.url, "GOALGUARD_TOKEN": self.token()} if self.gateways else {}
         return environment(self.settings) | access | self._extra_env
 
-    def add_worker(self, wait=True):
-        return self._add("worker", self.workers, (), wait)
+    def add_worker(self, wait=True, env=None):
+        return self._add("worker", self.workers, (), wait, env)
 
-    def add_gateway(self, wait=True):
-        return self._add("gateway", self.gateways, self._gateway_options, wait)
+    def add_gateway(self, wait=True, env=None):
+        return self._add("gateway", self.gateways, self._gateway_options, wait, env)
 
     def wait_ready(self):
         for part in self.parts:
@@ -254,9 +255,9 @@ class Stack:
     def logs(self):
         return "\n".join(f"--- {part.log}\n{part.tail(40)}" for part in self.parts)
 
-    def _add(self, command, group, options, wait):
+    def _add(self, command, group, options, wait, env):
         log = self.folder / f"{command}-{len(group) + 1}.log"
-        part = Program(command, free_port(), environment(self.settings) | self._extra_env, log, *options)
+        part = Program(command, free_port(), environment(self.settings) | self._extra_env | (env or {}), log, *options)
         group.append(part)
         part.start()
         if wait:
