@@ -1,3 +1,23 @@
+"""`goalguard worker`."""
+
+from typing import Annotated
+
 import typer
 
 app = typer.Typer()
+
+
+@app.command()
+def worker(
+    host: Annotated[str, typer.Option(help="The address for /healthz, /readyz and /metrics.")] = "127.0.0.1",
+    port: Annotated[
+        int,
+        typer.Option(
+            min=0, max=65535, help="Their port; 0 takes a free one. With a fixed port, a restart is seconds quicker."
+        ),
+    ] = 0,
+) -> None:
+    """Run one worker, which makes the decisions. Start more to share the load."""
+    from goalguard.pipeline.worker import run
+
+    run(host, port)

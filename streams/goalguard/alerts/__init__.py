@@ -1,0 +1,1 @@
+"""Delivers the alerts topic to people, through Apprise."""

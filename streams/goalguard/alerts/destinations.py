@@ -1,0 +1,60 @@
+"""The places in `GOALGUARD_ALERT_URLS`. A URL holds a secret, so it is never logged or shown."""
+
+import hashlib
+import re
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from goalguard.errors import UserError
+from goalguard.settings import Settings
+from goalguard_schemas.ledger import Alert
+
+if TYPE_CHECKING:
+    from apprise import Apprise
+
+MAX_DESTINATIONS = 16
+
+_URGENCY = {"budget-80": "warning", "budget-100": "failure", "block": "warning", "unpriced-model": "info"}
+# Apprise escapes HTML and Markdown, but passes on chat commands: `<!channel>`, `<url|words>` and `@everyone`.
+_BRACKETS = str.maketrans("<>", "\u2039\u203a")
+_MENTION = re.compile(r"@(?=everyone|here|channel|all|room)|(?<!\w)@", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Destination:
+    name: str
+    id: str  # the same on every worker, whatever the order of the URLs
+    apprise: "Apprise" = field(repr=False)
+
+    def send(self, alert: Alert) -> bool:
+        """Blocks until the service has answered."""
+        title, body = _as_text(alert.title), _as_text(alert.message)
+        return bool(self.apprise.notify(body, title, notify_type=_URGENCY[alert.kind], body_format="text"))
+
+
+def destinations(settings: Settings) -> list[Destination]:
+    if not settings.alert_urls:
+        return []
+    from apprise import Apprise  # a worker with no alerts starts sooner without it
+
+    # A comma may also be part of a URL, such as a list of addresses.
+    urls = dict.fromkeys(
+        re.split(r"[\s,]*\s[\s,]*|,+(?=\w+://)", settings.alert_urls.get_secret_value().strip(", \r\n\t"))
+    )
+    if len(urls) > MAX_DESTINATIONS:
+        raise UserError(f"GOALGUARD_ALERT_URLS has {len(urls)} URLs, and may have {MAX_DESTINATIONS}.")
+    found = []
+    for number, url in enumerate(filter(None, urls), 1):
+        apprise = Apprise()
+        if not apprise.add([url]):
+            raise UserError(
+                f"GOALGUARD_ALERT_URLS: URL {number} is not one that Apprise knows. "
+                "Write them like slack://TOKEN/CHANNEL or jsons://HOST/PATH, with spaces between."
+            )
+        name = f"URL {number} ({url.partition('://')[0]})"
+        found.append(Destination(name, hashlib.sha256(url.encode()).hexdigest()[:12], apprise))
+    return found
+
+
+def _as_text(text: str) -> str:
+    return _MENTION.sub("@\u200b", text.translate(_BRACKETS))

@@ -1,0 +1,300 @@
+"""The one module that knows Faust's internals. The versions of Faust and aiokafka are pinned for its sake.
+
+Faust runs the agents, the group and the assignment of partitions. Stock Faust also loses and doubles table updates,
+so these parts of it are replaced, and `tests/pipeline/test_patches.py` fails without any one of them:
+
+- `FencedStore` keeps a table in `Partition`s, which write their own changelog and know their own position.
+- `Tables` leaves out Faust's recovery, which reads record by record, uncommitted ones too, and drops events as it ends.
+- `Consumer` reads a partition only once it is loaded, from that position, and hands an agent whole fetches.
+- `Client` runs aiokafka on the worker's own loop. Faust's thread would keep the partitions of a worker that hangs.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic
+
+import faust
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import KafkaError
+from faust.stores.base import Store
+from faust.tables import TableManager
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP
+from faust.types.tuples import Message
+from mode import Service
+
+from goalguard.kafka.connection import client_options
+from goalguard.pipeline.context import Context
+from goalguard.pipeline.fatal import die, spawn
+from goalguard.pipeline.logic import Logic, State
+from goalguard.pipeline.partition import Partition
+
+SESSION_TIMEOUT_MS = 6000  # how long a killed worker's partitions go unserved; brokers allow no less
+HEARTBEAT_MS = 500
+REBALANCE_TIMEOUT_MS = 30_000
+FETCH_WAIT_MS = 250  # a partition that has just been loaded waits for the fetch under way
+MAX_FETCH_RECORDS = 256  # the agents apply a fetch without a break
+
+logging.getLogger(__name__).setLevel(logging.WARNING)  # Faust logs each start of these classes under this name
+
+
+@dataclass(slots=True)
+class Fetch:
+    """An agent's event: all that one fetch brought from its topic."""
+
+    records: list[tuple[Partition[Any], list[ConsumerRecord]]]
+    done: asyncio.Event
+
+    async def apply(self) -> None:
+        try:
+            for partition, records in self.records:
+                await partition.apply(records)
+        except Exception as error:
+            die(error)  # Faust would restart the agent and go on to the next fetch
+        self.done.set()
+
+
+class FencedStore(Store[bytes, bytes], Generic[State]):
+    """Reads as the changelog's rows for the partitions that this worker owns. Only a step writes."""
+
+    app: "App"
+
+    def __init__(self, logic: Logic[State], table: Any) -> None:
+        super().__init__("fenced://", table.app, table, loop=table.loop)
+        self.logic = logic
+        self.partitions: dict[int, Partition[State]] = {}
+        self._generation = -1
+
+    async def on_rebalance(
+        self, assigned: set[TP], revoked: set[TP], newly_assigned: set[TP], generation_id: int = 0
+    ) -> None:
+        source = self.logic.source.name(self.app.context.settings.prefix)
+        owned = {tp.partition for tp in assigned if tp.topic == source}
+        # In a generation that this worker missed, another may have owned any of them.
+        kept = owned if generation_id == self._generation + 1 else set()
+        self._generation = generation_id
+        for number in self.partitions.keys() - kept:
+            self.partitions.pop(number).drop()
+        for number in sorted(owned - self.partitions.keys()):
+            self.partitions[number] = Partition(self.logic, number, self.app.context)
+
+    def _rows(self) -> dict[bytes, bytes]:
+        return {row: value for p in self.partitions.values() for row, value in p.states.rows().items()}
+
+    def __getitem__(self, key: bytes) -> bytes:
+        return self._rows()[key]
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self._rows())
+
+    def __len__(self) -> int:
+        return len(self._rows())
+
+    def _refuse(self, *_: Any, **__: Any) -> Any:
+        raise TypeError("only a step changes this table")
+
+    __setitem__ = __delitem__ = apply_changelog_batch = reset_state = backup_partition = restore_backup = _refuse
+
+
+class Tables(TableManager):
+    app: "App"
+
+    async def on_start(self) -> None:
+        await self._update_channels()
+
+    async def on_rebalance(
+        self, assigned: set[TP], revoked: set[TP], newly_assigned: set[TP], generation_id: int = 0
+    ) -> None:
+        # Loading goes on in the background, because no heartbeat is sent until this returns.
+        for table in self.values():
+            await table.on_rebalance(assigned, revoked, newly_assigned, generation_id)
+        self.app.flow_control.resume()  # this empties the agents' queues, so nothing may be read before it
+        self.app.source.resume_flow()
+        await self.app._fetcher.maybe_start()
+        self.app.source.release()
+
+
+class Client(driver.AIOKafkaConsumerThread):
+    """Faust's consumer thread, without the thread."""
+
+    app: "App"
+    start, maybe_start, crash = Service.start, Service.maybe_start, Service.crash
+
+    async def call_thread(self, fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        result = fun(*args, **kwargs)
+        return await result if isinstance(result, Awaitable) else result
+
+    def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
+        return AIOKafkaConsumer(
+            **client_options(self.app.context.settings),
+            group_id=self.app.conf.id,
+            group_instance_id=self.app.conf.consumer_group_instance_id,
+            partition_assignment_strategy=[self.app.assignor],
+            session_timeout_ms=SESSION_TIMEOUT_MS,
+            heartbeat_interval_ms=HEARTBEAT_MS,
+            rebalance_timeout_ms=REBALANCE_TIMEOUT_MS,
+            fetch_max_wait_ms=FETCH_WAIT_MS,
+            isolation_level="read_committed",
+            enable_auto_commit=False,
+            auto_offset_reset="earliest",
+        )
+
+
+class Consumer(driver.Consumer):
+    app: "App"
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.joined = False
+        self._reading: dict[TopicPartition, Partition[Any]] = {}
+        self._releases: list[asyncio.Task[None]] = []
+        self._handed = asyncio.Event()
+        self._committed: dict[TopicPartition, int] = {}
+
+    @property
+    def kafka(self) -> AIOKafkaConsumer:
+        return self._thread._ensure_consumer()
+
+    def _new_consumer_thread(self) -> Client:
+        return Client(self, loop=self.loop, thread_loop=self.loop, beacon=self.beacon)
+
+    def verify_event_path(self, now: float, tp: TP) -> None:
+        """Faust would report the changelogs, which it never reads, as stuck. `Progress` watches the sources."""
+
+    async def on_partitions_revoked(self, revoked: set[TP]) -> None:
+        await self.hand_over()
+        await super().on_partitions_revoked(revoked)
+
+    async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        self.kafka.pause(*self.kafka.assignment())  # unread changelog records would hold up every other fetch
+        await super().on_partitions_assigned(assigned, generation_id)
+
+    def release(self) -> None:
+        self.joined = True
+        self._releases = [spawn(self._release(partition)) for partition in self.app.partitions()]
+
+    async def hand_over(self) -> None:
+        """Stops reading and saves everything, so that the next owner has nothing to redo."""
+        self.joined = False
+        self._reading.clear()
+        self._handed.set()  # Faust is about to empty the agents' queues
+        for release in self._releases:
+            release.cancel()
+        await asyncio.gather(*(partition.hold() for partition in self.app.partitions()))
+        await self.publish_offsets()
+
+    async def leave(self) -> None:
+        await self.hand_over()
+        self.kafka._coordinator._group_instance_id = None  # a static member would leave without a word
+        await self.kafka.stop()
+
+    def unread(self, partition: Partition[Any], end: int) -> int:
+        """Records up to `end` that wait to be applied. Markers of others' transactions take offsets too."""
+        subscription = self.kafka._subscription.subscription
+        state = subscription and subscription.assignment and subscription.assignment.state_value(partition.source)
+        if not partition.held and state and state.has_valid_position and partition.applied >= partition.fetched:
+            return max(0, end - int(state.position))
+        return max(0, end - partition.applied - 1)
+
+    async def publish_offsets(self) -> None:
+        """For tools that show a group's lag. The position that counts is in the changelog."""
+        offsets = {p.source: p.saved + 1 for p in self.app.partitions() if p.saved >= 0}
+        if offsets and offsets != self._committed:
+            with contextlib.suppress(KafkaError):
+                await self.kafka.commit(offsets)
+                self._committed = offsets
+
+    async def _release(self, partition: Partition[Any]) -> None:
+        await partition.loaded()
+        self.kafka.seek(partition.source, partition.applied + 1)
+        self.kafka.resume(partition.source)
+        self._reading[partition.source] = partition
+        partition.held = False
+
+    async def _drain_messages(self, fetcher: Any) -> None:
+        try:
+            while True:
+                await self.app.context.outputs.room()
+                await self._hand_out(await self.kafka.getmany(timeout_ms=60_000, max_records=MAX_FETCH_RECORDS))
+        except Exception as error:
+            if self.joined:
+                die(error)
+
+    async def _hand_out(self, fetched: dict[TopicPartition, list[ConsumerRecord]]) -> None:
+        """One fetch at a time is with the agents, so Faust can only ever drop the last, which is then read again."""
+        topics: dict[str, list[tuple[Partition[Any], list[ConsumerRecord]]]] = {}
+        for tp, records in fetched.items():
+            if partition := self._reading.get(tp):
+                partition.fetched = records[-1].offset
+                partition.lag = (self.kafka.highwater(tp) or 0) - partition.fetched - 1
+                topics.setdefault(tp.topic, []).append((partition, records))
+        releases = self._releases
+        for topic, batches in topics.items():
+            if not self.joined or self._releases is not releases:
+                return
+            self._handed = asyncio.Event()
+            last = batches[0][1][-1]
+            fetch: Any = Fetch(batches, self._handed)
+            message = Message(topic, last.partition, last.offset, 0, 0, None, None, fetch, None, 0, 0)
+            message.generation_id = self.app.consumer_generation_id
+            await self.callback(message)
+            await fetch.done.wait()
+
+
+class Transport(driver.Transport):
+    Consumer = Consumer
+
+
+class App(faust.App):
+    class BootStrategy(faust.App.BootStrategy):
+        enable_kafka_producer = False  # it is not idempotent, and only logs a failed write
+
+    def __init__(self, context: Context, member: str | None) -> None:
+        """A worker that restarts as the same `member` gets its partitions back at once."""
+        super().__init__(
+            f"{context.settings.prefix}-workers",
+            canonical_url="goalguard://worker",
+            consumer_group_instance_id=member,
+            key_serializer="raw",
+            value_serializer="raw",
+            web_enabled=False,
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            table_standby_replicas=0,
+            stream_wait_empty=False,
+            TableManager=Tables,
+            loop=asyncio.get_running_loop(),
+        )
+        self.context = context
+        self.stores: list[FencedStore[Any]] = []
+        self.transport = Transport(self.conf.broker_consumer, self)
+
+    @property
+    def source(self) -> Consumer:
+        assert isinstance(self.consumer, Consumer)
+        return self.consumer
+
+    def partitions(self) -> list[Partition[Any]]:
+        return [partition for store in self.stores for partition in store.partitions.values()]
+
+    def add_agent(self, logic: Logic[Any], agent: Callable[[AsyncIterable[Fetch]], Awaitable[None]]) -> None:
+        """An agent on the logic's source topic, with a table on its changelog."""
+        prefix = self.context.settings.prefix
+        raw: dict[str, Any] = {"key_type": bytes, "value_type": bytes, "acks": False}
+        changelog = self.topic(logic.changelog.name(prefix), **raw)
+        table: Any = self.Table(logic.name, changelog_topic=changelog, key_type=bytes, value_type=bytes)
+        table._data = FencedStore(logic, table)
+        self.stores.append(table._data)
+        self.agent(self.topic(logic.source.name(prefix), **raw), name=logic.name)(agent)
+
+    def on_rebalance_return(self) -> None:
+        self.on_rebalance_end()
+
+    async def crash(self, reason: BaseException) -> None:
+        die(reason)
+
+    def _create_directories(self) -> None:
+        """A worker keeps nothing on disk."""

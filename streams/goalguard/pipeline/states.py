@@ -1,0 +1,123 @@
+"""One partition's states in memory: as last saved, decoded for those in use, and the records in between."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Generic
+
+from goalguard.control import History
+from goalguard.pipeline.logic import Logic, Output, Rows, State
+from goalguard.pipeline.outputs import MAX_RECORD_BYTES
+
+KEYS_PER_SLICE = 32  # between turns of the event loop, so that a gate never waits for a whole snapshot
+
+Changes = deque[tuple[bytes, bytes | None]]
+
+
+class States(Generic[State]):
+    def __init__(self, logic: Logic[State], history: History, lost: Callable[[bytes, Exception], None]) -> None:
+        self._logic = logic
+        self._history = history
+        self._lost = lost
+        self._saved: dict[bytes, Rows] = {}
+        self._recent: dict[bytes, State | None] = {}  # None: deleted since it was saved
+        self._older: dict[bytes, State | None] = {}
+        self._journal: dict[bytes, list[bytes]] = {}  # the records applied since the key was saved
+        self._deleted: set[bytes] = set()  # their saved rows are void, even if the key has a new state by now
+        self._unsaved: set[bytes] = set()  # keys that the snapshot under way has yet to take
+        self._changes: Changes = deque()
+
+    def __contains__(self, key: bytes) -> bool:
+        return key in self._saved or key in self._journal
+
+    def __len__(self) -> int:
+        return len(self._saved)
+
+    def known(self) -> Iterable[bytes]:
+        return self._saved.keys() | self._journal.keys()
+
+    def rows(self) -> Rows:
+        return {row: value for rows in self._saved.values() for row, value in rows.items()}
+
+    def fill(self, rows: Rows) -> None:
+        """Decoding waits until a key is needed, so gates are answered sooner after a takeover."""
+        for row, value in rows.items():
+            self._saved.setdefault(self._logic.owner(row), {})[row] = value
+
+    def get(self, key: bytes) -> State | None:
+        if key in self._recent:
+            return self._recent[key]
+        if key in self._older:
+            state = self._older.pop(key)
+        elif key in self._saved:
+            state = self._logic.load(key, self._saved[key])
+        else:
+            return None
+        self._recent[key] = state
+        return state
+
+    def step(self, key: bytes, record: Any) -> Sequence[Output]:
+        """Follow it with `keep` or `undo`."""
+        if key in self._unsaved:
+            self._take(key)
+        state, outputs = self._logic.step(self.get(key), record, self._history)
+        self._recent[key] = state
+        if state is None:
+            self._deleted.add(key)
+        return outputs
+
+    def keep(self, key: bytes, value: bytes) -> None:
+        if key in self._journal:
+            self._journal[key].append(value)
+        else:
+            self._journal[key] = [value]
+
+    def undo(self, key: bytes) -> None:
+        """A step changes its state in place, so one that throws leaves it half done. It is pure, so it can be rerun."""
+        self._recent.pop(key, None)
+        self._deleted.discard(key)
+        for value in self._journal.get(key, ()):
+            self.step(key, self._logic.parse(value))
+
+    async def snapshot(self) -> Changes:
+        """The rows that differ from the last snapshot, as they stood when this call began."""
+        self._unsaved, self._journal = set(self._journal), {}
+        self._changes = deque()
+        while self._unsaved:
+            for _ in range(min(KEYS_PER_SLICE, len(self._unsaved))):
+                self._take(self._unsaved.pop())
+            await asyncio.sleep(0)
+        return self._changes
+
+    def age(self) -> None:
+        """Keeps only the saved form of states that nothing has used since the last call."""
+        changed = {key: self._older[key] for key in self._journal.keys() | self._unsaved if key in self._older}
+        self._older, self._recent = self._recent | changed, {}
+
+    def _take(self, key: bytes) -> None:
+        self._unsaved.discard(key)
+        rows = self._saved.get(key, {})
+        changed: dict[bytes, bytes | None] = dict.fromkeys(rows) if key in self._deleted else {}
+        self._deleted.discard(key)
+        try:
+            if (state := self.get(key)) is not None:
+                changed.update(self._logic.dump(key, state))
+            if any(value and len(value) > MAX_RECORD_BYTES for value in changed.values()):
+                raise ValueError(f"a row has more than {MAX_RECORD_BYTES} bytes")
+        except Exception as error:
+            # Exiting would bring the same records, and the same failure, back for ever.
+            self._recent.pop(key, None)
+            self._lost(key, error)
+            return
+        for row, value in changed.items():
+            if value != rows.get(row):
+                self._changes.append((row, value))
+                if value is None:
+                    del rows[row]
+                else:
+                    rows[row] = value
+        if rows:
+            self._saved[key] = rows
+        else:
+            self._saved.pop(key, None)
+            self._recent.pop(key, None)

@@ -1,0 +1,77 @@
+"""The worker process: starts its parts, and hands its partitions over when told to stop."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import socket
+import uuid
+from typing import NoReturn
+
+from prometheus_client import REGISTRY
+
+from goalguard import logs, settings
+from goalguard.alerts.courier import Courier
+from goalguard.alerts.destinations import destinations
+from goalguard.kafka import provision
+from goalguard.kafka.control_feed import ControlFeed
+from goalguard.pipeline import ledger, server, sessions
+from goalguard.pipeline.context import Context
+from goalguard.pipeline.fatal import die, spawn
+from goalguard.pipeline.faust_app import App
+from goalguard.pipeline.metrics import Metrics
+from goalguard.pipeline.outputs import Outputs
+from goalguard.pipeline.progress import Progress
+
+STOP_S = 10
+GC_THRESHOLD = 20_000  # at the default of 700, the collector keeps going through a fetch that is about to be freed
+
+log = logging.getLogger(__name__)
+
+
+def run(host: str, port: int) -> None:
+    logs.configure("worker")
+    found = settings.load()
+    listener = server.listen(host, port)
+    # Holding the port proves that the last process of this name has ended.
+    member = f"{socket.gethostname()}-{uuid.getnode():x}-{host}-{port}".replace(":", "_") if port else None
+    asyncio.run(_run(found, listener, member))
+
+
+async def _run(found: settings.Settings, listener: socket.socket, member: str | None) -> None:
+    couriers = [Courier(found, destination) for destination in destinations(found)]
+    partitions = await provision.verify(found)
+    try:
+        await _work(Context(found, partitions, ControlFeed(found), Outputs(found)), couriers, listener, member)
+    except Exception as error:
+        die(error)
+
+
+async def _work(context: Context, couriers: list[Courier], listener: socket.socket, member: str | None) -> NoReturn:
+    app = App(context, member)
+    app.add_agent(sessions.SESSIONS, sessions.sessions)
+    app.add_agent(ledger.POOLS, ledger.ledger)
+    progress = Progress(app)
+    REGISTRY.register(Metrics(app, progress))
+    await server.serve(listener, context, progress)
+    log.info("listening on %s port %d", *listener.getsockname()[:2])
+    spawn(progress.watch())
+
+    await context.outputs.start()
+    async with context.control as control:
+        spawn(asyncio.wait_for(control.task, None))
+        gc.freeze()
+        gc.set_threshold(GC_THRESHOLD)
+        await app.start()
+        for courier in couriers:
+            spawn(courier.run())
+
+        stopping = asyncio.Event()
+        for number in signal.SIGTERM, signal.SIGINT:
+            asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+        await stopping.wait()
+        async with asyncio.timeout(STOP_S):
+            await asyncio.gather(app.source.leave(), *(courier.stop() for courier in couriers))
+        log.info("stopped")
+        os._exit(0)  # all is saved, and Faust would take seconds over its own services
