@@ -1,3 +1,169 @@
+"""`goalguard status` and `goalguard explain`."""
+
+from typing import Annotated
+
 import typer
+from rich.table import Table
+from rich.text import Text
+
+from goalguard.cli.client import call
+from goalguard.cli.figures import Document, coloured, dollars, labels, local, moment, plain, read, span, tokens
+from goalguard.cli.options import LabelOption
+from goalguard.cli.output import Json, out, print_json, table
 
 app = typer.Typer()
+
+SHOWN_SESSIONS = 30
+SHOWN_INSTANCES = 10
+
+
+@app.command()
+def status(
+    label: LabelOption = None,
+    state: Annotated[str | None, typer.Option(help="Only sessions in this state, such as blocked.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="List every session and instance.")] = False,
+    json: Json = False,
+) -> None:
+    """Show the fleet: its instances, and each session's state."""
+    document = read("/status", label, state=state, limit=None if json or everything else SHOWN_SESSIONS)
+    document["halts"] = [progress["halt"] for progress in call("GET", "/halts")["halts"]]
+    if json:
+        return print_json(document)
+    for halt in document["halts"]:
+        target = labels(halt["labels"]) or "the whole fleet"
+        out.print(plain(f"Halted: {target}, by {halt['who']}: {halt['reason']} ({halt['id']})"), style="red")
+    _print_instances(document, None if everything else SHOWN_INSTANCES)
+    _print_sessions(document)
+    if letters := document["deadLetters"]:
+        out.print(plain(f"\nRecords were skipped. The latest, {letters[0]['key']}: {letters[0]['cause']}"))
+    return None
+
+
+def _counts(counts: dict[str, int]) -> Text:
+    return Text(", ").join(Text.assemble(f"{n:,} ", coloured(state)) for state, n in counts.items() if n)
+
+
+def _print_instances(document: Document, most: int | None) -> None:
+    counts, now = document["instanceCounts"], document["view"]["now"]
+    if not (total := sum(counts.values())):
+        return out.print("No instances. Run `goalguard connect` where a harness is installed.")
+    out.print(Text.assemble(("Instances: ", "bold"), _counts(counts)))
+    rows = table("Instance", "State", "Labels", "Harness", "Heard")
+    shown = document["instances"][:most]
+    for row in shown:
+        heard = "now" if row["online"] else f"{span(now - row['seen'])} ago" if row["seen"] else "never"
+        rows.add_row(row["instance"], coloured(row["state"]), labels(row["labels"]), row["harness"] or "", heard)
+    out.print(rows)
+    _print_rest(total - len(shown))
+    for row in shown:
+        if row["state"] in ("unsupported", "outdated"):
+            out.print(f"{row['instance']}: {row['note']}", style="yellow")
+    return None
+
+
+def _print_sessions(document: Document) -> None:
+    if not any(document["counts"].values()):
+        return out.print("\nNo sessions yet.")
+    heading = Text.assemble(("\nSessions: ", "bold"), _counts(document["counts"]))
+    if document["offline"]:
+        heading.append(f"; {document['offline']:,} of those running or waiting offline")
+    if document["bypassed"]:
+        heading.append(f"; {document['bypassed']:,} bypassed the completion gate", "red")
+    out.print(heading)
+    rows = table("Session", "State", "Rounds", "Tokens", "Cost", "Heard")
+    for column in rows.columns[2:]:
+        column.justify = "right"
+    names = [f"{row['instance']}/{row['session']}" for row in document["sessions"]]
+    whole = document["total"] == len(names) == sum(document["counts"].values())
+    for name, row in zip(names, document["sessions"], strict=True):
+        rows.add_row(
+            name if whole and names.count(name) == 1 else row["key"],
+            _state(row),
+            str(row["goal"]["rounds"]) if row["goal"] else "",
+            tokens(row["tokens"]),
+            dollars(row["usd"], estimated=row["estimated"]),
+            span(document["view"]["now"] - row["seen"]),
+        )
+    if names:
+        out.print(rows)
+    _print_rest(document["total"] - len(names))
+    if any(row["estimated"] for row in document["sessions"]):
+        out.print("~ estimated: a model with no known price was charged at the fallback.", style="dim")
+    return None
+
+
+def _print_rest(count: int) -> None:
+    if count > 0:
+        out.print(f"and {count:,} more: narrow with --label, or give --all", style="dim")
+
+
+def _state(row: Document) -> Text:
+    text = Text.assemble(coloured(row["state"]), f" {row['code']}" if row["code"] else "")
+    if not row["online"] and row["state"] not in ("complete", "ended"):
+        text.append(" (offline)", "dim")
+    return text
+
+
+@app.command()
+def explain(
+    session: Annotated[str, typer.Argument(help="A session's key or id, or the start of either.")],
+    label: LabelOption = None,
+    everything: Annotated[bool, typer.Option("--all", help="Also list each plain `allow`.")] = False,
+    json: Json = False,
+) -> None:
+    """Show a session's timeline, with each decision's rule and figures."""
+    document = read("/explain", label, session=session)
+    if json:
+        return print_json(document)
+    out.print(document["session"]["key"], style="bold")
+    out.print(_summary(document), soft_wrap=False)
+    if document["cutAt"]:
+        out.print(f"\nSome entries before {moment(document['cutAt'])} are left out. `goalguard replay` has them.")
+    days: dict[str, Table] = {}
+    for entry in document["timeline"]:
+        if everything or not entry["routine"]:
+            at = local(entry["at"])
+            days.setdefault(f"{at:%Y-%m-%d %Z}", _grid()).add_row(f"{at:%H:%M:%S}", _entry(entry))
+    for day, entries in days.items():
+        out.print(f"\n{day}", style="bold")
+        out.print(entries, soft_wrap=False)
+    return None
+
+
+def _grid() -> Table:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    return grid
+
+
+def _summary(document: Document) -> Table:
+    row, now, grid = document["session"], document["view"]["now"], _grid()
+    grid.add_row("State", Text.assemble(_state(row), f", heard {span(now - row['seen'])} ago"))
+    if row["labels"]:
+        grid.add_row("Labels", labels(row["labels"]))
+    grid.add_row("Spent", f"{row['tokens']:,} tokens, {dollars(row['usd'], estimated=row['estimated'])}")
+    if wait := row["wait"]:
+        until = f", until {moment(wait['until'])}" if wait["until"] else ""
+        grid.add_row("Waits for", f"{', '.join(wait['jobs'] + wait['children'])} ({span(now - wait['since'])}{until})")
+    if row["runs"]:
+        grid.add_row("Unacknowledged", ", ".join(f"{run['id']} ({run['state']})" for run in row["runs"]))
+    for gauge in row["limits"]:
+        if gauge["limit"] is not None:
+            used, limit = (dollars(v) if gauge["unit"] == "usd" else f"{v:,}" for v in (gauge["used"], gauge["limit"]))
+            grid.add_row(gauge["name"], f"{used} of {limit}")
+    for pool in document["pools"]:
+        grid.add_row("Budget", plain(f"{pool['key'].removesuffix('/')}: {pool['percent']}% spent"))
+    return grid
+
+
+def _entry(entry: Document) -> Text:
+    if not (decision := entry["decision"]):
+        calls = [] if entry["calls"] is None else [f"{entry['calls']} tool call{'s' * (entry['calls'] != 1)}"]
+        figures = ", ".join([*calls, f"{entry['tokens']:,} tokens"] if entry["tokens"] else calls)
+        return Text.assemble(plain(entry["text"]), (f": {figures}" if figures else "", "dim"))
+    text = Text(entry["text"], "" if entry["routine"] else f"bold {coloured(decision['action']).style}")
+    basis = [f"rule {decision['rule']}"] if decision["rule"] else []
+    basis += [f"{name} {value}" for name, value in decision["figures"].items()] + [f"policy {decision['policy']}"]
+    message = f"\n{decision['message']}" if decision["message"] else ""
+    return Text.assemble(text, (plain(f"  ({', '.join(basis)})"), "dim"), plain(message))

@@ -1,0 +1,115 @@
+"""The view agent: three lanes, so that a long past never holds up the present."""
+
+import asyncio
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from aiokafka import TopicPartition
+from redis.exceptions import RedisError
+
+from goalguard.kafka import provision
+from goalguard.kafka.control_feed import ControlFeed
+from goalguard.pipeline.changelog import POSITION, Position
+from goalguard.settings import Settings
+from goalguard.views import instances, notices, pools, sessions, spend, trail
+from goalguard.views.lane import Lane, Writer
+from goalguard.views.lease import Lease, LeaseLost
+from goalguard.views.progress import GUARD, SPEND, TABLES, TRAIL, Backlog
+from goalguard.views.records import Record, parsed
+from goalguard.views.store import Store
+from goalguard_schemas import topics
+
+REDIS_TIMEOUT_S = 10
+RETRY_S = 1
+
+log = logging.getLogger(__name__)
+
+
+async def run(settings: Settings) -> None:
+    store = Store(settings, REDIS_TIMEOUT_S)
+    lease = Lease(store)
+    partitions = await provision.verify(settings)
+    async with ControlFeed(settings) as feed, store.redis:
+        try:
+            while True:
+                try:
+                    await _Term(settings, partitions, feed, store, lease).serve()
+                except* LeaseLost:
+                    log.warning("Redis was wiped, or another view agent took over")
+                except* RedisError as errors:
+                    log.warning("Redis cannot be used, and is tried again: %s", errors.exceptions[0])
+                    await asyncio.sleep(RETRY_S)
+        finally:
+            with suppress(LeaseLost, RedisError):
+                await lease.release()
+
+
+class _Term:
+    """One holding of the lease. Nothing in memory outlives it, as Redis may not be what it was."""
+
+    def __init__(self, settings: Settings, partitions: int, feed: ControlFeed, store: Store, lease: Lease) -> None:
+        self._settings, self._count, self._feed, self._store, self._lease = settings, partitions, feed, store, lease
+
+    async def serve(self) -> None:
+        progress = await self._lease.acquire()
+        log.info("the view agent %s", "goes on from its offsets" if TABLES in progress else "rebuilds the read model")
+        self._backlog = Backlog(progress)
+        state = {
+            topics.SESSIONS_TABLE: self._write_sessions,
+            topics.POOLS_TABLE: partial(pools.write, self._feed.history),
+            topics.INSTANCES: instances.write,
+        }
+        money = {
+            topics.SPEND: spend.write,
+            topics.ALERTS: notices.write_alerts,
+            topics.DEAD_LETTERS: notices.write_dead_letters,
+        }
+        past = {topics.EVENTS: trail.Trail().write_events, topics.DECISIONS: trail.write_decisions}
+        tables = _Tables(self._store, self._lease, self._assign(state), self._partitions(topics.EVENTS), self._backlog)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(tables.run(self._settings, progress))
+            await tables.caught_up.wait()
+            for name, writers in ((SPEND, money), (TRAIL, past)):
+                lane = Lane(name, self._store, self._lease, self._assign(writers))
+                group.create_task(lane.run(self._settings, progress))
+            await asyncio.shield(self._feed.task)
+
+    async def _write_sessions(self, store: Store, pipe: Any, records: Sequence[Record]) -> None:
+        await sessions.write(self._feed, store, pipe, records)
+        for record in {record.partition: record for record in records if record.key == POSITION}.values():
+            for position in parsed([record], Position.model_validate_json):
+                self._backlog.reached(record.partition, position.offset, position.timestamp)
+
+    def _assign(self, writers: Mapping[topics.Topic, Any]) -> dict[TopicPartition, Writer]:
+        return {partition: write for topic, write in writers.items() for partition in self._partitions(topic)}
+
+    def _partitions(self, topic: topics.Topic) -> list[TopicPartition]:
+        name = topic.name(self._settings.prefix)
+        return [TopicPartition(name, number) for number in range(1 if topic.single else self._count)]
+
+
+class _Tables(Lane):
+    """Also notes how far the sessions table has come through the events."""
+
+    def __init__(
+        self,
+        store: Store,
+        lease: Lease,
+        writers: Mapping[TopicPartition, Writer],
+        events: list[TopicPartition],
+        backlog: Backlog,
+    ) -> None:
+        super().__init__(TABLES, store, lease, writers)
+        self._events, self._backlog = events, backlog
+
+    async def _ends(self) -> dict[TopicPartition, int]:
+        return dict(await self._consumer.end_offsets([*self._writers, *self._events]))
+
+    def _notes(self, reached: int | None, ends: Mapping[TopicPartition, int]) -> dict[str, int | str]:
+        notes = super()._notes(reached, ends) | self._backlog.applied
+        if reached and (as_of := self._backlog.as_of(reached, {p.partition: ends[p] for p in self._events})):
+            notes[GUARD] = as_of
+        return notes

@@ -1,0 +1,58 @@
+"""What the read routes answer. Each says in `view` how fresh it is."""
+
+from goalguard.views.instances import InstanceRow
+from goalguard.views.pools import BudgetRow, PoolRow, Sum
+from goalguard.views.progress import Freshness
+from goalguard.views.report import Report
+from goalguard.views.sessions import SessionRow
+from goalguard.views.timeline import Entry
+from goalguard_schemas.base import Model
+from goalguard_schemas.fleet import DeadLetter
+from goalguard_schemas.ledger import Alert
+
+
+class Document(Model):
+    view: Freshness
+
+
+class SessionPage(Document):
+    counts: dict[str, int]
+    bypassed: int  # complete, but not through the completion gate
+    offline: int  # running or waiting when last heard from
+    total: int
+    sessions: list[SessionRow]
+
+
+class InstancePage(Document):
+    counts: dict[str, int]
+    total: int
+    instances: list[InstanceRow]
+
+
+class Spender(Sum):
+    session: SessionRow
+
+
+class Status(SessionPage):
+    instance_counts: dict[str, int]
+    instances: list[InstanceRow]
+    waits: list[SessionRow]
+    spenders_since: int
+    spenders: list[Spender] | None  # null while spend is being read
+    alerts: list[Alert]
+    dead_letters: list[DeadLetter]
+
+
+class Explanation(Document):
+    session: SessionRow
+    pools: list[PoolRow]
+    timeline: list[Entry]
+    cut_at: int | None  # entries before this time may be missing
+
+
+class Budgets(Document):
+    budgets: list[BudgetRow]
+
+
+class SpendReport(Report, Document):
+    pass

@@ -1,0 +1,105 @@
+"""Which instances are connected, and whether their connectors can be relied on."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from importlib.metadata import version
+from typing import Any, Literal
+
+from goalguard.clock import now_ms
+from goalguard.control import History
+from goalguard.gateway.tokens import instance_handle
+from goalguard.views.records import Record, parsed
+from goalguard.views.store import Store
+from goalguard_schemas.base import PROBE, Model
+from goalguard_schemas.control import TokenIssued
+from goalguard_schemas.fleet import PRESENCE_MS, Presence
+from goalguard_schemas.topics import DAY_MS, INSTANCES
+
+MAX_PRESENCES = 10_000
+KEEP_MS = (INSTANCES.retention_days or 0) * DAY_MS
+QUIET_MS = 2 * PRESENCE_MS + 5_000  # a gateway that dies says goodbye for nobody
+InstanceState = Literal["unsupported", "outdated", "quiet", "online"]
+STATES: tuple[InstanceState, ...] = ("unsupported", "outdated", "online", "quiet")
+
+
+class InstanceRow(Model):
+    instance: str
+    labels: dict[str, str]
+    state: InstanceState
+    online: bool
+    seen: int | None = None
+    connector: str | None = None
+    harness: str | None = None
+    note: str | None = None
+
+
+async def write(store: Store, pipe: Any, records: Sequence[Record]) -> None:
+    rows = {p.key: p for p in parsed(records, Presence.model_validate_json) if not p.instance.startswith(PROBE)}
+    too_many = max(0, await store.redis.zcard(store.presence_order) + len(rows) - MAX_PRESENCES)
+    too_old = await store.redis.zcount(store.presence_order, 0, now_ms() - KEEP_MS)
+    if count := max(too_many, too_old):
+        dropped = await store.redis.zrange(store.presence_order, 0, count - 1)
+        pipe.hdel(store.presence, *dropped)
+        pipe.zrem(store.presence_order, *dropped)
+    if rows:
+        pipe.hset(store.presence, mapping={key: presence.to_json() for key, presence in rows.items()})
+        pipe.zadd(store.presence_order, {key: presence.at for key, presence in rows.items()})
+
+
+async def read(store: Store, history: History, as_of: int) -> list[InstanceRow]:
+    """Those that need attention come first."""
+    by_instance = defaultdict[str, list[Presence]](list)
+    async for stored in store.scan(store.presence):
+        for presence in map(Presence.model_validate_json, stored.values()):
+            by_instance[presence.instance].append(presence)
+    ours = _release(version("goalguard"))
+    rows = {row.instance: row for row in _enrolled(history, as_of)}
+    rows |= {instance: _row(presences, as_of, ours) for instance, presences in by_instance.items()}
+    return sorted(rows.values(), key=lambda r: (STATES.index(r.state), 0 if r.online else -(r.seen or 0), r.instance))
+
+
+async def online(store: Store, as_of: int) -> set[str]:
+    keys = await store.redis.zrangebyscore(store.presence_order, as_of - QUIET_MS, "+inf")
+    return {p.instance async for p in store.rows(store.presence, keys, Presence.model_validate_json) if p.connections}
+
+
+def counts(rows: Iterable[InstanceRow]) -> dict[str, int]:
+    states = [row.state for row in rows]
+    return {state: states.count(state) for state in STATES}
+
+
+def _row(presences: list[Presence], as_of: int, ours: tuple[int, ...]) -> InstanceRow:
+    connected = [p for p in presences if p.connections and p.at > as_of - QUIET_MS]
+    latest = max(connected or presences, key=lambda p: (p.hello.unsupported is not None and bool(connected), p.at))
+    hello = latest.hello
+    state: InstanceState = "online" if connected else "quiet"
+    note = None
+    # An unsupported harness stays listed as one while it is away: its last goals were not vouched for.
+    if hello.unsupported:
+        state, note = "unsupported", f"The connector cannot vouch for this harness ({hello.unsupported})."
+    elif _release(hello.connector) < ours:
+        state, note = "outdated" if connected else "quiet", "Its connector is old. Run `goalguard connect` there."
+    return InstanceRow(
+        instance=latest.instance,
+        labels=latest.labels,
+        state=state,
+        online=bool(connected),
+        seen=max(p.at for p in presences),
+        connector=hello.connector,
+        harness=hello.harness,
+        note=note,
+    )
+
+
+def _enrolled(history: History, as_of: int) -> Iterator[InstanceRow]:
+    for _, entry in history.entries.values():
+        if isinstance(entry, TokenIssued) and entry.role == "instance" and entry.at > as_of - KEEP_MS:
+            revoked = entry.token in history.revoked or instance_handle(entry.name) in history.revoked
+            if not revoked and (entry.expires is None or entry.expires > as_of):
+                note = "Enrolled, and not heard from."
+                yield InstanceRow(instance=entry.name, labels=entry.labels, state="quiet", online=False, note=note)
+
+
+def _release(text: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in re.findall(r"\d+", text)[:3])

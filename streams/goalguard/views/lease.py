@@ -1,0 +1,71 @@
+"""Lets one view agent write, among those of all gateways."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from redis.exceptions import WatchError
+
+from goalguard.views.store import SCAN_ROWS, Store
+
+LEASE_MS = 6_000
+RETRY_S = 0.5
+LAYOUT = "1"  # raise it when a key or row changes shape: the next agent then rebuilds
+
+
+class LeaseLost(Exception):
+    """Another agent took over, or Redis was wiped. Nothing of the failed write was applied."""
+
+
+class Lease:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._id = secrets.token_hex(8)
+        self._turn = asyncio.Lock()
+
+    async def acquire(self) -> dict[str, str]:
+        """Waits for the lease, and returns the progress to go on from."""
+        store, redis = self._store, self._store.redis
+        while not await redis.set(store.lease, self._id, nx=True, px=LEASE_MS):
+            if await redis.get(store.lease) == self._id:
+                break
+            await asyncio.sleep(RETRY_S)
+        if await redis.hget(store.progress, "layout") != LAYOUT:
+            await self._clear()
+        return dict(await redis.hgetall(store.progress))
+
+    async def release(self) -> None:
+        async with self.write() as pipe:
+            pipe.delete(self._store.lease)
+
+    @asynccontextmanager
+    async def write(self, *, continuing: bool = True) -> AsyncIterator[Any]:
+        """A transaction that renews the lease, and applies only if it was held throughout."""
+        store = self._store
+        async with self._turn, store.redis.pipeline() as pipe:
+            await pipe.watch(store.lease, store.progress)
+            if await pipe.get(store.lease) != self._id or (continuing and not await pipe.exists(store.progress)):
+                raise LeaseLost
+            pipe.multi()
+            pipe.pexpire(store.lease, LEASE_MS)
+            yield pipe
+            try:
+                await pipe.execute()
+            except WatchError:
+                raise LeaseLost from None
+
+    async def _clear(self) -> None:
+        """Rows without their offsets cannot be trusted."""
+        store, cursor = self._store, 0
+        async with self.write(continuing=False) as pipe:
+            pipe.delete(store.progress)
+        while True:
+            cursor, keys = await store.redis.scan(cursor, match=f"{store.prefix}*", count=SCAN_ROWS)
+            async with self.write(continuing=False) as pipe:
+                if stale := set(keys) - {store.lease}:
+                    pipe.unlink(*stale)
+                if not cursor:
+                    pipe.hset(store.progress, mapping={"layout": LAYOUT, "build": secrets.token_hex(8)})
+                    return

@@ -1,0 +1,197 @@
+"""Queries of the read model. `within` is the labels that everything in an answer, totals too, must carry."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from redis.exceptions import RedisError
+
+from goalguard.clock import now_ms
+from goalguard.control import History, matches
+from goalguard.settings import Settings
+from goalguard.views import instances, notices, report, sessions, spend, timeline, trail
+from goalguard.views.documents import Budgets, Explanation, InstancePage, SessionPage, Spender, SpendReport, Status
+from goalguard.views.errors import NotFound, Unavailable
+from goalguard.views.instances import InstanceRow, InstanceState
+from goalguard.views.period import period
+from goalguard.views.pools import PoolRow, Pools, Sum
+from goalguard.views.progress import GUARD, LANES, SPEND, TABLES, Freshness, freshness
+from goalguard.views.sessions import SessionRow, Shelf
+from goalguard.views.store import Store
+from goalguard_schemas.policy import Budget
+
+REDIS_TIMEOUT_S = 2
+CATCH_UP_S = 5
+FIRST_READ_S = 15
+POLL_S = 0.05
+MAX_WAITS = 8
+
+Within = Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class _Reading:
+    store: Store
+    view: Freshness
+    has_spend: bool
+
+    async def rows(self, keys: Sequence[str]) -> list[SessionRow]:
+        online = await instances.online(self.store, self.view.as_of) if keys else set()
+        return [row async for row in sessions.read(self.store, keys, online, self.view.as_of)]
+
+
+class ReadModel:
+    def __init__(self, settings: Settings, history: History) -> None:
+        self._history = history
+        self._store = Store(settings, REDIS_TIMEOUT_S) if settings.redis else None
+
+    async def close(self) -> None:
+        if self._store:
+            await self._store.redis.aclose()
+
+    async def catch_up(self, *, even_if_stale: bool = False) -> None:
+        """Waits a little for all that happened before this call."""
+        asked, began = now_ms(), time.monotonic()
+        async with self._connected() as store:
+            while True:
+                progress = await store.redis.hgetall(store.progress)
+                if all(int(progress.get(name, 0)) >= asked for name in (*LANES, GUARD)):
+                    return
+                if not even_if_stale and TABLES in progress and freshness(progress, asked).state == "stale":
+                    return
+                if time.monotonic() - began > (CATCH_UP_S if TABLES in progress else FIRST_READ_S):
+                    return
+                await asyncio.sleep(POLL_S)
+
+    async def session(self, name: str, within: Within) -> SessionRow:
+        async with self._reading() as reading:
+            return await _one(reading, name, within)
+
+    async def sessions(
+        self, within: Within, state: Shelf | None = None, offset: int = 0, limit: int | None = 50, prefix: str = ""
+    ) -> SessionPage:
+        async with self._reading() as reading:
+            return await _page(reading, within, state, offset, limit, prefix)
+
+    async def instances(
+        self, within: Within, state: InstanceState | None, offset: int, limit: int, prefix: str
+    ) -> InstancePage:
+        async with self._reading() as reading:
+            found = [row for row in await self._instances(reading, within) if row.instance.startswith(prefix)]
+            rows = [row for row in found if state in (None, row.state)]
+            counts = instances.counts(found)
+            return InstancePage(view=reading.view, counts=counts, total=len(rows), instances=rows[offset:][:limit])
+
+    async def status(self, within: Within, state: Shelf | None, limit: int | None) -> Status:
+        async with self._reading() as reading:
+            store, now = reading.store, reading.view.now
+            fleet, since = await self._instances(reading, within), spend.spenders_since(now)
+            amounts = await spend.top_spenders(store, within, since)
+            spenders = [Spender(**dict(Sum.of(amounts[r.key])), session=r) for r in await reading.rows(list(amounts))]
+            return Status(
+                **dict(await _page(reading, within, state, 0, limit, "")),
+                instance_counts=instances.counts(fleet),
+                instances=fleet[:limit],
+                waits=(await _page(reading, within, "waiting", 0, MAX_WAITS, "")).sessions,
+                spenders_since=since,
+                spenders=spenders if reading.has_spend else None,
+                alerts=[] if within else await notices.alerts(store, now),
+                dead_letters=[] if within else await notices.dead_letters(store, now),
+            )
+
+    async def explain(self, name: str, within: Within) -> Explanation:
+        async with self._reading() as reading:
+            row = await _one(reading, name, within)
+            marks, cut_at = await trail.read(reading.store, row.key)
+            pools = Pools(reading.store, self._history.latest, reading.view.now, within, {row.instance: row.labels})
+            shown = [(pools.control.budget(key.partition("/")[0]), key) for key in row.pools if pools.sees(key)]
+            return Explanation(
+                view=reading.view,
+                session=row,
+                pools=[pool for budget, key in shown if budget for pool in await pools.rows(budget, [key])],
+                timeline=timeline.tell(marks),
+                cut_at=cut_at,
+            )
+
+    async def budgets(
+        self, within: Within, name: str | None = None, limit: int | None = None, *, series: bool = False
+    ) -> Budgets:
+        async with self._reading() as reading:
+            pools = await self._pools(reading, within)
+            wanted = [_named(pools, name)] if name else filter(pools.concerns, pools.control.policy.budgets)
+            return Budgets(view=reading.view, budgets=[await pools.budget(b, limit, series=series) for b in wanted])
+
+    async def pools(self, within: Within, budget: str | None = None) -> list[PoolRow]:
+        return [pool for row in (await self.budgets(within, budget)).budgets for pool in row.pools]
+
+    async def report(
+        self, within: Within, by: Sequence[str], since: str, until: str, zone: str, name: str
+    ) -> SpendReport:
+        """By default this month's spend by model; for a budget, its present window's by its `per`."""
+        async with self._reading() as reading:
+            if not reading.has_spend:
+                raise Unavailable("Spend is being read from Kafka, and totals would be too low. Try again shortly.")
+            pools = await self._pools(reading, within)
+            budget = _named(pools, name) if name else None
+            span = period(since, until, zone, budget, reading.view.now)
+            by = by or [budget.per if budget and budget.per else "model"]
+            return SpendReport(**dict(await report.build(pools, by, span, budget)), view=reading.view)
+
+    async def _instances(self, reading: _Reading, within: Within) -> list[InstanceRow]:
+        rows = await instances.read(reading.store, self._history, reading.view.as_of)
+        return [row for row in rows if matches(within, row.instance, row.labels)]
+
+    async def _pools(self, reading: _Reading, within: Within) -> Pools:
+        labels = {row.instance: row.labels for row in await self._instances(reading, within)} if within else {}
+        return Pools(reading.store, self._history.latest, reading.view.now, within, labels)
+
+    @asynccontextmanager
+    async def _reading(self) -> AsyncIterator[_Reading]:
+        """An answer that met a wipe is withheld, as it could pass for an empty fleet."""
+        async with self._connected() as store:
+            progress = await store.redis.hgetall(store.progress)
+            if TABLES in progress:
+                yield _Reading(store, freshness(progress, now_ms()), SPEND in progress)
+                if await store.redis.hget(store.progress, "build") == progress.get("build"):
+                    return
+            raise Unavailable("The read model is being rebuilt from Kafka. Guarding goes on. Try again shortly.")
+
+    @asynccontextmanager
+    async def _connected(self) -> AsyncIterator[Store]:
+        if self._store is None:
+            raise Unavailable("This gateway has no Redis, so it has nothing to show. Set GOALGUARD_REDIS for it.")
+        try:
+            yield self._store
+        except RedisError as error:
+            cause = type(error).__name__  # its text names the address
+            raise Unavailable(f"Redis cannot be read ({cause}), so nothing can be shown. Guarding goes on.") from None
+
+
+async def _one(reading: _Reading, name: str, within: Within) -> SessionRow:
+    for row in await reading.rows([await sessions.find(reading.store, name, within)]):
+        return row
+    raise NotFound(f"The session {name!r} has just expired.")
+
+
+async def _page(
+    reading: _Reading, within: Within, state: Shelf | None, offset: int, limit: int | None, prefix: str
+) -> SessionPage:
+    store, view = reading.store, reading.view
+    found = await sessions.select(store, within, view.as_of, shelf=state, prefix=prefix, offset=offset, limit=limit)
+    return SessionPage(
+        view=view,
+        counts=found.counts,
+        bypassed=found.bypassed,
+        offline=found.offline,
+        total=found.total,
+        sessions=await reading.rows(found.keys),
+    )
+
+
+def _named(pools: Pools, name: str) -> Budget:
+    budgets = {budget.name: budget for budget in pools.control.policy.budgets if pools.concerns(budget)}
+    if name not in budgets:
+        raise NotFound(f"The policy has no budget {name!r}. Its budgets are: {', '.join(budgets) or 'none'}.")
+    return budgets[name]

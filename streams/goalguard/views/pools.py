@@ -1,0 +1,220 @@
+"""The ledger's pools. Redis keeps each one's head row; where it stands is worked out by the ledger's own function."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from goalguard.control import Control, History, label
+from goalguard.ledger.position import Position, in_units, position
+from goalguard.ledger.state import SEPARATOR, Head, load_head
+from goalguard.ledger.windows import MINUTE, QUARTER, bounds
+from goalguard.views import spend
+from goalguard.views.records import Record, latest, parsed
+from goalguard.views.store import Store
+from goalguard_schemas.amounts import NOTHING, Amount, to_usd
+from goalguard_schemas.base import Model, pool_key
+from goalguard_schemas.policy import Budget
+
+LOW_PERCENT = 80
+UNLABELLED = "unlabelled"
+_PERCENTS = 10**6
+
+
+class Sum(Model):
+    tokens: int
+    usd: str
+
+    @staticmethod
+    def of(amount: Amount) -> "Sum":
+        return Sum(tokens=amount.tokens, usd=to_usd(amount.picos))
+
+
+class Limit(Model):
+    """Null in a unit that the budget does not limit."""
+
+    tokens: int | None
+    usd: str | None
+
+    @staticmethod
+    def of(budget: Budget, amount: Amount) -> "Limit":
+        tokens, usd = budget.max_tokens and amount.tokens, to_usd(amount.picos) if budget.max_usd else None
+        return Limit(tokens=tokens, usd=usd)
+
+
+class Point(Sum):
+    at: int
+
+
+class PoolRow(Model):
+    key: str
+    budget: str
+    scope: str
+    state: Literal["ok", "low", "spent"]
+    percent: int
+    spent: Sum
+    held: Sum
+    limit: Limit
+    granted: Sum
+    corrected: Sum
+    estimated: Sum  # the part of what was booked that had no known price
+    hourly_rate: Sum
+    waiting: int  # sessions that were refused room
+    starts_at: int
+    resets_at: int
+    runs_out_at: int | None
+    series: list[Point] | None = None
+
+
+class BudgetRow(Model):
+    name: str
+    match: dict[str, str]
+    per: str | None
+    window: str
+    time_zone: str
+    dry_run: bool
+    limit: Limit
+    resets_at: int
+    shared: bool  # with others than the caller, so its figures are not shown
+    total: int
+    pools: list[PoolRow]
+
+
+async def write(history: History, store: Store, pipe: Any, records: Sequence[Record]) -> None:
+    changed = {key: record for key, record in latest(records).items() if SEPARATOR not in key}
+    for key, record in changed.items():
+        rows, order = _keys(store, key.partition("/")[0])
+        if record.value is None:
+            pipe.hdel(rows, key)
+            pipe.zrem(order, key)
+        for head in parsed([record], load_head):
+            stands = position(head, history.latest, head.now)
+            fullness = min(stands.percent, _PERCENTS - 1) if stands else 0
+            pipe.hset(rows, key, record.value)
+            pipe.zadd(order, {key: head.window[0] // MINUTE * _PERCENTS + fullness})
+
+
+def _keys(store: Store, budget: str) -> tuple[str, str]:
+    """A hash of head rows, and a sorted set that ends with the fullest pool of the latest window."""
+    return store.key("pools", budget), store.key("pool-order", budget)
+
+
+def scope_of(budget: Budget, session: str, labels: Mapping[str, str]) -> str:
+    if budget.per is None:
+        return ""
+    return session if budget.per == "session" else label(budget.per, session.partition("/")[0], labels) or UNLABELLED
+
+
+@dataclass(frozen=True)
+class Pools:
+    """The pools at one time, as one caller may see them."""
+
+    store: Store
+    control: Control
+    now: int
+    within: Mapping[str, str]
+    instances: Mapping[str, Mapping[str, str]]  # labels by instance
+
+    def sees(self, key: str) -> bool:
+        """Whether all that is spent from the pool is spent `within`."""
+        if not self.within:
+            return True
+        name, _, scope = key.partition("/")
+        if (budget := self.control.budget(name)) is None:
+            return False
+        carried = dict(budget.match)
+        if budget.per in ("instance", "session"):
+            instance = scope.partition("/")[0]
+            carried |= {**self.instances.get(instance, {}), "instance": instance}
+        elif budget.per and scope != UNLABELLED:
+            carried[budget.per] = scope
+        return self.within.items() <= carried.items()
+
+    def concerns(self, budget: Budget) -> bool:
+        return all(budget.match.get(name, value) == value for name, value in self.within.items())
+
+    async def budget(self, budget: Budget, limit: int | None, *, series: bool = False) -> BudgetRow:
+        """With its fullest pools. Those that must exist are listed before they have any spend."""
+        keys = await self.store.redis.zrevrange(_keys(self.store, budget.name)[1], 0, -1)
+        keys += [grant.pool for grant in self.control.grants if grant.expires > self.now]
+        if budget.per is None or budget.per in self.within:
+            keys.append(pool_key(budget.name, self.within.get(budget.per or "", "")))
+        keys = [key for key in dict.fromkeys(keys) if _belongs(key, budget) and self.sees(key)]
+        own = budget.per in ("instance", "session") or self.sees(
+            pool_key(budget.name, self.within.get(budget.per or "", ""))
+        )
+        blank = position(Head(pool_key(budget.name, "\0")), self.control, self.now)
+        assert blank
+        return BudgetRow(
+            **budget.model_dump(include={"name", "match", "per", "window", "time_zone", "dry_run"}),
+            limit=Limit.of(budget, blank.limit),
+            resets_at=blank.resets_at,
+            shared=not own,
+            total=len(keys),
+            pools=sorted(await self.rows(budget, keys[:limit], series=series), key=lambda r: (-r.percent, r.key)),
+        )
+
+    async def rows(self, budget: Budget, keys: Sequence[str], *, series: bool = False) -> list[PoolRow]:
+        stored = self.store.rows(_keys(self.store, budget.name)[0], keys, lambda row: load_head(row.encode()))
+        heads = {head.key: head async for head in stored}
+        estimated = await self._estimated(budget) if heads else {}
+        found = (position(heads.get(key) or Head(key), self.control, self.now) for key in keys)
+        return [self._row(stands, estimated.get(stands.head.key, NOTHING), series) for stands in found if stands]
+
+    async def _estimated(self, budget: Budget) -> dict[str, Amount]:
+        sums = defaultdict[str, Amount](Amount)
+        start, end = bounds(budget.window, budget.time_zone, self.now)
+        async for _, charges in spend.charges(self.store, start, end, "estimated"):
+            for charge in charges:
+                if charge.carries(budget.match):
+                    sums[pool_key(budget.name, scope_of(budget, charge.session, charge.labels))] += charge.amount
+        return sums
+
+    def _row(self, stands: Position, estimated: Amount, series: bool) -> PoolRow:
+        head, budget = stands.head, stands.budget
+        corrections = [
+            (min(c.at, self.now), c.amount)
+            for c in self.control.corrections
+            if c.pool == head.key and stands.starts_at <= c.within < stands.resets_at
+        ]
+        empty = any(spent >= limit for spent, limit in in_units(budget, stands.spent, stands.limit))
+        return PoolRow(
+            key=head.key,
+            budget=budget.name,
+            scope=head.key.partition("/")[2],
+            state="spent" if empty else "low" if stands.percent >= LOW_PERCENT else "ok",
+            percent=stands.percent,
+            spent=Sum.of(stands.spent),
+            held=Sum.of(stands.held),
+            limit=Limit.of(budget, stands.limit),
+            granted=Sum.of(stands.granted),
+            corrected=Sum.of(sum((amount for _, amount in corrections), NOTHING)),
+            estimated=Sum.of(estimated),
+            hourly_rate=Sum.of(stands.hourly_rate),
+            waiting=head.waiting,
+            starts_at=stands.starts_at,
+            resets_at=stands.resets_at,
+            runs_out_at=stands.runs_out_at,
+            series=_series(stands, corrections) if series else None,
+        )
+
+
+def _belongs(key: str, budget: Budget) -> bool:
+    """A budget that has gained or lost its `per` leaves pools behind that nothing spends from."""
+    name, _, scope = key.partition("/")
+    return name == budget.name and bool(scope) == bool(budget.per)
+
+
+def _series(stands: Position, corrections: list[tuple[int, Amount]]) -> list[Point]:
+    """What had been spent by each time. The ledger books by quarter of an hour."""
+    steps = list(corrections)
+    for start, amount in stands.head.spend.items():
+        if stands.starts_at <= start < stands.resets_at:
+            end = min([start + QUARTER, stands.now, *(at for at, _ in corrections if at >= start)])
+            steps += [(min(start, end), NOTHING), (end, amount)]
+    totals, total = {stands.starts_at: NOTHING}, NOTHING
+    for at, amount in sorted(steps, key=lambda step: step[0]):
+        total += amount
+        totals[at] = total.at_least(NOTHING)
+    totals[stands.now] = stands.spent
+    return [Point(at=at, tokens=spent.tokens, usd=to_usd(spent.picos)) for at, spent in totals.items()]

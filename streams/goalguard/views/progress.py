@@ -1,0 +1,66 @@
+"""How far in time the read model can be trusted. The agent writes these fields with the data that they describe."""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Literal
+
+from goalguard_schemas.base import Model
+
+STALE_MS = 15_000
+SNAPSHOT_WAIT_MS = 4_000
+MAX_CHECKPOINTS = 600
+
+# Each is the time up to which a lane has read all of its topics. It is absent until the lane first catches up.
+TABLES, SPEND, TRAIL = LANES = ("tables", "spend", "trail")
+GUARD = "guard"  # the time up to which the sessions table has applied every event
+
+
+class Freshness(Model):
+    state: Literal["live", "rebuilding", "stale"]
+    now: int
+    as_of: int
+    message: str | None = None
+
+
+def freshness(progress: Mapping[str, str], now: int) -> Freshness:
+    read = int(progress[TABLES])
+    as_of = min(read, int(progress.get(GUARD, read)))
+    state: Literal["rebuilding", "stale"] = "stale"
+    if read < now - STALE_MS:
+        message = "The view agent is behind, or cannot reach Kafka or Redis. Guarding does not depend on it."
+    elif as_of < now - STALE_MS:
+        message = "The workers are down or behind, so later events are not shown. Run `goalguard doctor`."
+    elif any(int(progress.get(lane, 0)) < now - STALE_MS for lane in (*LANES, GUARD)):
+        state, message = "rebuilding", "The past is still being read from Kafka, so spend and timelines may lack it."
+    else:
+        return Freshness(state="live", now=now, as_of=as_of)
+    return Freshness(state=state, now=now, as_of=as_of, message=message)
+
+
+class Backlog:
+    """Tells a quiet fleet from workers that have stopped, by the events that the sessions table has not applied."""
+
+    def __init__(self, progress: Mapping[str, str]) -> None:
+        self.applied = {name: value for name, value in progress.items() if name.startswith("applied:")}
+        self._as_of = int(progress.get(GUARD, 0))
+        self._checkpoints: deque[tuple[int, dict[int, int]]] = deque()
+
+    def reached(self, partition: int, offset: int, timestamp: int) -> None:
+        self.applied[f"applied:{partition}"] = f"{offset + 1} {timestamp}"
+
+    def as_of(self, now: int, ends: dict[int, int]) -> int | None:
+        """`ends` is where each partition of the events topic ended at `now`. None until that can be told."""
+        if len(self._checkpoints) >= MAX_CHECKPOINTS:
+            self._checkpoints.pop()
+        self._checkpoints.append((now, ends))
+        while self._checkpoints and not self._behind(self._checkpoints[0][1]):
+            self._as_of = self._checkpoints.popleft()[0]
+        if not self._as_of and now - self._checkpoints[0][0] < SNAPSHOT_WAIT_MS:
+            return None
+        # Workers that have been behind since before this agent began leave no checkpoint to go by.
+        return max(self._as_of, min(self._behind(ends), default=now), 1)
+
+    def _behind(self, ends: dict[int, int]) -> list[int]:
+        """For each partition that has not come so far, the time of the last event applied."""
+        stands = ((end, *map(int, self.applied.get(f"applied:{p}", "0 0").split())) for p, end in ends.items())
+        return [timestamp for end, offset, timestamp in stands if offset < end]

@@ -1,0 +1,113 @@
+"""Spend added up by labels, model, instance, session or day."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from goalguard.control import label
+from goalguard.views import spend
+from goalguard.views.errors import QueryError
+from goalguard.views.period import Period
+from goalguard.views.pools import UNLABELLED, Pools, Sum
+from goalguard.views.spend import Charge
+from goalguard_schemas.amounts import NOTHING, Amount, to_usd
+from goalguard_schemas.base import Model
+from goalguard_schemas.policy import Budget
+
+MAX_GROUPS = 20_000
+_INPUT, _OUTPUT, _CACHE_READ, _CACHE_WRITE, _PICOS, _ESTIMATED = range(6)
+
+
+class Total(Sum):
+    input: int
+    output: int
+    cache_read: int
+    cache_write: int
+    estimated_usd: str  # the part of `usd` that was charged at the fallback price
+
+
+class Group(Total):
+    group: dict[str, str]
+
+
+class CorrectionRow(Sum):
+    pool: str
+    who: str
+    at: int
+    reason: str
+
+
+class Report(Model):
+    by: list[str]
+    since: int
+    until: int
+    time_zone: str
+    groups: list[Group]
+    total: Total
+    corrections: list[CorrectionRow]
+    corrected: dict[str, Sum]  # by budget: two budgets may each have been corrected for the same spend
+
+
+async def build(pools: Pools, by: Sequence[str], period: Period, budget: Budget | None) -> Report:
+    since, until, zone = period
+    sums: dict[tuple[str, ...], list[int]] = {}
+    match = budget.match if budget else {}
+    async for hour, charges in spend.charges(pools.store, since, until):
+        names = [_namer(name, hour, zone) for name in by]
+        for charge in charges:
+            if charge.carries(pools.within) and charge.carries(match):
+                row = sums.setdefault(tuple([name(charge) for name in names]), [0] * 6)
+                for index, amount in enumerate((*charge.tokens, charge.picos, charge.picos * charge.estimated)):
+                    row[index] += amount
+        if len(sums) > MAX_GROUPS:
+            raise QueryError(f"This report has over {MAX_GROUPS:,} rows. Shorten its period, or group it by less.")
+    ranked = sorted(sums.items(), key=lambda item: item[0] if by[0] == "day" else (-item[1][_PICOS], item[0]))
+    overall = [sum(row[index] for row in sums.values()) for index in range(6)]
+    corrections = [
+        correction
+        for correction in pools.control.corrections
+        if since <= correction.within < until and pools.sees(correction.pool)
+        if budget is None or correction.pool.partition("/")[0] == budget.name
+    ]
+    corrected: dict[str, Amount] = {}
+    for correction in corrections:
+        name = correction.pool.partition("/")[0]
+        corrected[name] = corrected.get(name, NOTHING) + correction.amount
+    booked = Amount(sum(overall[:_PICOS]), overall[_PICOS])
+    return Report(
+        by=list(by),
+        since=since,
+        until=until,
+        time_zone=zone.key,
+        groups=[Group(**dict(_total(row)), group=dict(zip(by, names, strict=True))) for names, row in ranked],
+        total=_total(overall),
+        corrections=[
+            CorrectionRow(**dict(Sum.of(c.amount)), pool=c.pool, who=c.who, at=c.at, reason=c.reason)
+            for c in corrections
+        ],
+        corrected={name: Sum.of(booked + amount) for name, amount in corrected.items()},
+    )
+
+
+def _namer(name: str, hour: int, zone: ZoneInfo) -> Callable[[Charge], str]:
+    if name == "day":
+        day = datetime.fromtimestamp(hour // 1000, zone).date().isoformat()
+        return lambda _: day
+    if name == "model":
+        return lambda charge: charge.model
+    if name == "session":
+        return lambda charge: charge.session
+    name = name.removeprefix("label:")  # for a label that is itself called `model` or `day`
+    return lambda charge: label(name, charge.instance, charge.labels) or UNLABELLED
+
+
+def _total(row: Sequence[int]) -> Total:
+    return Total(
+        tokens=sum(row[:_PICOS]),
+        usd=to_usd(row[_PICOS]),
+        input=row[_INPUT],
+        output=row[_OUTPUT],
+        cache_read=row[_CACHE_READ],
+        cache_write=row[_CACHE_WRITE],
+        estimated_usd=to_usd(row[_ESTIMATED]),
+    )

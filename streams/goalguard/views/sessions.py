@@ -1,0 +1,227 @@
+"""One row for each record of the sessions table, and the indexes that page, count and find them in Redis."""
+
+import json
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from goalguard.guard.case import Case
+from goalguard.guard.standing import describe
+from goalguard.guard.state import OrderRecord, Session, load
+from goalguard.kafka.control_feed import ControlFeed
+from goalguard.views.errors import Ambiguous, NotFound
+from goalguard.views.records import Record, latest, parsed
+from goalguard.views.store import Store
+from goalguard_schemas.amounts import to_usd
+from goalguard_schemas.base import PROBE, Model
+from goalguard_schemas.decisions import Gauge, SessionState, Wait
+from goalguard_schemas.reports import Goal, Run
+from goalguard_schemas.wire import CONTACT_MS, HEARTBEAT_MS
+
+MAX_CANDIDATES = 10
+SILENT_MS = CONTACT_MS + HEARTBEAT_MS
+BEATING = ("running", "waiting")  # states in which a connector sends heartbeats
+BYPASSED = "completion-bypassed"
+
+# Each shelf is a range of scores in one sorted set, in the order in which an operator wants to see them.
+Shelf = Literal["blocked", "waiting", "paused", "running", "idle", "bypassed", "complete", "ended"]
+SHELVES: tuple[Shelf, ...] = get_args(Shelf)
+_SPAN = 10**14
+
+
+class SessionRow(Model):
+    key: str
+    instance: str
+    session: str
+    labels: dict[str, str]
+    state: SessionState
+    code: str | None
+    online: bool
+    seen: int
+    tokens: int
+    usd: str
+    estimated: bool
+    goal: Goal | None
+    wait: Wait | None
+    jobs: tuple[str, ...]
+    children: tuple[str, ...]
+    runs: tuple[Run, ...]
+    limits: tuple[Gauge, ...]
+    pools: tuple[str, ...]
+    order: OrderRecord | None
+
+
+@dataclass(frozen=True)
+class Selection:
+    counts: dict[str, int]  # by state, whatever state was asked for
+    bypassed: int
+    offline: int
+    total: int
+    keys: list[str]
+
+
+async def write(feed: ControlFeed, store: Store, pipe: Any, records: Sequence[Record]) -> None:
+    changed = {key: record for key, record in latest(records).items() if not key.startswith(PROBE)}
+    if not changed:
+        return
+    sessions = list(parsed(changed.values(), load))
+    await feed.reach(max((session.control for session in sessions), default=0))
+    rows = [(_row(Case(session, feed.history)), session.epoch) for session in sessions]
+    gone = [key for key, record in changed.items() if record.value is None]
+    sets = {row.key: store.label_sets(row.labels | {"instance": row.instance}) for row, _ in rows}
+    await _index(store, pipe, sets | {key: [] for key in gone})
+    if rows:
+        pipe.hset(store.sessions, mapping={row.key: row.to_json() for row, _ in rows})
+        pipe.zadd(store.session_order, {row.key: _score(row, epoch) for row, epoch in rows})
+    if beating := {row.key: row.seen for row, _ in rows if row.state in BEATING}:
+        pipe.zadd(store.session_heard, beating)
+    if still := changed.keys() - beating.keys():
+        pipe.zrem(store.session_heard, *still)
+    if gone:
+        pipe.hdel(store.sessions, *gone)
+        pipe.zrem(store.session_order, *gone)
+
+
+def _row(case: Case) -> SessionRow:
+    session: Session = case.session
+    standing, report = describe(case), session.report
+    return SessionRow(
+        key=session.key,
+        instance=session.instance,
+        session=report.session,
+        labels=session.labels,
+        state=standing.state,
+        code=standing.code,
+        online=not report.ended,
+        seen=session.heard,
+        tokens=session.total.tokens,
+        usd=to_usd(session.total.picos),
+        estimated=session.estimated,
+        goal=report.goal,
+        wait=standing.wait,
+        jobs=report.jobs,
+        children=report.children,
+        runs=standing.runs,
+        limits=tuple(gauge for gauge in standing.gauges if gauge.resets_at is None),
+        pools=tuple(case.pools),
+        order=session.order,
+    )
+
+
+def _score(row: SessionRow, epoch: int) -> int:
+    """The oldest wait first, and otherwise the newest session, so that rows keep their places on a live page."""
+    shelf = SHELVES.index("bypassed" if row.code == BYPASSED and row.state == "complete" else row.state)
+    return shelf * _SPAN + (row.wait.since if row.wait and row.state == "waiting" else _SPAN - 1 - epoch)
+
+
+async def _index(store: Store, pipe: Any, wanted: dict[str, list[str]]) -> None:
+    """Moves each session into the label sets given for it. With none, it leaves every index."""
+    if not wanted:
+        return
+    joining, names, notes = defaultdict[str, list[str]](list), dict[str, int](), dict[str, str]()
+    for (key, sets), stored in zip(
+        wanted.items(), await store.redis.hmget(store.session_labels, list(wanted)), strict=True
+    ):
+        if sets == (before := json.loads(stored or "[]")):
+            continue
+        for name in set(before) - set(sets):
+            pipe.srem(name, key)
+        for name in sets:
+            joining[name].append(key)
+        if sets:
+            names |= dict.fromkeys(_names(key), 0)
+            notes[key] = json.dumps(sets)
+        else:
+            pipe.zrem(store.session_names, *_names(key))
+            pipe.hdel(store.session_labels, key)
+    for name, keys in joining.items():
+        pipe.sadd(name, *keys)
+    if notes:
+        pipe.zadd(store.session_names, names)
+        pipe.hset(store.session_labels, mapping=notes)
+
+
+def _names(key: str) -> tuple[str, str]:
+    """The key, and the key without its instance, each followed by what it stands for."""
+    return f"k{key}/ {key}", f"s{key.partition('/')[2]}/ {key}"
+
+
+async def _starting_with(store: Store, text: str, kinds: str) -> set[str]:
+    pipe = store.redis.pipeline(transaction=False)
+    for kind in kinds:
+        pipe.zrangebylex(store.session_names, f"[{kind}{text}", f"({kind}{text}\x7f")
+    return {name.rpartition(" ")[2] for names in await pipe.execute() for name in names}
+
+
+async def select(
+    store: Store,
+    within: Mapping[str, str],
+    as_of: int,
+    *,
+    shelf: Shelf | None = None,
+    prefix: str = "",
+    offset: int = 0,
+    limit: int | None = None,
+) -> Selection:
+    among = await _starting_with(store, prefix, "ks") if prefix else None
+    return await _select(store, within, as_of, among, shelf, offset, limit)
+
+
+async def _select(
+    store: Store,
+    within: Mapping[str, str],
+    as_of: int,
+    among: set[str] | None,
+    shelf: Shelf | None,
+    offset: int,
+    limit: int | None,
+) -> Selection:
+    pipe, scratch = store.redis.pipeline(), [store.key("scratch", number) for number in range(3)]
+    sets = store.label_sets(within)
+    if among is not None:
+        pipe.sadd(scratch[2], "", *among)
+        sets.append(scratch[2])
+    order = store.narrow(pipe, store.session_order, sets, scratch[0])
+    heard = store.narrow(pipe, store.session_heard, sets, scratch[1])
+    first = len(pipe)
+    pipe.zrangebyscore(order, *_scores(shelf), offset, -1 if limit is None else limit)
+    pipe.zcount(order, *_scores(shelf))
+    pipe.zcount(heard, 0, as_of - SILENT_MS)
+    for each in SHELVES:
+        pipe.zcount(order, *_scores(each))
+    pipe.unlink(*scratch)
+    keys, total, offline, *sizes = (await pipe.execute())[first:-1]
+    counts: dict[str, int] = dict(zip(SHELVES, sizes, strict=True))
+    bypassed = counts.pop("bypassed")
+    return Selection(counts, bypassed, offline, total, keys)
+
+
+def _scores(shelf: Shelf | None) -> tuple[int, int]:
+    if shelf is None:
+        return 0, len(SHELVES) * _SPAN
+    first = SHELVES.index("bypassed" if shelf == "complete" else shelf)
+    return first * _SPAN, (SHELVES.index(shelf) + 1) * _SPAN - 1
+
+
+async def read(store: Store, keys: Sequence[str], online: set[str], as_of: int) -> AsyncIterator[SessionRow]:
+    async for row in store.rows(store.sessions, keys, SessionRow.model_validate_json):
+        silent = row.state in BEATING and row.seen <= as_of - SILENT_MS
+        row.online = row.online and row.instance in online and not silent
+        yield row
+
+
+async def find(store: Store, name: str, within: Mapping[str, str]) -> str:
+    """The key that a person means. A whole id wins over a prefix, so `main` is found beside `main-2`."""
+    name = name.strip()
+    for text, kinds in ((f"{name}/", "s"), (f"{name}/", "k"), (name, "ks")) if name else ():
+        if not (among := await _starting_with(store, text, kinds)):
+            continue
+        found = await _select(store, within, 0, among, None, 0, MAX_CANDIDATES)
+        if found.total == 1:
+            return found.keys[0]
+        if found.total:
+            lines = [f"  {r.key}  {r.state} {r.code or ''}".rstrip() async for r in read(store, found.keys, set(), 0)]
+            more = [f"  and {found.total - len(lines):,} more"] if found.total > len(lines) else []
+            raise Ambiguous("\n".join([f"{name!r} names {found.total:,} sessions. Give one of these:", *lines, *more]))
+    raise NotFound(f"No session has a key or id that starts with {name!r}. `goalguard status` lists them.")

@@ -1,0 +1,80 @@
+"""The connection to Redis and the names of the read model's keys.
+
+Picodollars overflow Redis's integers and lose digits in its scores, so amounts are stored as text and added up in
+Python. A score only ever orders.
+"""
+
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from redis.asyncio import Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from goalguard.errors import UserError
+from goalguard.settings import Settings
+
+T = TypeVar("T")
+
+SCAN_ROWS = 200  # the gateway parses no more than this between two turns of its loop
+
+
+class Store:
+    def __init__(self, settings: Settings, timeout_s: float) -> None:
+        if not settings.redis:
+            raise UserError("The view agent needs GOALGUARD_REDIS.")
+        try:
+            # redis-py types every reply as bytes or text, awaitable or not.
+            self.redis: Any = Redis.from_url(
+                settings.redis.get_secret_value(),
+                decode_responses=True,
+                socket_timeout=timeout_s,
+                socket_connect_timeout=timeout_s,
+                retry=Retry(NoBackoff(), 0),
+            )
+        except ValueError:
+            raise UserError("GOALGUARD_REDIS is not a Redis URL. Write it as redis://HOST:PORT.") from None
+        self.prefix = f"{settings.prefix}:"
+        self.lease = self.key("lease")  # the id of the active view agent
+        self.progress = self.key("progress")  # hash: offsets, and how far in time each lane has read
+        self.sessions = self.key("sessions")  # hash: session key -> row
+        self.session_labels = self.key("session-labels")  # hash: session key -> the label sets that hold it
+        self.session_order = self.key("session-order")  # sorted set: by state, then age
+        self.session_names = self.key("session-names")  # sorted set: keys and ids, for prefix look-up
+        self.session_heard = self.key("session-heard")  # sorted set: sessions that owe heartbeats, by the last one
+        self.presence = self.key("presence")  # hash: instance/gateway -> presence
+        self.presence_order = self.key("presence-order")  # sorted set: the same, by time
+        self.hours = self.key("hours")  # sorted set: the hours that have spend
+        self.alerts = self.key("alerts")  # sorted set, by time
+        self.dead_letters = self.key("dead-letters")  # sorted set, by time
+
+    def key(self, *parts: str | int) -> str:
+        return self.prefix + ":".join(map(str, parts))
+
+    def label_sets(self, labels: Mapping[str, str]) -> list[str]:
+        """For each label, the set of the sessions that carry it."""
+        return [self.key("label", f"{name}={value}") for name, value in sorted(labels.items())]
+
+    def narrow(self, pipe: Any, ranking: str, sets: Sequence[str], scratch: str) -> str:
+        """Names the part of a sorted set that is in all of `sets`. The same transaction must delete `scratch`."""
+        if not sets:
+            return ranking
+        pipe.zinterstore(scratch, {ranking: 1} | dict.fromkeys(sets, 0))
+        return scratch
+
+    async def rows(self, key: str, fields: Sequence[str], parse: Callable[[str], T]) -> AsyncIterator[T]:
+        """Those fields of a hash that still exist, in their order."""
+        for start in range(0, len(fields), SCAN_ROWS):
+            for row in await self.redis.hmget(key, fields[start : start + SCAN_ROWS]):
+                if row is not None:
+                    yield parse(row)
+
+    async def scan(self, key: str) -> AsyncIterator[dict[str, str]]:
+        """A hash in slices, each field once."""
+        cursor, seen = 0, set[str]()
+        while True:
+            cursor, fields = await self.redis.hscan(key, cursor, count=SCAN_ROWS)
+            yield {field: value for field, value in fields.items() if field not in seen}
+            if not cursor:
+                return
+            seen.update(fields)

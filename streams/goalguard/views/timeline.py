@@ -1,0 +1,135 @@
+"""Tells a session's marks as a timeline. Reports state levels, so what happened is the difference between two."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from goalguard.views.trail import Decided, Level, Mark, Ordered, routine
+from goalguard_schemas.base import Model
+from goalguard_schemas.decisions import Decision
+
+MAX_NAMED = 5
+_ACTORS = {"person": "a person", "model": "the model", "operator": "an operator", "guard": "the guard"}
+Kind = Literal["session", "goal", "round", "jobs", "children", "spend", "order", "decision"]
+
+
+class Entry(Model):
+    at: int
+    kind: Kind
+    text: str
+    tokens: int = 0  # spent in this round, or outside any round
+    calls: int | None = None  # a round's tool calls, once it has ended
+    decision: Decision | None = None
+    cause: str | None = None
+    routine: bool = False  # an `allow` with nothing to say
+
+
+def tell(marks: Iterable[Mark]) -> list[Entry]:
+    levels: dict[tuple[str, int], Level] = {}
+    decisions: dict[tuple[int, str, bool], Decided] = {}
+    orders: dict[str, Ordered] = {}
+    for mark in sorted(marks, key=lambda mark: mark.at):
+        match mark:
+            case Level():
+                levels.setdefault((mark.meter, mark.seq), mark)
+            case Decided():
+                decisions.setdefault((mark.epoch, mark.decision.id, mark.decision.dry_run), mark)
+            case Ordered():
+                orders.setdefault(mark.order.id, mark)
+    # The sort is stable, so within one millisecond a cause comes before its decision.
+    entries = [
+        *_Changes().of(levels.values()),
+        *map(_order, orders.values()),
+        *map(_decision, sorted(decisions.values(), key=lambda mark: (mark.epoch, mark.serial))),
+    ]
+    return sorted(entries, key=lambda entry: entry.at)
+
+
+def _order(mark: Ordered) -> Entry:
+    return Entry(at=mark.at, kind="order", text=f"{mark.order.who} ordered {mark.order.action}: {mark.order.reason}")
+
+
+def _decision(mark: Decided) -> Entry:
+    decision = mark.decision
+    text = f"{'would ' if decision.dry_run else ''}{decision.action} {decision.code}"
+    return Entry(at=mark.at, kind="decision", text=text, decision=decision, cause=mark.cause, routine=routine(decision))
+
+
+class _Changes:
+    def __init__(self) -> None:
+        self._entries: list[Entry] = []
+        self._rounds: dict[tuple[str, int], Entry] = {}
+        self._open: Entry | None = None  # the round that spend belongs to
+
+    def of(self, levels: Iterable[Level]) -> list[Entry]:
+        meters: dict[str, list[Level]] = {}
+        for level in levels:
+            meters.setdefault(level.meter, []).append(level)
+        for number, own in enumerate(meters.values()):
+            own.sort(key=lambda level: level.seq)
+            first, self._open = own[0], None
+            last = first  # where earlier marks were dropped, nothing is known to have changed at the first one
+            if first.seq == 1 or number:
+                self._say(first, "session", "attached again" if number else "attached")
+                last = Level(type="level", at=first.at, meter=first.meter, seq=0)
+            for level in own:
+                level.at = max(level.at, last.at)
+                self._step(last, level)
+                last = level
+        return self._entries
+
+    def _step(self, last: Level, level: Level) -> None:
+        goal, before = level.goal, last.goal if level.goal and last.goal and level.goal.id == last.goal.id else None
+        if goal and not before:
+            self._say(level, "goal", f"goal {goal.id} seen: {goal.phase}, {goal.rounds} rounds so far")
+            self._open = None
+        elif goal and before and goal.rounds > before.rounds:
+            several = goal.rounds > before.rounds + 1
+            text = f"rounds {before.rounds + 1} to {goal.rounds}" if several else f"round {goal.rounds}"
+            self._open = self._say(level, "round", text)
+            if not several:
+                self._rounds[goal.id, goal.rounds] = self._open
+        self._spend(level, level.tokens - last.tokens)
+        if goal and level.calls and (ended := self._rounds.get((goal.id, level.calls[0]))):
+            ended.calls = level.calls[1]
+        for text in _work("job", last.jobs, level.jobs):
+            self._say(level, "jobs", text)
+        for text in _work("child", last.children, level.children):
+            self._say(level, "children", text)
+        if change := _goal_change(last, level):
+            self._say(level, "goal", change)
+        if level.failed and level.failed != last.failed:
+            self._say(level, "session", f"decision {level.failed.decision} was not applied: {level.failed.error}")
+        if level.ended and not last.ended:
+            self._say(level, "session", "ended")
+        if level.at_gate or not goal or goal.phase != "active":
+            self._open = None
+
+    def _spend(self, level: Level, tokens: int) -> None:
+        if tokens > 0:
+            latest = self._entries[-1] if self._entries and self._entries[-1].kind == "spend" else None
+            entry = self._open or latest or self._say(level, "spend", "model calls outside a round")
+            entry.tokens += tokens
+
+    def _say(self, level: Level, kind: Kind, text: str) -> Entry:
+        self._entries.append(entry := Entry(at=level.at, kind=kind, text=text))
+        return entry
+
+
+def _work(noun: str, before: tuple[str, ...], after: tuple[str, ...]) -> Iterator[str]:
+    for verb, these, others in (("settled", before, after), ("started", after, before)):
+        if ids := [name for name in these if name not in others]:
+            more = f" and {len(ids) - MAX_NAMED} more" if len(ids) > MAX_NAMED else ""
+            yield f"{noun} {verb}: {', '.join(ids[:MAX_NAMED])}{more}"
+
+
+def _goal_change(last: Level, level: Level) -> str | None:
+    before, goal = last.goal, level.goal
+    if before and not goal:
+        return f"goal {before.id} cleared"
+    if not before or not goal or goal.id != before.id or goal.phase == before.phase:
+        return None
+    if goal.phase == "active":
+        return f"goal resumed by {_ACTORS[goal.resumed.by]}" if goal.resumed else "goal active"
+    if goal.phase == "paused":
+        return f"goal paused by the guard: {goal.held}" if goal.held else "goal paused on the host"
+    return f"goal {goal.phase}: {goal.code}" if goal.code else f"goal {goal.phase}"
