@@ -1,0 +1,15 @@
+# Workers, gateways and a Redis, on your own Kafka. See docs/operations.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: goalguard
+resources: [worker.yaml, gateway.yaml, redis.yaml]
+images:
+  - name: goalguard
+    newName: registry.example.com/goalguard
+    newTag: 0.1.0
+configMapGenerator:
+  - name: goalguard
+    literals:
+      - GOALGUARD_KAFKA=kafka.example.com:9093
+      - GOALGUARD_KAFKA_MECHANISM=SCRAM-SHA-512
+      - GOALGUARD_PREFIX=goalguard
