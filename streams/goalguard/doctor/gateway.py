@@ -22,7 +22,7 @@ def _secret(settings: Settings) -> list[Finding]:
     if not settings.secret:
         return []
     try:
-        secret = tokens.check_secret(settings.secret.get_secret_value())
+        secret = tokens.secret_of(settings)
     except UserError as error:
         return [Finding("secret", "problem", str(error))]
     if settings.token and not tokens.read(secret, settings.token.get_secret_value()):
