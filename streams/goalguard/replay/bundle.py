@@ -1,0 +1,150 @@
+"""A bundle: a folder with a manifest and one JSON Lines file for each topic. It replays with no Kafka."""
+
+import hashlib
+import json
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from goalguard.control import History
+from goalguard.errors import UserError
+from goalguard.replay.source import (
+    PARSERS,
+    PROGRESS_EVERY,
+    Extent,
+    Findings,
+    Item,
+    Progress,
+    Scope,
+    Stream,
+    cause,
+    merge,
+)
+from goalguard_schemas.base import Count, Model, Time
+from goalguard_schemas.control import Entry
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+MAX_LINE_BYTES = 4 * 2**20
+MAX_MANIFEST_BYTES = 64 * 2**20
+
+
+class Digest(Model):
+    records: Count
+    sha256: str
+
+
+class Manifest(Model):
+    format: Literal["goalguard-bundle"] = "goalguard-bundle"
+    version: Count = FORMAT
+    goalguard: str = Field(description="The version that exported it.")
+    exported_at: Time
+    scope: Scope
+    extent: Extent
+    gaps: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()
+    files: dict[str, Digest]
+
+
+class ControlLine(Model):
+    version: Count
+    entry: Annotated[Entry, Field(discriminator="type")]
+
+
+class Bundle:
+    def __init__(self, folder: Path) -> None:
+        self.name = str(folder)
+        self.findings = Findings()
+        self._folder = folder
+        self._done = 0
+        self.manifest = self._read_manifest()
+        self.extent = self.manifest.extent if self.manifest else Extent(tail={})
+        for gap in self.manifest.gaps if self.manifest else ():
+            self.findings.gaps.add(gap)
+        for remark in self.manifest.remarks if self.manifest else ():
+            self.findings.remarks.add(remark)
+        self.history = History()
+        for number, line in self._records("control.jsonl", TypeAdapter(ControlLine).validate_json, lambda: None):
+            if line.version <= self.history.version:
+                self.findings.damage.add(f"control.jsonl, line {number}: version {line.version} is out of order.")
+            else:
+                self.history.add(line.version, line.entry)
+
+    def read(self, streams: Iterable[Stream], progress: Progress) -> Iterator[Item]:
+        paths = {stream: self._folder / f"{stream}.jsonl" for stream in streams}
+        total = sum(path.stat().st_size for path in paths.values() if path.is_file())
+        self._done = 0
+        return merge([self._items(stream, lambda: progress(self._done, total)) for stream in paths])
+
+    def _items(self, stream: Stream, advanced: Callable[[], None]) -> Iterator[Item]:
+        place = f"{stream}.jsonl, line"
+        for number, record in self._records(f"{stream}.jsonl", PARSERS[stream], advanced):
+            yield record.at if stream == "decisions" else record.received, stream, record, place, number
+
+    def _records(
+        self, name: str, parse: Callable[[bytes], Any], advanced: Callable[[], None]
+    ) -> Iterator[tuple[int, Any]]:
+        """Line ends and blank lines are left out of the checksum, so a copy made on Windows is still whole."""
+        damage, checksum, records, reported = self.findings.damage, hashlib.sha256(), 0, 0
+        try:
+            with (self._folder / name).open("rb") as file:
+                if file.read(len(BOM_UTF8)) != BOM_UTF8:
+                    file.seek(0)
+                next_piece = partial(file.readline, MAX_LINE_BYTES)
+                for number, line in enumerate(iter(next_piece, b""), 1):
+                    if not number % PROGRESS_EVERY:
+                        self._done += file.tell() - reported
+                        reported = file.tell()
+                        advanced()
+                    if len(line) == MAX_LINE_BYTES:
+                        while line and not line.endswith(b"\n"):
+                            line = next_piece()
+                        damage.add(f"{name}, line {number}: longer than {MAX_LINE_BYTES // 2**20} MB; skipped.")
+                    elif line := line.strip():
+                        records += 1
+                        checksum.update(line + b"\n")
+                        try:
+                            yield number, parse(line)
+                        except ValidationError as error:
+                            damage.add(f"{name}, line {number}: {cause(error)}; skipped.")
+        except OSError as error:
+            damage.add(f"{name}: cannot be read ({error.strerror}).")
+            return
+        if self.manifest:
+            listed = self.manifest.files.get(name)
+            if listed and listed.records != records:
+                damage.add(f"{name}: holds {records:,} records, but {listed.records:,} were exported.")
+            elif not listed or listed.sha256 != checksum.hexdigest():
+                damage.add(f"{name}: its checksum is not the manifest's, so it has changed since the export.")
+
+    def _read_manifest(self) -> Manifest | None:
+        path = self._folder / MANIFEST
+        try:
+            if path.stat().st_size > MAX_MANIFEST_BYTES:
+                raise UserError(f"{path} is over {MAX_MANIFEST_BYTES // 2**20} MB, so it is no bundle's manifest.")
+            document = json.loads(path.read_bytes())
+            version = document.get("version") if isinstance(document, dict) else None
+            if isinstance(version, int) and version > FORMAT:
+                raise UserError(f"{path}: bundle format {version} is newer than this goalguard's ({FORMAT}). Upgrade.")
+            return Manifest.model_validate(document)
+        except OSError as error:
+            problem = f"cannot be read ({error.strerror})"
+        except ValidationError as error:
+            problem = cause(error)
+        except json.JSONDecodeError as error:
+            problem = f"not JSON at line {error.lineno}, column {error.colno}"
+        except (UnicodeError, RecursionError):
+            problem = "not JSON text"
+        self.findings.damage.add(f"{MANIFEST}: {problem}. The files are read with no checksums.")
+        return None
+
+
+def find(path: Path) -> Path | None:
+    """The bundle's folder, if `path` is one or a file of one."""
+    names = (MANIFEST, "control.jsonl", "events.jsonl", "ledger.jsonl", "decisions.jsonl")
+    folder = path.parent if path.name in names and path.is_file() else path
+    return folder if folder.is_dir() and sum((folder / name).is_file() for name in names) > 1 else None

@@ -1,0 +1,195 @@
+"""The lines of a log that bear on the guard, in formats 3 and 4. Whatever else they hold is dropped on reading."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
+
+from goalguard.replay.logs.lines import lines
+from goalguard.replay.source import Findings, cause
+from goalguard_schemas.base import Time
+
+VERSIONS = (3, 4)
+
+# Far above anything real, and low enough that no sum leaves a report's range.
+Number = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True)
+
+
+class Header(Part):
+    type: Literal["session"]
+    version: int
+    id: str = Field(min_length=1)
+    created_at: Time
+    is_seeded: bool = False
+    origin: str | None = None
+    parent_session: str | None = None
+
+
+class Origin(Part):
+    kind: str = ""
+    plugin: str | None = None  # format 3 names the sender of a notice here
+    round: Number = 0
+    provider: str = "unknown"
+    model: str = "unknown"
+    call_id: str = ""
+    root_call_id: str = ""
+
+
+class Block(Part):
+    model_config = ConfigDict(extra="allow")  # a result that is an image differs only in these
+
+    type: str = ""
+    text: str = ""
+    content: list["Block"] | str = []  # format 3 nests a tool's result
+    is_error: bool = False
+
+
+class Message(Part):
+    id: str = ""
+    source: Origin = Origin()
+    content: list[Block] | str = []
+    is_error: bool = False
+
+
+class Usage(Part):
+    input_tokens: Number = 0
+    output_tokens: Number = 0
+    cache_read_tokens: Number = 0
+    cache_write_tokens: Number = 0
+
+
+class Reply(Part):
+    source: Origin = Origin()
+
+
+class Replied(Part):
+    message: Reply
+    usage: Usage | None = None
+
+
+class Compacted(Part):
+    provider: str = "unknown"
+    model: str = "unknown"
+    usage: Usage | None = None
+
+
+class Spliced(Part):
+    inserted: list[Message] = []
+
+
+class ToolCalled(Part):
+    call_id: str
+    name: str
+    arguments: str = ""
+
+
+class ToolReturned(Part):
+    message: Message
+
+
+class Blocked(Part):
+    code: str
+
+
+class GoalView(Part):
+    id: str = Field(min_length=1)
+    revision: Number
+    phase: Literal["active", "paused", "blocked", "complete"]
+    blocked_reason: Blocked | None = None
+
+
+class GoalChanged(Part):
+    operation: str
+    goal: GoalView | None = None
+    rounds_started: Number = 0
+
+
+class JobEvent(Part):
+    job_id: str = Field(min_length=1)
+    tool_call: Origin = Origin()
+
+
+class Command(Part):
+    name: str = ""
+    args: str | None = None
+
+
+class TurnEnded(Part):
+    reason: Origin = Origin()
+
+
+class SeedEnded(Part):
+    inherited: bool = False
+
+
+DATA: dict[str, type[Part]] = {
+    "agent/inbox/spliced": Spliced,
+    "assistant/message": Replied,
+    "command/done": Part,
+    "command/run": Command,
+    "compaction/summary": Compacted,
+    "goal/change": GoalChanged,
+    "job/registered": JobEvent,
+    "job/settled": JobEvent,
+    "session/end-seed": SeedEnded,
+    "tool/call": ToolCalled,
+    "tool/result": ToolReturned,
+    "turn/end": TurnEnded,
+    "turn/start": Part,
+    "user/message": Message,
+}
+
+
+class Envelope(Part):
+    type: str
+    time: Annotated[int, Field(gt=0, lt=10**13)]
+    data: Any = {}
+
+
+def header(path: Path, findings: Findings) -> Header | None:
+    """None for a file that is no session log. That is damage only if it is named like one."""
+    ours = findings if path.name.startswith("session") else Findings()
+    for number, line in lines(path, ours):
+        try:
+            return Header.model_validate(json.loads(line))
+        except (ValueError, RecursionError):
+            ours.damage.add(f"{path}, line {number}: not a session header, so the log cannot be placed; skipped.")
+            break
+    return None
+
+
+def entries(path: Path, findings: Findings) -> Iterator[tuple[int, str, Any]]:
+    """Each entry's time, type and data."""
+    for number, line in lines(path, findings):
+        try:
+            document = json.loads(line)
+            if isinstance(document, dict) and document.get("type") == "session":
+                continue
+            entry = Envelope.model_validate(document)
+            if shape := DATA.get(entry.type):
+                yield entry.time, entry.type, shape.model_validate(entry.data)
+        except ValidationError as error:
+            findings.damage.add(f"{path}, line {number}: {cause(error)}; skipped.")
+        except (ValueError, RecursionError):
+            findings.damage.add(f"{path}, line {number}: not JSON, or cut short; skipped.")
+
+
+def text_of(content: list[Block] | str) -> str:
+    return content if isinstance(content, str) else "".join(block.text + text_of(block.content) for block in content)
+
+
+def essence(content: list[Block] | str) -> str:
+    """A tool's result without the id of its call, which format 3 puts inside it."""
+    if isinstance(content, str):
+        return content
+    return "".join(
+        essence(block.content) if block.type == "tool-result" else block.text or str(block.model_extra)
+        for block in content
+    )

@@ -1,0 +1,245 @@
+"""Plays a session's logs to a model of the connector, and gives the events that the gateway would have written."""
+
+import heapq
+from collections import deque
+from collections.abc import Iterator
+from operator import itemgetter
+from typing import Any
+
+from goalguard.gateway.prices import rates
+from goalguard.replay.logs import entries as log
+from goalguard.replay.logs.folder import Log
+from goalguard.replay.logs.goal import GoalWatch
+from goalguard.replay.logs.names import MODEL, fit
+from goalguard.replay.logs.rounds import RoundLog, arguments
+from goalguard.replay.logs.work import Work
+from goalguard.replay.source import Findings
+from goalguard_schemas.amounts import Buckets
+from goalguard_schemas.events import Reported
+from goalguard_schemas.reports import MAX_MODELS, Gate, GateKind, Report
+
+INSTANCE = "local"
+MAX_REMEMBERED_MESSAGES = 64
+_GOAL_TOOLS = ("create_goal", "update_goal")
+_FROM_CHILDREN = ("assistant/message", "compaction/summary", "turn/start", "turn/end")
+
+Entry = tuple[int, str, Any, str | None]  # time, type, data, and the child whose log it is from
+
+
+def events(root: Log, labels: dict[str, str], findings: Findings) -> Iterator[Reported]:
+    children = [list(_of_child(child, findings)) for child in root.tree()[1:]]
+    own: Iterator[Entry] = ((at, kind, data, None) for at, kind, data in log.entries(root.path, findings))
+    level = Level(root.header, labels)
+    for at, kind, data, child in heapq.merge(own, *children, key=itemgetter(0)):
+        if child is None and _inherited(root.header, at):
+            level.inherit(kind, data)
+        else:
+            level.follow(at, kind, data, child)
+            yield from level.take()
+    level.end()
+    yield from level.take()
+
+
+def _inherited(header: log.Header, at: int) -> bool:
+    """A fork's log begins with a copy of its parent's. Time tells that apart even if its end marker is damaged."""
+    return header.is_seeded and at <= header.created_at
+
+
+def _of_child(child: Log, findings: Findings) -> Iterator[Entry]:
+    for at, kind, data in log.entries(child.path, findings):
+        if kind in _FROM_CHILDREN and not _inherited(child.header, at):
+            yield at, kind, data, fit(child.header.id)
+
+
+class Level:
+    def __init__(self, header: log.Header, labels: dict[str, str]) -> None:
+        self._header, self._labels = header, labels
+        self._watch, self._work = GoalWatch(), Work()
+        self._messages: deque[str] = deque(maxlen=MAX_REMEMBERED_MESSAGES)  # one that is put back is logged again
+        self._out: list[Reported] = []
+        self._now = self._meters = 0
+        self._attach()
+
+    def take(self) -> list[Reported]:
+        out, self._out = self._out, []
+        return out
+
+    def inherit(self, kind: str, data: Any) -> None:
+        if kind == "goal/change":
+            self._watch.changed(data, "driver", 0, "")
+        elif kind == "user/message" and data.source.kind == "goal":
+            self._watch.update(rounds=data.source.round)
+        self._watch.restart()
+
+    def follow(self, at: int, kind: str, data: Any, child: str | None) -> None:
+        if kind == "session/end-seed" and not data.inherited:
+            self.end()
+            self._attach()
+        self._now = max(self._now, at)
+        if not self._seq:
+            self._minted = self._now
+            self._report()
+        if kind == "assistant/message":
+            self._charge(data.message.source.provider, data.message.source.model, data.usage, typical=True)
+        elif kind == "compaction/summary":
+            self._charge(data.provider, data.model, data.usage, typical=False)
+        elif child is None:
+            self._follow_root(kind, data)
+        elif kind == "turn/start":
+            goal = self._watch.goal
+            self._work.child_started(child, under_goal=goal is not None and goal.phase != "complete")
+        else:
+            self._work.child_ended(child)
+        self._report()
+
+    def end(self) -> None:
+        if self._seq:
+            self._report(ended=True)
+
+    def _attach(self) -> None:
+        self._meters += 1
+        self._seq = self._minted = self._last_call = 0
+        self._usage: dict[str, Buckets] = {}
+        self._round: RoundLog | None = None
+        self._calls: dict[str, log.ToolCalled] = {}
+        self._running = self._offered = self._in_command = False
+        self._reported: dict[str, object] = {}
+        self._watch.restart()
+        self._work.restart()
+
+    def _follow_root(self, kind: str, data: Any) -> None:
+        match kind:
+            case "agent/inbox/spliced":
+                for message in data.inserted:
+                    self._queued(message)
+            case "user/message" if data.source.kind == "goal":
+                self._watch.update(armed=True, rounds=max(data.source.round - 1, 0))
+                self._report(gate="round")
+                self._watch.update(rounds=data.source.round)
+                self._round, self._offered = RoundLog(data.source.round), False
+            case "goal/change":
+                self._goal_changed(data)
+            case "tool/call":
+                self._called(data)
+            case "tool/result":
+                self._returned(data.message)
+            case "job/registered":
+                call = data.tool_call.root_call_id
+                self._work.job_started(data.job_id, call if call in self._calls else None)
+            case "job/settled":
+                self._work.job_settled(data.job_id)
+            case "turn/start":
+                self._running = True
+            case "turn/end":
+                self._running = False
+                self._calls.clear()
+                if data.reason.kind in ("error", "max-tokens"):
+                    self._watch.update(armed=False)
+            case "command/run":
+                self._command(data.name, (data.args or "").strip().lower())
+            case "command/done":
+                self._in_command = False
+
+    def _queued(self, message: log.Message) -> None:
+        source = message.source
+        if source.kind == "goal":
+            self._offered = True
+        elif source.kind == "user" and message.id not in self._messages and self._header.origin != "subagent":
+            self._messages.append(message.id)
+            self._watch.person_acted()
+        elif source.plugin == "tool-jobs":
+            self._work.read_notice(log.text_of(message.content))
+
+    def _command(self, name: str, args: str) -> None:
+        if name == "guard" and not args:
+            return  # the connector runs this itself to show a reason, and the log calls that a person's too
+        self._in_command = True
+        self._watch.person_acted()
+        if (name, args) == ("goal", "pause"):
+            self._watch.update(held=None)
+        elif (name, args) == ("guard", "continue"):
+            self._work.waive()
+
+    def _goal_changed(self, change: log.GoalChanged) -> None:
+        at_gate, work = self._offered and self._running, self._work
+        in_tool = any(call.name in (*_GOAL_TOOLS, "run_code") for call in self._calls.values())
+        by = self._watch.author(change, in_tool=in_tool, in_command=self._in_command, at_gate=at_gate)
+        if by == "guard" and at_gate and change.operation != "resume":
+            self._report(gate="round")
+        self._offered = False
+        wait = "jobs-pending" if work.jobs else "subagents-pending" if work.children else "budget-wait"
+        self._watch.changed(change, by, sum(map(sum, self._usage.values())), wait)
+        if change.operation in ("create", "clear"):
+            self._round = None
+            work.forget_runs()
+        elif change.operation == "resume" and by == "person":
+            work.waive()
+
+    def _called(self, call: log.ToolCalled) -> None:
+        self._calls[call.call_id] = call
+        if self._round:
+            self._round.called(call, self._now)
+        if call.name == "update_goal" and _argument(call, "action") == "complete":
+            self._report(gate="completion")
+
+    def _returned(self, result: log.Message) -> None:
+        call_id = result.source.call_id
+        self._work.returned(call_id)
+        if (call := self._calls.pop(call_id, None)) is None:
+            return
+        if self._round:
+            self._round.returned(call_id, log.essence(result.content), self._now)
+        if result.is_error or any(not isinstance(block, str) and block.is_error for block in result.content):
+            return
+        if call.name == "goal_quiescence_ack":
+            self._work.acknowledge()
+        elif self._header.version == 3:
+            self._work.read_result(call.name, _argument(call, "job_id"), log.text_of(result.content))
+
+    def _charge(self, provider: str, model: str, usage: log.Usage | None, *, typical: bool) -> None:
+        if usage is None:
+            return
+        name = fit(f"{provider}/{model}", MODEL)
+        if name not in self._usage and len(self._usage) >= MAX_MODELS - 1:
+            name = "other/other"
+        more = usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens
+        a, b, c, d = self._usage.get(name, (0, 0, 0, 0))
+        self._usage = self._usage | {name: (a + more[0], b + more[1], c + more[2], d + more[3])}
+        self._last_call = sum(more) if typical else self._last_call
+
+    def _report(self, *, gate: GateKind | None = None, ended: bool = False) -> None:
+        goal, children = self._watch.goal, self._work.children
+        driven = goal is not None and goal.phase == "active" and goal.armed
+        level = self._work.level() | {
+            "goal": goal,
+            "usage": self._usage,
+            "last_call": self._last_call,
+            "acts": self._watch.acts,
+            "busy": not ended and (self._running or driven or bool(children)),
+            "waits_for_children": self._header.version > 3 and driven and bool(children) and not self._running,
+        }
+        if level == self._reported and not (gate or ended):
+            return
+        self._reported, self._seq, now = level, self._seq + 1, self._now
+        report = Report(
+            session=fit(self._header.id),
+            created_at=self._header.created_at,
+            meter=f"log-{self._meters}",
+            seq=self._seq,
+            clock=now - self._minted,
+            gate=Gate(id=self._seq, kind=gate) if gate else None,
+            round=self._round.freeze() if self._round and gate == "round" else None,
+            ended=ended,
+            **level,  # type: ignore[arg-type]
+        )
+        prices = {model: found for model in self._usage if (found := rates(model, now, self._last_call))}
+        self._out.append(
+            Reported(
+                received=now, control=0, instance=INSTANCE, labels=self._labels, at=now, rates=prices, report=report
+            )
+        )
+
+
+def _argument(call: log.ToolCalled, name: str) -> object:
+    given = arguments(call)
+    return given.get(name) if isinstance(given, dict) else None

@@ -1,0 +1,90 @@
+"""What a replay found, in sentences. The terminal and the HTML report both use them."""
+
+from dataclasses import dataclass
+
+from goalguard.guard.case import count
+from goalguard.replay.review import Totals
+from goalguard.replay.source import Findings
+from goalguard.replay.story import Story
+from goalguard.replay.times import show_time
+from goalguard.replay.verify import Verdict
+from goalguard_schemas.amounts import Amount, show_usd
+
+DIVERGES, INCOMPLETE = 1, 3  # exit statuses
+
+
+@dataclass
+class Result:
+    source: str
+    totals: Totals
+    stories: list[Story]
+    findings: Findings
+    policy: str | None  # the name of the one that was tried
+    verdict: str | None = None
+
+
+def show_amount(amount: Amount) -> str:
+    return f"{count(amount.tokens, 'token')} ({show_usd(amount.picos)})"
+
+
+def overview(totals: Totals) -> str:
+    if totals.first is None:
+        return "No session matches."
+    return (
+        f"{count(totals.sessions, 'session')} with {count(totals.goals, 'goal')}, {totals.completed:,} completed, "
+        f"from {show_time(totals.first)} to {show_time(totals.last)}. They spent {show_amount(totals.spent)}"
+        f"{', partly at the fallback price' if totals.estimated else ''}."
+    )
+
+
+def stops(result: Result) -> list[str]:
+    totals, stopped = result.totals, result.totals.stopped.total()
+    codes = ", ".join(f"{number:,} {code}" for code, number in totals.stopped.most_common())
+    if result.policy is None:
+        blocked = f"The guard blocked {count(stopped, 'goal')}: {codes}." if stopped else "The guard blocked no goal."
+        return [blocked + (f" It deferred {count(totals.waits, 'time')}." if totals.waits else "")]
+    if not stopped:
+        lines = [f"Under {result.policy}, no goal would have been stopped."]
+    else:
+        lines = [
+            f"Under {result.policy}, {count(stopped, 'goal')} would have been stopped: {codes}.",
+            f"Spent after those points: {show_amount(totals.after)}.",
+            f"Went on to complete, which is this policy's cost: {totals.stopped_yet_completed:,} of {stopped:,}.",
+        ]
+    if totals.waits:
+        lines.append(
+            f"It would have waited {count(totals.waits, 'time')}, in place of "
+            f"{count(totals.rounds_waited, 'round')} that did nothing new."
+        )
+    return lines
+
+
+def conclude(verdict: Verdict, findings: Findings) -> tuple[str, int]:
+    """The last line of `--verify`, and its exit status."""
+    matched = verdict.matched
+    figures = (
+        f"{count(matched['answer'], 'answer')} with {count(verdict.decisions, 'decision')}, "
+        f"{count(matched['claim'], 'claim')} and {count(matched['lease'], 'lease')}"
+    )
+    asides = [
+        f"{count(verdict.repeats, 'repeat')} after a worker's restart" if verdict.repeats else "",
+        f"{count(verdict.unwritten, 'output')} not yet written when the topics were read" if verdict.unwritten else "",
+    ]
+    aside = f" Set aside: {'; '.join(filter(None, asides))}." if any(asides) else ""
+    if verdict.differing:
+        return f"FAILED: the replay differs in {count(verdict.differing, 'output')}. Matching: {figures}.", DIVERGES
+    if findings.damage:
+        return f"FAILED: the record is damaged. Matching: {figures}.{aside}", DIVERGES
+    if not matched.total():
+        return f"INCOMPLETE: there is no recorded output that can be checked.{aside}", INCOMPLETE
+    if findings.gaps or verdict.unchecked:
+        lost = f" Not checked: {count(verdict.unchecked, 'output')}." if verdict.unchecked else ""
+        return f"INCOMPLETE: history is missing. Matching: {figures}.{lost}{aside}", INCOMPLETE
+    return f"Verified: 100% match. {figures}.{aside}", 0
+
+
+def show_tokens(number: int) -> str:
+    for size, suffix in ((10**9, "B"), (10**6, "M"), (10**3, "k")):
+        if number >= size * 0.9995 and number >= 1000:
+            return f"{number / size:.3g}{suffix}"
+    return str(number)

@@ -1,0 +1,94 @@
+"""A replay on the terminal: decisions on standard output, and everything else on standard error."""
+
+import json
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table
+
+from goalguard.replay import summary
+from goalguard.replay.source import Findings, Progress
+from goalguard.replay.story import Story, short_name
+from goalguard.replay.times import show_time
+from goalguard.replay.whatif import CAVEAT
+from goalguard_schemas.amounts import show_usd
+from goalguard_schemas.decisions import Decision
+
+MAX_ROWS = 15
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    """A reason or a file name must not move the cursor."""
+    return _CONTROL.sub(" ", text)
+
+
+def print_json(session: str, at: int, decision: Decision, cause: str | None) -> None:
+    head = f'{{"session":{json.dumps(session)},"at":{at},"cause":{json.dumps(cause)},'
+    sys.stdout.write(f"{head}{decision.to_json()[1:].decode()}\n")
+
+
+def print_line(session: str, at: int, decision: Decision, cause: str | None) -> None:
+    if decision.code == "ok":
+        return
+    figures = " ".join(f"{name}={value}" for name, value in decision.figures.items())
+    where = "" if decision.round is None else f"after round {decision.round}"
+    what = f"{decision.action} {decision.code}{' (dry run)' if decision.dry_run else ''}"
+    print(plain("  ".join(filter(None, (show_time(at), short_name(session), what, where, figures)))))
+
+
+@contextmanager
+def progress_bar(console: Console) -> Iterator[Progress]:
+    columns = bars.TextColumn("Reading"), bars.BarColumn(), bars.TaskProgressColumn(), bars.TimeRemainingColumn()
+    with bars.Progress(
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        redirect_stdout=sys.stdout.isatty(),
+        refresh_per_second=4,
+    ) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def print_result(console: Console, result: summary.Result, goals: Table) -> None:
+    console.print(
+        f"\n{summary.overview(result.totals)}" if result.totals.decisions else summary.overview(result.totals)
+    )
+    if result.stories:
+        goals.collapse_padding = True
+        for story in result.stories[:MAX_ROWS]:
+            goals.add_row(*_row(story))
+        for column in goals.columns[2:5]:
+            column.justify = "right"
+        console.print()
+        console.print(goals, soft_wrap=False)
+        if result.totals.goals > MAX_ROWS:
+            console.print(f"... and {result.totals.goals - MAX_ROWS:,} more. --html shows more, and --json all.")
+        console.print()
+        console.print("\n".join(map(plain, summary.stops(result))), style="bold")
+        if result.policy:
+            console.print(CAVEAT, style="dim", soft_wrap=False)
+    print_findings(console, result.findings)
+
+
+def print_findings(console: Console, findings: Findings) -> None:
+    kinds = ("Note", "", findings.remarks), ("Missing", "yellow", findings.gaps), ("Damaged", "red", findings.damage)
+    for word, style, notes in kinds:
+        for note in notes:
+            console.print(f"{word}: {plain(note)}", style=style)
+
+
+def headings(result: summary.Result) -> tuple[str, ...]:
+    return "Session", "Began", "Rounds", "Tokens", "Cost", "Ended", "Would stop" if result.policy else "First block"
+
+
+def _row(story: Story) -> tuple[str, ...]:
+    stop = f"{story.stop.decision.code} at {story.stop.decision.round}" if story.stop else ""
+    figures = f"{story.rounds:,}", summary.show_tokens(story.spent.tokens), show_usd(story.spent.picos)
+    return short_name(story.session), show_time(story.began)[5:16], *figures, story.outcome.split()[0], stop
