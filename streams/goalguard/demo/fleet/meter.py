@@ -82,7 +82,7 @@ class Meter:
             last_call=self.last_call,
             in_flight=self.in_flight,
             busy=busy,
-            waits_for_children=True,
+            waits_for_children=session.waits_for_children,
             jobs=tuple(session.jobs),
             children=tuple(session.children),
             waived=tuple(work for work in (*session.jobs, *session.children) if work in self._connector.waived),

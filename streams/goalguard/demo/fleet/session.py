@@ -48,6 +48,10 @@ class Session:
     def busy(self) -> bool:
         return self._in_turn or bool(self.children) or bool(self.goal and self.goal.driven)
 
+    @property
+    def waits_for_children(self) -> bool:
+        return not self._in_turn and bool(self.children) and bool(self.goal and self.goal.driven)
+
     def load(self) -> None:
         """A harness process opens the session. Work in progress did not survive the last one, nor activation."""
         self.jobs: list[str] = []
@@ -138,7 +142,7 @@ class Session:
 
     def _end_turn(self) -> None:
         self._in_turn = False
-        if not self.busy:
+        if not self.busy or self.waits_for_children:
             self.meter.report()
 
     async def _round(self, goal: Goal) -> None:

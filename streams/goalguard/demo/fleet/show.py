@@ -1,0 +1,73 @@
+"""`goalguard demo --fleet`: a throw-away local stack with a simulated fleet at work in it."""
+
+import asyncio
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from goalguard.cli.output import errors, out
+from goalguard.demo.fleet import cast
+from goalguard.demo.fleet.backlog import add_backlog
+from goalguard.demo.fleet.fleet import Fleet
+from goalguard.demo.fleet.instance import Instance
+from goalguard.gateway import tokens
+from goalguard.local.stack import LocalStack
+
+TRAVELLERS = 0.25  # of the laptops
+ONLINE_S = (5, 400)
+OFFLINE_S = (60, 400)
+
+
+def run(instances: int = 120, seed: int | None = None, port: int | None = None) -> None:
+    """Returns on Ctrl-C or SIGTERM, with the stack and its data gone."""
+    with suppress(KeyboardInterrupt), tempfile.TemporaryDirectory(prefix="goalguard-fleet-") as folder:
+        policy = Path(folder, "policy.yaml")
+        policy.write_text(cast.POLICY, "utf-8")
+        with LocalStack(Path(folder), port or 0, policy, errors.print) as stack:
+            asyncio.run(_fill(stack, instances, seed))
+
+
+async def _fill(stack: LocalStack, instances: int, seed: int | None) -> None:
+    assert stack.settings.secret
+    secret = stack.settings.secret.get_secret_value()
+
+    def issue(name: str, labels: dict[str, str]) -> str:
+        return tokens.issue(secret, role="instance", name=name, labels=labels)
+
+    async with Fleet([stack.url], issue, seed) as fleet, asyncio.TaskGroup() as journeys:
+        cast.enlist(fleet, instances)
+        for team, spent in cast.TEAMS.items():
+            if hosts := [instance for instance in fleet.instances if instance.labels["team"] == team]:
+                add_backlog(hosts, spent * cast.TEAM_USD)
+        fleet.start()
+        for instance in fleet.instances:
+            if instance.labels["env"] == "dev" and instance.random.random() < TRAVELLERS:
+                journeys.create_task(_travel(instance))
+        out.print(_welcome(stack, fleet))
+        await asyncio.Event().wait()
+
+
+async def _travel(laptop: Instance) -> None:
+    while True:
+        await asyncio.sleep(min(laptop.random.uniform(*ONLINE_S) for _ in range(3)))  # mostly soon
+        laptop.go_offline()
+        await asyncio.sleep(laptop.random.uniform(*OFFLINE_S))
+        laptop.go_online()
+
+
+def _welcome(stack: LocalStack, fleet: Fleet) -> str:
+    teams = len({instance.labels["team"] for instance in fleet.instances})
+    return f"""
+{len(fleet.instances)} simulated instances in {teams} teams are at work. Open the console:
+
+  {stack.link}
+
+The payments team is about to run out of its budget. In another terminal, try:
+
+  export GOALGUARD_HOME={stack.home}
+  goalguard status
+  goalguard budgets
+  goalguard grant team-daily --scope payments --usd 50 --reason "release day"
+  goalguard halt --label team=search --reason "drill"
+
+Ctrl-C stops it all and removes its data."""

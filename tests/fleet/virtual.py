@@ -1,0 +1,129 @@
+"""The simulated fleet against the real guard and ledger, in memory and on a virtual clock.
+
+Minutes of leases and heartbeats pass in moments, and a seed gives the same run every time.
+"""
+
+import asyncio
+import selectors
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+
+from goalguard.demo.fleet import Fleet
+from goalguard.policy.files import parse
+from goalguard.simulation import Simulation
+from goalguard_schemas import wire
+from goalguard_schemas.control import PolicyApplied
+from goalguard_schemas.decisions import Answer
+from goalguard_schemas.events import Reported
+
+START_MS = int(datetime(2026, 3, 4, 9, tzinfo=UTC).timestamp() * 1000)
+HOP_S = 0.005
+TICK_S = 0.1
+
+
+class _SkipsWaits(selectors.SelectSelector):
+    now = 0.0
+
+    def select(self, timeout=None):
+        assert timeout is not None, "nothing is scheduled, so this would wait for ever"
+        self.now += timeout
+        return []
+
+
+class _VirtualLoop(asyncio.SelectorEventLoop):
+    def __init__(self):
+        self._clock = _SkipsWaits()
+        super().__init__(self._clock)
+
+    def time(self):
+        return self._clock.now
+
+
+def run(coroutine):
+    with asyncio.Runner(loop_factory=_VirtualLoop) as runner:
+        return runner.run(coroutine)
+
+
+class _Socket:
+    def __init__(self, guard, instance):
+        self.guard, self.instance = guard, instance
+        self.frames = asyncio.Queue()
+
+    async def send(self, text):
+        await asyncio.sleep(HOP_S)
+        self.guard.receive(self, wire.UPSTREAM.validate_json(text))
+
+    async def recv(self):
+        due, text = await self.frames.get()
+        await asyncio.sleep(due - asyncio.get_running_loop().time())
+        return text
+
+    def deliver(self, frame):
+        self.frames.put_nowait((asyncio.get_running_loop().time() + HOP_S, frame.to_json()))
+
+
+class VirtualGuard:
+    """Stands where the gateway, Kafka and the workers would. `events` and `produced` are what the topics would hold."""
+
+    def __init__(self, policy):
+        self.simulation = Simulation()
+        self.events, self.produced = [], []
+        self._sockets = {}
+        self.simulation.apply(
+            PolicyApplied(id="first", who="test", at=START_MS, reason="", policy=parse(policy), text=policy)
+        )
+
+    @asynccontextmanager
+    async def fleet(self, seed, **options):
+        async with Fleet([], lambda *_: "", seed, dial=self._dial, start_ms=START_MS, **options) as self._fleet:
+            ticks = self._fleet.spawn(self._tick())
+            try:
+                yield self._fleet
+            finally:
+                ticks.cancel()
+
+    def apply(self, kind, **fields):
+        """An operator's action, such as `apply(Halt, labels={})`."""
+        version = self.simulation.history.version + 1
+        entry = kind(id=f"entry-{version}", who="test", at=self._fleet.now_ms(), reason="test", **fields)
+        self._route(self.simulation.apply(entry))
+        for socket in self._sockets.values():
+            socket.deliver(wire.Sync(control=version))
+        return entry
+
+    def receive(self, socket, frame):
+        if isinstance(frame, wire.Send):
+            now, instance = self._fleet.now_ms(), socket.instance
+            event = Reported(
+                received=now,
+                control=self.simulation.history.version,
+                instance=instance.id,
+                labels=instance.labels,
+                at=now - frame.age_ms,
+                report=frame.report,
+            )
+            self.events.append(event)
+            socket.deliver(wire.Ack(meter=frame.report.meter, seq=frame.report.seq))
+            self._route(self.simulation.feed(event))
+
+    @asynccontextmanager
+    async def _dial(self, instance):
+        socket = self._sockets[instance.id] = _Socket(self, instance)
+        socket.deliver(wire.Welcome(instance=instance.id, labels={}, control=self.simulation.history.version))
+        try:
+            yield socket
+        finally:
+            if self._sockets[instance.id] is socket:
+                del self._sockets[instance.id]
+
+    async def _tick(self):
+        while True:
+            await asyncio.sleep(TICK_S)
+            self._route(self.simulation.advance(self._fleet.now_ms()))
+
+    def _route(self, produced):
+        self.produced += produced
+        for answer in produced:
+            wanted = isinstance(answer, Answer) and not (answer.decision and answer.decision.dry_run)
+            if wanted and (socket := self._sockets.get(answer.key.partition("/")[0])):
+                socket.deliver(answer)
