@@ -37,17 +37,17 @@ class Host:
     def send(self, frame):
         self.socket.send(json.dumps(frame))
 
-    def expect(self, kind, test=lambda frame: True):
+    def expect(self, *kinds, test=lambda frame: True):
         """Takes the first such frame, and leaves the others in `unread`."""
         for index in count():
             if index == len(self.unread):
                 self.unread.append(DOWNSTREAM.validate_json(self.socket.recv(WAIT_S)))
-            if self.unread[index].type == kind and test(self.unread[index]):
+            if self.unread[index].type in kinds and test(self.unread[index]):
                 return self.unread.pop(index)
         raise AssertionError
 
     def decision(self, action):
-        return self.expect("answer", lambda answer: answer.decision and answer.decision.action == action).decision
+        return self.expect("answer", test=lambda answer: answer.decision and answer.decision.action == action).decision
 
     def closed(self):
         """Waits for the gateway to close the socket, and returns its close frame."""
@@ -79,15 +79,15 @@ class Session:
         self.host.send(self.frame(**fields))
 
     def acked(self):
-        return self.host.expect("ack", lambda ack: (ack.meter, ack.seq) == (self.meter, self.seq))
+        return self.host.expect("ack", test=lambda ack: (ack.meter, ack.seq) == (self.meter, self.seq))
 
     def heartbeat(self, **fields):
         self.report(heartbeat=True, **fields)
-        return self.host.expect("answer", lambda answer: (answer.meter, answer.seq) == (self.meter, self.seq))
+        return self.host.expect("answer", test=lambda answer: (answer.meter, answer.seq) == (self.meter, self.seq))
 
     def gate(self, kind="round", **fields):
         self.report(gate={"id": self.seq + 1, "kind": kind}, **fields)
-        return self.host.expect("answer", lambda answer: (answer.meter, answer.gate) == (self.meter, self.seq))
+        return self.host.expect("answer", test=lambda answer: (answer.meter, answer.gate) == (self.meter, self.seq))
 
     def goal(self, **fields):
         """Starts a goal, or changes it under a new revision."""

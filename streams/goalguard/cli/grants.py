@@ -1,3 +1,133 @@
+"""`goalguard grant`, `grants` and `correct`."""
+
+from decimal import Decimal
+from typing import Annotated, Any
+
 import typer
 
+from goalguard.cli.acting import EntryId, moment, path_part
+from goalguard.cli.client import call
+from goalguard.cli.options import Reason
+from goalguard.cli.output import Json, out, print_json, table
+from goalguard.errors import UserError
+from goalguard.gateway.words import show_amount
+from goalguard.policy import quantities
+from goalguard_schemas.amounts import Amount, to_picos
+
 app = typer.Typer()
+grants = typer.Typer(invoke_without_command=True)
+app.add_typer(grants, name="grants")
+
+BudgetName = Annotated[str, typer.Argument(metavar="BUDGET", help="Its name in the policy.")]
+Scope = Annotated[str | None, typer.Option(help="For a budget with `per`: which team, instance or session.")]
+
+
+@app.command()
+def grant(
+    budget: BudgetName,
+    reason: Reason,
+    tokens: Annotated[str | None, typer.Option(metavar="N", help="Such as 500k or 2M.")] = None,
+    usd: Annotated[str | None, typer.Option(metavar="X", help="Such as 50 or 0.25.")] = None,
+    scope: Scope = None,
+    lasts: Annotated[str | None, typer.Option("--for", help="Such as 4h. Default: until the window ends.")] = None,
+    entry_id: EntryId = None,
+    json: Json = False,
+) -> None:
+    """Add to a budget for a time. Goals that it alone had blocked go on."""
+    body = {
+        "id": entry_id,
+        "budget": budget,
+        "scope": scope,
+        "tokens": quantities.count(tokens) if tokens else None,
+        "usd": f"{quantities.dollars(usd):f}" if usd else None,
+        "forMs": quantities.duration(lasts) if lasts else None,
+        "reason": reason,
+    }
+    result = call("POST", "/grants", body=body)
+    row = result["grant"]
+    what = f"{_amount(row)} to {_pool(row)} until {moment(row['expires'])}"
+    if result["repeated"]:
+        _finish(result, json, f"{row['id']} already granted {what}, and is {row['state']}. Nothing was added.")
+    else:
+        _finish(result, json, f"Granted {what} ({row['id']}).")
+
+
+@grants.callback()
+def listing(
+    context: typer.Context,
+    everything: Annotated[bool, typer.Option("--all", help="Expired and revoked ones too.")] = False,
+    json: Json = False,
+) -> None:
+    """List the grants in force, or revoke one."""
+    if context.invoked_subcommand:
+        return
+    result = call("GET", "/grants", params={"all": everything})
+    if json:
+        print_json(result)
+    elif not result["grants"]:
+        out.print("No grants." if everything else "No grant is in force.")
+    else:
+        shown = table("ID", "Budget", "Amount", "Until", "By", "Reason")
+        shown.columns[0].no_wrap = True
+        for row in result["grants"]:
+            until = moment(row["expires"]) if row["state"] == "active" else row["state"]
+            shown.add_row(row["id"], _pool(row), _amount(row), until, row["who"], row["reason"])
+        out.print(shown)
+
+
+@grants.command()
+def revoke(grant_id: Annotated[str, typer.Argument(metavar="ID")], reason: Reason, json: Json = False) -> None:
+    """Take a grant back before it expires."""
+    result = call("POST", f"/grants/{path_part(grant_id)}/revoke", body={"reason": reason})
+    row = result["grant"]
+    done = "Already revoked:" if result["repeated"] else "Revoked"
+    _finish(result, json, f"{done} {row['id']}, {_amount(row)} to {_pool(row)}.")
+
+
+@app.command()
+def correct(
+    budget: BudgetName,
+    reason: Reason,
+    tokens: Annotated[str | None, typer.Option(metavar="±N", help="-2M takes spend back; +2M adds it.")] = None,
+    usd: Annotated[str | None, typer.Option(metavar="±X", help="-75.92 takes spend back; +5 adds it.")] = None,
+    scope: Scope = None,
+    entry_id: EntryId = None,
+    json: Json = False,
+) -> None:
+    """Put right what a budget has spent in its present window, such as after a wrong price."""
+    body = {
+        "id": entry_id,
+        "budget": budget,
+        "scope": scope,
+        "tokens": _sign(tokens) * quantities.count(tokens.strip()[1:]) if tokens else None,
+        "usd": f"{_sign(usd) * quantities.dollars(usd.strip()[1:]):f}" if usd else None,
+        "reason": reason,
+    }
+    result = call("POST", "/corrections", body=body)
+    row = result["correction"]
+    what = f"the spend of {_pool(row)} by {_amount(row)}"
+    if result["repeated"]:
+        _finish(result, json, f"{row['id']} already corrected {what}. Nothing was changed.")
+    else:
+        _finish(result, json, f"Corrected {what} ({row['id']}).")
+
+
+def _sign(amount: str) -> int:
+    if (sign := amount.strip()[:1]) not in ("+", "-", "\N{MINUS SIGN}"):
+        raise UserError(f"Say which way: -{amount} takes spend back, and +{amount} adds to it.")
+    return 1 if sign == "+" else -1
+
+
+def _finish(result: dict[str, Any], json: bool, done: str) -> None:
+    if json:
+        print_json(result)
+    else:
+        out.print("\n".join([done, *result["notes"]]))
+
+
+def _pool(row: dict[str, Any]) -> str:
+    return f"{row['budget']} ({row['scope']})" if row["scope"] else str(row["budget"])
+
+
+def _amount(row: dict[str, Any]) -> str:
+    return show_amount(Amount(row["tokens"], to_picos(Decimal(row["usd"]))))

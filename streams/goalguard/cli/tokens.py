@@ -1,3 +1,112 @@
+"""`goalguard token create|list|revoke`."""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
 import typer
 
+from goalguard import settings
+from goalguard.cli.acting import EntryId, moment, path_part
+from goalguard.cli.client import call
+from goalguard.cli.options import LabelOption, Reason, parse_labels
+from goalguard.cli.output import Json, errors, out, print_json, table
+from goalguard.errors import UserError
+from goalguard.policy.quantities import duration
+
 app = typer.Typer()
+token = typer.Typer(no_args_is_help=True, help="Create, list and revoke tokens.")
+app.add_typer(token, name="token")
+
+
+class Role(StrEnum):
+    viewer = "viewer"
+    lead = "lead"
+    admin = "admin"
+    enrolment = "enrolment"
+    instance = "instance"
+
+
+@token.command()
+def create(
+    name: Annotated[str, typer.Argument(help="Who holds it, as the audit log will say; for an instance, its id.")],
+    role: Annotated[Role, typer.Option(help="What it may do.")],
+    label: LabelOption = None,
+    lasts: Annotated[
+        str | None, typer.Option("--for", help="Such as 12h, or never. Default: 90d; never for an instance.")
+    ] = None,
+    identity_for: Annotated[
+        str | None, typer.Option(help="For an enrolment token: how long each identity that it mints lasts.")
+    ] = None,
+    from_secret: Annotated[
+        bool, typer.Option("--from-secret", help="Sign it here with GOALGUARD_SECRET, as for the first admin.")
+    ] = False,
+    reason: Reason = "token created",
+    entry_id: EntryId = None,
+    json: Json = False,
+) -> None:
+    """Make a token. It is printed alone on standard output, and stored nowhere."""
+    body: dict[str, Any] = {"name": name, "role": role.value, "labels": parse_labels(label), "reason": reason}
+    if lasts:
+        body["forMs"] = None if lasts.strip().lower() == "never" else duration(lasts)
+    if identity_for:
+        body["identityMs"] = duration(identity_for)
+    if from_secret:
+        created = _sign_here(body)
+    elif (found := settings.load()).secret and not found.token:
+        raise UserError("No GOALGUARD_TOKEN is set. To make the first one with GOALGUARD_SECRET, add --from-secret.")
+    else:
+        created = call("POST", "/tokens", body=body | {"id": entry_id})
+    if json:
+        print_json(created)
+        return
+    print(created["token"])
+    ends = f"expires {moment(created['expires'])}" if created["expires"] else "never expires"
+    errors.print(f"This {role.value} token for {name} has the id {created['id']}, and {ends}.")
+    if from_secret:
+        errors.print("No gateway recorded it, so keep that id: `goalguard token revoke` needs it.")
+
+
+@token.command("list")
+def listing(
+    everything: Annotated[bool, typer.Option("--all", help="Expired and revoked ones too.")] = False,
+    json: Json = False,
+) -> None:
+    """List the tokens that admins have made."""
+    rows = [row for row in call("GET", "/tokens")["tokens"] if everything or row["state"] == "active"]
+    if json:
+        print_json({"tokens": rows})
+    elif not rows:
+        out.print("No tokens. Make one with `goalguard token create NAME --role ROLE`.")
+    else:
+        shown = table("ID", "Name", "Role", "Labels", "Expires", "Made by")
+        shown.columns[0].no_wrap = True
+        for row in rows:
+            labels = "\n".join(f"{name}={value}" for name, value in row["labels"].items())
+            ends = row["state"] if row["state"] != "active" else moment(row["expires"]) if row["expires"] else "never"
+            shown.add_row(row["id"], row["name"], row["role"], labels, ends, row["who"])
+        out.print(shown)
+
+
+@token.command()
+def revoke(
+    name: Annotated[str, typer.Argument(metavar="ID", help="A token's id, or an instance's.")],
+    reason: Reason,
+    json: Json = False,
+) -> None:
+    """End a token for good, and close its connections."""
+    if name.startswith("eyJ") and name.count(".") == 2:
+        raise UserError("That is a token, not its id. `goalguard token list` shows the ids.")
+    revoked = call("POST", f"/tokens/{path_part(name)}/revoke", body={"reason": reason})
+    if json:
+        print_json(revoked)
+    else:
+        out.print(revoked["detail"])
+
+
+def _sign_here(body: dict[str, Any]) -> dict[str, Any]:
+    from goalguard.gateway import tokens
+
+    lifetime = body.get("forMs", tokens.usual_lifetime(body["role"]))
+    identity = tokens.describe(body["role"], body["name"], body["labels"], lifetime, body.get("identityMs"))
+    signed = tokens.sign(tokens.secret_of(settings.load()), identity)
+    return identity.model_dump(exclude={"parent", "identity_ms"}) | {"token": signed}

@@ -5,16 +5,39 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
 from goalguard.errors import UserError
-from goalguard.gateway import connect_api, enrol_api, health_api, policy_api, tokens_api
+from goalguard.gateway import (
+    audit_api,
+    connect_api,
+    enrol_api,
+    grants_api,
+    halts_api,
+    health_api,
+    orders_api,
+    policy_api,
+    read_api,
+    tokens_api,
+)
 from goalguard.gateway.perimeter import Perimeter
 
 MAX_PROBLEMS = 5
+ROUTES = (
+    connect_api,
+    health_api,
+    policy_api,
+    tokens_api,
+    enrol_api,
+    halts_api,
+    grants_api,
+    orders_api,
+    audit_api,
+    read_api,
+)
 
 
 def build() -> FastAPI:
     """The caller sets `state.parts` before serving."""
     app = FastAPI(openapi_url=None, redirect_slashes=False)
-    for module in (connect_api, health_api, policy_api, tokens_api, enrol_api):
+    for module in ROUTES:
         app.include_router(module.router)
     app.add_middleware(Perimeter)
     app.exception_handler(UserError)(_user_error)

@@ -3,9 +3,11 @@
 import re
 import secrets
 
-from fastapi import APIRouter, HTTPException
+from fastapi import APIRouter, HTTPException, Request
+from fastapi.responses import PlainTextResponse
 from pydantic import Field
 
+from goalguard.connector import script
 from goalguard.gateway import tokens
 from goalguard.gateway.access import Enroller, Gateway
 from goalguard.gateway.parts import Parts
@@ -34,25 +36,40 @@ class Enrolled(Model):
 @router.post("/enrol")
 async def enrol(caller: Enroller, gateway: Gateway, body: Enrolment | None = None) -> Enrolled:
     body = body or Enrolment()
-    name = _kept_id(body.previous, caller, gateway) or _new_id(body.name or caller.name)
+    previous = _previous(body.previous, caller, gateway)
+    name = previous.name if previous else _new_id(body.name or caller.name)
+    labels = body.labels
+    if previous and "labels" not in body.model_fields_set:
+        labels = {label: value for label, value in previous.labels.items() if _may_give(caller, label, value)}
+    if refused := [f"{label}={value}" for label, value in labels.items() if not _may_give(caller, label, value)]:
+        allowed = caller.reach or "none"
+        raise HTTPException(403, f"This enrolment token does not allow {refused[0]}. Its labels are: {allowed}.")
+    identity = tokens.describe("instance", name, _fixed(caller) | labels, caller.identity_ms)
     if caller.role == "admin":
-        identity = tokens.describe("instance", name, body.labels, None)
         await record_issue(gateway, identity, caller, "enrolled")
     else:
         # Runners come by the thousand and every worker keeps each control entry, so these get none.
-        identity = tokens.describe("instance", name, _allowed(body.labels, caller), caller.identity_ms)
         identity.parent = caller.id
     token = tokens.sign(gateway.secret, identity)
     return Enrolled(instance=name, labels=identity.labels, token=token, expires=identity.expires)
 
 
-def _kept_id(token: str | None, caller: Caller, gateway: Parts) -> str | None:
+@router.post("/enrol/script", response_class=PlainTextResponse)
+async def enrol_by_script(request: Request, caller: Enroller, gateway: Gateway, body: Enrolment | None = None) -> str:
+    """For a host with no Python: a shell script that holds the connector and a new identity."""
+    enrolled = await enrol(caller, gateway, body)
+    url = request.base_url
+    if request.headers.get("x-forwarded-proto", "").startswith("https"):
+        url = url.replace(scheme="https")
+    return script.render(str(url).rstrip("/"), enrolled.instance, enrolled.token)
+
+
+def _previous(token: str | None, caller: Caller, gateway: Parts) -> Caller | None:
     """Holding an instance's token, even an expired one, is what proves the right to its id."""
     previous = tokens.read(gateway.secret, token) if token else None
     if previous is None or previous.role != "instance" or previous.revoked(gateway.history.revoked):
         return None
-    fixed = {name: value for name, value in caller.labels.items() if value != ANY_VALUE}
-    return previous.name if fixed.items() <= previous.labels.items() else None
+    return previous if _fixed(caller).items() <= previous.labels.items() else None
 
 
 def _new_id(hint: str) -> str:
@@ -61,9 +78,9 @@ def _new_id(hint: str) -> str:
     return f"{stem or 'host'}-{secrets.token_hex(5)}"
 
 
-def _allowed(asked: Labels, caller: Caller) -> Labels:
-    for name, value in asked.items():
-        if caller.labels.get(name) not in (value, ANY_VALUE):
-            allowed = ", ".join(f"{n}={v}" for n, v in caller.labels.items()) or "none"
-            raise HTTPException(403, f"This enrolment token does not allow {name}={value}. Its labels are: {allowed}.")
-    return {name: value for name, value in caller.labels.items() if value != ANY_VALUE} | asked
+def _may_give(caller: Caller, label: str, value: str) -> bool:
+    return caller.role == "admin" or caller.labels.get(label) in (value, ANY_VALUE)
+
+
+def _fixed(caller: Caller) -> Labels:
+    return {label: value for label, value in caller.labels.items() if value != ANY_VALUE}

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from goalguard.gateway.switchboard import Switchboard
     from goalguard.gateway.writer import Writer
     from goalguard.settings import Settings
+    from goalguard.views.model import ReadModel
 
 
 @dataclass(frozen=True)
@@ -25,3 +26,4 @@ class Parts:
     switchboard: Switchboard
     roster: Roster
     probe: Probe
+    view: ReadModel

@@ -8,9 +8,8 @@ from goalguard.gateway.access import Admin, Gateway, Viewer
 from goalguard.gateway.bodies import Action, Reason
 from goalguard.gateway.journal import new_id
 from goalguard.gateway.parts import Parts
-from goalguard.gateway.tokens import Caller
 from goalguard.policy import files
-from goalguard_schemas.base import Labels, Model
+from goalguard_schemas.base import Model
 from goalguard_schemas.control import STARTER, PolicyApplied
 from goalguard_schemas.policy import Policy
 
@@ -45,8 +44,8 @@ async def show(caller: Viewer, gateway: Gateway) -> InForce:
         return found
     # The file's text, and what binds only other teams, are not this caller's to read.
     own = {
-        "overrides": tuple(o for o in found.policy.overrides if _may_bind(o.match, caller)),
-        "budgets": tuple(b for b in found.policy.budgets if _may_bind(b.match, caller)),
+        "overrides": tuple(o for o in found.policy.overrides if caller.overlaps(o.match)),
+        "budgets": tuple(b for b in found.policy.budgets if caller.overlaps(b.match)),
     }
     return found.model_copy(update={"policy": found.policy.model_copy(update=own), "text": None})
 
@@ -88,7 +87,3 @@ def _in_force(gateway: Parts) -> InForce:
         at=entry.at,
         reason=entry.reason,
     )
-
-
-def _may_bind(match: Labels, caller: Caller) -> bool:
-    return all(match.get(name, value) == value for name, value in caller.labels.items())

@@ -12,9 +12,8 @@ from pydantic import ValidationError
 from goalguard.clock import now_ms
 from goalguard.control import History
 from goalguard.gateway.switchboard import Address
-from goalguard.gateway.tokens import PROBE
 from goalguard.gateway.writer import Writer
-from goalguard_schemas.base import Model, session_key
+from goalguard_schemas.base import PROBE, Model, session_key
 from goalguard_schemas.events import Reported
 from goalguard_schemas.reports import Report
 

@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pydantic import ValidationError
 
 from goalguard.clock import now_ms
+from goalguard.control import matches
 from goalguard.gateway.tail import Tail
 from goalguard_schemas.fleet import PRESENCE_MS, Presence
 from goalguard_schemas.topics import DAY_MS
@@ -24,17 +26,19 @@ class Member:
     labels: dict[str, str]
     online: bool
     synced: int
-    seen: int
+
+    def matches(self, match: Mapping[str, str]) -> bool:
+        return matches(match, self.instance, self.labels)
 
 
 class Roster:
     def __init__(self) -> None:
         self._records: dict[str, Presence] = {}  # by key, oldest first
-        self.loaded = asyncio.Event()
+        self._loaded = asyncio.Event()
 
     async def follow(self, instances: Tail) -> None:
         await instances.catch_up(self._note)
-        self.loaded.set()
+        self._loaded.set()
         await instances.follow(self._note)
 
     def _note(self, key: bytes, value: bytes) -> None:
@@ -49,15 +53,22 @@ class Roster:
         if len(self._records) > MAX_REMEMBERED or oldest.at < presence.at - REMEMBER_MS:
             del self._records[oldest.key]
 
-    def members(self) -> dict[str, Member]:
-        """Every instance seen within `REMEMBER_MS`, by id."""
+    async def members(self, match: Mapping[str, str]) -> list[Member]:
+        """The matching instances that were connected within `REMEMBER_MS`, by id."""
+        await self._loaded.wait()
         now = now_ms()
         members: dict[str, Member] = {}
         for record in self._records.values():
+            if record.at < now - REMEMBER_MS or not matches(match, record.instance, record.labels):
+                continue
             other = members.get(record.instance)
             online = record.connections > 0 and record.at > now - _SILENT_MS
-            if record.at < now - REMEMBER_MS or (other and other.online and not online):
+            if other and other.online and not online:
                 continue
             synced = min(other.synced, record.synced) if other and other.online else record.synced
-            members[record.instance] = Member(record.instance, record.labels, online, synced, record.at)
-        return members
+            members[record.instance] = Member(record.instance, record.labels, online, synced)
+        return [members[name] for name in sorted(members)]
+
+    def labels(self, instance: str) -> dict[str, str]:
+        """As last seen; none for an instance that is not remembered."""
+        return next((each.labels for each in reversed(self._records.values()) if each.instance == instance), {})

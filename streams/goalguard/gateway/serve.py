@@ -31,6 +31,7 @@ from goalguard.gateway.writer import Writer
 from goalguard.kafka import provision
 from goalguard.kafka.control_feed import ControlFeed
 from goalguard.settings import Settings
+from goalguard.views.model import ReadModel
 from goalguard_schemas.policy import Policy
 from goalguard_schemas.topics import DECISIONS, INSTANCES
 from goalguard_schemas.wire import MAX_FRAME_BYTES
@@ -108,7 +109,9 @@ async def _start(settings: Settings, secret: str, name: str, stack: AsyncExitSta
     spawn(switchboard.sweep())
     spawn(announcer.write_changes())
     spawn(announcer.repeat())
-    return Parts(settings, secret, feed.history, Journal(feed, writer), writer, switchboard, roster, probe)
+    view = ReadModel(settings, feed.history)
+    stack.push_async_callback(view.close)
+    return Parts(settings, secret, feed.history, Journal(feed, writer), writer, switchboard, roster, probe, view)
 
 
 def _name(port: int) -> str:

@@ -9,13 +9,15 @@ from pydantic import Field, ValidationError
 
 from goalguard.clock import now_ms
 from goalguard.errors import UserError
+from goalguard.gateway.words import show_labels
 from goalguard.settings import Settings
-from goalguard_schemas.base import Count, Id, Labels, Model, Time
+from goalguard_schemas.base import PROBE, Count, Id, Labels, Model, Time
 from goalguard_schemas.control import Role
+from goalguard_schemas.topics import DAY_MS
 
 MIN_SECRET_CHARS = 32
 MAX_NAME_CHARS = 100
-PROBE = "probe."  # budgets and views leave these instances out, so no token may name one
+USUAL_LIFETIME_MS = 90 * DAY_MS
 RESERVED_LABELS = ("instance", "session")
 ANY_VALUE = "*"  # in an enrolment token's label: the host chooses the value
 _ALGORITHM = "HS256"
@@ -37,9 +39,17 @@ class Caller(Model):
     def who(self) -> str:
         return f"{self.name} ({self.role})"
 
+    @property
+    def reach(self) -> str:
+        return show_labels(self.labels)
+
     def sees(self, labels: Mapping[str, str]) -> bool:
         """Whether whatever carries these labels is the caller's own."""
         return self.labels.items() <= labels.items()
+
+    def overlaps(self, match: Mapping[str, str]) -> bool:
+        """Whether a policy's or halt's match could apply to any of the caller's own instances."""
+        return all(match.get(name, value) == value for name, value in self.labels.items())
 
     def revoked(self, revoked: Set[str]) -> bool:
         by_instance = self.role == "instance" and instance_handle(self.name) in revoked
@@ -52,6 +62,16 @@ class Caller(Model):
         if self.expires is not None and self.expires <= now_ms():
             return "This token has expired. Ask an admin for a new one."
         return None
+
+
+def usual_lifetime(role: Role) -> int | None:
+    """An instance whose token ran out would pause its goals, and its token can do nothing but report."""
+    return None if role == "instance" else USUAL_LIFETIME_MS
+
+
+def is_admin(who: str) -> bool:
+    """Of an audit entry's `who`. No name holds a space, so none can pass for this."""
+    return who.endswith(" (admin)")
 
 
 def is_token_id(text: str) -> bool:
@@ -76,7 +96,9 @@ def _strong(secret: str) -> str:
     return secret
 
 
-def describe(role: Role, name: str, labels: Mapping[str, str], ttl_ms: int | None) -> Caller:
+def describe(
+    role: Role, name: str, labels: Mapping[str, str], ttl_ms: int | None, identity_ms: int | None = None
+) -> Caller:
     """A new identity, or a `UserError` that says why there can be none."""
     if reserved := [label for label in RESERVED_LABELS if label in labels]:
         raise UserError(f"`{reserved[0]}` cannot be a label: in a policy or halt it stands for the {reserved[0]}'s id.")
@@ -86,8 +108,11 @@ def describe(role: Role, name: str, labels: Mapping[str, str], ttl_ms: int | Non
         raise UserError("A lead's token needs the labels of their team, such as --label team=payments.")
     if role == "admin" and labels:
         raise UserError("An admin's token covers the whole fleet and takes no labels. For one team, use the role lead.")
+    if identity_ms is not None and role != "enrolment":
+        raise UserError("Only an enrolment token mints identities, so only it can say how long they last.")
+    expires = None if ttl_ms is None else now_ms() + ttl_ms
     try:
-        return Caller(role=role, name=name, labels=dict(labels), expires=None if ttl_ms is None else now_ms() + ttl_ms)
+        return Caller(role=role, name=name, labels=dict(labels), expires=expires, identity_ms=identity_ms)
     except ValidationError as error:
         if error.errors()[0]["loc"][0] == "name":
             raise UserError(f"A name has 1 to {MAX_NAME_CHARS} letters, digits and _.:@~+=- with no spaces.") from None

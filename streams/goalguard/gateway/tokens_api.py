@@ -22,7 +22,7 @@ class NewToken(Action):
     role: Role
     name: str
     labels: Labels = Field(default_factory=dict)
-    for_ms: Lifetime | None = Field(None, description="Null never expires.")
+    for_ms: Lifetime | None = Field(None, description="Null never expires. Left out, it is the usual for the role.")
     identity_ms: Lifetime | None = Field(None, description="For an enrolment token: how long each identity lasts.")
     reason: Reason = "token created"
 
@@ -59,10 +59,8 @@ async def listing(_: Admin, gateway: Gateway) -> dict[str, list[TokenRow]]:
 
 @router.post("/tokens")
 async def create(body: NewToken, caller: Admin, gateway: Gateway) -> Created:
-    if body.identity_ms and body.role != "enrolment":
-        raise HTTPException(400, "Only an enrolment token mints identities, so only it can say how long they last.")
-    identity = tokens.describe(body.role, body.name, body.labels, body.for_ms)
-    identity.identity_ms = body.identity_ms
+    lifetime = body.for_ms if "for_ms" in body.model_fields_set else tokens.usual_lifetime(body.role)
+    identity = tokens.describe(body.role, body.name, body.labels, lifetime, body.identity_ms)
     await gateway.journal.catch_up()
     if identity.revoked(gateway.history.revoked):
         raise Conflict(f"The instance {body.name} has been revoked for good. Choose another name.")
@@ -79,7 +77,9 @@ async def revoke(name: str, body: Action, caller: Admin, gateway: Gateway) -> Re
     if found := next((entry for entry in issued if entry.token == name), None):
         handle, detail = name, f"Revoked the {found.role} token of {found.name}"
         detail += ", and every identity that it minted." if found.role == "enrolment" else "."
-    elif name in gateway.roster.members() or any(e.role == "instance" and e.name == name for e in issued):
+    elif await gateway.roster.members({"instance": name}) or any(
+        e.role == "instance" and e.name == name for e in issued
+    ):
         handle, detail = tokens.instance_handle(name), f"Revoked every token of the instance {name}."
     elif tokens.is_token_id(name):
         handle, detail = name, f"Revoked {name}. No gateway issued it, so check the id: only the secret could have."

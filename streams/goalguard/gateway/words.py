@@ -1,0 +1,17 @@
+"""Labels and amounts in a sentence, the same in the API's answers and in the commands."""
+
+from collections.abc import Mapping
+
+from goalguard_schemas.amounts import Amount, to_usd
+
+
+def show_labels(labels: Mapping[str, str]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in labels.items())
+
+
+def show_amount(amount: Amount) -> str:
+    """Exact, since an operator typed it."""
+    parts = [f"{amount.tokens:,} tokens"] if amount.tokens else []
+    if amount.picos:
+        parts.append(f"{'-' if amount.picos < 0 else ''}${to_usd(abs(amount.picos))}")
+    return " and ".join(parts)
