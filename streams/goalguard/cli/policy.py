@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.console import Console
 
 from goalguard.cli.client import call
 from goalguard.cli.options import Reason
@@ -34,7 +35,7 @@ def check(file: File, json: Json = False) -> None:
     out.print(f"{file} is valid.")
     for line in writer.outline(policy):
         out.print(f"  {line}")
-    _warn(warnings)
+    _warn(out, warnings)
 
 
 @policy_app.command()
@@ -70,7 +71,7 @@ def apply(
             out.print(f"  - {change.key}: {change.before}", style="red")
         else:
             out.print(f"  ~ {change.key}: {change.before} -> {change.after}", style="yellow")
-    _warn(warnings)
+    _warn(out, warnings)
 
 
 @policy_app.command()
@@ -100,7 +101,7 @@ def show(
         out.print("\n".join(writer.outline(policy)))
         return
     typer.echo(str(found["text"]).encode(), nl=False)  # as UTF-8, whatever the terminal's encoding
-    _warn(list(advice.warnings(policy)))
+    _warn(errors, list(advice.warnings(policy)))
 
 
 @policy_app.command("import")
@@ -122,7 +123,7 @@ def import_(
         print_json({"text": text, "policy": policy.model_dump(mode="json"), "warnings": warnings})
         return
     print(text, end="")
-    _warn(warnings)
+    _warn(errors, warnings)
 
 
 def _read(file: Path, json: bool) -> tuple["Policy", str]:
@@ -138,6 +139,6 @@ def _read(file: Path, json: bool) -> tuple["Policy", str]:
         raise typer.Exit(1) from None
 
 
-def _warn(warnings: list[str]) -> None:
+def _warn(screen: Console, warnings: list[str]) -> None:
     for warning in warnings:
-        errors.print(f"Warning: {warning}", style="yellow")
+        screen.print(f"Warning: {warning}", style="yellow")

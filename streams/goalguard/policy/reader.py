@@ -166,6 +166,8 @@ class Reader:
                 prices = self.entries(node, name) or ()
                 return {self._scalar(k, k, _model_name): self.model(Price, v, "A price") for k, v in prices}
             case "match":
+                if tree.is_blank(node):  # with its labels commented out, it would quietly match the whole fleet
+                    self.note(key, "match needs at least one label. To match every instance, write {}.")
                 labels = self.entries(node, name) or ()
                 return {self._scalar(k, k, _label_name): self._scalar(k, v, _label_value) for k, v in labels}
         nullable = _nullable(kind, name)
@@ -201,7 +203,9 @@ class Reader:
 
     def _unknown_key(self, kind: type[Model], key: ScalarNode) -> str | None:
         """Notes the mistake, and returns the key that was meant so that it is not also reported as missing."""
-        if home := next((place for other, place in _HOMES.items() if key.value in _keys(other)), None):
+        if key.value[:1].isspace():
+            self.note(key, tree.BAD_INDENT)
+        elif home := next((place for other, place in _HOMES.items() if key.value in _keys(other)), None):
             self.note(key, f"{key.value} does not belong here. It goes {home}; check the indentation.")
         elif meant := nearest(key.value, _keys(kind)):
             self.note(key, f"Unknown key {quote(key.value)}. Did you mean {meant}?")

@@ -15,6 +15,7 @@ from goalguard.policy.mistakes import InvalidPolicy, Mistake
 MAX_DEPTH = 20
 MAX_VALUES = 20_000  # with every alias written out
 
+BAD_INDENT = "This line is indented with a tab or a special space. YAML takes plain spaces only."
 PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map", "int", "float", "bool", "null")}
 
 
@@ -98,6 +99,6 @@ def _syntax_mistake(text: str, error: yaml.MarkedYAMLError) -> Mistake:
     lines = text.splitlines() or [""]
     number = min(mark.line + 1 if mark else 1, len(lines))
     if re.match(r" *[^\S ]", lines[number - 1]):
-        return Mistake(number, "This line is indented with a tab or a special space. YAML takes plain spaces only.")
+        return Mistake(number, BAD_INDENT)
     cause = " ".join(filter(None, (error.problem, error.context)))
     return Mistake(number, f"This is not valid YAML: {cause}. Check the indentation, colons, quotes and brackets.")
