@@ -10,7 +10,7 @@ import typer
 from goalguard import settings
 from goalguard.cli.client import call
 from goalguard.cli.options import LabelOption, parse_labels
-from goalguard.cli.output import Json, errors, out, print_json
+from goalguard.cli.output import Json, out, print_json
 
 app = typer.Typer()
 
@@ -50,7 +50,7 @@ def connect(
     if harness:
         out.print(f"Start or restart the harness ({harness}) with that home. Type /guard in it to see where you stand.")
     for warning in warnings:
-        errors.print(f"Warning: {warning}", style="yellow")
+        out.print(f"Warning: {warning}", style="yellow")
 
 
 @app.command()

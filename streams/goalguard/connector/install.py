@@ -68,7 +68,7 @@ def stored_token(home: Path) -> str | None:
 
 
 def has_unsent_usage(home: Path) -> bool:
-    return any(path.stat().st_size for path in (home / STATE).glob("outbox*/*"))
+    return any((home / STATE).glob("outbox/*.jsonl"))  # the connector removes a file once all of it is sent
 
 
 def read_patch(path: Path) -> str | None:

@@ -61,7 +61,7 @@ def remove(text: str) -> str:
     while mounts := _mounts(_parse(text)):
         holder, item = mounts[0].holder, mounts[0].item
         if holder.flow_style:
-            cuts = [text[: item.start_mark.index] + re.sub(r"\A(\s*),", r"\1", text[item.end_mark.index :])]
+            cuts = _cuts_from_flow(text, item)
         else:
             # The harness does not start on a file with no list in it. Only one that began so is left so.
             cuts = _cuts_from_block(text, item, "[]" if len(holder.value) == 1 and ONLY_ROW not in text else "")
@@ -92,6 +92,13 @@ def _insertions(text: str, rows: SequenceNode, new: str) -> Iterator[str]:
     if rows.value:
         at = rows.start_mark.index - len(indent)
         yield text[:at] + line + newline + text[at:]
+
+
+def _cuts_from_flow(text: str, item: Node) -> list[str]:
+    before, after = text[: item.start_mark.index], text[item.end_mark.index :]
+    if after.lstrip().startswith(","):
+        return [before + after.replace(",", "", 1)]
+    return [before.rstrip().removesuffix(",") + after, before + after]
 
 
 def _cuts_from_block(text: str, item: Node, stand_in: str) -> list[str]:

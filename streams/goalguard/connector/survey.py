@@ -14,8 +14,6 @@ from goalguard.connector.install import PATCH, read_patch
 from goalguard.demo.harness import CURRENT, OLDEST, SDK
 from goalguard.policy.mounts import PLUGINS
 
-OLDEST_SUPPORTED = (0, 1, 5)
-FIRST_UNSUPPORTED = (0, 3, 0)
 VERSION_TIMEOUT_S = 20
 
 
@@ -48,10 +46,10 @@ def _about_harness(home: Path, harness: str | None) -> Iterator[str]:
         yield f"No DeepSeek Harness found. Get one with {get}, and start it with DSH_HOME={home}."
     elif not harness:
         yield "`dsh --version` gave no version. Once the harness runs, /guard in it says whether it is guarded."
-    elif not OLDEST_SUPPORTED <= tuple(map(int, re.findall(r"\d+", harness)[:3])) < FIRST_UNSUPPORTED:
+    elif harness.replace("-rc.", "rc") not in (CURRENT, OLDEST):  # npm and PyPI spell a version differently
         yield (
-            f"DeepSeek Harness {harness} is unsupported, and its goals may run unguarded. "
-            f"goalguard supports {OLDEST} to 0.2.x; get one with {get}."
+            f"DeepSeek Harness {harness} is unsupported, so limits may not hold. "
+            f"goalguard supports {CURRENT} and {OLDEST}; get one with {get}."
         )
 
 
