@@ -18,6 +18,7 @@ class Entry(Model):
     text: str
     tokens: int = 0  # spent in this round, or outside any round
     calls: int | None = None  # a round's tool calls, once it has ended
+    pending: int | None = None  # jobs, or children, that are left running
     decision: Decision | None = None
     cause: str | None = None
     routine: bool = False  # an `allow` with nothing to say
@@ -92,9 +93,9 @@ class _Changes:
         if goal and level.calls and (ended := self._rounds.get((goal.id, level.calls[0]))):
             ended.calls = level.calls[1]
         for text in _work("job", last.jobs, level.jobs):
-            self._say(level, "jobs", text)
+            self._say(level, "jobs", text).pending = len(level.jobs)
         for text in _work("child", last.children, level.children):
-            self._say(level, "children", text)
+            self._say(level, "children", text).pending = len(level.children)
         if change := _goal_change(last, level):
             self._say(level, "goal", change)
         if level.failed and level.failed != last.failed:

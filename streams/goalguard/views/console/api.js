@@ -1,0 +1,49 @@
+// The gateway's HTTP API. The token lives in this tab only, and travels only in a header.
+
+const TOKEN = "goalguard-token";
+const READ_TIMEOUT_MS = 8000;
+const ACT_TIMEOUT_MS = 30000;
+
+export class Refusal extends Error {
+  /** @param {number} status 0 if the gateway did not answer. @param {string} message */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export const signedIn = () => sessionStorage.getItem(TOKEN) !== null;
+export const signOut = () => sessionStorage.removeItem(TOKEN);
+
+/** @param {string} text A token, or a whole sign-in link. */
+export function signIn(text) {
+  // A header cannot hold other characters, and no token has any.
+  sessionStorage.setItem(TOKEN, text.split("#token=").at(-1).replace(/[^!-~]/g, ""));
+}
+
+/** @param {Record<string, any>} params A list repeats its name; empty values are left out. */
+export function query(params) {
+  const pairs = Object.entries(params).flatMap(([name, value]) => [value].flat().map((each) => [name, each]));
+  const text = new URLSearchParams(pairs.filter(([, value]) => value)).toString();
+  return text && `?${text}`;
+}
+
+/** @param {string} path @param {Record<string, any>} params */
+export const get = (path, params = {}) => call(path + query(params), {}, READ_TIMEOUT_MS);
+
+/** @param {string} path @param {object} body */
+export const post = (path, body) => call(path, { method: "POST", body: JSON.stringify(body) }, ACT_TIMEOUT_MS);
+
+/** @param {string} path @param {RequestInit} options @param {number} timeoutMs @returns {Promise<any>} */
+async function call(path, options, timeoutMs) {
+  const headers = { authorization: `Bearer ${sessionStorage.getItem(TOKEN)}`, "content-type": "application/json" };
+  let response, answer;
+  try {
+    response = await fetch(`v1${path}`, { ...options, headers, signal: AbortSignal.timeout(timeoutMs) });
+    answer = await response.json();
+  } catch {
+    throw new Refusal(0, "The gateway does not answer.");
+  }
+  if (!response.ok) throw new Refusal(response.status, answer.detail);
+  return answer;
+}

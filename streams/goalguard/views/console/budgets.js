@@ -1,0 +1,80 @@
+// Each budget's pools: spend over the window against the limit.
+
+import { grant } from "./actions.js";
+import { get } from "./api.js";
+import { poolChart } from "./charts.js";
+import { h } from "./dom.js";
+import { count, moment, pairs, plural, poolName, someDollars, span } from "./format.js";
+import { amount, badge, href, nothing, units } from "./parts.js";
+
+const POOLS = 24;
+const POOLS_OF_ONE = 120;
+
+export const title = () => "Budgets";
+
+/** @param {Record<string, string>} params */
+export const load = ({ budget }) => get("/budgets", { budget, series: true, limit: budget ? POOLS_OF_ONE : POOLS });
+
+/** @param {any} data @param {import("./main.js").Context} context */
+export function draw({ budgets, view }, context) {
+  const none = h("section.panel", {}, nothing("No budget applies. Add budgets to the policy, then run goalguard policy apply."));
+  return [h("h1.unseen", {}, "Budgets"), budgets.length ? budgets.map((each) => budget(each, view.now, context)) : none];
+}
+
+/** @param {any} row @param {number} now @param {import("./main.js").Context} context */
+function budget(row, now, { mayAct, params }) {
+  const limit = units(row).map((unit) => amount(row.limit, unit)).join(" and ");
+  const match = pairs(row.match).join(", ");
+  const terms = `${limit} a ${row.window}${row.per ? ` per ${row.per}` : ""}${match && `, for ${match}`}`;
+  const more = row.total - row.pools.length;
+  return h(
+    "section.budget",
+    { "data-key": row.name, "aria-label": row.name },
+    h(
+      "header",
+      {},
+      h("h2", {}, row.name),
+      row.dryRun && badge("dry run"),
+      h("span", {}, `${terms}. Resets in ${span(row.resetsAt - now)}, on ${moment(row.resetsAt)}.`),
+    ),
+    h("div.cards", {}, row.pools.map((each) => pool(each, now, mayAct))),
+    !row.pools.length && nothing(row.shared ? "Shared with others, so its spend is not shown." : "No spend yet."),
+    more > 0 &&
+      (params.budget
+        ? nothing(`The ${count(more)} emptiest pools are left out. goalguard budgets ${row.name} lists them.`)
+        : h("p", {}, h("a", { href: href("budgets", { budget: row.name }) }, `${plural(more, "more pool")}`))),
+  );
+}
+
+/** @param {any} row @param {number} now @param {boolean} mayAct */
+function pool(row, now, mayAct) {
+  const used = units(row);
+  const both = (sum) => used.map((unit) => amount(sum, unit)).join(", ");
+  const any = (sum) => Boolean(sum.tokens) || someDollars(sum.usd);
+  const share = (unit) => Number(row.spent[unit]) / Number(row.limit[unit]);
+  const estimated = used.includes("usd") && someDollars(row.estimated.usd);
+  const figure = (unit) =>
+    h("p.spent", {}, h("b", {}, unit === "usd" && estimated && "~", amount(row.spent, unit)), ` of ${amount(row.limit, unit)}`);
+  const list = {
+    Held: both(row.held),
+    Rate: `${both(row.hourlyRate)} an hour`,
+    "Runs out": row.state === "spent" ? "spent" : row.runsOutAt ? `in ${span(row.runsOutAt - now)}` : "not at this rate",
+    Refused: row.waiting > 0 && plural(row.waiting, "session"),
+    Granted: any(row.granted) && both(row.granted),
+    Corrected: any(row.corrected) && both(row.corrected),
+    Estimated: estimated && `${amount(row.estimated, "usd")}, at the fallback price`,
+  };
+  return h(
+    "article.panel",
+    { "data-key": row.key, "aria-label": poolName(row) },
+    h(
+      "header",
+      {},
+      h("h3", {}, row.scope || "One pool", " ", badge(row.state, `${row.percent}%`)),
+      mayAct && h("button.small", { onclick: () => grant(row), "aria-label": `Grant to ${poolName(row)}` }, "Grant"),
+    ),
+    used.map(figure),
+    poolChart(row, used.toSorted((a, b) => share(b) - share(a))[0]),
+    h("dl", {}, Object.entries(list).map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)])),
+  );
+}

@@ -1,0 +1,31 @@
+// Every instance, a page at a time.
+
+import { get } from "./api.js";
+import { h } from "./dom.js";
+import { span } from "./format.js";
+import { PAGE_ROWS, badge, chips, href, listing, table } from "./parts.js";
+
+export const title = () => "Instances";
+
+/** @param {Record<string, string>} params */
+export const load = (params) => get("/instances", { ...params, limit: PAGE_ROWS });
+
+/** @param {any} data @param {import("./main.js").Context} context */
+export function draw(data, context) {
+  const sessions = (row) => href("sessions", { label: `instance=${row.instance}` });
+  const heard = (row) => (row.online ? "now" : row.seen ? `${span(data.view.now - row.seen)} ago` : "never");
+  const rows = table(
+    [
+      ["Instance", "name", (row) => h("a", { href: sessions(row) }, row.instance)],
+      ["State", "", (row) => [badge(row.state), row.note && [" ", h("small", {}, row.note)]]],
+      ["Labels", "wide", (row) => chips(row.labels, "instances")],
+      ["Harness", "tight.wide", (row) => row.harness],
+      ["Connector", "tight.wide", (row) => row.connector],
+      ["Heard", "number", heard],
+    ],
+    data.instances,
+    (row) => row.instance,
+  );
+  const all = Object.values(data.counts).reduce((sum, number) => sum + number, 0);
+  return [h("h1.unseen", {}, "Instances"), listing("instances", context, data.counts, all, data.total, rows)];
+}

@@ -1,0 +1,122 @@
+// Pieces that several pages show.
+
+import { query } from "./api.js";
+import { h } from "./dom.js";
+import { count, dollars, pairs, tokens } from "./format.js";
+
+/** @typedef {import("./dom.js").Child} Child */
+/** @typedef {[heading: string, classes: string, cell: (row: any) => Child]} Column */
+
+export const PAGE_ROWS = 50;
+const TONES = {
+  bad: ["blocked", "block", "deny", "spent", "unsupported", "bypassed"],
+  warn: ["waiting", "paused", "pause", "low", "outdated"],
+  good: ["running", "resume", "online"],
+  info: ["complete", "ok", "allow"],
+};
+
+/** @param {string} word */
+export const tone = (word) => Object.keys(TONES).find((name) => TONES[name].includes(word)) ?? "calm";
+
+/** @param {string} page @param {Record<string, any>} params */
+export const href = (page, params = {}) => `#/${page}${query(params)}`;
+
+/** @param {string} word @param {string} text */
+export const badge = (word, text = word) => h(`span.badge.${tone(word)}`, {}, text);
+
+/** @param {string} text */
+export const nothing = (text) => h("p.nothing", {}, text);
+
+/** @param {string} title @param {Child} aside @param {...Child} body */
+export const panel = (title, aside, ...body) =>
+  h("section.panel", { "data-key": title, "aria-label": title }, h("header", {}, h("h2", {}, title), aside), body);
+
+/** @param {any} row */
+export function state(row) {
+  const offline = !row.online && !["complete", "ended"].includes(row.state);
+  return [
+    badge(row.code === "completion-bypassed" ? "bypassed" : offline && row.state === "running" ? "" : row.state, row.state),
+    row.code && [" ", h("code", {}, row.code)],
+    offline && [" ", badge("offline")],
+  ];
+}
+
+/** @param {any} row */
+export const sessionLink = (row) =>
+  h("a", { href: href("session", { key: row.key }), title: row.key }, row.instance, h("span.id", {}, `/${row.session}`));
+
+/** @param {Record<string, string>} labels @param {string} page */
+export const chips = (labels, page = "sessions") =>
+  pairs(labels).map((label) => [h("a.chip", { href: href(page, { label }), tabindex: -1 }, label), " "]);
+
+/** @param {Column[]} columns @param {any[]} rows @param {(row: any) => string} key */
+export function table(columns, rows, key) {
+  const cells = (row) => columns.map(([, classes, cell]) => h(`td.${classes}`, {}, cell(row)));
+  return h(
+    "table",
+    {},
+    h("thead", {}, h("tr", {}, columns.map(([heading, classes]) => h(`th.${classes}`, { scope: "col" }, heading)))),
+    h("tbody", {}, rows.map((row) => h("tr", { "data-key": key(row) }, cells(row)))),
+  );
+}
+
+/** @param {number} percent @param {string} word */
+export const bar = (percent, word) =>
+  h(`svg.bar.${tone(word)}`, { "aria-hidden": "true" }, h("rect", { width: `${Math.min(percent, 100)}%`, height: "100%" }));
+
+/** The units that a pool or budget limits. @param {any} limited @returns {string[]} */
+export const units = (limited) => ["usd", "tokens"].filter((unit) => limited.limit[unit] !== null);
+
+/** @param {any} sum @param {string} unit */
+export const amount = (sum, unit) => (unit === "usd" ? dollars(sum.usd) : `${tokens(sum.tokens)} tokens`);
+
+/**
+ * A list's filters, rows and page links.
+ * @param {string} page
+ * @param {import("./main.js").Context} context
+ * @param {Record<string, number>} counts By state.
+ * @param {number} all
+ * @param {number} total
+ * @param {Child} rows
+ */
+export function listing(page, { params, refine }, counts, all, total, rows) {
+  const offset = Number(params.offset ?? 0);
+  const tab = (name, number, text = name) =>
+    h(
+      "a.tab",
+      { href: href(page, { ...params, state: name, offset: 0 }), "aria-current": (params.state ?? "") === name && "true" },
+      `${text} `,
+      h("b", {}, count(number)),
+    );
+  const step = (text, to, possible) =>
+    possible ? h("a.button", { href: href(page, { ...params, offset: to }), "data-key": text }, text) : null;
+  const search = (event) => {
+    const text = event.target.value.trim();
+    const isLabel = /^[^=]+=./.test(text);
+    refine({ state: params.state, q: isLabel ? "" : text, label: isLabel ? text : "" });
+  };
+  return [
+    h(
+      "div.filters",
+      {},
+      h("nav.tabs", { "aria-label": "States" }, tab("", all, "all"), Object.entries(counts).map(([name, n]) => tab(name, n))),
+      h("input", {
+        type: "search",
+        id: "search",
+        "aria-label": "Search",
+        placeholder: "Start of an id, or team=payments",
+        maxlength: 190,
+        value: params.label ?? params.q,
+        oninput: search,
+      }),
+    ),
+    h("section.panel", {}, total > offset ? rows : nothing(`No ${page} here.`)),
+    h(
+      "footer.pager",
+      {},
+      h("span", {}, total > offset && `${count(offset + 1)} to ${count(Math.min(offset + PAGE_ROWS, total))} of ${count(total)}`),
+      step("Previous", Math.max(offset - PAGE_ROWS, 0), offset > 0),
+      step("Next", offset + PAGE_ROWS, offset + PAGE_ROWS < total),
+    ),
+  ];
+}

@@ -1,0 +1,128 @@
+// One session: where it stands, and how it came there.
+
+import { order } from "./actions.js";
+import { get } from "./api.js";
+import { sessionChart } from "./charts.js";
+import { h } from "./dom.js";
+import { clock, count, dollars, moment, plural, poolName, span } from "./format.js";
+import { amount, badge, bar, chips, href, nothing, panel, state, tone, units } from "./parts.js";
+
+const LOW_PERCENT = 80;
+
+/** @param {Record<string, string>} params */
+export const title = (params) => params.key ?? "Session";
+
+/** @param {Record<string, string>} params */
+export const load = (params) => get("/explain", { session: params.key });
+
+/** @param {any} data @param {import("./main.js").Context} context */
+export function draw({ session: row, pools, timeline, cutAt, view }, { params, refine, mayAct }) {
+  const live = row.online && ["running", "waiting"].includes(row.state);
+  const shown = timeline.filter((entry) => params.all || !entry.routine).reverse();
+  const toggle = h("input", {
+    type: "checkbox",
+    checked: Boolean(params.all),
+    oninput: (event) => refine({ key: params.key, all: event.target.checked && "1" }),
+  });
+  return [
+    h(
+      "header.heading",
+      {},
+      h("div", {}, h("h1", {}, row.instance, h("span.id", {}, `/${row.session}`)), h("p", {}, state(row), " ", chips(row.labels))),
+      mayAct && h("div.buttons", {}, buttons(row)),
+    ),
+    h("div.notes", {}, reason(row, timeline)),
+    h(
+      "div.split",
+      {},
+      panel(
+        "Timeline",
+        h("label", {}, toggle, " Every allow"),
+        timeline.length > 0 && sessionChart(timeline, live ? Math.max(view.now, timeline.at(-1).at) : timeline.at(-1).at),
+        shown.length ? h("ol.entries", { reversed: true }, shown.map((each) => entry(each, view.now))) : nothing("No events have been read."),
+        cutAt && nothing(`Some entries before ${moment(cutAt)} are left out. goalguard replay has them.`),
+      ),
+      h("aside", {}, panel("Now", null, facts(row, view.now)), panel("Limits and budgets", null, gauges(row, pools))),
+    ),
+  ];
+}
+
+/** @param {any} row */
+function buttons(row) {
+  const button = (action, text) => h("button", { "data-key": action, onclick: () => order(row, action) }, text);
+  if (!row.goal || ["complete", "ended"].includes(row.state)) return null;
+  return [
+    ["running", "waiting"].includes(row.state) && button("pause", "Pause"),
+    ["paused", "blocked"].includes(row.state) && button("resume", "Resume"),
+    ["running", "waiting"].includes(row.state) && button("block", "Block"),
+  ];
+}
+
+/** The decision that left the session as it is. @param {any} row @param {any[]} timeline */
+function reason(row, timeline) {
+  const last = timeline.findLast(({ decision }) => decision?.code === row.code && !decision.dryRun);
+  const word = row.code === "completion-bypassed" ? "bypassed" : row.state;
+  return last?.decision.message && h(`p.note.${tone(word)}`, {}, last.decision.message);
+}
+
+/** @param {any} each @param {number} now */
+function entry({ at, kind, text, tokens, calls, decision, routine }, now) {
+  const today = new Date(at).toDateString() === new Date(now).toDateString();
+  const time = h("time", { title: new Date(at).toString() }, today ? clock(at) : moment(at));
+  if (!decision) {
+    const figures = [calls !== null && plural(calls, "tool call"), tokens && plural(tokens, "token")].filter(Boolean);
+    return h(`li.${kind}`, {}, time, h("div", {}, text, " ", h("small", {}, figures.join(", "))));
+  }
+  const basis = { rule: decision.rule, ...decision.figures, policy: decision.policy };
+  const figure = ([name, value]) =>
+    value !== null && [h("span.chip", {}, `${name} `, h("b", {}, typeof value === "number" ? count(value) : value)), " "];
+  return h(
+    "li.decision",
+    {},
+    time,
+    h(
+      "div",
+      {},
+      badge(routine || decision.dryRun ? "" : decision.action, `${decision.dryRun ? "would " : ""}${decision.action}`),
+      " ",
+      h("code", {}, decision.code),
+      " ",
+      Object.entries(basis).map(figure),
+      decision.message && h("p", {}, decision.message),
+    ),
+  );
+}
+
+/** @param {any} row @param {number} now */
+function facts(row, now) {
+  const { goal, wait } = row;
+  const list = {
+    Cost: dollars(row.usd, row.estimated) + (row.estimated ? " (estimated)" : ""),
+    Tokens: count(row.tokens),
+    Goal: goal ? `${goal.phase}, ${plural(goal.rounds, "round")}` : "none",
+    Waiting: wait && `${span(now - wait.since)}${wait.until ? `, until ${clock(wait.until)}` : ""}`,
+    Jobs: row.jobs.join(", "),
+    Children: row.children.join(", "),
+    Unacknowledged: row.runs.map((run) => `${run.id} (${run.state})`).join(", "),
+    Heard: `${span(now - row.seen)} ago`,
+    Key: h("code", {}, row.key),
+  };
+  return h("dl", {}, Object.entries(list).map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]));
+}
+
+/** @param {any} row @param {any[]} pools */
+function gauges(row, pools) {
+  const gauge = (name, text, percent, word) =>
+    h("li", {}, h("div", {}, name, h("span", {}, text)), bar(percent, word));
+  const limit = ({ name, unit, used, limit }) => {
+    const [show, percent] = [unit === "usd" ? dollars : count, (100 * Number(used)) / Number(limit)];
+    const word = percent >= 100 ? "spent" : percent >= LOW_PERCENT ? "low" : "ok";
+    return gauge(h("code", {}, name), `${show(used)} of ${show(limit)}`, percent, word);
+  };
+  const budget = (pool) => {
+    const name = h("a", { href: href("budgets", { budget: pool.budget }) }, poolName(pool));
+    return gauge(name, `${pool.percent}% of ${units(pool).map((unit) => amount(pool.limit, unit)).join(", ")}`, pool.percent, pool.state);
+  };
+  const items = [...row.limits.filter((each) => each.limit !== null).map(limit), ...pools.map(budget)];
+  return items.length ? h("ul.gauges", {}, items) : nothing("None applies.");
+}
