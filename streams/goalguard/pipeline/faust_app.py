@@ -19,6 +19,7 @@ from typing import Any, Generic
 import faust
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.errors import KafkaError
+from faust.app import BootStrategy
 from faust.stores.base import Store
 from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
@@ -37,6 +38,7 @@ HEARTBEAT_MS = 500
 REBALANCE_TIMEOUT_MS = 30_000
 FETCH_WAIT_MS = 250  # a partition that has just been loaded waits for the fetch under way
 MAX_FETCH_RECORDS = 256  # the agents apply a fetch without a break
+NEVER_S = 10**9
 
 logging.getLogger(__name__).setLevel(logging.WARNING)  # Faust logs each start of these classes under this name
 
@@ -114,6 +116,7 @@ class Tables(TableManager):
         self.app.flow_control.resume()  # this empties the agents' queues, so nothing may be read before it
         self.app.source.resume_flow()
         await self.app._fetcher.maybe_start()
+        self.app.rebalancing = False
         self.app.source.release()
 
 
@@ -121,7 +124,7 @@ class Client(driver.AIOKafkaConsumerThread):
     """Faust's consumer thread, without the thread."""
 
     app: "App"
-    start, maybe_start, crash = Service.start, Service.maybe_start, Service.crash
+    start, maybe_start = Service.start, Service.maybe_start
 
     async def call_thread(self, fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         result = fun(*args, **kwargs)
@@ -160,9 +163,6 @@ class Consumer(driver.Consumer):
 
     def _new_consumer_thread(self) -> Client:
         return Client(self, loop=self.loop, thread_loop=self.loop, beacon=self.beacon)
-
-    def verify_event_path(self, now: float, tp: TP) -> None:
-        """Faust would report the changelogs, which it never reads, as stuck. `Progress` watches the sources."""
 
     async def on_partitions_revoked(self, revoked: set[TP]) -> None:
         await self.hand_over()
@@ -248,9 +248,12 @@ class Transport(driver.Transport):
     Consumer = Consumer
 
 
+class Boot(BootStrategy):
+    enable_kafka_producer = False  # it is not idempotent, and only logs a failed write
+
+
 class App(faust.App):
-    class BootStrategy(faust.App.BootStrategy):
-        enable_kafka_producer = False  # it is not idempotent, and only logs a failed write
+    BootStrategy = Boot
 
     def __init__(self, context: Context, member: str | None) -> None:
         """A worker that restarts as the same `member` gets its partitions back at once."""
@@ -265,6 +268,7 @@ class App(faust.App):
             topic_disable_leader=True,
             table_standby_replicas=0,
             stream_wait_empty=False,
+            broker_commit_interval=NEVER_S,  # it also paces a check that would report the unread changelogs as stuck
             TableManager=Tables,
             loop=asyncio.get_running_loop(),
         )
@@ -289,9 +293,6 @@ class App(faust.App):
         table._data = FencedStore(logic, table)
         self.stores.append(table._data)
         self.agent(self.topic(logic.source.name(prefix), **raw), name=logic.name)(agent)
-
-    def on_rebalance_return(self) -> None:
-        self.on_rebalance_end()
 
     async def crash(self, reason: BaseException) -> None:
         die(reason)

@@ -9,6 +9,7 @@ import base64
 import logging
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Generic
 
 from aiokafka import ConsumerRecord, TopicPartition
@@ -67,9 +68,7 @@ class Partition(Generic[State]):
         self._context = context
         self._destinations = {kind: (topic.name(prefix), topic.single) for kind, topic in DESTINATIONS.items()}
         self._changelog = Changelog(context.settings, logic.changelog.name(prefix), number)
-        self._ticks = Ticks(
-            logic, self.states, history, lambda key, tick: context.outputs.send(*self.source, key, tick)
-        )
+        self._ticks = Ticks(logic, self.states, history, partial(context.outputs.send, self.source.topic, number))
         self._saving = asyncio.Lock()
         self._saved_at = time.monotonic()
         self._claiming = spawn(self._changelog.claim())
@@ -97,17 +96,16 @@ class Partition(Generic[State]):
                 return
             if record.offset <= self.applied:
                 continue
-            event = None
             try:
                 event = parse(record.value or b"")
                 self._check_key(record.key, event.key)
-            except (ValidationError, BadRecord) as error:
-                self._skip(record, error)
-            else:
                 if event.control > history.version:
                     await self._reach(event.control)
                     if self.held:
                         return
+            except (ValidationError, BadRecord) as error:
+                self._skip(record, error)
+            else:
                 self._step(record, event)
             self.applied, self.timestamp = record.offset, record.timestamp
         self._context.records[self._logic.source.suffix] += len(records)
@@ -165,15 +163,13 @@ class Partition(Generic[State]):
                 raise BadRecord(f"its key belongs on partition {right}; the producer must partition by murmur2")
 
     async def _reach(self, version: int) -> None:
-        if version <= await self._context.control.end():
-            await self._context.control.reach(version)
+        if version > await self._context.control.end():
+            raise BadRecord(f"control version {version} does not exist")
+        await self._context.control.reach(version)
 
     def _step(self, record: ConsumerRecord, event: Any) -> None:
-        key, context = record.key, self._context
-        failed = False
+        key, failed = record.key, False
         try:
-            if event.control > context.control.history.version:
-                raise BadRecord(f"control version {event.control} does not exist")
             outputs = self.states.step(key, event)
             encoded = [(output, output.to_json()) for output in outputs]
             for output, value in encoded:

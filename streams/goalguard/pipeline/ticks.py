@@ -12,7 +12,7 @@ from goalguard.pipeline.logic import Logic, State
 from goalguard.pipeline.states import KEYS_PER_SLICE, States
 from goalguard_schemas.events import Tick
 
-RETRY_MS = 1000  # between two ticks of one key, in case a tick leaves it due
+RETRY_MS = 250  # the least time between two ticks of one key
 FAILED_RETRY_MS = 60_000  # after a tick that became a dead letter
 
 log = logging.getLogger(__name__)
