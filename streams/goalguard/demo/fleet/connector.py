@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from collections import deque
 from typing import TYPE_CHECKING
 
@@ -14,12 +15,12 @@ from goalguard_schemas.reports import Outcome
 if TYPE_CHECKING:
     from goalguard.demo.fleet.session import Session
 
-PERSON_WAITS_S = 1.0
+PERSON_WAITS_S = 0.75
 HOUR_MS = 3_600_000
 MAX_ATTENDED_CALLS = 1000
 FIRST_ALLOWANCE = Allowance(
     bounds=Bounds(),
-    fresh=Bounds(last_round=10),
+    fresh=Bounds(),
     offline_rounds=10,
     attended_calls=10,
     defer_jobs=True,
@@ -34,6 +35,7 @@ class Connector:
         self.session = session
         self.meter = Meter(self)
         self.waived: set[str] = set()
+        self.taken_over_at: int | None = None  # the revision at which a person made a stop theirs
         self._deferred_at = 0
         self._attended: deque[int] = deque(maxlen=MAX_ATTENDED_CALLS)
 
@@ -47,47 +49,43 @@ class Connector:
     async def keep_beating(self) -> None:
         while True:
             await asyncio.sleep(self.session.habits.heartbeat_s)
-            goal = self.session.goal
-            if self.session.busy or self.meter.gates or (goal and (goal.phase == "active" or goal.held)):
-                self.meter.beat()
             self.lift_own_deferral()
+            goal = self.session.goal
+            if self.session.busy or self.meter.unanswered or (goal and (goal.phase == "active" or goal.held)):
+                self.meter.beat()
 
     async def may_start_round(self, goal: Goal) -> bool:
         revision = goal.revision
-        decision = await self.meter.ask("round") if self.meter.in_contact else None
+        decision = await self.meter.ask("round")
         if goal.revision != revision:
             return False
-        if decision is None:
-            return not self.meter.in_contact and self._decide_round_alone(goal)
-        if decision.action != "allow":
-            self.obey(decision)
-        return decision.action == "allow"
+        return decision.action == "allow" if decision else self.meter.alone and self._decide_round_alone(goal)
 
     async def may_call(self, *, attended: bool) -> bool:
         while not self._covers_call():
-            if not self.meter.in_contact:
-                return self._draw_attended_call() if attended else self._call_alone()
-            decision = await self.meter.ask("call", PERSON_WAITS_S if attended else None)
-            if decision and decision.action == "block" and decision.goal:
-                self.obey(decision)
-            if (decision.action == "block") if decision else self.meter.in_contact:
+            if self.meter.alone:
+                return self._draw_attended_call() if attended else self._refuse_alone()
+            decision = await self.meter.ask("call", PERSON_WAITS_S if attended else math.inf)
+            if (decision.action == "block") if decision else not self.meter.alone:
                 return attended and self._draw_attended_call()
         return True
 
     async def may_complete(self) -> bool:
-        if self.meter.in_contact and (decision := await self.meter.ask("completion")):
+        if decision := await self.meter.ask("completion"):
             return decision.action == "allow"
         self.meter.unread = tuple(run for run in self.meter.runs.values() if run.state != "acknowledged")
-        return not self.meter.in_contact and not (self.allowance.quiescence and self.meter.unread)
+        return self.meter.alone and not (self.allowance.quiescence and self.meter.unread)
 
     def obey(self, decision: Decision) -> None:
         session, goal = self.session, self.session.goal
+        if self.meter.outcome and self.meter.outcome.decision == decision.id:
+            return
         if not goal or (goal.id, goal.revision) != (decision.goal, decision.revision):
-            self.meter.outcome = Outcome(decision=decision.id, error="GOAL_STALE_REVISION")
+            self.meter.outcome = Outcome(decision=decision.id, error="stale")
             self.meter.report()
             return
         self.meter.outcome = Outcome(decision=decision.id)
-        stopped = goal.phase in ("paused", "blocked")
+        stopped = goal.phase == "blocked" or (goal.phase == "paused" and goal.revision != self.taken_over_at)
         match decision.action, decision.code:
             case "resume", "operator-resume" if stopped:
                 session.change("active", "operator")
@@ -102,12 +100,12 @@ class Connector:
                 self._deferred_at = self.meter.clock
                 session.change("blocked" if decision.action == "block" else "paused", "guard", code)
             case _:
-                self.meter.outcome = Outcome(decision=decision.id, error="GOAL_INVALID_TRANSITION")
+                self.meter.outcome = Outcome(decision=decision.id, error="not-held")
                 self.meter.report()
 
     def lift_own_deferral(self) -> None:
         goal, longest = self.session.goal, self.allowance.defer_ms
-        if self.meter.in_contact or not goal or goal.held != "jobs-pending":
+        if not goal or goal.held not in ("jobs-pending", "subagents-pending") or not self.meter.alone:
             return
         if longest is not None and self.meter.clock - self._deferred_at >= longest:
             self.waived = set(self.session.jobs)
@@ -125,29 +123,28 @@ class Connector:
 
     def _covers_call(self) -> bool:
         meter, allowance, ceiling = self.meter, self.allowance, self._bounds().ceiling
-        if (not meter.allowance and meter.in_contact) or (ceiling is not None and meter.total >= ceiling):
+        if not (meter.allowance or meter.alone) or (ceiling is not None and meter.total >= ceiling):
             return False
         needed = meter.total + (meter.in_flight + 1) * max(meter.last_call, 1)
         return allowance.share is None or (needed <= allowance.share and meter.clock < allowance.share_until)
 
     def _decide_round_alone(self, goal: Goal) -> bool:
-        bounds, allowance = self._bounds(), self.allowance
-        last_round = bounds.last_round
-        if last_round is not None and goal.resumed and goal.resumed.by == "person":
-            last_round = max(last_round, goal.resumed.round + allowance.offline_rounds)
-        self.meter.report(summary=True)
-        if allowance.defer_jobs and not self.waived.issuperset(self.session.jobs):
-            self._deferred_at = self.meter.clock
-            self.session.change("paused", "guard", "jobs-pending")
-        elif (
-            (last_round is not None and goal.rounds >= last_round)
-            or (bounds.mark is not None and self.meter.total >= bounds.mark)
+        bounds, allowance, meter = self._bounds(), self.allowance, self.meter
+        if (
+            meter.rounds_alone >= allowance.offline_rounds
+            or (bounds.last_round is not None and goal.rounds >= bounds.last_round)
+            or (bounds.mark is not None and meter.total >= bounds.mark)
             or not self._covers_call()
         ):
-            self.session.change("paused", "guard", "out-of-contact")
-        return goal.driven
+            return self._refuse_alone()
+        if allowance.defer_jobs and not self.waived.issuperset(self.session.jobs):
+            self._deferred_at = meter.clock
+            self.session.change("paused", "guard", "jobs-pending")
+            return False
+        meter.rounds_alone += 1
+        return True
 
-    def _call_alone(self) -> bool:
+    def _refuse_alone(self) -> bool:
         if self.session.goal and self.session.goal.driven:
             self.session.change("paused", "guard", "out-of-contact")
         return False

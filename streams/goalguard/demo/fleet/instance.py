@@ -42,6 +42,7 @@ class Instance:
         self.sessions: list[Session] = []
         self.closed: deque[Session] = deque(maxlen=MAX_CLOSED_SESSIONS)
         self.running = False
+        self.down_since: float | None = None  # by the event loop's clock
         self._connection: asyncio.Task[None] | None = None
 
     def wall_ms(self) -> int:
@@ -51,7 +52,7 @@ class Instance:
         """Starts the harness: for the first time, or again after `kill`."""
         if self.running:
             return
-        self.running = True
+        self.running, self.down_since = True, asyncio.get_running_loop().time()
         for session in self.sessions:
             session.load()
         if not self.counts["sessions"]:
@@ -72,6 +73,7 @@ class Instance:
         if self._connection:
             self._connection.cancel()
             self._connection = None
+            self.link.hang_up()
             self.link = Link(self)
 
     def go_online(self) -> None:

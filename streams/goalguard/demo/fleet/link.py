@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Protocol
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from goalguard.demo.fleet.instance import Instance
 
 RETRY_S = (0.25, 5.0)  # the first wait, and the longest
+STALL_S = 10  # with no welcome or ack for this long, the connection is taken for dead
+MAX_UNACKED = 64
 MAX_UNSENT = 10_000
 
 
@@ -51,23 +54,24 @@ async def dial_gateway(instance: Instance) -> AsyncIterator[Socket]:
 class Link:
     def __init__(self, instance: Instance) -> None:
         self._instance = instance
-        self._unsent: asyncio.Queue[str] | None = None
+        self._loop = asyncio.get_running_loop()
+        self.connected = False
+        self._unsent: deque[Letter | str] = deque()
+        self._unacked = 0
+        self._stall: asyncio.Timeout | None = None
+        self._wake = asyncio.Event()
         self._to_confirm: int | None = None
-
-    @property
-    def connected(self) -> bool:
-        return self._unsent is not None
 
     async def run(self) -> None:
         wait = RETRY_S[0]
         while True:
             with suppress(OSError, WebSocketException):
-                async with self._instance.fleet.dial(self._instance) as socket:
+                async with asyncio.timeout(STALL_S) as self._stall, self._instance.fleet.dial(self._instance) as socket:
                     await socket.send(self._instance.hello.model_dump_json())
                     welcome = wire.Welcome.model_validate_json(await socket.recv())
                     wait = RETRY_S[0]
                     await self._converse(socket, welcome)
-            await asyncio.sleep(wait * self._instance.random.uniform(0.5, 1))
+            await asyncio.sleep(wait * self._instance.random.uniform(0.25, 1))
             wait = min(wait * 2, RETRY_S[1])
 
     def post(self, report: Report, *, keep: bool) -> None:
@@ -76,65 +80,79 @@ class Link:
             self._instance.outbox.add(letter)
         self.send(letter)
 
-    def send(self, letter: Letter) -> None:
-        if self._unsent is not None:
-            self._instance.counts["reports"] += 1
-            age = max(0, self._instance.wall_ms() - letter.written)
-            self.send_text(wire.Send(age_ms=age, report=letter.report).model_dump_json(exclude_none=True))
+    def send(self, item: Letter | str) -> None:
+        """A report, or any text as a frame. With no connection it is dropped."""
+        if self.connected:
+            self._unsent.append(item)
+            self._wake.set()
 
-    def send_text(self, frame: str) -> None:
-        if self._unsent is not None:
-            self._unsent.put_nowait(frame)
+    def confirm(self) -> None:
+        control = self._to_confirm
+        if control is not None and all(meter.control >= control for meter in self._instance.meters.values()):
+            self._to_confirm = None
+            self.send(wire.Synced(control=control).model_dump_json())
+
+    def hang_up(self) -> None:
+        if self.connected:
+            self.connected = False
+            self._instance.down_since = self._loop.time()
 
     async def _converse(self, socket: Socket, welcome: wire.Welcome) -> None:
-        self._unsent = unsent = asyncio.Queue[str](MAX_UNSENT)
+        self._unsent, self._unacked = deque(self._instance.outbox.waiting.values(), MAX_UNSENT), 0
+        self.connected, self._instance.down_since = True, None
         self._instance.counts["connections"] += 1
-        writer = asyncio.create_task(self._write(socket, unsent))
+        self._expect_ack()
+        writer = self._instance.fleet.spawn(self._write(socket))
         try:
-            for letter in self._instance.outbox.waiting.values():
-                self.send(self._as_of_now(letter))
             self._sync(welcome.control)
             while True:
                 self._receive(wire.DOWNSTREAM.validate_json(await socket.recv()))
         finally:
-            if self._unsent is unsent:
-                self._unsent = None
+            self.hang_up()
             writer.cancel()
 
-    @staticmethod
-    async def _write(socket: Socket, unsent: asyncio.Queue[str]) -> None:
+    async def _write(self, socket: Socket) -> None:
         with suppress(OSError, WebSocketException):  # the reader meets the same error
             while True:
-                await socket.send(await unsent.get())
+                self._wake.clear()
+                while self.connected and self._unsent and self._unacked < MAX_UNACKED:
+                    item = self._unsent.popleft()
+                    await socket.send(item if isinstance(item, str) else self._frame(item))
+                await self._wake.wait()
 
-    def _as_of_now(self, letter: Letter) -> Letter:
-        """A gate whose hold is over must not be decided."""
-        report, meter = letter.report, self._instance.meters.get(letter.report.meter)
-        if report.gate and meter and report.gate.id in meter.gates:
-            return letter
-        return Letter(report.model_copy(update={"gate": None, "heartbeat": False}), letter.written)
+    def _frame(self, letter: Letter) -> str:
+        instance, report = self._instance, letter.report
+        meter = instance.meters.get(report.meter)
+        if report.gate and not (meter and meter.holds(report.gate.id)):  # a hold that is over must not be decided
+            report = report.model_copy(update={"gate": None, "heartbeat": False})
+        instance.counts["reports"] += 1
+        self._unacked += 1
+        if self._unacked == 1:
+            self._expect_ack()
+        age = max(0, instance.wall_ms() - letter.written)
+        return wire.Send(age_ms=age, report=report).model_dump_json(exclude_none=True)
+
+    def _expect_ack(self) -> None:
+        if self._stall and not self._stall.expired():
+            self._stall.reschedule(self._loop.time() + STALL_S if self._unacked else None)
 
     def _receive(self, frame: wire.Downstream) -> None:
         match frame:
-            case wire.Ack():
-                self._instance.outbox.remove(frame.meter, frame.seq)
             case Answer() if meter := self._instance.meters.get(frame.meter):
                 meter.hear(frame)
                 self.confirm()
             case wire.Sync():
                 self._sync(frame.control)
-            case wire.Refused():
-                self._instance.counts["refused"] += 1
-                self._instance.outbox.remove(frame.meter or "", frame.seq or 0)
+            case wire.Ack() | wire.Refused():
+                self._instance.counts[frame.type] += 1
+                if frame.meter and frame.seq:
+                    self._instance.outbox.remove(frame.meter, frame.seq)
+                    self._unacked = max(self._unacked - 1, 0)
+                    self._expect_ack()
+                    self._wake.set()
 
     def _sync(self, control: int) -> None:
         self._to_confirm = control
         for meter in self._instance.meters.values():
             meter.beat()
         self.confirm()
-
-    def confirm(self) -> None:
-        control = self._to_confirm
-        if control is not None and all(meter.control >= control for meter in self._instance.meters.values()):
-            self._to_confirm = None
-            self.send_text(wire.Synced(control=control).model_dump_json())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -15,10 +16,11 @@ if TYPE_CHECKING:
     from goalguard.demo.fleet.connector import Connector
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class OpenGate:
     gate: Gate
     ended: asyncio.Future[Decision | None]
+    holders: int = 0  # calls that wait at the same time share one gate
 
 
 class Meter:
@@ -35,19 +37,33 @@ class Meter:
         self.round: Round | None = None
         self.runs: dict[str, Run] = {}
         self.outcome: Outcome | None = None
-        self.gates: dict[int, OpenGate] = {}
+        self.gates: dict[GateKind, OpenGate] = {}
         self.allowance: Allowance | None = None
         self.unread: tuple[Run, ...] = ()  # what the guard last said holds up completion
         self.control = -1
-        self.in_contact = True
+        self.rounds_alone = 0
         self._applied = (0, -1)
-        self._idle_seq = 0
+        self._idle_seq = self._asked_seq = 0
+        self._asked_at: float | None = None  # of the oldest question that has no answer
         self._acknowledged_at: dict[str, int] = {}
-        self._silence: asyncio.TimerHandle | None = None
 
     @property
     def clock(self) -> int:
         return round((self._loop.time() - self._minted) * 1000)
+
+    @property
+    def unanswered(self) -> bool:
+        return self._asked_at is not None
+
+    @property
+    def alone(self) -> bool:
+        return self._contact_left_s <= 0
+
+    @property
+    def _contact_left_s(self) -> float:
+        now = self._loop.time()
+        since = min(time for time in (now, self._asked_at, self._instance.down_since) if time is not None)
+        return round(since + self._session.habits.contact_s - now, 3)
 
     def charge(self, model: str, call: Buckets) -> None:
         add_usage(self.usage, model, call)
@@ -58,9 +74,7 @@ class Meter:
         self.runs[run.id] = run.model_copy(update={"state": "acknowledged"})
         self._acknowledged_at[run.id] = self.seq + 1
 
-    def report(
-        self, gate: Gate | None = None, *, heartbeat: bool = False, summary: bool = False, ended: bool = False
-    ) -> None:
+    def report(self, gate: Gate | None = None, *, heartbeat: bool = False, ended: bool = False) -> None:
         session = self._session
         self.seq += 1
         busy = not ended and (session.busy or bool(self.gates))
@@ -77,7 +91,7 @@ class Meter:
             gate=gate,
             heartbeat=heartbeat,
             goal=session.goal and session.goal.level(),
-            round=self.round if summary or (gate and gate.kind == "round") else None,
+            round=self.round if gate and gate.kind == "round" else None,
             usage=self.usage,
             last_call=self.last_call,
             in_flight=self.in_flight,
@@ -92,8 +106,8 @@ class Meter:
             ended=ended,
         )
         self._instance.link.post(report, keep=not heartbeat or self.seq == 1)
-        if (gate or heartbeat) and self.in_contact and not self._silence:
-            self._silence = self._loop.call_later(session.habits.contact_s, self._lose_contact)
+        if gate or heartbeat:
+            self._asked_at, self._asked_seq = self._asked_at or self._loop.time(), self.seq
 
     def beat(self) -> None:
         for waiting in self.gates.values():
@@ -101,28 +115,34 @@ class Meter:
         if not self.gates:
             self.report(heartbeat=True)
 
-    async def ask(self, kind: GateKind, patience_s: float | None = None) -> Decision | None:
+    async def ask(self, kind: GateKind, patience_s: float = math.inf) -> Decision | None:
         """The guard's decision; None if the guard is silent, patience runs out or the hold is given up."""
-        gate = Gate(id=self.seq + 1, kind=kind)
-        waiting = self.gates[gate.id] = OpenGate(gate, self._loop.create_future())
-        opened, decision = self._loop.time(), None
-        self.report(gate)
+        opened = self._loop.time()
+        if not (waiting := self.gates.get(kind)):
+            waiting = self.gates[kind] = OpenGate(Gate(id=self.seq + 1, kind=kind), self._loop.create_future())
+            self.report(waiting.gate)
+        waiting.holders += 1
         try:
-            await asyncio.wait([waiting.ended], timeout=patience_s)
-            decision = waiting.ended.result() if waiting.ended.done() else None
-            return decision
+            while not waiting.ended.done():
+                if (left := min(self._contact_left_s, round(opened + patience_s - self._loop.time(), 3))) <= 0:
+                    return None
+                await asyncio.wait([waiting.ended], timeout=left)
+            return waiting.ended.result()
         finally:
-            self.gates.pop(gate.id, None)
-            action = decision.action if decision else None
-            self._session.truth.holds.append(Hold(self.id, gate.id, kind, action, opened, self._loop.time() - opened))
+            waiting.holders -= 1
+            if not waiting.holders:
+                self._close(waiting, opened)
 
     def give_up_gates(self) -> None:
         while self.gates:
             self.gates.popitem()[1].ended.set_result(None)
 
+    def holds(self, gate: int | None) -> OpenGate | None:
+        return next((waiting for waiting in self.gates.values() if waiting.gate.id == gate), None)
+
     def hear(self, answer: Answer) -> None:
-        self.stop_listening()
-        self.in_contact = True
+        self._asked_at = self._loop.time() if self.unanswered and answer.seq < self._asked_seq else None
+        self.rounds_alone = 0
         if (answer.seq, answer.serial) <= self._applied:
             return
         self._applied = answer.seq, answer.serial
@@ -136,18 +156,17 @@ class Meter:
             del self.runs[run], self._acknowledged_at[run]
         if not (decision := answer.decision):
             return
-        if answer.gate is None:
+        if answer.gate is not None:
+            waiting = self.holds(answer.gate)
+            if not waiting or (waiting.gate.kind, decision.action) == ("call", "pause"):
+                return
+            self.gates.pop(waiting.gate.kind).ended.set_result(decision)
+        if decision.goal and decision.action in ("pause", "resume", "block"):
             self._connector.obey(decision)
-        elif (waiting := self.gates.get(answer.gate)) and (waiting.gate.kind, decision.action) != ("call", "pause"):
-            self.gates.pop(answer.gate).ended.set_result(decision)
 
-    def stop_listening(self) -> None:
-        if self._silence:
-            self._silence.cancel()
-            self._silence = None
-
-    def _lose_contact(self) -> None:
-        self._silence = None
-        self.in_contact = False
-        self._session.truth.counts["contact lost"] += 1
-        self.give_up_gates()
+    def _close(self, waiting: OpenGate, opened: float) -> None:
+        gate, decision = waiting.gate, waiting.ended.result() if waiting.ended.done() else None
+        if self.gates.get(gate.kind) is waiting:
+            del self.gates[gate.kind]
+        action = decision.action if decision else None
+        self._session.truth.holds.append(Hold(self.id, gate.id, gate.kind, action, opened, self._loop.time() - opened))

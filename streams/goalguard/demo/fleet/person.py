@@ -16,17 +16,19 @@ RETRY_CHANCE = 0.3  # that they resume a goal that a limit blocked; else they gi
 
 
 def pause(session: Session) -> None:
-    """`/goal pause`. On a deferred goal the harness refuses it, but the pause becomes theirs all the same."""
-    if session.goal and session.goal.phase in ("active", "paused"):
+    """`/goal pause`. On a goal that the guard has stopped the harness refuses it, but the stop becomes theirs."""
+    if (goal := session.goal) and (goal.phase in ("active", "paused") or goal.held):
         _act(session)
         session.meter.give_up_gates()
-        session.change("paused", "person")
+        session.change("blocked" if goal.phase == "blocked" else "paused", "person", goal.code)
+        session.connector.taken_over_at = goal.revision
 
 
 def resume(session: Session) -> None:
     if session.goal and session.goal.phase != "complete" and not session.goal.driven:
         _act(session)
         session.connector.waived = {*session.jobs, *session.children}
+        session.meter.rounds_alone = 0
         session.change("active", "person")
 
 
@@ -63,7 +65,7 @@ def needs_a_person(goal: Goal) -> bool:
             return not goal.armed
         case "paused":
             return goal.changed_by == "person"
-    return goal.phase == "blocked" and goal.code not in LIFTED_BY_THE_GUARD
+    return goal.phase == "blocked" and goal.held not in LIFTED_BY_THE_GUARD
 
 
 def _act(session: Session) -> None:

@@ -69,7 +69,6 @@ class Session:
 
     def unload(self) -> None:
         del self.instance.meters[self.meter.id]
-        self.meter.stop_listening()
         for task in self._tasks:
             task.cancel()
 
@@ -77,7 +76,7 @@ class Session:
         goal = self.goal
         assert goal
         ended = goal.held or goal.code
-        if (phase, goal.phase) != ("paused", "paused"):  # else only the pause's owner changes
+        if phase == "active" or phase != goal.phase:  # else only the stop's owner changes
             goal.revision += 2 if (phase, goal.phase) == ("blocked", "paused") else 1
         if phase == "active" and goal.revision > 1:
             goal.resumed = Resumed(by=by, revision=goal.revision, round=goal.rounds, code=ended)
