@@ -72,8 +72,9 @@ def tokens_left(case: Case, pool: str, budget: Budget) -> int:
         # The least that a guess can win is a picodollar, which must still admit the first call.
         first = not report.last_call and left.picos > 0
         bounds.append(max(left.picos * price.tokens // price.picos, int(first)))
-    # A free model takes nothing from a dollar budget, but the next call may be to one that does.
-    return max(min(bounds, default=(report.in_flight + MAX_CALLS) * max(report.last_call, 1)), 0)
+    # A cheap or free model would stretch the dollars a long way, and the next call may be to a dear one.
+    most = (report.in_flight + 2 * MAX_CALLS) * (report.last_call or FIRST_CALL_TOKENS)
+    return max(min([*bounds, most]), 0)
 
 
 def _working(case: Case) -> bool:

@@ -1,5 +1,8 @@
 """Hands out and takes back shares of a pool. What is spent and held together never passes the limit by a lease."""
 
+import math
+from collections.abc import Iterator
+
 from goalguard.ledger.position import Position, in_units
 from goalguard.ledger.state import Account, Pool, Room
 from goalguard_schemas.amounts import NOTHING, Amount
@@ -9,7 +12,7 @@ from goalguard_schemas.ledger import Want
 # A share that a host spends offline can be handed out again before it is reported, so shares stay small:
 # a few calls, and more than one only while all of them together are a small part of what is free.
 MAX_CALLS = 4
-SPREAD = 10
+SPREAD = 25
 
 
 def allot(pool: Pool, account: Account, want: Want, at: Position) -> None:
@@ -23,9 +26,26 @@ def allot(pool: Pool, account: Account, want: Want, at: Position) -> None:
     free = in_units(at.budget, call, reach - flying)
     spare = [left // (size * SPREAD * pool.head.wanting) for size, left in free if size]
     calls = 1 if want.guess else max(1, min([MAX_CALLS, *spare]))
-    # Topping up at half saves a lease for most calls, and still comes before the share runs out.
-    enough = _fits(flying + call * (calls // 2 + 1), account.held, at)
-    _move(pool, account, "yes", account.held if enough else flying + call * calls)
+    target = flying + call * calls
+    # A share that is near enough stays, which saves a lease for most calls. One sized for larger calls is cut back.
+    near = _fits(flying + call * (calls // 2 + 1), account.held, at) and _fits(account.held, target * 2, at)
+    _move(pool, account, "yes", account.held if near else target)
+
+
+def stirred(pool: Pool, at: Position) -> Iterator[Account]:
+    """Those in the queue whose answer may have changed. It runs at every charge, so it compares plain numbers."""
+    unspent, head = at.unspent, pool.head
+    tokens = max(unspent.tokens, 0) if at.budget.max_tokens else math.inf
+    picos = max(unspent.picos, 0) if at.budget.max_usd else math.inf
+    for account in list(pool.queue.values()):
+        if want := account.want:
+            size, cost = want.call.tokens, want.call.picos
+            if want.guess:
+                size, cost = int(min(size, max(tokens, 1))), int(min(cost, max(picos, 1)))
+            spent = size > tokens or cost > picos
+            crowded = size > tokens - head.held.tokens or (cost > 0 and cost > picos - head.held.picos)
+            if want.in_flight or not crowded or spent != (account.room == "spent"):
+                yield account
 
 
 def take_back(pool: Pool, account: Account) -> None:

@@ -45,8 +45,9 @@ def step(pool: Pool | None, record: LedgerRecord, history: History) -> tuple[Poo
     outputs: list[Lease | Alert] = []
     # Those in the queue come first, but a mere renewal changes nothing for them.
     if not isinstance(record, Claim) or control is not seen or head.held != held or head.booked != booked:
-        for account in [account for account in pool.queue.values() if account is not claimant]:
-            outputs += _serve(pool, account, at, always=False)
+        for account in leases.stirred(pool, at):
+            if account is not claimant:
+                outputs += _serve(pool, account, at, always=False)
     if claimant:
         outputs += _serve(pool, claimant, at, always=renewed)
     refused = any(isinstance(output, Lease) and output.room == "spent" for output in outputs)
