@@ -1,0 +1,96 @@
+import json
+import os
+
+import pytest
+import trustme
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.admin.config_resource import ConfigResource
+
+from goalguard.doctor import kafka as doctor
+from goalguard.errors import UserError
+from goalguard.kafka.connection import client_options
+from goalguard.local.ports import free_port, is_listening
+from goalguard.local.redis_server import RedisServer
+from goalguard.settings import Settings
+from tests.services import cli, environment, fresh_settings, run, wait_for
+
+
+def problems(env):
+    result = cli("doctor", "--json", env=env, check=False)
+    document = json.loads(result.stdout)
+    assert (result.returncode, document["ok"]) == (1, False)
+    return {finding["check"]: finding["message"] for finding in document["findings"] if finding["status"] == "problem"}
+
+
+def test_every_problem_is_reported_in_one_run(kafka, tmp_path):
+    server = RedisServer(tmp_path, free_port())
+    server.start()
+    try:
+        server.wait_ready()
+        wrong = {"secret": "short", "url": f"http://127.0.0.1:{free_port()}", "token": "any"}
+        found = problems(environment(fresh_settings(kafka, f"redis://:not-it@127.0.0.1:{server.port}", **wrong)))
+    finally:
+        server.kill()
+    assert "goalguard topics create" in found.pop("topics")
+    assert "wrong or missing password" in found.pop("redis")
+    assert "openssl rand" in found.pop("secret")
+    assert "No answer from" in found.pop("gateway")
+    assert not found
+
+
+def test_the_probe_fails_with_no_worker(make_stack):
+    with make_stack(workers=0, redis=False) as stack:
+        wait_for(lambda: is_listening(stack.gateway.port), "the gateway")
+        found = problems(stack.env)
+    assert list(found) == ["probe"]
+    assert "goalguard worker" in found["probe"]
+
+
+def test_settings_that_delete_records_are_found(settings):
+    async def alter():
+        admin = AIOKafkaAdminClient(bootstrap_servers=settings.kafka)
+        await admin.start()
+        changes = {"control": {"cleanup.policy": "delete"}, "events": {"retention.ms": "86400000"}}
+        await admin.alter_configs([ConfigResource("topic", f"{settings.prefix}-{t}", c) for t, c in changes.items()])
+        await admin.close()
+
+    def both():
+        found = [finding for finding in run(doctor.check(settings, None)) if finding.status != "ok"]
+        return len(found) == 2 and found
+
+    run(alter())
+    events, control = wait_for(both)
+    assert (events.status, control.status) == ("warning", "problem")
+    assert "keeps 1 days, not 14" in events.message
+    assert control.message.endswith("Set cleanup.policy=compact.")
+
+
+def test_the_plan_needs_no_kafka_and_has_safe_replication():
+    env = os.environ | {"GOALGUARD_PREFIX": "acme"}
+    plan = json.loads(cli("topics", "plan", "--partitions", 2, "--principal", "svc", "--json", env=env).stdout)
+    assert {"acme-events", "acme-sessions-changelog", "acme-pools-changelog"} < {t["name"] for t in plan["topics"]}
+    assert {(t["replication"], t["config"]["min.insync.replicas"]) for t in plan["topics"]} == {(3, "2")}
+    assert plan["transactionalIds"] == [f"acme-{t}-changelog-{n}" for t in ("sessions", "pools") for n in (0, 1)]
+    assert {acl["principal"] for acl in plan["acls"]} == {"User:svc"}
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"kafka": "PLAINTEXT://kafka.test:9092"}, "is not an address"),
+        ({"kafka": "kafka.test:99999"}, "is not an address"),
+        ({"kafka_ca": "absent.pem"}, "GOALGUARD_KAFKA_CA: cannot read absent.pem"),
+        ({"kafka_ca": "text"}, "holds no PEM certificate"),
+        ({"kafka_cert": "a.pem"}, "not a PEM certificate and its private key"),
+        ({"kafka_cert": "a.pem", "kafka_key": "b.key"}, "not a PEM certificate and its private key"),
+        ({"kafka_key": "b.key"}, "Set GOALGUARD_KAFKA_CERT"),
+        ({"kafka_user": "svc"}, "Set GOALGUARD_KAFKA_MECHANISM and GOALGUARD_KAFKA_PASSWORD"),
+    ],
+)
+def test_a_bad_connection_setting_is_named(given, cause, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "text").write_text("no certificate")
+    trustme.CA().cert_pem.write_to_path("a.pem")
+    trustme.CA().private_key_pem.write_to_path("b.key")
+    with pytest.raises(UserError, match=cause):
+        client_options(Settings(**{"kafka": "kafka.test:9092"} | given))

@@ -1,0 +1,96 @@
+"""Holds infra/ and the manual to the product. `infra/check` runs each format's own tool."""
+
+import json
+import re
+from pathlib import Path
+
+import httpx
+import pytest
+import typer.main
+import yaml
+from aiokafka import AIOKafkaProducer
+from prometheus_client.parser import text_string_to_metric_families
+
+from goalguard.cli.main import app
+from goalguard.clock import now_ms
+from goalguard.settings import SECRETS, Settings
+from goalguard_schemas.topics import DECISIONS, EVENTS, TOPICS
+from tests.gateway.host import Host
+from tests.services import wait_for
+
+ROOT = Path(__file__).parents[2]
+INFRA = ROOT / "infra"
+RULES = yaml.safe_load((INFRA / "prometheus/alerts.yml").read_text())["groups"][0]["rules"]
+VARIABLES = {f"GOALGUARD_{name.upper()}" for name in [*Settings.model_fields, *(f"{s}_file" for s in SECRETS)]}
+
+
+def commands():
+    for service in yaml.safe_load((INFRA / "compose.yaml").read_text())["services"].values():
+        if service["image"] == "goalguard":
+            yield service["command"]
+    for name in ("worker", "gateway"):
+        workload = next(yaml.safe_load_all((INFRA / f"kubernetes/{name}.yaml").read_text()))
+        yield workload["spec"]["template"]["spec"]["containers"][0]["args"]
+
+
+@pytest.mark.parametrize("words", list(commands()), ids=" ".join)
+def test_each_container_runs_a_real_command(words):
+    command, words = typer.main.get_command(app), list(words)
+    while hasattr(command, "commands"):
+        command = command.commands[words.pop(0)]
+    assert command.make_context("goalguard", words).args == []
+
+
+def test_each_variable_is_a_real_setting():
+    used = {name for file in INFRA.rglob("*.yaml") for name in re.findall(r"GOALGUARD_\w+", file.read_text())}
+    assert {"GOALGUARD_KAFKA"} <= used <= VARIABLES
+
+
+@pytest.fixture(scope="module")
+def stack(make_stack):
+    policy = "limits: {maxGoalRounds: 3}\nbudgets:\n  - {name: daily, window: day, maxTokens: 1000000000}\n"
+    with make_stack(policy=policy, redis=False) as running:
+        yield running
+
+
+def test_each_metric_and_label_in_the_rules_is_exported(stack):
+    def exported():
+        labels = {}
+        for part in stack.parts:
+            page = httpx.get(f"{part.url}/metrics", headers={"authorization": f"Bearer {stack.token('viewer')}"})
+            for family in text_string_to_metric_families(page.raise_for_status().text):
+                for sample in family.samples:
+                    labels.setdefault(sample.name, set()).update(sample.labels)
+        return "goalguard_budget_limit" in labels and labels
+
+    with Host(stack.url, stack.token("instance")) as host:
+        host.session().goal().gate()
+        labels = wait_for(exported, "a budget's metrics")
+    for rule in RULES:
+        metrics = re.findall(r"\b(?:goalguard|process)_\w+", rule["expr"])
+        used = re.findall(r"(\w+)[=!][=~]?\"", rule["expr"]) + re.findall(r"\$labels\.(\w+)", str(rule["annotations"]))
+        assert set(metrics) <= set(labels), rule["alert"]
+        assert set(used) <= {"job", "instance"}.union(*(labels[metric] for metric in metrics)), rule["alert"]
+
+
+def test_the_manual_names_every_alert_setting_and_topic():
+    manual = (ROOT / "docs/operations.md").read_text() + (ROOT / "docs/kafka.md").read_text()
+    names = [rule["alert"] for rule in RULES] + [topic.suffix for topic in TOPICS]
+    names += [name for name in VARIABLES if not name.endswith("_FILE")]
+    assert [name for name in names if f"`{name}`" not in manual] == []
+
+
+async def test_the_manuals_report_is_answered_when_another_producer_writes_it(stack):
+    manual = (ROOT / "docs/kafka.md").read_text()
+    [key] = re.findall(r"Its key is `(.+?)`", manual)
+    [example] = re.findall(r"```json(.+?)```", manual, re.DOTALL)
+    event = json.loads(example) | {"received": now_ms(), "at": now_ms()}
+    async with AIOKafkaProducer(bootstrap_servers=stack.settings.kafka) as producer:
+        await producer.send_and_wait(EVENTS.name(stack.settings.prefix), json.dumps(event).encode(), key.encode())
+
+    def gate_answers():
+        answers = [json.loads(record.value) for record in stack.records(DECISIONS) if record.key == key.encode()]
+        return [answer for answer in answers if answer["gate"] == 1]
+
+    answer = wait_for(gate_answers, "an answer")[0]
+    assert (answer["meter"], answer["decision"]["code"]) == ("m1", "round-budget")
