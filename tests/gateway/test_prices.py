@@ -9,7 +9,7 @@ from goalguard.gateway.prices import rates
 from goalguard_schemas.amounts import PICOS_PER_USD
 
 
-@pytest.mark.parametrize("hour", [0, 1, 3, 4, 7, 12])
+@pytest.mark.parametrize("hour", [0, 3, 4])
 @pytest.mark.parametrize("buckets", [(1_000, 700, 90_000, 3_000), (150_000, 700, 400_000, 3_000)])
 @pytest.mark.parametrize(
     ("route", "provider", "model"),

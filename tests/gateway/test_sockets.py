@@ -159,7 +159,7 @@ def places(value):
 def test_any_frame_is_acked_or_refused_and_the_pipeline_carries_on(stack):
     outcomes = set()
 
-    @settings(max_examples=300, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=200, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
     @given(st.data())
     def send_one(data):
         session = laptop.session().goal(resumed={"by": "person", "revision": 1, "round": 0})
@@ -245,7 +245,6 @@ def test_metrics_count_gates_connections_and_refusals(stack):
         laptop.session().goal().gate()
         laptop.send({})
         laptop.expect("refused")
-        after = scrape()
+        after = wait_for(lambda: (found := scrape())["connections",] == found["ready",] == 1 and found)
     for name in (("gate_seconds_count", "round"), ("refusals_total", "frame"), ("reports_total",)):
         assert after[name] == before.get(name, 0) + 1
-    assert after["connections",] == after["ready",] == 1

@@ -10,10 +10,10 @@ log = logging.getLogger(__name__)
 
 FIRST_RETRY_S = 1
 MAX_RETRY_S = 30
+STOP_S = 3
 
 # Leads the agent's process group. Its input closes when the gateway ends, even by SIGKILL, and it then ends the group.
 _TETHER = "trap '' HUP INT TERM; read _; kill -s KILL 0"
-STOP_S = 3
 
 
 async def keep_view_agent() -> None:

@@ -17,7 +17,7 @@ from goalguard_schemas.policy import Budget
 MAX_SESSIONS = 1000  # the stopped ones come first
 MAX_POOLS = 1000  # of one budget; the fullest come first
 MAX_NOTES = 5
-WAIT_S = 8
+WAIT_S = 12
 
 
 class Effect(Model):
@@ -72,6 +72,8 @@ async def _effect(key: str, caller: Caller, gateway: Parts) -> Effect:
         for halt in control.halts
         if any(matches(halt.labels, row.instance, row.labels) for row in sessions)
     ][:MAX_NOTES]
+    if page.view.state == "stale":
+        notes.append("The read model is behind, so more may have been spent.")
     return Effect(pool=own, still_blocking=blocking, notes=notes)
 
 

@@ -1,6 +1,7 @@
 """Writes operator actions to the control topic, and reads them back."""
 
 import asyncio
+import logging
 import secrets
 from collections.abc import Iterator
 from typing import TypeVar
@@ -13,6 +14,8 @@ from goalguard.gateway.writer import NotWritten, Writer
 from goalguard.kafka.control_feed import ControlFeed
 from goalguard_schemas.control import Entry
 from goalguard_schemas.topics import CONTROL
+
+log = logging.getLogger(__name__)
 
 E = TypeVar("E", bound=Entry)
 
@@ -55,6 +58,7 @@ class Journal:
         if entry.id not in entries:
             # A key of its own, or compaction would let a repeated id replace the entry that stands.
             offset = await self._writer.write(CONTROL, f"{entry.id}/{secrets.token_hex(4)}", entry)
+            log.info("recorded an action", extra={"action": entry.type, "id": entry.id, "who": entry.who})
             try:
                 await asyncio.wait_for(self._feed.reach(offset + 1), WRITE_TIMEOUT_S)
             except TimeoutError:

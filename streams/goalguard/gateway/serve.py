@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import uvicorn
+from aiokafka.errors import KafkaError
 from fastapi import FastAPI
 
 from goalguard.clock import now_ms
@@ -69,7 +70,6 @@ async def serve(settings: Settings, address: Address, policy: tuple[Policy, str]
     with _listen(address) as listener, suppress(asyncio.CancelledError):
         async with AsyncExitStack() as stack:
             try:
-                await provision.verify(settings)
                 name = _name(listener.getsockname()[1])
                 application.state.parts = parts = await _start(settings, secret, name, stack, spawn)
                 await apply_at_start(parts, policy)
@@ -80,6 +80,8 @@ async def serve(settings: Settings, address: Address, policy: tuple[Policy, str]
                 spawn(server.serve([listener]))
                 for ended in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
                     ended.result()
+            except KafkaError as error:
+                raise UserError(f"Kafka failed the gateway: {error!r}. Run `goalguard doctor`.") from None
             finally:
                 for task in tasks:
                     task.cancel()
@@ -87,10 +89,11 @@ async def serve(settings: Settings, address: Address, policy: tuple[Policy, str]
 
 
 async def _start(settings: Settings, secret: str, name: str, stack: AsyncExitStack, spawn: Spawn) -> Parts:
-    writer = await stack.enter_async_context(Writer(settings))
+    partitions = await provision.verify(settings)
+    writer = await stack.enter_async_context(Writer(settings, partitions))
     feed = await stack.enter_async_context(ControlFeed(settings))
-    decisions = await stack.enter_async_context(tail(settings, DECISIONS))
-    instances = await stack.enter_async_context(tail(settings, INSTANCES, since=now_ms() - REMEMBER_MS))
+    decisions = await stack.enter_async_context(tail(settings, DECISIONS, partitions))
+    instances = await stack.enter_async_context(tail(settings, INSTANCES, 1, since=now_ms() - REMEMBER_MS))
     announcer, roster = Announcer(writer, name), Roster()
     switchboard, probe = Switchboard(feed, announcer), Probe(writer, feed.history, name)
 

@@ -36,13 +36,14 @@ class Tail:
 
 
 @asynccontextmanager
-async def tail(settings: Settings, topic: Topic, since: int | None = None) -> AsyncIterator[Tail]:
+async def tail(settings: Settings, topic: Topic, partitions: int, since: int | None = None) -> AsyncIterator[Tail]:
     """From that time, or else from the end as it is on entry."""
-    name = topic.name(settings.prefix)
-    consumer = AIOKafkaConsumer(name, **client_options(settings), enable_auto_commit=False)
+    assigned = [TopicPartition(topic.name(settings.prefix), number) for number in range(partitions)]
+    consumer = AIOKafkaConsumer(**client_options(settings), enable_auto_commit=False)
     try:
         await consumer.start()
-        ends = await consumer.end_offsets(list(consumer.assignment()))
+        consumer.assign(assigned)
+        ends = await consumer.end_offsets(assigned)
         found = {} if since is None else await consumer.offsets_for_times(dict.fromkeys(ends, since))
         for partition, end in ends.items():
             consumer.seek(partition, found[partition].offset if found.get(partition) else end)

@@ -26,9 +26,8 @@ class NotWritten(UserError):
 
 
 class Writer:
-    partitions: int  # of the events topic
-
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, partitions: int) -> None:
+        self.partitions = partitions  # of the events topic
         self._settings = settings
         self._events = topics.EVENTS.name(settings.prefix)
 
@@ -43,7 +42,7 @@ class Writer:
         )
         try:
             await self._producer.start()
-            self.partitions = len(await self._producer.partitions_for(self._events))
+            await self._producer.partitions_for(self._events)  # so that the first gate does not wait for metadata
         except BaseException:
             await self._producer.stop()
             raise
