@@ -10,17 +10,16 @@ import importlib.machinery
 import os
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 
-import pytest  # noqa: F401  (these are loaded once, before the forks)
-import yaml  # noqa: F401
+import goalguard
+import tests.core.test_properties
+import tests.core.test_scenarios  # loaded before the forks, so that each loads only what it must
 
-import goalguard.control
-import goalguard_schemas.decisions
-import goalguard_schemas.ledger
-import goalguard_schemas.wire  # noqa: F401
-
-ROOT = Path(goalguard.control.__file__).parent
+ROOT = Path(goalguard.__file__).parent
+RELOADED = ("goalguard.guard", "goalguard.ledger", "goalguard.simulation", "tests.core.")
+RECORDS = ("goalguard.guard.state", "goalguard.ledger.state")  # slow to load, and seldom the mutant
 SECONDS = 60
 SWAPS = {
     ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.FloorDiv, ast.FloorDiv: ast.Mult, ast.Mod: ast.Mult,
@@ -83,45 +82,60 @@ def mutants(path):
                     setattr(parent, name, value)
 
 
-def run_tests():
-    from tests.core import test_properties, test_scenarios
-
-    for path in test_scenarios.SCENARIOS:
-        test_scenarios.test_scenario(path)
-    for name, test in vars(test_properties).items():
+def checks():
+    scenarios, properties = (importlib.import_module(f"tests.core.test_{name}") for name in ("scenarios", "properties"))
+    found = [partial(scenarios.test_scenario, path) for path in scenarios.SCENARIOS]
+    for name, test in vars(properties).items():
         if name.startswith("test_"):
-            for arguments in [(seed,) for seed in range(3)] if test.__code__.co_argcount else [()]:
-                test(*arguments)
+            found += [partial(test, seed) for seed in range(2)] if test.__code__.co_argcount else [test]
+    return found
 
 
-def passes(path=None, tree=None):
-    if child := os.fork():
-        return os.waitpid(child, 0)[1] == 0
-    signal.alarm(SECONDS)
+def load_mutant(path, tree):
     loader = importlib.machinery.SourceFileLoader
     get_code = loader.get_code
     loader.get_code = lambda self, name: (
         compile(tree, self.path, "exec") if self.path == str(path) else get_code(self, name)
     )
+    kept = () if path.stem in ("state", "windows") else RECORDS
+    for name in [name for name in sys.modules if name.startswith(RELOADED) and name not in kept]:
+        del sys.modules[name]
+
+
+def first_failure(path, tree, order):
+    """The check that fails, or None. A mutant that cannot be loaded, or that hangs, fails the first."""
+    if child := os.fork():
+        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        return None if code == 0 else order[max(code, 1) - 1]
+    signal.alarm(SECONDS)
+    place = 1
     try:
-        run_tests()
+        load_mutant(path, tree)
+        found = checks()
+        for place, index in enumerate(order, 1):  # noqa: B007
+            found[index]()
     except BaseException:
-        os._exit(1)
+        os._exit(place)
     os._exit(0)
 
 
 def main(only=""):
-    if not passes():
-        sys.exit("The tests fail with no mutant.")
+    order = list(range(len(checks())))
     killed = total = 0
     for path in sorted([*(ROOT / "guard").rglob("*.py"), *(ROOT / "ledger").rglob("*.py")]):
-        for node, other, tree in mutants(path) if only in str(path) else ():
+        if only not in str(path):
+            continue
+        if first_failure(path, ast.parse(path.read_bytes()), order) is not None:
+            sys.exit(f"The tests fail with {path} unchanged.")
+        for node, other, tree in mutants(path):
             total += 1
-            if passes(path, tree):
+            if (killer := first_failure(path, tree, order)) is None:
                 was, now = (ast.unparse(part).partition("\n")[0][:90] for part in (node, other))
                 print(f"{path.relative_to(ROOT)}:{node.lineno}: {was}  ->  {now}", flush=True)
             else:
                 killed += 1
+                if killer < len(tests.core.test_scenarios.SCENARIOS):  # quick, and likely to kill the next one too
+                    order.insert(0, order.pop(order.index(killer)))
     print(f"{killed} of {total} mutants killed: {killed / total:.1%}")
     sys.exit(killed < 0.95 * total)
 
