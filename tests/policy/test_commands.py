@@ -41,6 +41,7 @@ def test_a_mistake_changes_nothing(stack):
     assert json.loads(result.stdout)["mistakes"] == [
         {"line": 3, "message": "Unknown key 'maxToken'. Did you mean maxTokens?"}
     ]
+    assert "is empty" in stack.cli("policy", "apply", "-", check=False).stderr
     assert stack.api("GET", "/policy").json() == before
 
 

@@ -44,6 +44,7 @@ SAVED_AS = {
     "bare carriage returns": TEXT.replace("\n", "\r").encode(),
     "no final newline": TEXT.rstrip().encode(),
     "trailing tabs": TEXT.replace("\n", " \t\n").encode(),
+    "pasted from the web": re.sub(r"(?m)(?<=:) |^ +", lambda spaces: "\xa0" * len(spaces[0]), TEXT).encode(),
     "document marks": f"%YAML 1.1\n---\n{TEXT}...\n".encode(),
     "trailing dashes": f"{TEXT}---\n".encode(),
     "indented": "".join(f"    {line}\n" for line in TEXT.splitlines()).encode(),
@@ -114,9 +115,10 @@ maxTokens: 3
         ("limits:\n  maxUsd: !!js 5", "2: maxUsd has a YAML tag"),
         ("limits:\n  maxTokens:2M", "2: limits takes lines of `key: value`, with a space after the colon"),
         ("limits:\n\tmaxTokens: 2M", "2: This line is indented with a tab"),
-        ("limits:\n\u00a0\u00a0maxTokens: 2M", "2: This line is indented with a tab or a special space"),
+        ("limits:\n\u3000maxTokens: 2M", "2: This line is indented with a tab or a special space"),
         ("limits:\n  maxTokens: 2M\n   maxUsd: 5", "3: This is not valid YAML"),
         ("limits:\n  maxTokens: '2M\n  maxUsd: 5\n", "2: This is not valid YAML"),
+        ("```yaml\nlimits: {}\n```", "1: This line is Markdown"),
         ("limits: {}\n---\nbudgets: []", "3: A second YAML document"),
         ("limits: {}\n\x00", "2: This is not text"),
         ("limits: &a {<<: *a}", r"1: \*a names no anchor"),
@@ -200,7 +202,9 @@ def test_one_live_limit_or_budget_is_enforcement(text):
 
 def test_likely_slips_get_a_warning():
     text = "limits: {maxUsd: 5, maxDeferMs: 30}\noverrides: [{match: {team: 'pay*'}, limits: {}}]"
-    minutes, wildcard = advice.warnings(files.parse(text))
+    text += "\nbudgets: [{name: a, per: Instance, window: day, maxUsd: 1}]"
+    minutes, case, wildcard = advice.warnings(files.parse(text))
+    assert "not the same label as instance" in case
     assert "write 30m" in minutes
     assert "not a wildcard" in wildcard
 

@@ -10,6 +10,7 @@ from rich.console import Console
 from goalguard.cli.client import call
 from goalguard.cli.options import Reason
 from goalguard.cli.output import Json, errors, out, print_json
+from goalguard.errors import UserError
 
 if TYPE_CHECKING:
     from goalguard_schemas.policy import Policy
@@ -50,6 +51,8 @@ def apply(
     from goalguard_schemas.policy import Policy
 
     policy, text = _read(file, json)
+    if not text.strip():  # what a failed `show > FILE` leaves
+        raise UserError(f"{file} is empty. To remove every limit and budget, apply a file that says `limits: {{}}`.")
     before = call("GET", "/policy")
     after = before if preview else call("PUT", "/policy", body={"text": text, "reason": reason or "policy applied"})
     changes = writer.changes(Policy.model_validate(before["policy"]), policy)

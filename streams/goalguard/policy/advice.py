@@ -40,6 +40,9 @@ def warnings(policy: Policy) -> Iterator[str]:
             yield f"maxDeferMs is {deadline} milliseconds. For minutes, write {deadline}m."
     if (lease := min(limits.lease_ms for limits in possible)) < CONTACT_MS:
         yield f"leaseMs is {show_duration(lease)}. Below {show_duration(CONTACT_MS)}, a late heartbeat delays calls."
+    for budget in policy.budgets:
+        if budget.per and budget.per != (meant := budget.per.lower().rstrip(".")):
+            yield f"Budget {budget.name} is per {budget.per}, which is not the same label as {meant}."
     for match in [override.match for override in policy.overrides] + [budget.match for budget in policy.budgets]:
         if any("*" in value for value in match.values()):
             yield f"match {show('', match)} is compared letter for letter; * is not a wildcard."

@@ -21,6 +21,8 @@ PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map", "int
 
 def documents(text: str) -> list[Node]:
     """Those that are not empty."""
+    # Text pasted from a web page or a chat has no-break spaces where YAML needs plain ones.
+    text = re.sub(r"(?m)(?:^|(?<=[:,-]))[ \xa0]+", lambda spaces: " " * len(spaces[0]), text)
     try:
         _check_size(text)
         return [node for node in yaml.compose_all(text, yaml.CBaseLoader) if not is_blank(node)]
@@ -100,5 +102,7 @@ def _syntax_mistake(text: str, error: yaml.MarkedYAMLError) -> Mistake:
     number = min(mark.line + 1 if mark else 1, len(lines))
     if re.match(r" *[^\S ]", lines[number - 1]):
         return Mistake(number, BAD_INDENT)
+    if lines[number - 1].startswith("```"):
+        return Mistake(number, "This line is Markdown, not YAML. Remove the lines that start with ```.")
     cause = " ".join(filter(None, (error.problem, error.context)))
     return Mistake(number, f"This is not valid YAML: {cause}. Check the indentation, colons, quotes and brackets.")
