@@ -17,7 +17,7 @@ app = typer.Typer()
 
 MAX_WIDTH = 100
 NEXT_STEPS = (
-    ("goalguard replay ~/.dsh/sessions", "what the guard would have done to your own goals"),
+    ("goalguard replay ~/.dsh/sessions", "try the guard on your own past goals"),
     ("goalguard up", "run the stack; then `goalguard connect`"),
     ("goalguard demo --fleet", "the console, on a simulated fleet"),
 )
@@ -78,5 +78,5 @@ def _tour(json: bool) -> None:
 
 def _line(side: str, take: "Take") -> Text:
     ending = f"{take.state}: {take.code}" if take.code else take.state
-    calls = (f"{take.calls:>4} model calls", "bold green" if side == "guarded" else "bold red")
-    return Text.assemble(f"  {side:<9}", calls, f"{take.rounds:>4} rounds{take.tokens:>11,} tokens  {ending}")
+    calls = (f"{take.calls:>3} model calls", "bold green" if side == "guarded" else "bold red")
+    return Text.assemble(f"  {side:<10}", calls, f"{take.rounds:>5} rounds{take.tokens:>11,} tokens  {ending}")
