@@ -19,7 +19,7 @@ from goalguard.clock import now_ms
 from goalguard.errors import UserError
 from goalguard.pipeline.changelog import POSITION, Changelog, Position, locate
 from goalguard.pipeline.context import Context
-from goalguard.pipeline.fatal import spawn
+from goalguard.pipeline.fatal import die, spawn
 from goalguard.pipeline.logic import Logic, Output, State
 from goalguard.pipeline.outputs import MAX_RECORD_BYTES, partition_of
 from goalguard.pipeline.states import States
@@ -117,9 +117,12 @@ class Partition(Generic[State]):
             if self.applied == self.saved and not even_unchanged:
                 return
             position = Position(offset=self.applied, timestamp=self.timestamp, partitions=self._context.partitions)
-            changes = await self.states.snapshot()
-            await self._context.outputs.written()
-            await self._changelog.write(changes, position)
+            try:
+                changes = await self.states.snapshot()
+                await self._context.outputs.written()
+                await self._changelog.write(changes, position)
+            except Exception as error:
+                die(error)  # during a rebalance, aiokafka would log it and carry on
             self.saved, self._saved_at = position.offset, time.monotonic()
 
     async def _load(self) -> None:
