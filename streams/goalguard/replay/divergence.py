@@ -70,7 +70,7 @@ def _find_cause(name: Name, recorded: Half, source: Source, progress: Progress) 
             continue
         if isinstance(output, Answer) and isinstance(item[2], Reported) and _label(item[2]) == output.cause:
             return item
-        if item[0] <= recorded.at and not (latest and latest[0] == recorded.at):
+        if latest is None or latest[0] < recorded.at:
             latest = item
     return latest
 

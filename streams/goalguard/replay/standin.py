@@ -41,6 +41,11 @@ class Course:
     rounds: int = 0  # as shown
     person: tuple[int | None, int | None] = (None, None)  # the real round of a person's last act, and as shown
     spent: Amount | None = None  # set once it is stopped
+    acts: int = 0  # by a person, when it was last unfinished
+
+    def ended(self, report: Report) -> bool:
+        """Whether the spend in `report` follows from a goal that was stopped, as its closing words do."""
+        return self.spent is not None and (self.goal.phase != "complete" or report.acts == self.acts)
 
 
 @dataclass(slots=True)
@@ -91,7 +96,7 @@ class StandIn:
         changes: dict[str, object] = {"seq": self.seq, "heartbeat": False, "in_flight": 0, "outcome": None}
         if reading.withheld:
             changes["usage"] = {m: _less(now, reading.withheld.get(m, _UNUSED)) for m, now in report.usage.items()}
-        gate = report.gate if report.gate and report.gate.kind != "call" and report.gate.id > reading.gate else None
+        gate = report.gate if report.gate and report.gate.id > reading.gate else None
         reading.gate = gate.id if gate else reading.gate
         if course and report.goal and report.goal.id == course.goal.id:
             ended = report.round
@@ -103,8 +108,10 @@ class StandIn:
                 course.rounds = max(course.rounds, report.goal.rounds - course.waited)
             else:
                 ended = None
+            gate = None if course.ended(report) else gate
             changes["round"], changes["goal"] = ended, self._goal(course, reading)
         changes["gate"] = Gate(id=self.seq, kind=gate.kind) if gate else None
+        self.call = self.seq if gate and gate.kind == "call" else self.call
         vars(report).update(changes)
         return event
 

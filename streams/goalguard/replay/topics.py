@@ -93,11 +93,14 @@ class Topics:
         while position < end:
             batch, position = self._run(self._fetch(partition, position))
             yield [message for message in batch if message.offset < end]
-        self._consumer.pause(partition)
+        self._run(self._pause(partition))
 
     async def _seek(self, partition: TopicPartition, offset: int) -> None:
         self._consumer.seek(partition, offset)
         self._consumer.resume(partition)
+
+    async def _pause(self, partition: TopicPartition) -> None:
+        self._consumer.pause(partition)
 
     async def _fetch(self, partition: TopicPartition, position: int) -> tuple[list[Any], int]:
         while True:

@@ -39,7 +39,7 @@ class Verifier:
     def __init__(self, source: Source, review: Review | None = None) -> None:
         self._source, self._steps = source, Steps(source, review)
         self._pairs, self._reach, self._verdict = Pairs(), Reach(source), Verdict()
-        self._newest: dict[tuple[bool, int], int] = {}  # the last paired output of each step's partitions
+        self._newest: dict[tuple[Kind, int], int] = {}  # the last paired output of each kind, by partition
 
     def run(self, progress: Progress) -> Verdict:
         steps, end = self._steps, 0
@@ -138,5 +138,5 @@ class Verifier:
             return False
         return not self._pairs.overtaken(name) and half.at >= self._newest.get(self._lane(name), 0) - TAIL_MS
 
-    def _lane(self, name: Name) -> tuple[bool, int]:
-        return name.kind == "lease", self._source.extent.partition(name.maker)
+    def _lane(self, name: Name) -> tuple[Kind, int]:
+        return name.kind, self._source.extent.partition(name.maker)

@@ -10,6 +10,7 @@ from goalguard.replay.shelf import Shelf
 from goalguard.replay.source import Progress, Source
 from goalguard.replay.standin import Course, Reading, StandIn
 from goalguard.simulation import Produced, Simulation
+from goalguard_schemas.amounts import NOTHING
 from goalguard_schemas.base import PROBE
 from goalguard_schemas.decisions import Answer, Decision
 from goalguard_schemas.events import Reported
@@ -54,10 +55,13 @@ class WhatIf:
         called, course = usage != reading.usage, standin.course
         late = last is not None and report.meter != last.report.meter and event.at < last.at
         current = not late and event.received - event.at < CONTACT_MS
-        if called and current and not (course and course.spent is not None) and standin.must_ask(report):
+        if called and current and not (course and course.ended(report)) and standin.must_ask(report):
             self._obey(self._feed(standin, standin.again(event.received, call=True)))
-        if called and course and course.spent is not None and course.goal.phase != "complete":
-            course.spent += standin.withhold(event, reading, self._policy)
+        if called and course and course.spent is not None and course.ended(report):
+            amount = standin.withhold(event, reading, self._policy)
+            course.spent += NOTHING if course.goal.phase == "complete" else amount
+        if course and course.goal.phase != "complete":
+            course.acts = report.acts
         reading.usage = usage
         if late:
             self._simulation.feed(standin.show(event, Reading(withheld=reading.withheld), []))

@@ -1,0 +1,243 @@
+"""The harness's own logs, written here by the real harness."""
+
+import json
+import random
+import shutil
+import time
+
+import pytest
+import zstandard
+
+from goalguard.demo import harness
+from goalguard.demo.model import Reply, say, tool
+from goalguard.demo.rig import Rig
+from goalguard.errors import UserError
+from goalguard.replay.logs.lines import MAGIC
+from goalguard.replay.source import Scope
+from goalguard_schemas.events import EVENT
+from goalguard_schemas.topics import EVENTS
+from tests import services
+from tests.harness.desk import Desk, Latch, bash, delegate, each_round, step
+from tests.replay.recording import imported, replay, what_if
+
+SECRET = "swordfish-4711"
+UNCONFINED = {"DSH_PERMISSION_MODE": "danger-full-access"}  # the model is a script
+
+
+def play(rig, scripts, session, replies, *, cap, otherwise=None):
+    """Runs one goal until it completes or reaches the harness's own round cap."""
+    rounds = each_round(replies, otherwise or (lambda call: say(SECRET)))
+    opening = tool("create_goal", objective=SECRET, max_goal_rounds=cap)
+    scripts.append(lambda call: opening if call.text == f"go {SECRET}" else rounds(call))
+    rig.prompt(f"go {SECRET}", session)
+    rig.wait(lambda: rig.goal(session).get("phase") in ("complete", "blocked"))
+    rig.settle(quiet=0.1)
+
+
+def wait_for_a_job(rig, scripts):
+    """Round 1 starts a job, rounds 2 to 6 say nothing, and round 7 outlasts the job and completes."""
+    latch = Latch(rig.cwd / "latch")
+
+    def finish(call):
+        latch.open()
+        rig.wait(lambda: any("tool-jobs" in str(event) for event in rig.events("agent/inbox/spliced", "job")))
+        return rig.update_goal("complete", "job")
+
+    play(rig, scripts, "job", lambda n: {1: [latch.job(), bash("echo now")], 7: [finish]}.get(n, []), cap=9)
+
+
+@pytest.fixture(scope="module")
+def history(tmp_path_factory):
+    """The folder of logs, and the tokens that the model billed."""
+    home, cwd, scripts = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("work"), []
+    options = {"home": home, "cwd": cwd, "env": UNCONFINED}
+    with Rig(lambda call: scripts[-1](call), **options) as rig:
+        play(rig, scripts, "chatter", lambda n: [tool("get_goal")], cap=6)
+        play(rig, scripts, "loop", lambda n: [tool("bash", command=f"echo {SECRET}", description=f"try {n}")], cap=8)
+        wait_for_a_job(rig, scripts)
+        done = lambda call: rig.update_goal("complete", "family")  # noqa: E731
+        rounds = {1: [step(1)], 2: [delegate(SECRET), delegate(SECRET, "subagent_fork")], 3: [done]}
+        play(rig, scripts, "family", rounds.get, cap=5, otherwise=lambda call: say(SECRET, input_tokens=50_000))
+        calls = list(rig.calls)
+    with Rig(lambda call: say("again", input_tokens=7_000), **options) as rig:
+        rig.resume("chatter")
+        rig.prompt("and now?", "chatter")
+        rig.wait(lambda: rig.events("turn/end", "chatter"))
+        calls += rig.calls
+    return home / "sessions", calls
+
+
+def log_of(folder, session):
+    [path] = folder.glob(f"*/{session}/session.v*")
+    return path
+
+
+def text_of(path):
+    with zstandard.ZstdDecompressor().stream_reader(path.read_bytes(), read_across_frames=True) as reader:
+        return reader.read()
+
+
+def notable(decisions):
+    return [(key.split("/")[1], d.action, d.code, d.round) for key, _, d in decisions if d.action != "allow"]
+
+
+def test_a_newcomer_learns_what_the_starter_policy_would_have_done_and_no_text_gets_out(history, tmp_path):
+    folder, calls = history
+
+    result = services.cli("replay", folder, "--json", "--html", tmp_path / "report.html")
+
+    decisions = [json.loads(line) for line in result.stdout.splitlines()]
+    blocks = [(d["session"].split("/")[1], d["code"], d["round"]) for d in decisions if d["action"] == "block"]
+    assert blocks == [("chatter", "no-progress", 3), ("loop", "repeating", 6)]
+    assert "4 sessions with 4 goals, 2 completed" in result.stderr
+    assert f"They spent {sum(call.reply.tokens for call in calls):,} tokens" in result.stderr
+    assert "cannot know" in result.stderr and "Damaged" not in result.stderr
+    written = result.stdout + result.stderr + (tmp_path / "report.html").read_text()
+    assert SECRET.encode() in text_of(log_of(folder, "loop"))
+    assert SECRET not in written + "".join(event.to_json().decode() for event in imported(folder))
+
+
+def test_rounds_that_only_waited_for_a_job_are_not_held_against_the_goal(history, tmp_path):
+    policy = "limits: {maxBarrenRounds: 3, maxGoalRounds: 4}"
+
+    outcome, decisions = what_if(log_of(history[0], "job"), policy, tmp_path)
+
+    assert notable(decisions) == [("job", "pause", "jobs-pending", 1), ("job", "resume", "work-settled", 7)]
+    assert outcome.result.totals.rounds_waited == 5
+
+
+def test_one_log_brings_its_children_and_a_fork_s_inherited_calls_count_once(history):
+    folder, calls = history
+
+    outcome, decisions = replay(log_of(folder, "family"))
+
+    children = [call for call in calls if call.is_child]
+    assert len({call.session for call in children}) == 2
+    billed = sum(call.reply.tokens for call in calls if call.is_child or call.session == "family")
+    assert (outcome.result.totals.sessions, outcome.result.totals.spent.tokens) == (1, billed)
+    assert notable(decisions) == [("family", "deny", "GOAL_QUIESCENCE_PENDING", 3)]
+
+
+def test_a_resumed_session_gets_a_new_meter_and_a_disarmed_goal(history):
+    reports = [event.report for event in imported(log_of(history[0], "chatter"))]
+
+    second = [report for report in reports if report.meter != reports[0].meter]
+    assert (second[0].seq, second[0].usage, second[0].goal.armed, second[0].goal.rounds) == (1, {}, False, 6)
+    assert sum(*second[-1].usage.values()) == 7_010 and second[-1].acts == 1
+
+
+def test_labels_given_with_logs_pick_the_override(history, tmp_path):
+    policy = "overrides: [{match: {team: a}, limits: {maxGoalRounds: 2}}]"
+    log = log_of(history[0], "loop")
+
+    assert notable(what_if(log, policy, tmp_path)[1]) == []
+    labelled = what_if(log, policy, tmp_path, scope=Scope(labels={"team": "a"}))[1]
+    assert notable(labelled) == [("loop", "block", "round-budget", 2)]
+
+
+def test_format_3_shows_its_jobs_only_in_text(tmp_path):
+    scripts = []
+    with Rig(lambda call: scripts[-1](call), version=harness.OLDEST, home=tmp_path / "home", env=UNCONFINED) as rig:
+        wait_for_a_job(rig, scripts)
+        play(rig, scripts, "loop", lambda n: [bash("echo same")], cap=7)
+
+    outcome, decisions = replay(tmp_path / "home")
+
+    assert log_of(tmp_path / "home/sessions", "job").name == "session.v3.jsonl.zstd"
+    assert notable(decisions) == [
+        ("job", "pause", "jobs-pending", 1),
+        ("job", "resume", "work-settled", 7),
+        ("loop", "block", "repeating", 6),
+    ]
+    assert outcome.result.totals.spent.tokens == sum(call.reply.tokens for call in rig.calls)
+
+
+def test_a_plain_log_as_an_editor_saves_it_reads_the_same(history, tmp_path):
+    log = log_of(history[0], "loop")
+    (tmp_path / "copy.jsonl").write_bytes(b"\xef\xbb\xbf" + text_of(log).replace(b"\n", b"\r\n\r\n"))
+
+    outcome, decisions = replay(tmp_path / "copy.jsonl")
+
+    assert decisions == replay(log)[1] and not outcome.result.findings.damage
+
+
+def test_damage_is_named_with_its_position_and_the_rest_is_read(history, tmp_path):
+    folder = shutil.copytree(history[0], tmp_path / "sessions")
+    torn, holed = log_of(folder, "chatter"), log_of(folder, "family")
+    last = torn.read_bytes().rindex(MAGIC)
+    torn.write_bytes(torn.read_bytes()[: last + 20])
+    data = bytearray(holed.read_bytes())
+    second = data.index(MAGIC, 1)
+    data[second + 12 : second + 40] = bytes(28)
+    holed.write_bytes(data)
+    plain = log_of(folder, "loop")
+    rows = text_of(plain).splitlines(keepends=True)
+    plain.unlink()
+    plain.with_suffix("").write_bytes(b"".join([*rows[:2], f'{{"text": "{SECRET}\n'.encode(), *rows[2:]]))
+
+    outcome, decisions = replay(folder)
+
+    damage = "\n".join(outcome.result.findings.damage)
+    assert f"{torn}, byte {last}: the last frame is cut short" in damage
+    assert f"{holed}, byte {second}: a damaged frame; reading goes on" in damage
+    assert f"{plain.with_suffix('')}, line 3: not JSON" in damage and SECRET not in damage
+    assert notable(decisions) == notable(replay(history[0])[1])
+
+
+def test_no_spoilt_log_crashes_the_replay(history, tmp_path, spoil):
+    chance, read = random.Random(1), 0
+    packed = log_of(history[0], "job").read_bytes()
+    rows = [row for row in text_of(log_of(history[0], "job")).splitlines() if len(row) < 2000]
+    for _ in range(60):
+        (tmp_path / "session.v4.jsonl").write_bytes(spoil(chance, chance.choice([packed, *[b"\n".join(rows)] * 3])))
+        try:
+            replay(tmp_path / "session.v4.jsonl", html=tmp_path / "report.html")
+            read += 1
+        except UserError as error:
+            assert "session.v4.jsonl" in str(error)
+    assert read > 45
+
+
+def test_one_scenario_live_and_imported_gives_the_same_reports_totals_and_block(make_stack, tmp_path):
+    def replies(number):
+        work = {1: [step(1), tool("get_goal")], 2: [delegate("look")], 3: [bash("echo same"), bash("echo same")]}
+        return work.get(number, [bash("echo same"), Reply(text="more", cache_read_tokens=30_000)])
+
+    def child(call):
+        time.sleep(0.2 * call.is_child)  # long enough to be seen running; nothing depends on it
+        return say("ok", input_tokens=9_000)
+
+    policy = "limits: {maxTokens: 100k}"
+    with make_stack(policy=policy, redis=False) as stack:
+        with Desk(stack, tmp_path) as desk:
+            chat = desk.goal(each_round(replies, child))
+            chat.until("block:token-budget")
+            chat.rest()
+            billed = sum(call.reply.tokens for call in desk.rig.calls)
+        [live] = [decision for decision in chat.decisions() if decision.action == "block"]
+        events = [EVENT.validate_json(record.value) for record in stack.records(EVENTS)]
+        stack.cli("export", "--out", tmp_path / "bundle")
+    seen = replay(tmp_path / "bundle", verify=True)[0]
+
+    outcome, decisions = what_if(desk.home / "sessions", policy, tmp_path)
+
+    [block] = [decision for _, _, decision in decisions if decision.action == "block"]
+    assert block.model_dump(exclude={"id"}) == live.model_dump(exclude={"id"})
+    assert outcome.result.totals.spent == seen.result.totals.spent and seen.result.totals.spent.tokens == billed
+    assert seen.status == 0
+    sent = [event for event in events if event.type == "report" and event.instance == desk.instance]
+    assert at_round_gates(imported(desk.home)) == at_round_gates(sent)
+
+
+def at_round_gates(events):
+    """Fingerprints are keyed, so they are compared by which of them are equal."""
+    marks, levels = {}, {}
+    for report in (event.report for event in events if event.report.gate and event.report.gate.kind == "round"):
+        ended = report.round and (
+            report.round.calls,
+            [marks.setdefault(m, len(marks)) for m in report.round.fingerprints],
+        )
+        runs = [(run.child, run.state) for run in report.runs]
+        levels[report.goal.rounds] = report.goal, ended, report.usage, report.last_call, report.jobs, runs
+    assert len(levels) > 4
+    return levels
