@@ -14,7 +14,7 @@ const UNBOUNDED = { lastRound: null, mark: null, ceiling: null }
 export const FIRST = {
   goal: null,
   bounds: UNBOUNDED,
-  fresh: { ...UNBOUNDED, lastRound: 10 },
+  fresh: UNBOUNDED,
   share: null,
   shareUntil: 0,
   notices: true,
@@ -42,7 +42,7 @@ function isBound(goal) {
 }
 
 /** @param {Allowance} allowance @param {Goal | null} goal @returns {Bounds} */
-export function boundsOf(allowance, goal) {
+function boundsOf(allowance, goal) {
   if (!isBound(goal)) return UNBOUNDED
   return goal.id === allowance.goal ? allowance.bounds : countedFrom(allowance.fresh, goal.baseTokens)
 }
@@ -53,8 +53,8 @@ function countedFrom({ lastRound, mark, ceiling }, base) {
 }
 
 /**
- * The allowance after a resume that the guard has not seen. It gives the offline rounds again, and a person's
- * also renews a token limit that is spent.
+ * The allowance after a resume that the guard has not seen. As the guard would, it renews a round limit that is
+ * spent, and a token limit if the resume is a person's.
  * @param {Allowance} allowance
  * @param {Goal} goal
  * @param {number} total
@@ -62,9 +62,9 @@ function countedFrom({ lastRound, mark, ceiling }, base) {
  */
 export function renewed(allowance, goal, total) {
   const bounds = boundsOf(allowance, goal)
-  const spent = goal.resumed?.by === 'person' && reached(total, bounds.mark) && allowance.fresh.mark !== null
-  const lastRound = bounds.lastRound === null ? null : goal.rounds + allowance.offlineRounds
-  const tokens = spent ? countedFrom(allowance.fresh, total) : bounds
+  const { fresh } = allowance
+  const lastRound = reached(goal.rounds, bounds.lastRound) ? goal.rounds + (fresh.lastRound ?? 0) : bounds.lastRound
+  const tokens = goal.resumed?.by === 'person' && reached(total, bounds.mark) ? countedFrom(fresh, total) : bounds
   return { ...allowance, goal: goal.id, bounds: { ...tokens, lastRound }, notices: true }
 }
 
@@ -90,12 +90,14 @@ export function callLacks(allowance, goal, meter) {
  * @param {Allowance} allowance
  * @param {Goal} goal
  * @param {Reading} meter
- * @returns {'rounds' | 'tokens' | 'share' | undefined}
+ * @param {number} roundsAlone Since the guard or a person was last heard.
+ * @returns {'contact' | 'rounds' | 'tokens' | 'share' | undefined}
  */
-export function roundLacks(allowance, goal, meter) {
+export function roundLacks(allowance, goal, meter, roundsAlone) {
   const { lastRound, mark } = boundsOf(allowance, goal)
   if (reached(goal.rounds, lastRound)) return 'rounds'
-  return reached(meter.total, mark) ? 'tokens' : callLacks(allowance, goal, meter)
+  if (reached(meter.total, mark)) return 'tokens'
+  return callLacks(allowance, goal, meter) ?? (roundsAlone >= allowance.offlineRounds ? 'contact' : undefined)
 }
 
 /** Whether a turn with no person and no round in it may start. @param {Allowance} allowance @param {Goal | null} goal */

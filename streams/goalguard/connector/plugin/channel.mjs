@@ -14,6 +14,8 @@ import { safely } from './faults.mjs'
 
 export class Channel {
   seq = 0
+  /** Rounds started out of contact, since the last answer or resume. */
+  roundsAlone = 0
   /** Calls that wait at the same time share one gate. @type {Map<GateKind, Gate>} */
   gates = new Map()
   /** The latest answer. @type {Answer | undefined} */
@@ -118,6 +120,7 @@ export class Channel {
   /** Takes an answer's allowance, unless a later answer came first. @param {Answer} answer @returns {boolean} */
   accept(answer) {
     this.#askedAt = this.unanswered && answer.seq < this.#askedSeq ? now() : undefined
+    this.roundsAlone = 0
     const last = this.answer
     if (last && (answer.seq - last.seq || answer.serial - last.serial) <= 0) return false
     this.answer = answer

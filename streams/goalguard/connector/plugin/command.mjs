@@ -1,5 +1,4 @@
 // `/guard`. The first line is `goalguard: STATE (CODE). REASON`, which scripts read too.
-import { boundsOf } from './allowance.mjs'
 import { now } from './clock.mjs'
 import { waitsForChildren } from './harness.mjs'
 import { DEFERRALS, WAITS } from './protocol.mjs'
@@ -12,6 +11,14 @@ import { DEFERRALS, WAITS } from './protocol.mjs'
 const REFRESH_MS = 500
 const MAX_NAMED = 5
 const MAX_LABEL = 60
+const GAUGES = new Map([
+  ['maxGoalRounds', 'Rounds'],
+  ['maxTokens', 'Tokens'],
+  ['maxUsd', 'Cost'],
+  ['maxUnattendedRounds', 'Rounds since you last typed'],
+  ['maxBarrenRounds', 'Rounds in a row with no tool call'],
+  ['maxRepeatedRounds', 'Rounds in a row that repeat earlier ones'],
+])
 
 /** @param {Session} session @param {string} input @param {AbortSignal} signal @param {string} [doubt] @returns {Promise<Reply>} */
 export async function guardCommand(session, input, signal, doubt) {
@@ -19,19 +26,23 @@ export async function guardCommand(session, input, signal, doubt) {
   if (word === 'continue') return proceed(session)
   if (word) return { kind: 'error', text: 'Use /guard to see where this session stands, or /guard continue to skip a wait.' }
   // When the connector runs it, the row must describe this very moment.
-  if (!session.person.telling) await refresh(session, signal)
+  const asked = !session.person.telling
+  if (asked) await refresh(session, signal)
   const [state, code, reason] = headline(session)
-  const lines = [`goalguard: ${state}${code ? ` (${code})` : ''}. ${reason}`, ...figures(session), contact(session)]
+  const sentence = reason.replace(/^goalguard: (the|this|an) /, (_, word) => `${word[0].toUpperCase()}${word.slice(1)} `).replace(/^goalguard: /, '')
+  const first = `goalguard: ${state}${code ? ` (${code})` : ''}. ${sentence}`
+  const lines = [first, ...(asked ? gauges(session) : []), ...notes(session), contact(session)]
   return { kind: 'success', text: [...lines, ...(doubt ? [`Warning: ${doubt}`] : [])].join('\n') }
 }
 
 /** @param {Session} session @param {AbortSignal} signal */
 async function refresh(session, signal) {
+  const { channel } = session
   const began = now()
-  session.channel.heartbeat()
-  while (session.channel.unanswered && !session.channel.alone && now() - began < REFRESH_MS && !signal.aborted) {
-    await session.nextChange(signal)
-  }
+  channel.heartbeat()
+  // An idle session's budget figures come in a second answer, from the ledger.
+  const fresh = () => !channel.unanswered && (channel.allowance.share === null || session.busy || channel.answer?.cause.startsWith('lease'))
+  while (!fresh() && !channel.alone && now() - began < REFRESH_MS && !signal.aborted) await session.nextChange(signal)
 }
 
 /** @param {Session} session @returns {Reply} */
@@ -68,7 +79,11 @@ function headline(session) {
   if (refusal?.action === 'pause' && channel.gates.has('call')) return ['waiting', refusal.code, refusal.message]
   if (refusal?.action === 'block' && goal?.activation !== 'armed') return ['refused', refusal.code, refusal.message]
   if (goal?.phase === 'paused') return ['paused', 'by-person', 'The goal stays paused, and goalguard will not resume it. /goal resume does.']
-  if (goal?.phase === 'complete') return ['complete', undefined, 'The goal is complete.']
+  if (goal?.phase === 'complete') {
+    const unread = channel.allowance.quiescence ? session.runs.pending().length : 0
+    if (!unread) return ['complete', undefined, 'The goal is complete.']
+    return ['complete', 'completion-bypassed', `The goal was completed before ${unread === 1 ? '1 subagent run was' : `${unread} subagent runs were`} read.`]
+  }
   if (!goal) return ['idle', undefined, 'This session has no goal. Budgets and halts still apply to it.']
   if (goal.activation !== 'armed') return ['paused', 'disarmed', 'The harness stopped the goal, as it does at a restart or an error. /goal resume starts it again.']
   const { children } = session.work.read()
@@ -92,9 +107,9 @@ function waitText(session, since) {
 /** Labels are command text, which is shown here and never sent. @param {Session} session @param {{ jobs: string[], children: string[] }} work */
 function describe(session, { jobs, children }) {
   const labelled = session.work.jobs().filter(job => jobs.includes(job.id))
-  const names = labelled.slice(0, MAX_NAMED).map(({ id, label }) => {
+  const names = labelled.slice(0, MAX_NAMED).map(({ label }) => {
     const line = label.replace(/\s+/g, ' ')
-    return `job ${id} (${line.length > MAX_LABEL ? `${line.slice(0, MAX_LABEL).toWellFormed()}…` : line})`
+    return `the job "${line.length > MAX_LABEL ? `${line.slice(0, MAX_LABEL).toWellFormed()}…` : line}"`
   })
   if (jobs.length > MAX_NAMED) names.push(`${jobs.length - MAX_NAMED} more jobs`)
   if (children.length) names.push(children.length === 1 ? '1 subagent' : `${children.length} subagents`)
@@ -102,16 +117,21 @@ function describe(session, { jobs, children }) {
 }
 
 /** @param {Session} session */
-function figures(session) {
-  const { person, channel, standing, refusal } = session
-  const lines = (standing?.gauges ?? []).map(({ name, unit, used, limit, resetsAt }) => {
+function gauges({ standing }) {
+  return (standing?.gauges ?? []).map(({ name, unit, used, limit, resetsAt }) => {
     const amount = (/** @type {number | string} */ value) =>
       Number(value).toLocaleString('en', unit === 'usd' ? { style: 'currency', currency: 'USD', maximumFractionDigits: Number(value) < 1 ? 4 : 2 } : {})
     const of = limit === null ? '' : ` of ${amount(limit)}`
-    return `${name}: ${amount(used)}${of}${unit === 'usd' ? '' : ` ${unit}`}${resetsAt ? `, resets at ${time(resetsAt)}` : ''}`
+    return `${GAUGES.get(name) ?? `Budget ${name}`}: ${amount(used)}${of}${unit === 'tokens' && !GAUGES.has(name) ? ' tokens' : ''}${resetsAt ? `, resets at ${time(resetsAt)}` : ''}`
   })
+}
+
+/** @param {Session} session */
+function notes(session) {
+  const { person, channel, refusal } = session
+  const lines = []
   const unread = session.runs.pending().length
-  if (unread && channel.allowance.quiescence) lines.push(`Subagent runs to finish or be read before the goal can complete: ${unread}`)
+  if (unread && channel.allowance.quiescence && session.goal.current()?.phase !== 'complete') lines.push(`Subagent runs to finish or be read before the goal can complete: ${unread}`)
   const left = person.callsLeft(channel.allowance.attendedCalls)
   if (left < channel.allowance.attendedCalls || refusal?.action === 'block') {
     lines.push(`Model calls left this hour for your own messages: ${left} of ${channel.allowance.attendedCalls}`)
@@ -125,9 +145,8 @@ function contact(session) {
   const { channel, standing } = session
   const { link } = channel.line
   if (link.welcome && !channel.alone && channel.silentMs < REFRESH_MS) return `In contact with ${link.url} as ${link.welcome.instance}.`
-  const goal = session.goal.read()
-  const { lastRound } = boundsOf(channel.allowance, goal)
-  const rounds = goal?.phase === 'active' && lastRound !== null ? ` Alone, the goal may run to round ${lastRound}.` : ''
+  const left = channel.allowance.offlineRounds - channel.roundsAlone
+  const rounds = session.goal.read()?.armed && left < 10 ** 6 ? ` Alone, the goal may run up to ${left} more rounds.` : ''
   const aged = standing?.gauges.length ? ` The figures are from ${time(Date.now() + standing.at - now())}.` : ''
   const cause = link.refusal ?? (link.welcome ? `the gateway at ${link.url} answers, but no worker does.` : `no connection to ${link.url}.`)
   return `${channel.alone ? 'Out of contact' : 'Waiting for the guard'}: ${cause}${rounds}${aged}`

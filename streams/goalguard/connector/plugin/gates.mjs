@@ -2,8 +2,9 @@
 import { allowsNotices, callLacks, roundLacks } from './allowance.mjs'
 import { now } from './clock.mjs'
 import { safely } from './faults.mjs'
-import { fromPerson, notice, opensRound } from './harness.mjs'
+import { fromPerson, isNews, notice, opensRound } from './harness.mjs'
 import { PATIENCE_MS } from './person.mjs'
+import { WAITS } from './protocol.mjs'
 
 /**
  * @typedef {import('./session.mjs').Session} Session
@@ -16,7 +17,8 @@ import { PATIENCE_MS } from './person.mjs'
 
 const REJECT = { kind: 'reject' }
 const LACKS = {
-  rounds: 'this goal has run all the rounds that it may run alone',
+  contact: 'this goal has run all the rounds that it may run alone',
+  rounds: 'this goal has reached its round limit',
   tokens: 'this goal has reached its token or dollar limit',
   share: 'this session holds no more of a shared budget, or is under a halt',
 }
@@ -106,11 +108,16 @@ class Hold {
     if (verdict === 'yield' && this.round) {
       session.goal.disarm()
       const { revision } = session.goal.current()
-      return session.person.rewake(() => {
+      const after = () => {
         if (session.goal.current()?.revision !== revision) return
         session.goal.rearm()
         session.touch()
-      })
+      }
+      return session.person.rewake({ after })
+    }
+    // News of one job, which came during the hold, must not wait until all the others have ended.
+    if (verdict === 'void' && WAITS.includes(session.goal.held?.code ?? '')) {
+      return session.person.rewake({ matters: message => fromPerson(message) || isNews(message) })
     }
     // A person's own refused message stays in the inbox: sending it again would only be refused again.
     if (verdict !== 'refuse' || !this.#attended) session.person.rewake()
@@ -157,13 +164,16 @@ class Hold {
     const { session } = this
     const { allowance } = session.channel
     const goal = /** @type {import('./protocol.mjs').Goal} */ (session.goal.read())
-    const lacks = roundLacks(allowance, goal, session.meter)
+    const lacks = roundLacks(allowance, goal, session.meter, session.channel.roundsAlone)
     const work = session.work.awaited(allowance)
     const idled = last?.calls === 0 && last.number > session.overdueAt
     if (lacks) session.apply(outOfContact(lacks))
     else if (work.any && (!work.overdue || idled)) {
       session.apply({ action: 'pause', code: work.jobs.length ? 'jobs-pending' : 'subagents-pending', message: '' })
-    } else return 'go'
+    } else {
+      session.channel.roundsAlone += 1
+      return 'go'
+    }
     return 'void'
   }
 
@@ -213,7 +223,9 @@ class Hold {
 
   /** @param {Decision} decision @returns {Verdict} */
   #refuseAlone(decision) {
-    if (this.session.goal.current()?.activation === 'armed') this.session.apply(decision)
+    const goal = this.session.goal.current()
+    // A goal that is paused at the harness's own round cap can never be resumed.
+    if (goal?.activation === 'armed' && goal.roundsStarted < goal.maxGoalRounds) this.session.apply(decision)
     return this.#refuse({ ...decision, action: 'block' })
   }
 

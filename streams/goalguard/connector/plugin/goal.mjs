@@ -88,14 +88,14 @@ export class GoalWatch {
 
   /** @param {{ code: string, message: string }} reason */
   pause({ code, message }) {
-    if (!this.held || this.current().phase !== 'paused') this.#write('pause')
+    if (this.current().phase !== 'paused') this.#write('pause')
     this.#hold(code, message)
   }
 
   /** @param {{ code: string, message: string }} reason */
   block({ code, message }) {
     // The harness blocks only an active goal. No round can start between the two changes.
-    if (this.held) this.#write('resume')
+    if (this.current().phase === 'paused') this.#write('resume')
     this.#write('block', { code, message })
     this.#hold(code, message)
   }

@@ -92,6 +92,9 @@ export const fromPerson = message => message.source.kind === 'user'
 /** @param {Message} message */
 export const opensRound = message => message.source.kind === 'goal' && message.source.round > 0
 
+/** A job's or a child's word, which wakes an idle agent. @param {Message} message */
+export const isNews = ({ source }) => ['tool-jobs', 'subagent-settled', 'agent-message'].includes(source.plugin ?? source.kind)
+
 /** @param {any[]} [blocks] @returns {string} */
 export function textOf(blocks = []) {
   return blocks.flatMap(block => (block.type === 'text' ? block.text : [])).join('\n')

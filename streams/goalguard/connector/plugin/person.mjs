@@ -59,20 +59,21 @@ export class Person {
 
   /**
    * After a refused step the agent goes idle, even with their message in its inbox. This sends it again.
-   * @param {() => void} [then] Runs once their turn has begun.
+   * @param {{ matters?: (message: Message) => boolean, after?: () => void }} [options]
+   *   `after` runs once the turn has begun.
    */
-  rewake(then) {
+  rewake({ matters = fromPerson, after } = {}) {
     const { agent } = this
     safely("hand on a person's message", async () => {
       await agent.whenIdle()
       if (this.ctx.agents.get(agent.id) !== agent) return
-      const queued = agent.inbox.nextTurn.findLast(fromPerson)
-      const message = queued ?? agent.inbox.nextStep.findLast(fromPerson)
+      const queued = agent.inbox.nextTurn.findLast(matters)
+      const message = queued ?? agent.inbox.nextStep.findLast(matters)
       if (message && agent.status === 'idle') {
         agent.inbox.remove(message.id)
         agent[queued ? 'followup' : 'steer'](message)
       }
-      then?.()
+      after?.()
     })()
   }
 

@@ -39,6 +39,6 @@ export const DEFERRALS = [...WAITS, 'budget-wait', 'out-of-contact']
  *   resetsAt: number | null }} Gauge
  * @typedef {{ state: string, code: string | null, gauges: Gauge[], runs: Run[],
  *   wait: { jobs: string[], children: string[], since: number, until: number | null } | null }} Standing
- * @typedef {{ type: 'answer', meter: string, seq: number, serial: number, at: number, control: number,
+ * @typedef {{ type: 'answer', meter: string, seq: number, serial: number, cause: string, control: number,
  *   gate: number | null, decision: Decision | null, allowance: Allowance, standing: Standing | null }} Answer
  */

@@ -60,14 +60,16 @@ export class Session {
   #level() {
     const fit = (/** @type {string[]} */ ids) => ids.slice(0, MAX_WORK).map(id => this.home.fit(id, ID))
     const { jobs, children, waived } = this.work.read()
+    const goal = this.goal.read()
+    const betweenRounds = goal?.armed === true && this.agent.status === 'idle'
     return {
       session: this.home.fit(this.agent.id, ID),
       createdAt: this.agent.session.header.createdAt,
-      goal: this.goal.read(),
+      goal,
       usage: this.meter.usage,
       lastCall: this.meter.lastCall,
       busy: this.busy,
-      waitsForChildren: waitsForChildren(this.ctx),
+      waitsForChildren: betweenRounds && children.length > 0 && waitsForChildren(this.ctx),
       jobs: fit(jobs),
       children: fit(children),
       waived: fit(waived),
@@ -125,6 +127,7 @@ export class Session {
       this.runs.clear()
       this.standing = undefined
       this.overdueAt = -1
+      this.channel.roundsAlone = 0
       this.#personPausedAt = undefined
     }
     if (operation === 'resume') this.#resumedBy(by)
@@ -145,6 +148,7 @@ export class Session {
   #resumedBy(by) {
     const goal = this.goal.read()
     if (by === 'person') this.work.waive()
+    this.channel.roundsAlone = 0
     if (goal) this.channel.allowance = renewed(this.channel.allowance, goal, this.meter.total)
   }
 
@@ -170,7 +174,7 @@ export class Session {
       const keepsHolding = gate.kind === 'call' && decision.action === 'pause'
       if (!keepsHolding) this.channel.gates.delete(gate.kind)
       if (!keepsHolding && decision.goal && ['pause', 'block'].includes(decision.action)) this.#obey(decision)
-    } else if (decision && answer.gate === null) this.#obey(decision)
+    } else if (decision && answer.gate === null && decision.action !== 'allow') this.#obey(decision)
     for (const wake of this.#holds) wake()
   }
 
@@ -199,10 +203,16 @@ export class Session {
 
   /** @param {Decision} decision @returns {string | null} Why it could not be applied. */
   #attempt(decision) {
+    const { action, code } = decision
+    const { phase, revision } = this.goal.current()
+    // The guard knows its own pause from before a restart, but not that a person has just taken it over.
+    const takenOver = phase === 'paused' && revision === this.#personPausedAt
+    const vouched = (code.startsWith('operator-') || code === 'restarted') && !takenOver
+    if (phase !== 'active' && !this.goal.held && !vouched) return 'not-held'
     try {
-      if (decision.action === 'pause') this.goal.pause(decision)
-      else if (decision.action === 'block') this.goal.block(decision)
-      else if (decision.action === 'resume') return this.#resume(decision)
+      if (action === 'pause') this.goal.pause(decision)
+      else if (action === 'block') this.goal.block(decision)
+      else this.#resume(decision)
       return null
     } catch (error) {
       return this.home.fit(String(/** @type {any} */ (error).code ?? 'failed'), CODE)
@@ -211,22 +221,15 @@ export class Session {
 
   /** @param {Decision} decision */
   #resume({ code, message }) {
-    const view = this.goal.current()
+    const { phase, roundsStarted } = this.goal.current()
     if (code === 'defer-deadline') {
       this.work.expire()
-      this.overdueAt = view.roundsStarted
-      if (view.phase === 'active') {
-        this.agent.followup(notice(this.ctx, message))
-        return null
-      }
+      this.overdueAt = roundsStarted
+      // The harness itself is waiting for children, so there is no pause to lift, only an agent to wake.
+      if (phase === 'active') return this.agent.followup(notice(this.ctx, message))
     }
-    // The guard knows its own pause from before a restart, but not that a person has just taken it over.
-    const takenOver = view.phase === 'paused' && view.revision === this.#personPausedAt
-    const vouched = (code === 'operator-resume' || code === 'restarted') && !takenOver
-    if (!this.goal.held && !vouched) return 'not-held'
     this.goal.resume(code === 'operator-resume' ? 'operator' : 'guard')
     if (code === 'restarted') this.goal.disarm()
-    return null
   }
 
   /** The session was closed, or the connector is being unloaded and must leave no goal waiting for it. */

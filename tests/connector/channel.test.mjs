@@ -1,0 +1,78 @@
+import assert from 'node:assert/strict'
+import { test } from 'node:test'
+import { Channel } from '../../streams/goalguard/connector/plugin/channel.mjs'
+import { Home } from '../../streams/goalguard/connector/plugin/home.mjs'
+import { Meter } from '../../streams/goalguard/connector/plugin/meter.mjs'
+import { example, scratch } from './support.mjs'
+
+const answer = (seq, serial, share = 20_000) => {
+  const given = example('downstream.allow')
+  return { ...given, seq, serial, allowance: { ...given.allowance, share } }
+}
+
+function open(home = new Home(scratch())) {
+  const posted = []
+  const level = { busy: true }
+  const link = { downMs: 0, post: (report, kept) => posted.push({ ...report, kept }) }
+  return { posted, level, home, channel: new Channel({ link, home, contactMs: 15_000 }, new Meter(), () => ({ ...level })) }
+}
+
+test('a level is reported once, and a heartbeat that says nothing new is not kept', () => {
+  const { channel, posted, level } = open()
+  channel.heartbeat()
+  channel.report()
+  channel.heartbeat()
+  level.acts = 1
+  channel.report()
+  assert.deepEqual(posted.map(({ seq, kept }) => [seq, kept]), [[1, true], [2, false], [3, true]])
+})
+
+test('calls share one gate, which each heartbeat repeats until the last has left it', () => {
+  const { channel, posted } = open()
+  const [first, second] = [channel.open('call'), channel.open('call')]
+  channel.close(first)
+  channel.heartbeat()
+  channel.close(second)
+  channel.heartbeat()
+  assert.deepEqual(posted.map(report => report.gate?.id), [1, 1, undefined])
+})
+
+test('a late or repeated answer changes nothing', () => {
+  const { channel } = open()
+  const taken = [answer(2, 5, 100), answer(2, 5, 200), answer(2, 4, 300), answer(1, 9, 400)].map(a => channel.accept(a))
+  assert.deepEqual([taken, channel.allowance.share], [[true, false, false, false], 100])
+  assert.ok(channel.accept(answer(3, 1)), 'a record that began again counts its answers from 1')
+})
+
+test('going idle gives the share back, even one that is still on its way', () => {
+  const { channel, level } = open()
+  channel.heartbeat()
+  channel.accept(answer(1, 1))
+  level.busy = false
+  channel.report()
+  assert.equal(channel.allowance.share, 0)
+  channel.accept(answer(1, 2))
+  assert.equal(channel.allowance.share, 0)
+  channel.accept(answer(2, 3))
+  assert.equal(channel.allowance.share, 20_000)
+})
+
+test('the next session takes the limits from disk, and no share', () => {
+  const { channel, home } = open()
+  channel.accept(answer(1, 1))
+  const { allowance } = open(new Home(home.directory)).channel
+  assert.deepEqual([allowance.goal, allowance.share, allowance.fresh], [null, 0, answer(1, 1).allowance.fresh])
+})
+
+test('time asleep counts towards silence and leases, and a clock set back does not', t => {
+  const { channel } = open()
+  const wall = Date.now
+  channel.heartbeat()
+  assert.equal(channel.alone, false)
+  const clock = t.mock.method(Date, 'now', () => wall() + 9 * 3_600_000)
+  assert.equal(channel.alone, true)
+  clock.mock.restore()
+  assert.ok(channel.meter.clock >= 9 * 3_600_000 - 1000)
+  channel.accept(answer(1, 1))
+  assert.equal(channel.alone, false)
+})

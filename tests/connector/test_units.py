@@ -1,0 +1,61 @@
+"""Runs the connector's own tests, and holds its constants to the schemas."""
+
+import json
+import subprocess
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+from pydantic import TypeAdapter
+
+import goalguard.connector
+from goalguard.guard import case
+from goalguard_schemas import base, reports, wire
+from goalguard_schemas.decisions import Allowance
+from goalguard_schemas.policy import Limits
+from tests.connector.node import NODE
+
+HERE = Path(__file__).parent
+PLUGIN = Path(goalguard.connector.__file__).parent / "plugin"
+
+
+def node(*args):
+    result = subprocess.run([NODE, *args], capture_output=True, text=True, timeout=120)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def exports(module):
+    show = "console.log(JSON.stringify(m, (_, value) => value instanceof RegExp ? value.source : value))"
+    return json.loads(node("-e", f"import('{(PLUGIN / module).as_uri()}').then(m => {show})"))
+
+
+@pytest.mark.parametrize("file", sorted(HERE.glob("*.test.mjs")), ids=lambda file: file.name)
+def test_unit(file):
+    assert "# pass 0" not in node("--test-reporter=tap", file)
+
+
+def test_constants_match_the_schemas():
+    def pattern(kind):
+        return TypeAdapter(kind).json_schema()["pattern"]
+
+    assert exports("protocol.mjs") == {
+        **{name: getattr(wire, name) for name in ("PATH", "PROTOCOL", "HEARTBEAT_MS", "CONTACT_MS")},
+        **{name: getattr(reports, name) for name in ("MAX_MODELS", "MAX_WORK", "MAX_RUNS", "MAX_FINGERPRINTS")},
+        "ID": pattern(base.Id),
+        "CODE": pattern(base.Code),
+        "MODEL_NAME": pattern(base.ModelName),
+        "WAITS": list(case.DEFERRALS),
+        "DEFERRALS": list(case.SELF_LIFTING),
+    }
+    assert exports("index.mjs")["VERSION"] == version("goalguard")
+
+
+def test_the_first_allowance_is_the_policys_defaults():
+    first, limits = Allowance.model_validate(exports("allowance.mjs")["FIRST"]), Limits()
+    assert (first.offline_rounds, first.attended_calls) == (limits.offline_rounds, limits.attended_calls)
+    assert (first.defer_ms, first.quiescence) == (limits.max_defer_ms, limits.require_quiescence)
+
+
+def test_a_call_within_its_allowance_asks_nobody():
+    assert json.loads(node(HERE / "overhead.mjs", "50"))["waits"] == 0
