@@ -48,7 +48,7 @@ def dollars(usd: str, *, estimated: bool = False) -> str:
 
 def tokens(count: int) -> str:
     for suffix, scale in (("B", 10**9), ("M", 10**6), ("k", 10**3)):
-        if abs(count) >= 10 * scale:
+        if abs(count) >= max(scale, 10_000):
             return f"{count / scale:.1f}".removesuffix(".0") + suffix
     return f"{count:,}"
 

@@ -1,5 +1,6 @@
 """`goalguard status` and `goalguard explain`."""
 
+from collections import Counter
 from typing import Annotated
 
 import typer
@@ -49,11 +50,14 @@ def _print_instances(document: Document, most: int | None) -> None:
         return out.print("No instances. Run `goalguard connect` where a harness is installed.")
     out.print(Text.assemble(("Instances: ", "bold"), _counts(counts)))
     rows = table("Instance", "State", "Labels", "Harness", "Heard")
-    shown = document["instances"][:most]
+    shown = document["instances"]
+    if most and total > most:
+        shown = [row for row in shown if row["state"] != "online"][:most]
     for row in shown:
         heard = "now" if row["online"] else f"{span(now - row['seen'])} ago" if row["seen"] else "never"
         rows.add_row(row["instance"], coloured(row["state"]), labels(row["labels"]), row["harness"] or "", heard)
-    out.print(rows)
+    if shown:
+        out.print(rows)
     _print_rest(total - len(shown))
     for row in shown:
         if row["state"] in ("unsupported", "outdated"):
@@ -70,22 +74,23 @@ def _print_sessions(document: Document) -> None:
     if document["bypassed"]:
         heading.append(f"; {document['bypassed']:,} bypassed the completion gate", "red")
     out.print(heading)
-    rows = table("Session", "State", "Rounds", "Tokens", "Cost", "Heard")
-    for column in rows.columns[2:]:
-        column.justify = "right"
-    names = [f"{row['instance']}/{row['session']}" for row in document["sessions"]]
-    whole = document["total"] == len(names) == sum(document["counts"].values())
+    names = [row["key"].rpartition("/")[0] for row in document["sessions"]]
+    uses = Counter(names)
+    lines = [(Text("State", "bold"), *(Text(word, "bold") for word in ("Rounds", "Tokens", "Cost", "Session")))]
     for name, row in zip(names, document["sessions"], strict=True):
-        rows.add_row(
-            name if whole and names.count(name) == 1 else row["key"],
-            _state(row),
+        rounds, cost = (
             str(row["goal"]["rounds"]) if row["goal"] else "",
-            tokens(row["tokens"]),
             dollars(row["usd"], estimated=row["estimated"]),
-            span(document["view"]["now"] - row["seen"]),
         )
-    if names:
-        out.print(rows)
+        lines.append(
+            (_state(row), *map(Text, (rounds, tokens(row["tokens"]), cost, name if uses[name] == 1 else row["key"])))
+        )
+    # Not a table: that would fold a session's name, which people copy.
+    widths = [max(len(line[column]) for line in lines) for column in range(4)]
+    for line in lines if names else ():
+        for column, width in enumerate(widths):
+            (line[column].pad_left if column else line[column].pad_right)(width - len(line[column]))
+        out.print(Text("  ").join(line))
     _print_rest(document["total"] - len(names))
     if any(row["estimated"] for row in document["sessions"]):
         out.print("~ estimated: a model with no known price was charged at the fallback.", style="dim")

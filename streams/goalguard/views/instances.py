@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from goalguard.clock import now_ms
 from goalguard.control import History
@@ -20,7 +20,7 @@ MAX_PRESENCES = 10_000
 KEEP_MS = (INSTANCES.retention_days or 0) * DAY_MS
 QUIET_MS = 2 * PRESENCE_MS + 5_000  # a gateway that dies says goodbye for nobody
 InstanceState = Literal["unsupported", "outdated", "quiet", "online"]
-STATES: tuple[InstanceState, ...] = ("unsupported", "outdated", "online", "quiet")
+STATES: tuple[InstanceState, ...] = get_args(InstanceState)
 
 
 class InstanceRow(Model):

@@ -9,7 +9,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from goalguard.clock import now_ms
 from goalguard.kafka.connection import client_options
 from goalguard.settings import Settings
-from goalguard.views.lease import Lease, LeaseLost
+from goalguard.views.lease import Lease, LeaseLost, heed_cancellation
 from goalguard.views.records import Record
 from goalguard.views.store import Store
 
@@ -73,6 +73,7 @@ class Lane:
                 if fields:
                     pipe.hset(self._store.progress, mapping=fields)
             self._saved = positions
+            heed_cancellation()
 
     async def _ends(self) -> dict[TopicPartition, int]:
         return dict(await self._consumer.end_offsets(list(self._writers)))

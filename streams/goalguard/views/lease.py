@@ -19,6 +19,12 @@ class LeaseLost(Exception):
     """Another agent took over, or Redis was wiped. Nothing of the failed write was applied."""
 
 
+def heed_cancellation() -> None:
+    """Before Python 3.12, the `wait_for` inside redis-py drops a cancellation that comes just as a send ends."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError
+
+
 class Lease:
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -31,10 +37,13 @@ class Lease:
         while not await redis.set(store.lease, self._id, nx=True, px=LEASE_MS):
             if await redis.get(store.lease) == self._id:
                 break
+            heed_cancellation()
             await asyncio.sleep(RETRY_S)
         if await redis.hget(store.progress, "layout") != LAYOUT:
             await self._clear()
-        return dict(await redis.hgetall(store.progress))
+        progress: dict[str, str] = await redis.hgetall(store.progress)
+        heed_cancellation()
+        return progress
 
     async def release(self) -> None:
         async with self.write() as pipe:

@@ -99,10 +99,13 @@ def spenders_since(now: int) -> int:
 
 
 async def top_spenders(store: Store, within: Mapping[str, str], since: int) -> dict[str, Amount]:
+    """Of the sessions that are running or waiting."""
     hours, scratch = (since, since + HOUR), store.key("scratch")
     pipe = store.redis.pipeline()
     pipe.zunionstore(scratch, [store.key("spender-order", hour) for hour in hours])
-    pipe.zrevrange(store.narrow(pipe, scratch, store.label_sets(within), scratch), 0, MAX_SPENDERS - 1)
+    pipe.zrevrange(
+        store.narrow(pipe, scratch, [store.session_heard, *store.label_sets(within)], scratch), 0, MAX_SPENDERS - 1
+    )
     pipe.delete(scratch)
     if not (sessions := (await pipe.execute())[-2]):
         return {}

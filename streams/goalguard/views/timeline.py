@@ -6,6 +6,7 @@ from typing import Literal
 from goalguard.views.trail import Decided, Level, Mark, Ordered, routine
 from goalguard_schemas.base import Model
 from goalguard_schemas.decisions import Decision
+from goalguard_schemas.reports import Goal
 
 MAX_NAMED = 5
 _ACTORS = {"person": "a person", "model": "the model", "operator": "an operator", "guard": "the guard"}
@@ -17,6 +18,7 @@ class Entry(Model):
     kind: Kind
     text: str
     tokens: int = 0  # spent in this round, or outside any round
+    until: int | None = None  # when the last of those was reported, or the round ended
     calls: int | None = None  # a round's tool calls, once it has ended
     pending: int | None = None  # jobs, or children, that are left running
     decision: Decision | None = None
@@ -81,7 +83,7 @@ class _Changes:
     def _step(self, last: Level, level: Level) -> None:
         goal, before = level.goal, last.goal if level.goal and last.goal and level.goal.id == last.goal.id else None
         if goal and not before:
-            self._say(level, "goal", f"goal {goal.id} seen: {goal.phase}, {goal.rounds} rounds so far")
+            self._say(level, "goal", _first_seen(goal))
             self._open = None
         elif goal and before and goal.rounds > before.rounds:
             several = goal.rounds > before.rounds + 1
@@ -102,14 +104,14 @@ class _Changes:
             self._say(level, "session", f"decision {level.failed.decision} was not applied: {level.failed.error}")
         if level.ended and not last.ended:
             self._say(level, "session", "ended")
-        if level.at_gate or not goal or goal.phase != "active":
-            self._open = None
+        if self._open and (level.at_gate or not goal or goal.phase != "active"):
+            self._open.until, self._open = level.at, None
 
     def _spend(self, level: Level, tokens: int) -> None:
         if tokens > 0:
             latest = self._entries[-1] if self._entries and self._entries[-1].kind == "spend" else None
             entry = self._open or latest or self._say(level, "spend", "model calls outside a round")
-            entry.tokens += tokens
+            entry.tokens, entry.until = entry.tokens + tokens, level.at
 
     def _say(self, level: Level, kind: Kind, text: str) -> Entry:
         self._entries.append(entry := Entry(at=level.at, kind=kind, text=text))
@@ -121,6 +123,12 @@ def _work(noun: str, before: tuple[str, ...], after: tuple[str, ...]) -> Iterato
         if ids := [name for name in these if name not in others]:
             more = f" and {len(ids) - MAX_NAMED} more" if len(ids) > MAX_NAMED else ""
             yield f"{noun} {verb}: {', '.join(ids[:MAX_NAMED])}{more}"
+
+
+def _first_seen(goal: Goal) -> str:
+    if goal.phase == "active" and not goal.rounds:
+        return f"new goal {goal.id}"
+    return f"found goal {goal.id}, {goal.phase} at round {goal.rounds}"
 
 
 def _goal_change(last: Level, level: Level) -> str | None:

@@ -37,7 +37,7 @@ export function order(row, action) {
 
 /** @param {any} pool */
 export function grant(pool) {
-  const names = { usd: "Dollars", tokens: "Tokens" };
+  const names = { usd: "Dollars to add", tokens: "Tokens to add, such as 2M" };
   const lifetimes = [1, 4, 24].filter((hours) => Date.now() + hours * HOUR_MS < pool.resetsAt);
   const lasts = h(
     "select",
@@ -50,7 +50,7 @@ export function grant(pool) {
     verb: "Grant",
     body: [
       h("p", {}, `Spent: ${units(pool).map((unit) => `${amount(pool.spent, unit)} of ${amount(pool.limit, unit)}`).join(", ")}.`),
-      units(pool).map((unit) => field(`${names[unit]} to add`, unit, { placeholder: unit === "usd" ? "50" : "2M" })),
+      units(pool).map((unit) => field(names[unit], unit, { required: units(pool).length === 1 })),
       h("label.field", {}, "Lasts", lasts),
     ],
     async act({ id, reason, usd, tokens, forMs }) {
@@ -97,6 +97,7 @@ export function halt(me) {
   let typed = "";
   const show = async (text) => {
     typed = text;
+    update(dialog.querySelector("[type=submit]"), text.trim() ? "Halt" : `Halt ${reach(me.labels)}`);
     let sentence;
     try {
       const { labels, online, offline, sessions } = await post("/halts/preview", { labels: readLabels(text) });
@@ -107,16 +108,13 @@ export function halt(me) {
     }
     if (typed === text) update(preview, sentence);
   };
-  ask({
+  const dialog = ask({
     title: "Halt",
     verb: "Halt",
     danger: true,
     body: [
       h("p", {}, "No new model call starts on instances with these labels, now or later, until the halt is released."),
-      field(`Labels, or none for ${reach(me.labels)}`, "labels", {
-        placeholder: "team=payments, env=ci",
-        oninput: (event) => show(event.target.value),
-      }),
+      field("Labels, such as team=payments", "labels", { oninput: (event) => show(event.target.value) }),
       preview,
     ],
     async act({ id, reason, labels }) {

@@ -59,7 +59,7 @@ function pool(row, now, mayAct) {
     Held: both(row.held),
     Rate: `${both(row.hourlyRate)} an hour`,
     "Runs out": row.state === "spent" ? "spent" : row.runsOutAt ? `in ${span(row.runsOutAt - now)}` : "not at this rate",
-    Refused: row.waiting > 0 && plural(row.waiting, "session"),
+    "No room for": row.waiting > 0 && plural(row.waiting, "session"),
     Granted: any(row.granted) && both(row.granted),
     Corrected: any(row.corrected) && both(row.corrected),
     Estimated: estimated && `${amount(row.estimated, "usd")}, at the fallback price`,

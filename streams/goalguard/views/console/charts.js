@@ -52,7 +52,7 @@ export function sessionChart(entries, end) {
   const block = (classes, from, to, text) =>
     h(`rect.${classes}`, { x: `${x(from)}%`, width: `${Math.max(x(to) - x(from), 0.3)}%`, height: "100%", rx: 2 }, h("title", {}, text));
   const until = (entry, ends) => entries.slice(entries.indexOf(entry) + 1).find(ends)?.at ?? end;
-  const spendEnds = (entry) => until(entry, (next) => ["round", "spend", "goal", "decision"].includes(next.kind));
+  const spendEnds = (entry) => entry.until ?? until(entry, (next) => next.kind === "round");
   const work = (kind) =>
     entries
       .filter((entry) => entry.kind === kind && entry.pending)

@@ -29,6 +29,7 @@ export function ask({ title, verb, body, act, danger = false }) {
     event.preventDefault();
     if (busy) return;
     busy = true;
+    const label = submit.textContent;
     update(problem);
     update(submit, "Working…");
     try {
@@ -38,7 +39,7 @@ export function ask({ title, verb, body, act, danger = false }) {
       done.focus();
     } catch (error) {
       update(problem, error.message);
-      update(submit, verb);
+      update(submit, label);
       busy = false;
     }
   };

@@ -35,7 +35,7 @@ export function draw(data) {
       "div.columns",
       {},
       panel("Budgets", all("budgets"), budgets(data.pools.slice(0, ROWS), data.view.now)),
-      panel("Top spenders", h("span", {}, `since ${clock(data.spendersSince).slice(0, 5)}`), spenders(data.spenders)),
+      panel("Top spenders", h("span", {}, `at work; spend since ${clock(data.spendersSince).slice(0, 5)}`), spenders(data.spenders)),
       panel("Blocked", all("sessions", { state: "blocked" }), blocked(data.sessions)),
       panel("Oldest waits", all("sessions", { state: "waiting" }), waits(data.waits.slice(0, ROWS), data.view.asOf)),
       data.alerts.length > 0 && panel("Alerts", null, notices(data.alerts, (alert) => alert.title)),
@@ -92,7 +92,7 @@ function budgets(pools, now) {
 
 /** @param {any[] | null} rows */
 function spenders(rows) {
-  if (!rows?.length) return nothing(rows ? "Nothing has been spent." : "Spend is being read from Kafka.");
+  if (!rows?.length) return nothing(rows ? "No session at work has spent anything." : "Spend is being read from Kafka.");
   return table(
     [
       ["Session", "name", (row) => sessionLink(row.session)],

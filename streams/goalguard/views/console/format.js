@@ -11,7 +11,7 @@ export const count = (number) => number.toLocaleString("en-US");
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
 /** @param {number} number */
-export const tokens = (number) => (Math.abs(number) < 10_000 ? count(number) : COMPACT.format(number));
+export const tokens = (number) => (Math.abs(number) < 10_000 ? count(number) : COMPACT.format(number).replace("K", "k"));
 
 /** @param {string} usd @param {boolean} estimated */
 export const dollars = (usd, estimated = false) =>
@@ -26,7 +26,8 @@ export function span(ms) {
   const [minutes, hours, days] = [60, 3600, 86400].map((size) => Math.floor(seconds / size));
   if (days) return `${days}d ${hours % 24}h`;
   if (hours) return `${hours}h ${minutes % 60}m`;
-  return minutes ? `${minutes}m` : `${seconds}s`;
+  if (minutes >= 10) return `${minutes}m`;
+  return minutes ? `${minutes}m ${seconds % 60}s` : `${seconds}s`;
 }
 
 /** @param {number} at */

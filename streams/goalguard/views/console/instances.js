@@ -17,7 +17,7 @@ export function draw(data, context) {
   const rows = table(
     [
       ["Instance", "name", (row) => h("a", { href: sessions(row) }, row.instance)],
-      ["State", "", (row) => [badge(row.state), row.note && [" ", h("small", {}, row.note)]]],
+      ["State", "noted", (row) => [badge(row.state), row.note && [" ", h("small", {}, row.note.replaceAll("`", ""))]]],
       ["Labels", "wide", (row) => chips(row.labels, "instances")],
       ["Harness", "tight.wide", (row) => row.harness],
       ["Connector", "tight.wide", (row) => row.connector],

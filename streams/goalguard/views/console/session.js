@@ -58,11 +58,14 @@ function buttons(row) {
   ];
 }
 
+/** A message names its sender for those at the harness. @param {any} decision */
+const said = ({ message }) => message.replace(/^goalguard: (.)/, (_, first) => first.toUpperCase());
+
 /** The decision that left the session as it is. @param {any} row @param {any[]} timeline */
 function reason(row, timeline) {
   const last = timeline.findLast(({ decision }) => decision?.code === row.code && !decision.dryRun);
   const word = row.code === "completion-bypassed" ? "bypassed" : row.state;
-  return last?.decision.message && h(`p.note.${tone(word)}`, {}, last.decision.message);
+  return last?.decision.message && h(`p.note.${tone(word)}`, {}, said(last.decision));
 }
 
 /** @param {any} each @param {number} now */
@@ -88,7 +91,7 @@ function entry({ at, kind, text, tokens, calls, decision, routine }, now) {
       h("code", {}, decision.code),
       " ",
       Object.entries(basis).map(figure),
-      decision.message && h("p", {}, decision.message),
+      decision.message && h("p", {}, said(decision)),
     ),
   );
 }

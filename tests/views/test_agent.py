@@ -1,0 +1,223 @@
+"""The view agent on real Kafka and a Redis of its own, which these tests wipe and kill. No worker runs: they write the
+records that one would, so that repeats, aborted snapshots and damage come exactly when wanted."""
+
+import asyncio
+from contextlib import asynccontextmanager, suppress
+
+import pytest
+from aiokafka import AIOKafkaProducer
+from redis.asyncio import Redis
+
+from goalguard.clock import now_ms
+from goalguard.control import History
+from goalguard.guard.state import dump
+from goalguard.guard.step import step
+from goalguard.kafka import provision
+from goalguard.kafka.connection import client_options
+from goalguard.ledger.windows import DAY, HOUR
+from goalguard.local.ports import free_port
+from goalguard.local.redis_server import RedisServer
+from goalguard.pipeline.changelog import POSITION, Position
+from goalguard.views import agent, lease, trail
+from goalguard.views.errors import NotFound, Unavailable
+from goalguard.views.model import ReadModel
+from goalguard.views.store import Store
+from goalguard_schemas import topics
+from goalguard_schemas.events import Reported
+from goalguard_schemas.ledger import Spend
+from tests import services
+
+GOAL = {"id": "goal", "revision": 1, "phase": "active", "armed": True, "rounds": 0}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    redis = RedisServer(tmp_path_factory.mktemp("redis"), free_port())
+    redis.start()
+    redis.wait_ready()
+    yield redis
+    redis.kill()
+
+
+@pytest.fixture
+async def rig(kafka, server):
+    settings = services.fresh_settings(kafka, server.url)
+    await provision.create(settings, 1)
+    async with AIOKafkaProducer(**client_options(settings)) as producer:
+        made = Rig(settings, producer)
+        yield made
+        await made.view.close()
+    services.remove(settings)
+
+
+class Rig:
+    def __init__(self, settings, producer):
+        self.settings, self.producer, self.view = settings, producer, ReadModel(settings, History())
+
+    async def write(self, topic, key, value):
+        await self.producer.send_and_wait(topic.name(self.settings.prefix), value, key.encode())
+
+    async def snapshot(self, event):
+        await self.write(topics.SESSIONS_TABLE, event.key, dump(step(None, event, History())[0]))
+
+    async def applied(self, offset, timestamp):
+        position = Position(offset=offset, timestamp=timestamp, partitions=1)
+        await self.write(topics.SESSIONS_TABLE, POSITION.decode(), position.to_json())
+
+    async def spend(self, key, tokens, picos, hour=None):
+        fields = {"session": "host/main/1", "instance": "host", "labels": {}, "model": "m", "estimated": False}
+        spend = Spend(key=key, hour=hour or now_ms() // HOUR * HOUR, tokens=(tokens, 0, 0, 0), picos=picos, **fields)
+        await self.write(topics.SPEND, key, spend.to_json())
+
+    @asynccontextmanager
+    async def agent(self):
+        task = asyncio.create_task(agent.run(self.settings))
+        try:
+            yield task
+        finally:
+            task.cancel()
+            with suppress(asyncio.CancelledError):
+                await task
+
+    async def until(self, query, test=bool):
+        async with asyncio.timeout(services.WAIT_S):
+            while True:
+                with suppress(Unavailable, NotFound):
+                    if test(answer := await query()):
+                        return answer
+                await asyncio.sleep(0.05)
+
+    async def keys(self, **within):
+        return [row.key for row in (await self.view.sessions(within)).sessions]
+
+    async def total(self):
+        return (await self.view.report({}, ["model"], "30d", "", "", "")).total
+
+
+def reported(session="main", *, instance="host", labels=None, at=None, seq=1, **fields):
+    report = {"session": session, "createdAt": 1, "meter": "m", "seq": seq, "clock": seq, "goal": GOAL, "busy": True}
+    at = at or now_ms()
+    return Reported(received=at, at=at, control=0, instance=instance, labels=labels or {}, report=report | fields)
+
+
+async def test_the_largest_spend_stands_and_is_exact_past_64_bits(rig):
+    huge = 2**64 + 1
+    await rig.spend("a", 5, huge)
+    await rig.spend("a", 3, 7)
+    await rig.write(topics.SPEND, "b", b"not JSON")
+    async with rig.agent():
+        assert (await rig.until(rig.total)).tokens == 5
+    await rig.spend("a", 4, 9)
+    await rig.spend("c", 1, huge, hour=(now_ms() - 2 * DAY) // HOUR * HOUR)
+    async with rig.agent():
+        total = await rig.until(rig.total, lambda total: total.tokens > 5)
+        days = (await rig.view.report({}, ["day"], "30d", "", "Asia/Tokyo", "")).groups
+    assert (total.tokens, total.usd) == (6, "36893488.147419103234")
+    assert [day.tokens for day in days] == [1, 5]
+
+
+async def test_sessions_follow_the_committed_table(rig):
+    aborted = reported("aborted")
+    options = client_options(rig.settings) | {"transactional_id": rig.settings.prefix}
+    async with AIOKafkaProducer(**options) as fenced:
+        await fenced.begin_transaction()
+        value = dump(step(None, aborted, History())[0])
+        await fenced.send_and_wait(topics.SESSIONS_TABLE.name(rig.settings.prefix), value, aborted.key.encode())
+        await fenced.abort_transaction()
+    await rig.write(topics.SESSIONS_TABLE, "host/damaged/1", b"{")
+    await rig.snapshot(reported(instance="probe.1"))
+    await rig.snapshot(reported(labels={"team": "a"}, at=now_ms() - 9 * HOUR))
+    async with rig.agent():
+        assert await rig.until(rig.keys) == await rig.keys(team="a") == ["host/main/1"]
+        assert (await rig.view.sessions({})).offline == 1
+
+        await rig.snapshot(reported(labels={"team": "b"}))
+        await rig.until(lambda: rig.keys(team="b"))
+        assert await rig.keys(team="a") == []
+        assert (await rig.view.sessions({})).offline == 0
+
+        await rig.write(topics.SESSIONS_TABLE, "host/main/1", None)
+        await rig.until(rig.keys, lambda keys: not keys)
+        async with Redis.from_url(rig.settings.redis.get_secret_value()) as redis:
+            left = {key.decode().partition(":")[2] for key in await redis.keys(f"{rig.settings.prefix}:*")}
+        assert left == {"lease", "progress"}
+
+
+async def test_a_decision_is_told_once_and_routine_does_not_push_it_out(rig, monkeypatch):
+    monkeypatch.setattr(trail, "MAX_MARKS", 8)
+    gate = {"gate": {"id": 1, "kind": "round"}, "jobs": ["build"], "goal": GOAL | {"rounds": 1}}
+    first = reported(at=now_ms() - HOUR, **gate)
+    session, [pause] = step(None, first, History())
+    _, [restated] = step(session, reported(seq=2, heartbeat=True, **gate), History())
+    assert (pause.decision.action, restated.restated) == ("pause", True)
+    for answer in (pause, pause.model_copy(update={"at": pause.at + 1}), restated):
+        await rig.write(topics.DECISIONS, answer.key, answer.to_json())
+    for number in range(2, 22):
+        event = reported(seq=number + 1, goal=GOAL | {"rounds": number})
+        for _ in range(2):
+            await rig.write(topics.EVENTS, event.key, event.to_json())
+    await rig.snapshot(first)
+    await rig.applied(39, now_ms())
+    async with rig.agent():
+        told = await rig.until(lambda: rig.view.explain("main", {}), lambda told: told.view.state == "live")
+    assert [entry.text for entry in told.timeline] == ["pause jobs-pending", *(f"round {n}" for n in range(15, 22))]
+    assert told.cut_at > pause.at
+
+
+async def test_stopped_workers_make_the_view_stale(rig):
+    long_ago = now_ms() - HOUR
+    for seq in (1, 2):
+        await rig.write(topics.EVENTS, "host/main/1", reported(seq=seq).to_json())
+    await rig.snapshot(reported(at=long_ago))
+    await rig.applied(0, long_ago)
+    async with rig.agent():
+        page = await rig.until(lambda: rig.view.sessions({}), lambda page: page.view.state != "rebuilding")
+        assert (page.view.state, page.view.as_of, page.total) == ("stale", long_ago, 1)
+        assert "workers" in page.view.message
+        await rig.applied(1, now_ms())
+        await rig.until(lambda: rig.view.sessions({}), lambda page: page.view.state == "live")
+
+
+async def test_a_wiped_or_killed_redis_is_rebuilt_and_never_reads_as_zero(rig, server):
+    await rig.snapshot(reported())
+    await rig.spend("a", 5, 50)
+
+    async def recovered():
+        # The first answer that is given at all must be the whole one.
+        assert await rig.until(rig.keys, lambda _: True) == ["host/main/1"]
+        assert (await rig.until(rig.total)).tokens == 5
+
+    async with rig.agent():
+        await recovered()
+        async with Redis.from_url(server.url) as redis:
+            await redis.flushall()
+        await recovered()
+
+        server.kill()
+        with pytest.raises(Unavailable, match="Redis cannot be read"):
+            await rig.keys()
+        server.start()
+        await asyncio.to_thread(server.wait_ready)
+        await recovered()
+        await rig.spend("b", 1, 10)
+        await rig.until(rig.total, lambda total: total.tokens == 6)
+
+
+async def test_an_agent_that_stalls_loses_the_lease_and_its_write(rig):
+    store = Store(rig.settings, services.WAIT_S)
+    stalled = lease.Lease(store)
+    await stalled.acquire()
+    await rig.snapshot(reported())
+    async with rig.agent():
+        with pytest.raises(lease.LeaseLost):
+            async with stalled.write() as pipe:
+                pipe.delete(store.sessions)
+                await store.redis.pexpire(store.lease, 500)
+                await rig.until(rig.keys)
+        assert await rig.keys() == ["host/main/1"]
+        standby = asyncio.create_task(stalled.acquire())
+        await rig.snapshot(reported("next"))
+        await rig.until(rig.keys, lambda keys: len(keys) == 2)
+        assert not standby.done()
+    assert "tables" in await standby
+    await store.redis.aclose()
