@@ -27,7 +27,7 @@ SECOND = "limits:\n  maxGoalRounds: 3\n"
 class Up:
     def __init__(self, folder):
         self.home = folder / "my data, \u00e9"
-        self.env = os.environ | {"GOALGUARD_HOME": str(self.home)}
+        self.env = os.environ | {"GOALGUARD_HOME": str(self.home), "LC_ALL": "C"}
         self.errors = folder / "up.log"
         self.process = None
 

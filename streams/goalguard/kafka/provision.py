@@ -119,7 +119,7 @@ async def _create(
     client: AIOKafkaClient, prefix: str, topics: list[Topic], partitions: int, replication: int
 ) -> list[str]:
     wanted = [
-        (t.name(prefix), 1 if t.single else partitions, replication, [], list(topic_config(t, replication).items()))
+        (t.name(prefix), 1 if t.single else partitions, replication, (), list(topic_config(t, replication).items()))
         for t in topics
     ]
     controller = client.cluster.controller

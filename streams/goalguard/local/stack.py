@@ -131,7 +131,7 @@ class LocalStack:
         values = {"url": self.url, "token": self.token, "secret": secret, "kafka": kafka, "redis": redis}
         # Every other field is given its default, or it would be read from the environment.
         defaults = {name: field.default for name, field in Settings.model_fields.items()}
-        self.settings = Settings(**defaults | values)
+        self.settings = Settings.model_validate(defaults | values)
         variables = {f"GOALGUARD_{name.upper()}": value for name, value in values.items()}
         home_files.write_variables(file, variables)
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN)}
