@@ -59,7 +59,7 @@ def create(
     if json:
         print_json(created)
         return
-    print(created["token"])
+    print(created["token"], flush=True)
     ends = f"expires {moment(created['expires'])}" if created["expires"] else "never expires"
     errors.print(f"This {role.value} token for {name} has the id {created['id']}, and {ends}.")
     if from_secret:

@@ -44,7 +44,7 @@ async def audit(
     limit: Annotated[int, Query(ge=1, le=MAX_ROWS)] = 100,
 ) -> Audit:
     """Newest first. `before` is a version, for the next page."""
-    await gateway.journal.catch_up()
+    await gateway.journal.refresh()
     rows: list[AuditRow] = []
     for version, entry in reversed(gateway.history.entries.values()):
         if entry.at >= since and (before is None or version < before) and _visible(entry, caller, gateway):

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import suppress
+from typing import Any
 
 from aiokafka.errors import KafkaError
 from fastapi import APIRouter, HTTPException, WebSocket, WebSocketDisconnect
@@ -61,7 +62,8 @@ class _Connection:
             try:
                 await self._socket.accept(PROTOCOL)
                 tasks = [asyncio.create_task(self._read()), asyncio.create_task(link.pump())]
-                done, _ = await asyncio.wait([link.closing, *tasks], return_when=asyncio.FIRST_COMPLETED)
+                endings: list[asyncio.Future[Any]] = [link.closing, *tasks]
+                done, _ = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
             finally:
                 link.closing.cancel()
                 for task in tasks:

@@ -55,6 +55,8 @@ async def _effect(key: str, caller: Caller, gateway: Parts) -> Effect:
     elif own and own.state == "spent":
         blocking.append(key)
         notes.append("That leaves it no room, so it blocks its sessions.")
+    elif own and own.waiting:
+        notes.append("A session that waits for it goes on if its next model call fits in what is left.")
 
     page = await gateway.view.sessions(pools.labels_of(budget, scope, gateway), limit=MAX_SESSIONS)
     sessions = [row for row in page.sessions if key in row.pools and row.state not in ("complete", "ended")]

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import secrets
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TypeVar
 
 from aiokafka.errors import KafkaError
@@ -16,6 +17,8 @@ from goalguard_schemas.control import Entry
 from goalguard_schemas.topics import CONTROL
 
 log = logging.getLogger(__name__)
+
+REFRESH_S = 3
 
 E = TypeVar("E", bound=Entry)
 
@@ -40,6 +43,11 @@ class Journal:
                 await self._feed.reach(await self._feed.end())
         except (KafkaError, TimeoutError):
             raise NotWritten("Kafka does not answer, so nothing was changed. Run `goalguard doctor`.") from None
+
+    async def refresh(self) -> None:
+        """Before a read, which should still be answered while Kafka is down."""
+        with suppress(NotWritten, TimeoutError):
+            await asyncio.wait_for(self.catch_up(), REFRESH_S)
 
     def find(self, entry_id: str | None, kind: type[E]) -> E | None:
         _, entry = self._feed.history.entries.get(entry_id or "", (0, None))

@@ -38,7 +38,7 @@ class Applied(InForce):
 
 @router.get("/policy")
 async def show(caller: Viewer, gateway: Gateway) -> InForce:
-    await gateway.journal.catch_up()
+    await gateway.journal.refresh()
     found = _in_force(gateway)
     if not caller.labels:
         return found

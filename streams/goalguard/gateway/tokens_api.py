@@ -83,6 +83,8 @@ async def revoke(name: str, body: Action, caller: Admin, gateway: Gateway) -> Re
         handle, detail = tokens.instance_handle(name), f"Revoked every token of the instance {name}."
     elif tokens.is_token_id(name):
         handle, detail = name, f"Revoked {name}. No gateway issued it, so check the id: only the secret could have."
+    elif theirs := [e.token for e in issued if e.name == name and _row(e, gateway).state == "active"]:
+        raise HTTPException(404, f"Name the token by its id. Those of {name} are: {', '.join(theirs)}.")
     else:
         raise HTTPException(404, "No token or instance has that id. See `goalguard token list` and `goalguard status`.")
     if handle not in gateway.history.revoked:

@@ -1,6 +1,7 @@
 """Labels and amounts in a sentence, the same in the API's answers and in the commands."""
 
 from collections.abc import Mapping
+from decimal import Decimal
 
 from goalguard_schemas.amounts import Amount, to_usd
 
@@ -13,5 +14,5 @@ def show_amount(amount: Amount) -> str:
     """Exact, since an operator typed it."""
     parts = [f"{amount.tokens:,} tokens"] if amount.tokens else []
     if amount.picos:
-        parts.append(f"{'-' if amount.picos < 0 else ''}${to_usd(abs(amount.picos))}")
+        parts.append(f"{'-' if amount.picos < 0 else ''}${Decimal(to_usd(abs(amount.picos))):,f}")
     return " and ".join(parts)
