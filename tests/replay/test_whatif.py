@@ -63,7 +63,8 @@ def test_a_budget_is_shared_and_stopped_goals_spend_none_of_it(steady, tmp_path)
 
     totals = outcome.result.totals
     assert [code for code, _ in blocks(decisions)] == ["shared-budget"] * 4
-    assert (totals.spent - totals.after).tokens == 2 * 120_000
+    # The past did not wait for room, so each pool may be over by the call that would have waited.
+    assert 2 * 120_000 <= (totals.spent - totals.after).tokens <= 2 * 130_000
 
 
 def test_one_endless_round_is_stopped_at_its_ceiling(tmp_path):

@@ -93,7 +93,7 @@ class WhatIf:
         queue = deque(produced)
         while queue:
             answer = queue.popleft()
-            if type(answer) is not Answer:
+            if type(answer) is not Answer or answer.key not in self._sessions:  # it may have expired since
                 continue
             standin = self._standins[answer.key]
             standin.allowance = answer.allowance
