@@ -24,10 +24,12 @@ class Voice:
         aimed = gate is None or gate.kind != "call" or verdict.action != "block" or self.case.stoppable
         goal = session.report.goal if aimed else None
         subject = f"{session.report.meter} {verdict.code}"
-        if gate and verdict.action in ("allow", "deny"):
-            subject += f" {gate.id}"
-        elif goal:
+        # A stop of the goal is one decision, whichever gates and pushes carry it.
+        stops = verdict.action == "block" or (verdict.action == "pause" and gate is not None and gate.kind == "round")
+        if goal and (stops or gate is None):
             subject += f" {goal.id} {goal.revision}"
+        elif gate:
+            subject += f" {gate.id}"
         said, identity = session.said.get(verdict.action, ("", ""))
         restated = said == subject and not verdict.dry
         if restated and not (insist or self.heartbeat):
@@ -83,9 +85,6 @@ class Voice:
         session = self.case.session
         if verdict.dry:
             return
-        if verdict.action == "allow":
-            session.said.pop("pause", None)
-            session.said.pop("block", None)
         session.said[verdict.action] = subject, identity
         if session.order and verdict.figures.get("order") == session.order.id:
             session.order.decision = identity

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from goalguard.control import History
+from goalguard.guard import shares
 from goalguard.guard.case import SELF_LIFTING, Case
 from goalguard.guard.rules import deferral, orders, rounds, spend
 from goalguard.guard.state import Session
@@ -38,7 +39,7 @@ def _state(case: Case) -> tuple[SessionState, str | None]:
         return "ended", None
     if record and record.waiting_since is not None:
         return "waiting", "subagents-pending"
-    if "call" in session.gates and "pause" in session.said:
+    if "call" in session.gates and any(shares.refusal(case, pool) for pool in case.pools):
         return "waiting", "budget-wait"
     return "running" if report.busy else "idle", halted
 
