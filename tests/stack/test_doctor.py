@@ -27,12 +27,13 @@ def test_every_problem_is_reported_in_one_run(kafka, tmp_path):
     server.start()
     try:
         server.wait_ready()
-        wrong = {"secret": "short", "url": f"http://127.0.0.1:{free_port()}", "token": "any"}
+        wrong = {"secret": "short", "url": f"http://127.0.0.1:{free_port()}", "token": "any", "alert_urls": "typo"}
         found = problems(environment(fresh_settings(kafka, f"redis://:not-it@127.0.0.1:{server.port}", **wrong)))
     finally:
         server.kill()
     assert "goalguard topics create" in found.pop("topics")
     assert "wrong or missing password" in found.pop("redis")
+    assert "URL 1" in found.pop("alerts")
     assert "openssl rand" in found.pop("secret")
     assert "No answer from" in found.pop("gateway")
     assert not found

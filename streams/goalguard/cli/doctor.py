@@ -43,12 +43,12 @@ def doctor(
 
 
 async def _check_all(found: "Settings", part: Part | None) -> list[Finding]:
-    from goalguard.doctor import gateway, kafka, redis
+    from goalguard.doctor import alerts, gateway, kafka, redis
 
     groups = await asyncio.gather(
         kafka.check(found, part), asyncio.to_thread(redis.check, found), asyncio.to_thread(gateway.check, found)
     )
-    return [finding for group in groups for finding in group]
+    return alerts.check(found) + [finding for group in groups for finding in group]
 
 
 def _print(findings: list[Finding]) -> None:

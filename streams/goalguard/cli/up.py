@@ -26,8 +26,10 @@ PolicyFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Apply thi
 def up(port: Port = None, policy: PolicyFile = None, as_json: Json = False) -> None:
     """Run the whole stack on this machine, until Ctrl-C: Kafka, Redis, a worker and a gateway."""
     from goalguard import settings
+    from goalguard.alerts.destinations import destinations
     from goalguard.local.stack import LocalStack
 
+    destinations(settings.load())  # the worker would refuse a bad one, but only once Kafka is up
     for name in ("GOALGUARD_URL", "GOALGUARD_KAFKA", "GOALGUARD_TOKEN", "GOALGUARD_PREFIX"):
         if os.environ.get(name):
             _say(f"{name} is set. This stack ignores it, but other commands will not: unset it to use this stack.")

@@ -1,0 +1,14 @@
+"""Checks the alert URLs. It sends nothing: that is for `goalguard alerts test`."""
+
+from goalguard.alerts.destinations import destinations
+from goalguard.doctor.finding import Finding
+from goalguard.errors import UserError
+from goalguard.settings import Settings
+
+
+def check(settings: Settings) -> list[Finding]:
+    try:
+        names = ", ".join(destination.name for destination in destinations(settings))
+    except UserError as error:
+        return [Finding("alerts", "problem", str(error))]
+    return [Finding("alerts", "ok", f"Well formed: {names}. `goalguard alerts test` tries them.")] if names else []
