@@ -10,7 +10,7 @@ from rich.text import Text
 
 from goalguard.cli.figures import Document, coloured, dollars, labels, moment, plain, read, span, tokens
 from goalguard.cli.options import LabelOption
-from goalguard.cli.output import Json, out, print_json, table
+from goalguard.cli.output import Json, errors, out, print_json, table
 from goalguard.errors import UserError
 
 app = typer.Typer()
@@ -92,6 +92,9 @@ def report(
         raise UserError("Give --json or --csv, not both.")
     names = [name.strip() for names in by or () for name in names.split(",")]
     document = read("/report", label, by=names, since=since, until=until, timeZone=time_zone, budget=budget)
+    for name in document["by"]:
+        if {row["group"][name] for row in document["groups"]} == {"unlabelled"}:
+            errors.print(f"None of this spend has a label called {name}. Check --by.", style="yellow")
     (print_json if json else _print_csv if as_csv else _print_report)(document)
 
 

@@ -15,9 +15,9 @@ from goalguard.kafka.control_feed import ControlFeed
 from goalguard.pipeline.changelog import POSITION, Position
 from goalguard.settings import Settings
 from goalguard.views import instances, notices, pools, sessions, spend, trail
-from goalguard.views.lane import Lane, Writer
+from goalguard.views.lane import Lane, TableLane, Writer
 from goalguard.views.lease import Lease, LeaseLost
-from goalguard.views.progress import GUARD, SPEND, TABLES, TRAIL, Backlog
+from goalguard.views.progress import SPEND, TABLES, TRAIL, Backlog
 from goalguard.views.records import Record, parsed
 from goalguard.views.store import Store
 from goalguard_schemas import topics
@@ -68,8 +68,11 @@ class _Term:
             topics.DEAD_LETTERS: notices.write_dead_letters,
         }
         past = {topics.EVENTS: trail.Trail().write_events, topics.DECISIONS: trail.write_decisions}
-        tables = _Tables(self._store, self._lease, self._assign(state), self._partitions(topics.EVENTS), self._backlog)
+        tables = TableLane(
+            self._store, self._lease, self._assign(state), self._partitions(topics.EVENTS), self._backlog
+        )
         async with asyncio.TaskGroup() as group:
+            group.create_task(self._lease.keep())
             group.create_task(tables.run(self._settings, progress))
             await tables.caught_up.wait()
             for name, writers in ((SPEND, money), (TRAIL, past)):
@@ -89,27 +92,3 @@ class _Term:
     def _partitions(self, topic: topics.Topic) -> list[TopicPartition]:
         name = topic.name(self._settings.prefix)
         return [TopicPartition(name, number) for number in range(1 if topic.single else self._count)]
-
-
-class _Tables(Lane):
-    """Also notes how far the sessions table has come through the events."""
-
-    def __init__(
-        self,
-        store: Store,
-        lease: Lease,
-        writers: Mapping[TopicPartition, Writer],
-        events: list[TopicPartition],
-        backlog: Backlog,
-    ) -> None:
-        super().__init__(TABLES, store, lease, writers)
-        self._events, self._backlog = events, backlog
-
-    async def _ends(self) -> dict[TopicPartition, int]:
-        return dict(await self._consumer.end_offsets([*self._writers, *self._events]))
-
-    def _notes(self, reached: int | None, ends: Mapping[TopicPartition, int]) -> dict[str, int | str]:
-        notes = super()._notes(reached, ends) | self._backlog.applied
-        if reached and (as_of := self._backlog.as_of(reached, {p.partition: ends[p] for p in self._events})):
-            notes[GUARD] = as_of
-        return notes

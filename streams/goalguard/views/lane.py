@@ -10,6 +10,7 @@ from goalguard.clock import now_ms
 from goalguard.kafka.connection import client_options
 from goalguard.settings import Settings
 from goalguard.views.lease import Lease, LeaseLost, heed_cancellation
+from goalguard.views.progress import GUARD, TABLES, Backlog
 from goalguard.views.records import Record
 from goalguard.views.store import Store
 
@@ -18,6 +19,7 @@ FETCH_MS = 100
 MAX_BATCH_RECORDS = 2_000
 
 Writer = Callable[[Store, Any, Sequence[Record]], Awaitable[None]]
+Ends = Mapping[TopicPartition, int]
 
 
 class Lane:
@@ -51,29 +53,34 @@ class Lane:
         raise LeaseLost
 
     async def _catch_up(self) -> None:
-        began = now_ms()
-        ends = await self._ends()
+        began, ends = now_ms(), await self._ends()
         done = False
         while not done:
-            before = await self._positions()
-            wait_ms = FETCH_MS if any(before[p] < ends[p] for p in before) else 0
-            fetched = await self._consumer.getmany(timeout_ms=wait_ms, max_records=MAX_BATCH_RECORDS)
+            records = await self._fetch(ends)
             positions = await self._positions()
-            done = all(positions[p] >= ends[p] for p in positions)
-            batches: dict[Writer, list[Record]] = {}
-            for partition, records in fetched.items():
-                batches.setdefault(self._writers[partition], []).extend(records)
+            done = all(offset >= ends[partition] for partition, offset in positions.items())
             async with self._lease.write() as pipe:
-                for write, batch in batches.items():
-                    await write(self._store, pipe, batch)
-                fields: dict[str, int | str] = {
-                    _field(p): at for p, at in positions.items() if at != self._saved.get(p)
-                }
-                fields |= self._notes(began if done else None, ends)
-                if fields:
+                await self._apply(pipe, records)
+                moved = {_field(p): offset for p, offset in positions.items() if offset != self._saved.get(p)}
+                if fields := moved | self._notes(began if done else None, ends):
                     pipe.hset(self._store.progress, mapping=fields)
             self._saved = positions
             heed_cancellation()
+
+    async def _fetch(self, ends: Ends) -> list[Record]:
+        wait_ms = FETCH_MS if await self._behind(ends) else 0
+        fetched = await self._consumer.getmany(timeout_ms=wait_ms, max_records=MAX_BATCH_RECORDS)
+        return [record for records in fetched.values() for record in records]
+
+    async def _apply(self, pipe: Any, records: Sequence[Record]) -> None:
+        by_topic: dict[str, list[Record]] = {}
+        for record in records:
+            by_topic.setdefault(record.topic, []).append(record)
+        for topic, batch in by_topic.items():
+            await self._writers[TopicPartition(topic, 0)](self._store, pipe, batch)
+
+    async def _behind(self, ends: Ends) -> bool:
+        return any(offset < ends[partition] for partition, offset in (await self._positions()).items())
 
     async def _ends(self) -> dict[TopicPartition, int]:
         return dict(await self._consumer.end_offsets(list(self._writers)))
@@ -81,8 +88,47 @@ class Lane:
     async def _positions(self) -> dict[TopicPartition, int]:
         return {partition: await self._consumer.position(partition) for partition in self._writers}
 
-    def _notes(self, reached: int | None, ends: Mapping[TopicPartition, int]) -> dict[str, int | str]:
+    def _notes(self, reached: int | None, ends: Ends) -> dict[str, int | str]:
         return {self._name: reached} if reached else {}
+
+
+class TableLane(Lane):
+    """For topics where only a key's last record counts. It also notes how far the workers have come."""
+
+    def __init__(
+        self,
+        store: Store,
+        lease: Lease,
+        writers: Mapping[TopicPartition, Writer],
+        events: list[TopicPartition],
+        backlog: Backlog,
+    ) -> None:
+        super().__init__(TABLES, store, lease, writers)
+        self._events, self._backlog = events, backlog
+
+    async def _ends(self) -> dict[TopicPartition, int]:
+        return dict(await self._consumer.end_offsets([*self._writers, *self._events]))
+
+    async def _fetch(self, ends: Ends) -> list[Record]:
+        """Reads to the end first, so the work follows the size of the tables and not the length of their logs."""
+        last: dict[tuple[str, int, bytes | None], Record] = {}
+        while True:
+            last.update(((r.topic, r.partition, r.key), r) for r in await super()._fetch(ends))
+            if not await self._behind(ends):
+                break
+        records = list(last.values())
+        # Writing a row again changes nothing, so these batches may go ahead of their offsets.
+        while len(records) > MAX_BATCH_RECORDS:
+            async with self._lease.write() as pipe:
+                await self._apply(pipe, records[:MAX_BATCH_RECORDS])
+            del records[:MAX_BATCH_RECORDS]
+        return records
+
+    def _notes(self, reached: int | None, ends: Ends) -> dict[str, int | str]:
+        notes = super()._notes(reached, ends) | self._backlog.applied
+        if reached and (as_of := self._backlog.as_of(reached, {p.partition: ends[p] for p in self._events})):
+            notes[GUARD] = as_of
+        return notes
 
 
 def _field(partition: TopicPartition) -> str:

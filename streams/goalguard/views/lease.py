@@ -8,10 +8,13 @@ from typing import Any
 
 from redis.exceptions import WatchError
 
+from goalguard.clock import now_ms
+from goalguard.views.progress import TABLES
 from goalguard.views.store import SCAN_ROWS, Store
 
 LEASE_MS = 6_000
 RETRY_S = 0.5
+MAX_ABSENCE_MS = 12 * 3_600_000  # Kafka drops tombstones after a day, and an agent that missed one would keep the row
 LAYOUT = "1"  # raise it when a key or row changes shape: the next agent then rebuilds
 
 
@@ -39,11 +42,20 @@ class Lease:
                 break
             heed_cancellation()
             await asyncio.sleep(RETRY_S)
-        if await redis.hget(store.progress, "layout") != LAYOUT:
+        layout, read = await redis.hmget(store.progress, ["layout", TABLES])
+        if layout != LAYOUT or (read and int(read) < now_ms() - MAX_ABSENCE_MS):
             await self._clear()
         progress: dict[str, str] = await redis.hgetall(store.progress)
         heed_cancellation()
         return progress
+
+    async def keep(self) -> None:
+        """Renews the lease while the lanes wait for Kafka."""
+        while True:
+            await asyncio.sleep(LEASE_MS / 3000)
+            async with self.write():
+                pass
+            heed_cancellation()
 
     async def release(self) -> None:
         async with self.write() as pipe:

@@ -12,7 +12,6 @@ class Record(Protocol):
     topic: str
     partition: int
     offset: int
-    timestamp: int
     key: bytes | None
     value: bytes | None
 

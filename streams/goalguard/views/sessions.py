@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 
 from goalguard.guard.case import Case
 from goalguard.guard.standing import describe
-from goalguard.guard.state import OrderRecord, Session, load
+from goalguard.guard.state import OrderRecord, load
 from goalguard.kafka.control_feed import ControlFeed
 from goalguard.views.errors import Ambiguous, NotFound
 from goalguard.views.records import Record, latest, parsed
@@ -66,7 +66,8 @@ async def write(feed: ControlFeed, store: Store, pipe: Any, records: Sequence[Re
     if not changed:
         return
     sessions = list(parsed(changed.values(), load))
-    await feed.reach(max((session.control for session in sessions), default=0))
+    if (control := max((session.control for session in sessions), default=0)) > feed.history.version:
+        await feed.reach(min(control, await feed.end()))
     rows = [(_row(Case(session, feed.history)), session.epoch) for session in sessions]
     gone = [key for key, record in changed.items() if record.value is None]
     sets = {row.key: store.label_sets(row.labels | {"instance": row.instance}) for row, _ in rows}
@@ -84,8 +85,7 @@ async def write(feed: ControlFeed, store: Store, pipe: Any, records: Sequence[Re
 
 
 def _row(case: Case) -> SessionRow:
-    session: Session = case.session
-    standing, report = describe(case), session.report
+    session, standing, report = case.session, describe(case), case.session.report
     return SessionRow(
         key=session.key,
         instance=session.instance,
