@@ -138,7 +138,7 @@ class Partition(Generic[State]):
             self.applied = self.saved = await locate(self._context.settings, self.source, position)
             self.timestamp = position.timestamp
         self.states.fill(rows)
-        self._ticks.changed.update(self.states.known())
+        self._ticks.unread += self.states.known()
 
     async def _keep_up(self) -> None:
         # Partitions take turns, so that their snapshots do not all fall on the same gates.

@@ -56,6 +56,12 @@ class States(Generic[State]):
         self._recent[key] = state
         return state
 
+    def peek(self, key: bytes) -> State | None:
+        """As `get`, but keeps nothing decoded that was not. Most saved sessions have long ended."""
+        if key in self._recent or key in self._older or key not in self._saved:
+            return self.get(key)
+        return self._logic.load(key, self._saved[key])
+
     def step(self, key: bytes, record: Any) -> Sequence[Output]:
         """Follow it with `keep` or `undo`."""
         if key in self._unsaved:

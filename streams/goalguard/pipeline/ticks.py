@@ -14,6 +14,8 @@ from goalguard_schemas.events import Tick
 
 RETRY_MS = 250  # the least time between two ticks of one key
 FAILED_RETRY_MS = 60_000  # after a tick that became a dead letter
+MAX_KEYS_PER_RUN = 20_000
+UNREAD_PER_RUN = 32
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +25,7 @@ class Ticks(Generic[State]):
         self, logic: Logic[State], states: States[State], history: History, send: Callable[[bytes, bytes], None]
     ) -> None:
         self.changed: set[bytes] = set()  # keys whose deadline has to be looked at
+        self.unread: list[bytes] = []  # the same for loaded states, which take long to decode
         self._logic = logic
         self._states = states
         self._history = history
@@ -42,8 +45,9 @@ class Ticks(Generic[State]):
             self._control = self._history.changed
             self.changed.update(self._states.known())
         self.changed.update(self._deadlines.due(now_ms()))
-        changed, self.changed = self.changed, set()
-        for count, key in enumerate(changed, 1):
+        keys = [self.changed.pop() for _ in range(min(len(self.changed), MAX_KEYS_PER_RUN))]
+        keys += [self.unread.pop() for _ in range(min(len(self.unread), UNREAD_PER_RUN))]
+        for count, key in enumerate(keys, 1):
             self._review(key)
             if not count % KEYS_PER_SLICE:
                 await asyncio.sleep(0)
@@ -52,7 +56,7 @@ class Ticks(Generic[State]):
         if key in self._outstanding:
             return
         try:
-            state = self._states.get(key)
+            state = self._states.peek(key)
             at = None if state is None else self._logic.wake_at(state, self._history)
         except Exception:
             log.exception("no deadline can be read from this state", extra={"key": key.decode(errors="replace")})
