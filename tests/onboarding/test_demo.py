@@ -1,7 +1,9 @@
 import json
 import os
+import select
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -39,7 +41,10 @@ def processes_with(path):
 
 
 def test_each_scene_costs_less_with_the_guard(env):
-    job, stalled, runaway = json.loads(cli("demo", "--json", env=env, timeout=None).stdout)["scenes"]
+    with socket.create_server(("127.0.0.1", 0)) as pager:
+        env |= {"GOALGUARD_ALERT_URLS": f"json://127.0.0.1:{pager.getsockname()[1]}"}
+        job, stalled, runaway = json.loads(cli("demo", "--json", env=env, timeout=None).stdout)["scenes"]
+        assert select.select([pager], [], [], 0)[0] == []  # the user's real alerts stay quiet
 
     assert (job["guarded"]["state"], job["guarded"]["rounds"]) == ("complete", 2)
     assert list(job["guarded"]["waits"]) == ["jobs-pending"]

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from goalguard.connector import install, patch, script, survey
 from goalguard.errors import UserError
+from goalguard.gateway import tokens
 
 ROWS = "# mine 🚀\n- id: model   # keep\n  config:\n    key: !!js process.env.KEY\n\n# the end\n"
 PATCHES = {
@@ -115,6 +116,19 @@ def test_broken_yaml_is_named(text, cause):
     for edit in (lambda: patch.add(text, {"url": "u"}), lambda: patch.remove(text)):
         with pytest.raises(patch.NotUnderstood, match=cause):
             edit()
+
+
+def test_the_script_does_not_send_one_instances_usage_as_anothers(home):
+    host, other = (tokens.issue("s" * 32, role="instance", name=name) for name in ("host", "other"))
+    install.install(home, "http://guard", host)
+    (home / install.STATE / "outbox").mkdir()
+    (home / install.STATE / "outbox/1-a.jsonl").write_text("{}")
+    by_shell(home, "http://guard", host)
+
+    install.install(home, "http://guard", other)
+    with pytest.raises(UserError, match="unsent usage of another instance"):
+        by_shell(home, "http://guard", host)
+    assert install.stored_token(home) == other
 
 
 def test_a_script_cut_short_does_nothing(home):

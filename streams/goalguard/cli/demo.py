@@ -1,5 +1,6 @@
 """`goalguard demo`."""
 
+import os
 import textwrap
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
@@ -35,6 +36,9 @@ def demo(
     given = {
         name: value for name, value in {"instances": instances, "seed": seed, "port": port}.items() if value is not None
     }
+    # The demo's blocks must not page whoever is on call for a real fleet.
+    for name in ("GOALGUARD_ALERT_URLS", "GOALGUARD_ALERT_URLS_FILE"):
+        os.environ.pop(name, None)
     if fleet and json:
         raise UserError("--fleet runs until it is stopped, and has no result to print as JSON.")
     if fleet:

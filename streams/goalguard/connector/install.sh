@@ -71,6 +71,21 @@ edit() {
   esac
 }
 
+# Reports hold running totals, so sending them under a new id would charge that usage twice.
+check_identity() {
+  [ -e "$home/goalguard/token" ] || return 0
+  case $(cut -d. -f2 "$home/goalguard/token" | tr '_-' '/+' | base64 -d 2>/dev/null) in
+    *"\"name\":\"$INSTANCE\""*) return 0 ;;
+  esac
+  keep="Send the text of $home/goalguard/token as \"previous\" in the request, or remove that file to start afresh."
+  set -- "$home"/goalguard/outbox/*.jsonl
+  if [ -e "$1" ]; then
+    printf 'goalguard: %s has unsent usage of another instance. Nothing was changed. %s\n' "$home" "$keep" >&2
+    exit 1
+  fi
+  printf 'Note: %s was another instance until now.\n' "$home"
+}
+
 main() {
   home=${DSH_HOME:-$HOME/.dsh}
   patch=$home/cordis.patch.yml
@@ -82,6 +97,7 @@ main() {
     [ "$(printf '%s' "$text" | wc -c)" -eq "$(wc -c <"$patch")" ] || refuse "is not UTF-8 text"
   fi
   edit
+  check_identity
   (umask 077 && mkdir -p "$home/goalguard")
   mkdir -p "$home/plugins/goalguard"
   put "$home/goalguard/token" 600 "$TOKEN"

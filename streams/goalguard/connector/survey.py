@@ -10,8 +10,8 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from goalguard.connector import patch
-from goalguard.connector.install import PATCH, read_patch
-from goalguard.demo.harness import CURRENT, OLDEST, SDK
+from goalguard.connector.install import PATCH, STATE, TOKEN, read_patch
+from goalguard.connector.versions import CURRENT, OLDEST, SDK
 from goalguard.policy.mounts import PLUGINS
 
 VERSION_TIMEOUT_S = 20
@@ -37,7 +37,10 @@ def harness_version(home: Path) -> str | None:
 
 
 def warnings(home: Path, harness: str | None) -> list[str]:
-    return [*_about_harness(home, harness), *_about_plugins(home)]
+    found = [*_about_harness(home, harness), *_about_plugins(home)]
+    if (home / TOKEN).exists() and (home / TOKEN).stat().st_uid != home.stat().st_uid:  # as after sudo
+        found.append(f"The owner of {home} cannot read its token. Give them {home / STATE}, with `chown -R`.")
+    return found
 
 
 def _about_harness(home: Path, harness: str | None) -> Iterator[str]:

@@ -8,13 +8,12 @@ from importlib import invalidate_caches
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
+from goalguard.connector.versions import CURRENT, OLDEST, SDK
 from goalguard.errors import UserError
 from goalguard.local.downloads import cache
 
-CURRENT = "0.2.1rc2"
-OLDEST = "0.1.5rc1"
+__all__ = ["CURRENT", "OLDEST", "executable"]
 
-SDK = "deepseek-harness-sdk"
 RUNTIME = "deepseek-harness-runtime-bin"
 _PIP_OPTIONS = (
     "--no-deps",

@@ -1,6 +1,5 @@
 """Plays each scene on two real harnesses, one of them guarded by a stack that lasts as long as the demo."""
 
-import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -39,9 +38,6 @@ Play = Callable[[Scene, bool], Take]
 def stage(say: Callable[[str], None]) -> Iterator[Play]:
     """Gives `play(scene, guarded)`. Everything but the downloads is in one folder, which is removed on exit."""
     harness.executable()
-    # The demo's blocks must not page whoever is on call for a real fleet.
-    for name in ("GOALGUARD_ALERT_URLS", "GOALGUARD_ALERT_URLS_FILE"):
-        os.environ.pop(name, None)
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="goalguard-demo-")))
         (folder / "policy.yml").write_text(POLICY)

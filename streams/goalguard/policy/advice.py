@@ -53,7 +53,7 @@ def warnings(policy: Policy) -> Iterator[str]:
 def _possible_limits(policy: Policy) -> Iterator[Limits]:
     """For an instance that no override matches, and for the fewest labels that each override matches."""
     for labels in ({}, *(override.match for override in policy.overrides)):
-        given = {}
+        given: dict[str, object] = {}
         for override in policy.overrides:
             if override.match.items() <= labels.items():
                 given |= override.limits.model_dump(by_alias=False)

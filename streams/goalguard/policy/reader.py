@@ -54,7 +54,7 @@ def _time_zone(text: str) -> str:
     raise UserError(f"{quote(text)} is not a time zone. {advice}")
 
 
-def _shaped(shape: object, rule: str) -> Callable[[str], str]:
+def _shaped(shape: Any, rule: str) -> Callable[[str], str]:
     adapter: TypeAdapter[str] = TypeAdapter(shape)
 
     def check(text: str) -> str:

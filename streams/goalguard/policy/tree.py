@@ -69,7 +69,7 @@ def _check_size(text: str) -> None:
     deepest: list[int] = [0]
     values = 0
     for event in yaml.parse(text, yaml.CBaseLoader):
-        number = event.start_mark.line + 1
+        number = event.start_mark.line + 1 if event.start_mark else 1
         if isinstance(event, yaml.ScalarEvent):
             values += 1
             anchors[event.anchor] = 1, 0
