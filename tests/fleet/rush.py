@@ -32,12 +32,18 @@ class Rush:
     limit: int
     instances: int = 300
     lost: float = 0.1  # of the instances die, and as many again go offline
-    habits: Habits = WORK
-    lease_ms: int = 60_000
+    # The lost stay away until the rest have spent all that they can, what the lost held included. That is the worst
+    # time to come back, since what an offline host spent has by then been handed out again.
+    stay_away: bool = True
 
     @property
-    def policy(self):
-        return policy(self)
+    def budget(self):
+        return {
+            "name": self.unit,
+            "match": {"unit": self.unit},
+            "window": "month",
+            f"max{self.unit.title()}": self.limit,
+        }
 
     def percent(self, fleet):
         """Of the budget, by the instances' own count."""
@@ -46,13 +52,9 @@ class Rush:
         return 100 * picos(fleet) / (self.limit * 10**12)
 
     async def run(self, fleet, timeout_s=600):
-        """Returns the percentage spent once every instance is back and has stopped.
-
-        Those that are lost stay away until the rest have spent all that they can, what the lost held included.
-        That is the worst time to come back, since what an offline host spent has by then been handed out again.
-        """
+        """Returns the percentage spent once every instance is back and has stopped."""
         for number in range(self.instances):
-            fleet.add(f"{self.unit}-{number}", {"unit": self.unit}, self.habits)
+            fleet.add(f"{self.unit}-{number}", {"unit": self.unit}, WORK)
         random = Random(fleet.seed)
         lost = random.sample(fleet.instances, 2 * round(self.lost * self.instances))
         mishaps = [i.kill for i in lost[::2]] + [i.go_offline for i in lost[1::2]]
@@ -62,7 +64,8 @@ class Rush:
         for percent, mishap in due:
             await fleet.until(lambda percent=percent: self.percent(fleet) >= percent, timeout_s)
             mishap()
-        await fleet.until(lambda: all(stopped(i) for i in fleet.instances if i not in lost), timeout_s)
+        if self.stay_away:
+            await fleet.until(lambda: all(stopped(i) for i in fleet.instances if i not in lost), timeout_s)
         for instance in lost:
             instance.start()
             instance.go_online()
@@ -91,16 +94,12 @@ class Rush:
         return CheckThenCharge
 
 
-def policy(*rushes):
-    """One budget for each, named after its unit."""
-    budgets = [
-        {"name": r.unit, "match": {"unit": r.unit}, "window": "month", f"max{r.unit.title()}": r.limit} for r in rushes
-    ]
+def policy(*budgets):
     prices = {
         model: {name: price / 10**6 for name, price in zip(("input", "output", "cacheRead"), rates, strict=True)}
         for model, rates in PRICES.items()
     }
-    return yaml.safe_dump({"limits": {"leaseMs": rushes[0].lease_ms}, "budgets": budgets, "prices": prices})
+    return yaml.safe_dump({"budgets": list(budgets), "prices": prices})
 
 
 def picos(fleet):

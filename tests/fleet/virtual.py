@@ -9,12 +9,14 @@ from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
 from goalguard.demo.fleet import Fleet
+from goalguard.demo.fleet.connector import Connector
 from goalguard.policy.files import parse
 from goalguard.simulation import Simulation
 from goalguard_schemas import wire
 from goalguard_schemas.control import PolicyApplied
 from goalguard_schemas.decisions import Answer
 from goalguard_schemas.events import Reported
+from tests.fleet.rush import policy
 
 START_MS = int(datetime(2026, 3, 4, 9, tzinfo=UTC).timestamp() * 1000)
 HOP_S = 0.005
@@ -127,3 +129,14 @@ class VirtualGuard:
             wanted = isinstance(answer, Answer) and not (answer.decision and answer.decision.dry_run)
             if wanted and (socket := self._sockets.get(answer.key.partition("/")[0])):
                 socket.deliver(answer)
+
+
+def run_rush(rush, seed, *, check_then_charge=False):
+    """The percentage of the budget that gets spent."""
+    guard = VirtualGuard(policy() if check_then_charge else policy(rush.budget))
+
+    async def spend():
+        async with guard.fleet(seed, connector=rush.check_then_charge() if check_then_charge else Connector) as fleet:
+            return await rush.run(fleet)
+
+    return run(spend())
