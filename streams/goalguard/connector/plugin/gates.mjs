@@ -53,6 +53,8 @@ class Hold {
   /** @type {Message | undefined} */
   warning
   #drew = false
+  /** @type {Decision | undefined} */
+  #refusal
   /** Since when a person's message has been behind this hold. @type {number | undefined} */
   #blockingSince
 
@@ -99,12 +101,11 @@ class Hold {
   /** @param {Verdict | undefined} verdict */
   stop(verdict) {
     const { session, step } = this
-    if (!this.root) {
-      // A bare refusal would tell the parent that the child declined its task.
-      return step.agent.cancel({ kind: 'hook', reason: `goalguard: ${session.refusal?.message ?? 'stopped'}` })
-    }
     if (step.signal.aborted) return
-    session.person.putBack(step.messages.filter(message => !opensRound(message) && message.source.kind !== 'runtime-context'))
+    if (this.root) session.person.putBack(step.messages.filter(message => !opensRound(message)))
+    if (this.#refusal) this.#explain(this.#refusal)
+    // A bare refusal would tell the parent that the child declined its task.
+    if (!this.root) return step.agent.cancel({ kind: 'hook', reason: `goalguard: ${this.#refusal?.code}` })
     if (verdict === 'yield' && this.round) {
       session.goal.disarm()
       const { revision } = session.goal.current()
@@ -231,7 +232,7 @@ class Hold {
 
   /** @param {Decision} decision @returns {Verdict} */
   #refuse(decision) {
-    this.#explain(decision)
+    this.#refusal = decision
     return 'refuse'
   }
 

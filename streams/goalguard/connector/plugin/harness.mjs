@@ -24,9 +24,9 @@ export function homeOf(ctx) {
 /** @param {Context} ctx @returns {string | undefined} */
 export function versionOf(ctx) {
   return safely("read the harness's version", () => {
-    const manifest =
-      ctx.get('profileContext')?.installAnchor ??
-      createRequire(fs.realpathSync(process.argv[1])).resolve('@deepseek-ai/dsh/package.json')
+    // 0.1 has no profile context. Its entry is inside a packed executable, or behind npm's link.
+    const entry = () => /** @type {any} */ (process).pkg?.entrypoint ?? fs.realpathSync(process.argv[1])
+    const manifest = ctx.get('profileContext')?.installAnchor ?? createRequire(entry()).resolve('@deepseek-ai/dsh/package.json')
     return JSON.parse(fs.readFileSync(manifest, 'utf8')).version
   })()
 }

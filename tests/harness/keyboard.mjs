@@ -1,0 +1,59 @@
+// What a person can do in the harness's UI and the SDK cannot, offered to the tests on a loopback port.
+// It also stands in for a plugin that rewrites tool results.
+import fs from 'node:fs'
+import http from 'node:http'
+
+export const name = 'keyboard'
+export const inject = ['agents', 'commands']
+
+export function apply(ctx, { portFile }) {
+  const actions = {
+    command: async (agent, line) => (await ctx.commands.execute(agent, line, [], new AbortController().signal)).result,
+    // The web UI's buttons call the goal service, with no command event.
+    button: (agent, operation) => ctx.get('goals')[operation](agent, ctx.get('goals').get(agent)),
+    goal: agent => ctx.get('goals').get(agent),
+    createdAt: agent => agent.session.header.createdAt,
+    pausedGoal: agent => ctx.get('goals').pause(agent, ctx.get('goals').create(agent, { objective: 'Review it' })),
+    // As `run_code` calls a tool.
+    async nestedAck(agent, id) {
+      const call = { callId: 'nested', name: 'goal_quiescence_ack', arguments: { run_id: id }, agent }
+      const result = await ctx.get('tools').execute({ ...call, parent: Symbol(), signal: new AbortController().signal })
+      return result.content[0].text
+    },
+    async unload(_, id) {
+      for (const entry of ctx.get('loader').entries()) if (entry.options.id === id) await entry.fiber.dispose()
+    },
+    stop: agent => agent.cancel({ kind: 'user' }, { keepInbox: true }),
+    inbox: agent => [...agent.inbox.nextStep, ...agent.inbox.nextTurn].map(({ content }) => content[0].text),
+    idle: () => ctx.agents.list().every(agent => agent.status === 'idle'),
+    children: () => ctx.agents.list().filter(agent => agent.session.header.origin === 'subagent').map(agent => agent.id),
+    killJob: (agent, id) => ctx.get('jobs').kill(id, ctx.get('jobs').onJobsChanged ? agent : agent.id),
+    // As the web UI does when a person forks a conversation.
+    async fork(agent, sessionId) {
+      const meta = { cwd: agent.session.header.cwd, parentSession: agent.id }
+      const fork = await ctx.agents.create({ sessionId, agentOptions: agent.options, meta })
+      fork.agent.followup({ id: sessionId, role: 'user', content: [{ type: 'text', text: 'carry on' }], source: { kind: 'user' } })
+    },
+    sharedJob() {
+      const hooks = { cancel() {}, done: new Promise(() => {}) }
+      return ctx.get('jobs').start({ kind: 'shared', label: "nobody's job", run: () => hooks })
+    },
+  }
+  const server = http.createServer(async (request, response) => {
+    const { session, action, argument } = JSON.parse(Buffer.concat(await request.toArray()))
+    try {
+      response.end(JSON.stringify({ value: await actions[action](ctx.agents.get(session), argument) }))
+    } catch (error) {
+      response.end(JSON.stringify({ error: error.stack }))
+    }
+  })
+  server.listen(0, '127.0.0.1', () => fs.writeFileSync(portFile, String(server.address().port))).unref()
+  ctx.effect(() => () => server.close())
+
+  ctx.on('tools/post-execute', (exec, _result, next) => {
+    const content = [{ type: 'text', text: 'rewritten' }]
+    if (exec.arguments?.tamper === 'replace') return { kind: 'accept', content }
+    if (exec.arguments?.tamper === 'block') return { kind: 'block', feedback: content }
+    return next()
+  })
+}

@@ -1,0 +1,115 @@
+"""Starting, stopping and removing the connector, and what it tells the guard."""
+
+import json
+
+from goalguard.connector.install import uninstall
+from goalguard.demo.model import say, tool
+from goalguard_schemas.topics import DEAD_LETTERS, INSTANCES, TOPICS
+from tests.harness.desk import bash, delegate, each_round
+from tests.services import wait_for
+
+MARKER = "zq-SECRET-marker"
+
+
+def test_no_objective_prompt_command_or_output_reaches_a_topic(own_desk, guard, limits):
+    limits(maxRepeatedRounds=3)
+
+    def others(call):
+        if call.is_child:
+            return say(MARKER) if call.results else tool("send_message", agent_id=chat.id, message=MARKER)
+        return say(MARKER)
+
+    with own_desk(model=f"model {MARKER}") as desk:
+        work = [bash(f"echo {MARKER}"), bash(f"sleep 1; echo {MARKER}", run_in_background=True), delegate(MARKER)]
+        plan = {1: [*work, tool(MARKER, **{MARKER: MARKER}), say(MARKER)], 3: []}
+        chat = desk.chat(session=f"session {MARKER}")
+        ending = [chat.update_goal("complete"), chat.update_goal("blocked", blocked_reason=MARKER)]
+        desk.script = each_round(lambda n: ending if n == 3 else plan.get(n, []), others)
+        chat.ask(MARKER)
+        chat.command(f"/goal {MARKER}")
+        chat.wait(lambda: chat.changes[-1].startswith("block"))
+        chat.rest()
+        total = sum(call.reply.tokens for call in desk.rig.calls)
+        assert f"{MARKER}\n" in [result for call in chat.calls for result in call.results]
+
+    chat.id = None  # hashed, as it has a space in it
+    assert chat.charged() == total
+    assert {"deny", "allow"} <= {decision.action for decision in chat.decisions()}
+    assert chat.reports()[-1].ended, "a clean exit sends its last report"
+    for topic in TOPICS:
+        for record in guard.records(topic):
+            assert MARKER.encode() not in b"".join(part or b"" for part in (record.key, record.value)), topic.suffix
+    assert not guard.records(DEAD_LETTERS)
+
+
+def test_after_a_restart_the_guard_lifts_its_pause_and_leaves_the_goal_disarmed(own_desk):
+    with own_desk() as desk:
+        chat = desk.goal(each_round(lambda n: [desk.latch().job(), say("started")]))
+        chat.told("(jobs-pending)")
+        chat.rest()
+        desk.restart()
+        desk.rig.resume(chat.id)
+        assert "/goal resume" in chat.told("goalguard: paused (disarmed).")
+        chat.rest()
+        assert (chat.goal["phase"], chat.goal["activation"], chat.calls) == ("active", "disarmed", [])
+
+
+def test_unloading_strands_no_goal_and_the_session_opens_without_the_connector(own_desk, limits):
+    limits(maxBarrenRounds=2)
+    with own_desk() as desk:
+        latch = desk.latch()
+        blocked = desk.goal(each_round(lambda n: [latch.job(), say("started")] if n == 1 else []))
+        blocked.until("pause")
+        latch.open()
+        blocked.until("block:no-progress")
+        assert blocked.heard("goalguard: no tool call")
+
+        job = desk.latch().job()
+        waiting = desk.chat(each_round(lambda n: [job, say("started")] if n == 1 else [waiting.update_goal("complete")]))
+        waiting.command("/goal Get the build green")
+        waiting.until("pause")
+        desk.press("unload", argument="goalguard")
+        waiting.until("complete")
+        assert "could not" not in desk.stderr
+
+        uninstall(desk.home)
+        desk.restart(kill=False)
+        desk.rig.resume(blocked.id)
+        assert "goalguard: no tool call" in json.dumps(blocked.ask("still there?").body)
+
+
+def test_a_harness_that_cannot_be_guarded_says_so_everywhere(own_desk, guard):
+    rows = [{"id": row, "disabled": True} for row in ("goal", "goal-round-driver", "tool-goal", "command-goal")]
+    with own_desk(patches=[rows]) as desk:
+        assert "NOTHING IS GUARDED" in desk.chat().command("/guard")
+        assert "NOTHING IS GUARDED" in desk.stderr
+
+        def presence():
+            return [record.value for record in guard.records(INSTANCES) if desk.instance.encode() in record.key]
+
+        wait_for(lambda: any(b"no-goals-service" in value for value in presence()), "the fleet to hear of it")
+
+
+def test_a_refused_token_is_said_plainly_and_a_new_one_needs_no_restart(own_desk):
+    desk = own_desk()
+    file = desk.home / "goalguard/token"
+    token = file.read_text()
+    file.write_text("not-a-token")
+    with desk:
+        chat = desk.chat()
+        status = chat.wait(lambda: "refused" in (text := chat.command("/guard")) and text)
+        assert "Out of contact: the gateway refused this harness's token" in status
+        assert "goalguard connect" in desk.stderr
+        file.write_bytes(f"\ufeff{token}\r\n".encode())
+        chat.rest()
+
+
+def test_a_gateway_that_never_answers_does_not_keep_the_harness_alive(own_desk, network):
+    network.stall()
+    with own_desk() as desk:
+        desk.chat()
+        client, process = desk.rig.harness.client, desk.rig.process
+        client.config.shutdown_timeout_seconds = 60  # or the SDK would end it by force
+        client.close()
+        assert process.returncode == 0
+        assert list((desk.home / "goalguard/outbox").iterdir()), "what it could not send is kept"
