@@ -9,7 +9,7 @@ from aiokafka.protocol.admin import DescribeConfigsRequest
 from goalguard.doctor.finding import Finding
 from goalguard.errors import UserError
 from goalguard.kafka import plan, provision, rights
-from goalguard.kafka.connection import connected
+from goalguard.kafka.connection import ask, connected
 from goalguard.settings import Settings
 from goalguard_schemas.topics import DAY_MS, EVENTS, Part, Topic
 
@@ -36,7 +36,7 @@ async def _configs(
 ) -> dict[Topic, dict[str, str]]:
     topics = {topic.name(prefix): topic for topic, state in found.items() if state.partitions}
     request = DescribeConfigsRequest([(ConfigResourceType.TOPIC.value, name, None) for name in topics], False)
-    answer = await client.send(client.get_random_node(), request)
+    answer = await ask(client, request)
     return {
         topics[name]: {entry[0]: entry[1] for entry in entries}
         for code, _, _, name, entries in answer.resources
@@ -58,6 +58,9 @@ def _topics(
         yield Finding("topics", "problem", problem)
     if names := ", ".join(topic.name(prefix) for topic, state in found.items() if state.leaderless):
         yield Finding("topics", "problem", f"Partitions of {names} have no leader. Start the brokers that are down.")
+    elif short := sum(state.short_of_copies for state in found.values()):
+        message = f"Partitions with a copy out of sync: {short}. Start the broker that is down, or let it catch up."
+        yield Finding("topics", "warning", message)
     for topic, config in configs.items():
         yield from _retention(topic, topic.name(prefix), config)
     fragile = [

@@ -1,6 +1,7 @@
 """How every Kafka client connects, and why a connection failed."""
 
 import asyncio
+import logging
 import re
 import ssl
 from collections.abc import AsyncIterator
@@ -16,6 +17,9 @@ from goalguard.settings import Settings
 
 TIMEOUT_MS = 15_000
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:(?P<port>[0-9]{1,5}))?")
+
+# A command says what went wrong in its own words. Workers and gateways set up logging, and get aiokafka's too.
+logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 
 
 def client_options(settings: Settings) -> dict[str, Any]:
@@ -54,6 +58,17 @@ async def connected(settings: Settings) -> AsyncIterator[AIOKafkaClient]:
         ) from None
     finally:
         await client.close()
+
+
+async def ask(client: AIOKafkaClient, request: object) -> Any:
+    """The answer of any broker. One that has just died is still listed for some seconds."""
+    failure: Exception = errors.KafkaConnectionError("no broker is listed")
+    for broker in client.cluster.brokers():
+        try:
+            return await client.send(broker.nodeId, request)
+        except errors.KafkaError as error:
+            failure = error
+    raise failure
 
 
 def _addresses(settings: Settings) -> list[str]:

@@ -9,7 +9,7 @@ from aiokafka.protocol.admin import CreateTopicsRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
 from goalguard.errors import UserError
-from goalguard.kafka.connection import TIMEOUT_MS, connected
+from goalguard.kafka.connection import TIMEOUT_MS, ask, connected
 from goalguard.settings import Settings
 from goalguard_schemas.topics import EVENTS, TOPICS, Topic
 
@@ -26,6 +26,7 @@ class Found:
     partitions: int  # 0 if it is missing
     replication: int
     leaderless: int
+    short_of_copies: int
 
 
 def topic_config(topic: Topic, replication: int) -> dict[str, str]:
@@ -76,13 +77,16 @@ async def describe(client: AIOKafkaClient, prefix: str) -> dict[Topic, Found]:
     topics = {topic.name(prefix): topic for topic in TOPICS}
     # Left to its default, this request makes a broker that auto-creates topics do so, with the wrong settings.
     request = MetadataRequest(list(topics), allow_auto_topic_creation=False)
-    answer = await client.send(client.get_random_node(), request)
+    answer = await ask(client, request)
     found = {
         entry["topic"]: Found(
             allowed=entry["error_code"] != errors.TopicAuthorizationFailedError.errno,
             partitions=len(entry["partitions"]),
             replication=min((len(partition["replicas"]) for partition in entry["partitions"]), default=0),
             leaderless=sum(partition["leader"] < 0 for partition in entry["partitions"]),
+            short_of_copies=sum(
+                len(partition["isr"]) < len(partition["replicas"]) for partition in entry["partitions"]
+            ),
         )
         for entry in answer.to_object()["topics"]
     }

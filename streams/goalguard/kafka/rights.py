@@ -7,6 +7,7 @@ from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.coordination import FindCoordinatorRequest
 from aiokafka.protocol.types import Array, Boolean, Int16, Int32, Schema, String
 
+from goalguard.kafka.connection import ask
 from goalguard.kafka.plan import Acl
 
 _BITS = {"Read": 3, "Write": 4, "Describe": 8, "DescribeConfigs": 10}  # Kafka's AclOperation codes
@@ -64,8 +65,7 @@ async def lacking(client: AIOKafkaClient, acls: list[Acl]) -> list[str]:
 
     For groups and transactional ids it shows only whether the user has any right at all.
     """
-    node = client.get_random_node()
-    answer = await client.send(node, _RightsRequest([acl.name for acl in acls if acl.resource == "topic"]))
+    answer = await ask(client, _RightsRequest([acl.name for acl in acls if acl.resource == "topic"]))
     rights = {name: granted for code, name, _, _, granted in answer.topics if not code}
     missing = []
     for acl in acls:
@@ -73,7 +73,7 @@ async def lacking(client: AIOKafkaClient, acls: list[Acl]) -> list[str]:
             operations = [op for op in acl.operations if acl.name in rights and not rights[acl.name] >> _BITS[op] & 1]
         else:
             name = acl.name + "0" * (acl.pattern == "prefixed")
-            found = await client.send(node, FindCoordinatorRequest(name, _COORDINATORS[acl.resource]))
+            found = await ask(client, FindCoordinatorRequest(name, _COORDINATORS[acl.resource]))
             operations = acl.operations[:1] if found.error_code in _REFUSALS else []
         if operations:
             missing.append(f"{' and '.join(operations)} on {acl.resource} {acl.name}{'*' * (acl.pattern != 'literal')}")
