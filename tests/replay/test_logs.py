@@ -170,6 +170,8 @@ def test_damage_is_named_with_its_position_and_the_rest_is_read(history, tmp_pat
     second = data.index(MAGIC, 1)
     data[second + 12 : second + 40] = bytes(28)
     holed.write_bytes(data)
+    headless = log_of(folder, "job")
+    headless.write_bytes(bytes(8) + headless.read_bytes()[8:])
     plain = log_of(folder, "loop")
     rows = text_of(plain).splitlines(keepends=True)
     plain.unlink()
@@ -179,6 +181,7 @@ def test_damage_is_named_with_its_position_and_the_rest_is_read(history, tmp_pat
 
     damage = "\n".join(outcome.result.findings.damage)
     assert f"{torn}, byte {last}: the last frame is cut short" in damage
+    assert f"{headless}, byte 0: a damaged frame" in damage and f"{headless}, line 1: no session header" in damage
     assert f"{holed}, byte {second}: a damaged frame; reading goes on" in damage
     assert f"{plain.with_suffix('')}, line 3: not JSON" in damage and SECRET not in damage
     assert notable(decisions) == notable(replay(history[0])[1])

@@ -5,6 +5,7 @@ import json
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -67,6 +68,9 @@ class Bundle:
             self.findings.gaps.add(gap)
         for remark in self.manifest.remarks if self.manifest else ():
             self.findings.remarks.add(remark)
+        if self.manifest and self.manifest.goalguard != (ours := version("goalguard")):
+            theirs = self.manifest.goalguard
+            self.findings.remarks.add(f"goalguard {theirs} exported this, and {ours} may decide differently.")
         self.history = History()
         for number, line in self._records("control.jsonl", TypeAdapter(ControlLine).validate_json, lambda: None):
             if line.version <= self.history.version:
@@ -127,9 +131,9 @@ class Bundle:
             if path.stat().st_size > MAX_MANIFEST_BYTES:
                 raise UserError(f"{path} is over {MAX_MANIFEST_BYTES // 2**20} MB, so it is no bundle's manifest.")
             document = json.loads(path.read_bytes())
-            version = document.get("version") if isinstance(document, dict) else None
-            if isinstance(version, int) and version > FORMAT:
-                raise UserError(f"{path}: bundle format {version} is newer than this goalguard's ({FORMAT}). Upgrade.")
+            found = document.get("version") if isinstance(document, dict) else None
+            if isinstance(found, int) and found > FORMAT:
+                raise UserError(f"{path}: bundle format {found} is newer than this goalguard's ({FORMAT}). Upgrade.")
             return Manifest.model_validate(document)
         except OSError as error:
             problem = f"cannot be read ({error.strerror})"

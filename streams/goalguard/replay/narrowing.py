@@ -1,6 +1,6 @@
 """Cuts the topics down to the sessions asked for, with all that is needed to rebuild their state."""
 
-from goalguard.replay.source import Progress, Scope
+from goalguard.replay.source import Progress, Scope, Stream
 from goalguard.replay.times import show_time
 from goalguard.replay.topics import Topics
 from goalguard_schemas.events import Reported
@@ -8,6 +8,7 @@ from goalguard_schemas.ledger import Claim
 
 # Kafka finds offsets by the producer's clock, and records carry the gateway's.
 CLOCK_SLACK_MS = 60_000
+_BY_SESSION: tuple[Stream, ...] = ("events", "decisions")
 
 
 def narrow(topics: Topics, scope: Scope, progress: Progress, *, whole_fleet: bool, pools: bool) -> None:
@@ -18,7 +19,7 @@ def narrow(topics: Topics, scope: Scope, progress: Progress, *, whole_fleet: boo
         topics.extent.end = scope.until
     if whole_fleet or not (scope.labels or scope.session or scope.since):
         return
-    for stream in ("events", "decisions"):
+    for stream in _BY_SESSION:
         topics.start_at(stream, scope.since and scope.since - CLOCK_SLACK_MS)
     sessions, start = _select(topics, scope, progress)
     topics.extent.sessions = topics.keep["events"] = topics.keep["decisions"] = sessions
@@ -26,7 +27,7 @@ def narrow(topics: Topics, scope: Scope, progress: Progress, *, whole_fleet: boo
         # A host's clock can be anything, so the guard's own record of when it first saw a session counts too.
         epochs = (answer.epoch for _, _, answer, _, _ in topics.read(["decisions"], progress))
         topics.extent.start = max(0, min(start, min(epochs, default=start)) - CLOCK_SLACK_MS)
-        for stream in ("events", "decisions"):
+        for stream in _BY_SESSION:
             topics.start_at(stream, topics.extent.start - CLOCK_SLACK_MS if topics.extent.start else None)
     if pools:
         topics.start_at("ledger", topics.extent.start)
@@ -48,7 +49,7 @@ def _select(topics: Topics, scope: Scope, progress: Progress) -> tuple[frozenset
 
 
 def _name_expired(topics: Topics, scope: Scope) -> None:
-    for stream in ("events", "decisions"):
+    for stream in _BY_SESSION:
         whole = max(topics.extent.expired.get(stream, {}).values(), default=0)
         if whole > (scope.since or 0):
             topics.findings.gaps.add(f"Some {stream} from before {show_time(whole)} have expired from Kafka.")

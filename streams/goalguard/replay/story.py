@@ -6,7 +6,7 @@ from typing import NamedTuple
 from goalguard_schemas.amounts import NOTHING, Amount
 from goalguard_schemas.decisions import Decision
 
-MAX_NAME = 24
+MAX_NAME = 18
 MAX_POINTS = 400
 MAX_MARKS = 400
 MAX_DECISIONS = 40
@@ -15,7 +15,7 @@ MAX_DECISIONS = 40
 def short_name(key: str) -> str:
     """The start of a session's key, so `--session` and `goalguard explain` take it."""
     instance, session, _ = key.split("/")
-    return f"{instance}/{session[:8] if len(session) > MAX_NAME else session}"
+    return f"{instance}/{session[:MAX_NAME]}"
 
 
 class Point(NamedTuple):

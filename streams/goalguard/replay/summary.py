@@ -52,10 +52,8 @@ def stops(result: Result) -> list[str]:
             f"Went on to complete, which is this policy's cost: {totals.stopped_yet_completed:,} of {stopped:,}.",
         ]
     if totals.waits:
-        lines.append(
-            f"It would have waited {count(totals.waits, 'time')}, in place of "
-            f"{count(totals.rounds_waited, 'round')} that did nothing new."
-        )
+        saved = f", in place of {count(totals.rounds_waited, 'round')} that did nothing new"
+        lines.append(f"It would have waited {count(totals.waits, 'time')}{saved if totals.rounds_waited else ''}.")
     return lines
 
 

@@ -77,7 +77,8 @@ class WhatIf:
         before = self._sessions.get(key) if course and course.early else None
         produced = self._feed(standin, standin.show(event, reading, before.goal.seen if before and before.goal else []))
         session = self._sessions[key]
-        spent = course.spent if course and course.spent is not None else session.goal and session.goal.spent
+        counted = session.goal.spent if session.goal else None
+        spent = course.spent if course and course.spent is not None else counted
         if (story := self._review.reported(event, session, goal, spent, standin.withheld)) and course:
             story.rounds_waited = course.waited
             if self._watch:

@@ -1,7 +1,10 @@
 """The lines of a log that bear on the guard, in formats 3 and 4. Whatever else they hold is dropped on reading."""
 
 import json
+import re
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,6 +16,7 @@ from goalguard.replay.source import Findings, cause
 from goalguard_schemas.base import Time
 
 VERSIONS = (3, 4)
+HEADER_LINES = 3  # so that a stray line above it costs only that line
 
 # Far above anything real, and low enough that no sum leaves a report's range.
 Number = Annotated[int, Field(ge=0, lt=2**32)]
@@ -154,15 +158,26 @@ class Envelope(Part):
 
 
 def header(path: Path, findings: Findings) -> Header | None:
-    """None for a file that is no session log. That is damage only if it is named like one."""
-    ours = findings if path.name.startswith("session") else Findings()
-    for number, line in lines(path, ours):
-        try:
+    """None for a file that is no session log."""
+    for _, line in islice(lines(path, Findings()), HEADER_LINES):
+        with suppress(ValueError, RecursionError):
             return Header.model_validate(json.loads(line))
-        except (ValueError, RecursionError):
-            ours.damage.add(f"{path}, line {number}: not a session header, so the log cannot be placed; skipped.")
-            break
-    return None
+    named = re.match(r"session\.v(\d{1,3})\.", path.name)
+    return _rebuild(path, int(named[1]), findings) if named else None
+
+
+def _rebuild(path: Path, version: int, findings: Findings) -> Header | None:
+    """A lost header, from the log's place and entries. Only whose subagent it was cannot be told."""
+    created, seeded = None, False
+    for at, kind, data in entries(path, findings):
+        if kind == "session/end-seed" and data.inherited:
+            created, seeded = at, True
+        created = created or at
+    if created is None:
+        return None
+    findings.damage.add(f"{path}, line 1: no session header. It is read as a session of its own.")
+    name = path.resolve().parent.name or "unknown"
+    return Header(type="session", version=version, id=name, created_at=created, is_seeded=seeded)
 
 
 def entries(path: Path, findings: Findings) -> Iterator[tuple[int, str, Any]]:

@@ -230,7 +230,7 @@ class Level:
             gate=Gate(id=self._seq, kind=gate) if gate else None,
             round=self._round.freeze() if self._round and gate == "round" else None,
             ended=ended,
-            **level,  # type: ignore[arg-type]
+            **level,
         )
         prices = {model: found for model in self._usage if (found := rates(model, now, self._last_call))}
         self._out.append(

@@ -70,7 +70,8 @@ def _header(result: summary.Result, title: str) -> Markup:
         "header",
         _tag("p", f"goalguard replay of {result.source}", kind="over"),
         _tag("h1", title),
-        _tag("p", summary.overview(totals), " ", " ".join(summary.stops(result))),
+        _tag("p", summary.overview(totals)),
+        _tag("p", _tag("b", summary.stops(result)[0])),
         _tag("dl", *tiles, kind="tiles"),
         _tag("p", CAVEAT, kind="quiet") if result.policy else "",
     )
@@ -93,6 +94,7 @@ def _index(result: summary.Result) -> Markup:
     rows = [
         (
             _tag("a", short_name(story.session), href=f"#goal-{number}"),
+            show_time(story.began)[5:16],
             f"{story.rounds:,}",
             f"{story.spent.tokens:,}",
             show_usd(story.spent.picos),
@@ -111,7 +113,7 @@ def _index(result: summary.Result) -> Markup:
             f"{some}Stopped goals come first, by what they spent afterwards; then the rest, by spend.",
             kind="quiet",
         ),
-        _table(("Session", "Rounds", "Tokens", "Cost", "After block", stop, "Ended"), rows, "index"),
+        _table(("Session", "Began", "Rounds", "Tokens", "Cost", "After block", stop, "Ended"), rows, "index"),
     )
 
 
