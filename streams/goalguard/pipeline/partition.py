@@ -35,7 +35,7 @@ SNAPSHOT_S = 1.0
 BEHIND_SNAPSHOT_S = 5.0  # with a backlog, fewer snapshots let it end sooner
 BEHIND_RECORDS = 1000
 IDLE_SNAPSHOT_S = 3600  # a broker forgets a transactional id that goes unused
-DECODED_S = 60  # a state unused for this long is kept only as bytes
+MAX_DECODED = 256  # decoded, a session takes four times the memory; decoding it again costs half a step
 MAX_UNSAVED_RECORDS = 20_000
 MAX_CAUSE_CHARS = 500
 MAX_DEAD_LETTER_BYTES = 4096
@@ -143,7 +143,6 @@ class Partition(Generic[State]):
     async def _keep_up(self) -> None:
         # Partitions take turns, so that their snapshots do not all fall on the same gates.
         await asyncio.sleep(SNAPSHOT_S * self.source.partition / self._context.partitions)
-        aged_at = time.monotonic()
         while True:
             await asyncio.sleep(TICK_S)
             behind, age = self.lag > BEHIND_RECORDS, time.monotonic() - self._saved_at
@@ -152,9 +151,8 @@ class Partition(Generic[State]):
             if age >= SNAPSHOT_S:
                 await self.save(even_unchanged=age >= IDLE_SNAPSHOT_S)
             await self._ticks.run()
-            if time.monotonic() - aged_at >= DECODED_S:
-                aged_at = time.monotonic()
-                self.states.age()
+            if not behind:
+                self.states.trim(MAX_DECODED)
 
     def _check_key(self, key: bytes | None, content: str) -> None:
         if key != content.encode():

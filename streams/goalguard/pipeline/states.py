@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from typing import Any, Generic
 
 from goalguard.control import History
@@ -10,6 +11,7 @@ from goalguard.pipeline.logic import Logic, Output, Rows, State
 from goalguard.pipeline.outputs import MAX_RECORD_BYTES
 
 KEYS_PER_SLICE = 32  # between turns of the event loop, so that a gate never waits for a whole snapshot
+MANY_ROWS = 16
 
 Changes = deque[tuple[bytes, bytes | None]]
 
@@ -20,8 +22,7 @@ class States(Generic[State]):
         self._history = history
         self._lost = lost
         self._saved: dict[bytes, Rows] = {}
-        self._recent: dict[bytes, State | None] = {}  # None: deleted since it was saved
-        self._older: dict[bytes, State | None] = {}
+        self._decoded: dict[bytes, State | None] = {}  # None: deleted since it was saved
         self._journal: dict[bytes, list[bytes]] = {}  # the records applied since the key was saved
         self._deleted: set[bytes] = set()  # their saved rows are void, even if the key has a new state by now
         self._unsaved: set[bytes] = set()  # keys that the snapshot under way has yet to take
@@ -45,29 +46,17 @@ class States(Generic[State]):
             self._saved.setdefault(self._logic.owner(row), {})[row] = value
 
     def get(self, key: bytes) -> State | None:
-        if key in self._recent:
-            return self._recent[key]
-        if key in self._older:
-            state = self._older.pop(key)
-        elif key in self._saved:
-            state = self._logic.load(key, self._saved[key])
-        else:
-            return None
-        self._recent[key] = state
-        return state
-
-    def peek(self, key: bytes) -> State | None:
-        """As `get`, but keeps nothing decoded that was not. Most saved sessions have long ended."""
-        if key in self._recent or key in self._older or key not in self._saved:
-            return self.get(key)
-        return self._logic.load(key, self._saved[key])
+        """Keeps nothing decoded that was not: most saved sessions have long ended."""
+        if key in self._decoded:
+            return self._decoded[key]
+        return self._logic.load(key, self._saved[key]) if key in self._saved else None
 
     def step(self, key: bytes, record: Any) -> Sequence[Output]:
         """Follow it with `keep` or `undo`."""
         if key in self._unsaved:
             self._take(key)
         state, outputs = self._logic.step(self.get(key), record, self._history)
-        self._recent[key] = state
+        self._decoded[key] = state
         if state is None:
             self._deleted.add(key)
         return outputs
@@ -80,7 +69,7 @@ class States(Generic[State]):
 
     def undo(self, key: bytes) -> None:
         """A step changes its state in place, so one that throws leaves it half done. It is pure, so it can be rerun."""
-        self._recent.pop(key, None)
+        self._decoded.pop(key, None)
         self._deleted.discard(key)
         for value in self._journal.get(key, ()):
             self.step(key, self._logic.parse(value))
@@ -95,10 +84,11 @@ class States(Generic[State]):
             await asyncio.sleep(0)
         return self._changes
 
-    def age(self) -> None:
-        """Keeps only the saved form of states that nothing has used since the last call."""
-        changed = {key: self._older[key] for key in self._journal.keys() | self._unsaved if key in self._older}
-        self._older, self._recent = self._recent | changed, {}
+    def trim(self, keep: int) -> None:
+        """Leaves the newest `keep` states decoded, with any that has changed, or has many rows and so is dear."""
+        for key in list(islice(self._decoded, max(len(self._decoded) - keep, 0))):
+            if key not in self._journal and key not in self._unsaved and len(self._saved.get(key, ())) < MANY_ROWS:
+                del self._decoded[key]
 
     def _take(self, key: bytes) -> None:
         self._unsaved.discard(key)
@@ -112,7 +102,7 @@ class States(Generic[State]):
                 raise ValueError(f"a row has more than {MAX_RECORD_BYTES} bytes")
         except Exception as error:
             # Exiting would bring the same records, and the same failure, back for ever.
-            self._recent.pop(key, None)
+            self._decoded.pop(key, None)
             self._lost(key, error)
             return
         for row, value in changed.items():
@@ -126,4 +116,4 @@ class States(Generic[State]):
             self._saved[key] = rows
         else:
             self._saved.pop(key, None)
-            self._recent.pop(key, None)
+            self._decoded.pop(key, None)

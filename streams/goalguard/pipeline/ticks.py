@@ -56,7 +56,7 @@ class Ticks(Generic[State]):
         if key in self._outstanding:
             return
         try:
-            state = self._states.peek(key)
+            state = self._states.get(key)
             at = None if state is None else self._logic.wake_at(state, self._history)
         except Exception:
             log.exception("no deadline can be read from this state", extra={"key": key.decode(errors="replace")})
