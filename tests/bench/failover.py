@@ -1,0 +1,92 @@
+"""The longest wait for an answer when one of two workers is killed, on a changelog that has long been written to."""
+
+import asyncio
+import json
+import time
+from collections import deque
+from itertools import cycle, islice
+
+from aiokafka import AIOKafkaConsumer
+
+from goalguard.clock import now_ms
+from goalguard.pipeline.changelog import Changelog, Position
+from goalguard.pipeline.outputs import partition_of
+from goalguard_schemas import topics
+from tests.bench import workload
+from tests.bench.ground import PARTITIONS, WAIT_S, by_partition, ground, say
+from tests.bench.latency import paced
+
+SEGMENT_BYTES = int(topics.SESSIONS_TABLE.config["segment.bytes"])
+KILL_AFTER_S, LOAD_S = 4, 18
+
+
+async def write_history(here, size):
+    """As a worker would, only faster: a transaction a second on each partition, with a row for each event.
+
+    It then goes on until the open segment, which compaction never touches, is nearly full: the worst moment.
+    """
+
+    def segments(number):
+        folder = here.broker.cwd / "data" / f"{here.name(topics.SESSIONS_TABLE)}-{number}"
+        while True:
+            try:
+                return [file.stat().st_size for file in sorted(folder.glob("*.log"))]
+            except FileNotFoundError:
+                continue  # the cleaner has just replaced one
+
+    async def write(number, rows):
+        changelog, endless = Changelog(here.settings, here.name(topics.SESSIONS_TABLE), number), cycle(rows)
+        await changelog.claim()
+        seconds = 0
+        while seconds < size.changelog_s or (size.worst_moment and segments(number)[-1] < 0.9 * SEGMENT_BYTES):
+            await changelog.write(deque(islice(endless, -(-size.rate // PARTITIONS))), Position(partitions=PARTITIONS))
+            seconds += 1
+        await changelog.close()
+
+    await asyncio.gather(*(write(*item) for item in by_partition(workload.rows(size.sessions)).items()))
+
+    async def compacted():
+        """In real time the cleaner, which looks every 15 s, would have kept up."""
+        return all(sum(segments(number)[:-1]) < SEGMENT_BYTES / 2 for number in range(PARTITIONS))
+
+    await here.until(compacted)
+    return await here.length(topics.SESSIONS_TABLE), sum(sum(segments(number)) for number in range(PARTITIONS))
+
+
+async def longest_wait(here, plan, rate, fault):
+    waiting, longest = {}, 0
+
+    async def send(item, due):
+        copy, step = item
+        if step.gate or step.heartbeat:
+            waiting[copy.key, step.seq] = due
+        partition = partition_of(copy.key, PARTITIONS)
+        await here.producer.send(here.name(topics.EVENTS), copy.event(step, now_ms()), copy.key, partition)
+
+    async with AIOKafkaConsumer(bootstrap_servers=here.broker.address) as consumer, asyncio.timeout(WAIT_S):
+        consumer.assign(here.partitions(topics.DECISIONS))
+        for partition, end in (await consumer.end_offsets(here.partitions(topics.DECISIONS))).items():
+            consumer.seek(partition, end)
+        sending = asyncio.create_task(paced(plan, rate, send))
+        asyncio.get_running_loop().call_later(KILL_AFTER_S, fault)
+        while waiting or not sending.done():
+            for records in (await consumer.getmany(timeout_ms=100)).values():
+                for record in records:
+                    if due := waiting.pop((record.key, json.loads(record.value)["seq"]), None):
+                        longest = max(longest, time.monotonic() - due)
+        await sending
+    return longest
+
+
+async def measure(broker, size):
+    async with ground(broker) as here:
+        records, kept = await write_history(here, size)
+        say(f"A changelog of {records:,} records, of which compaction leaves {kept / 1e6:.0f} MB")
+        survivor, victim = await here.workers(2)
+        each = size.rate * LOAD_S
+        plan = workload.schedule(size.sessions, 2 * each)
+        takeover = await longest_wait(here, plan[:each], size.rate, victim.kill)
+        say(f"  longest wait after SIGKILL of one of two workers: {takeover:.1f} s")
+        restart = await longest_wait(here, plan[each:], size.rate, survivor.start)
+        say(f"  after SIGKILL and restart of the only worker: {restart:.1f} s")
+    return {"failover_s": takeover, "restart_s": restart}

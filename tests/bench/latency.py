@@ -1,0 +1,112 @@
+"""A gate's round trip at the connector's socket, through the real gateway and worker, against a bare echo."""
+
+import asyncio
+import gc
+import re
+import time
+from contextlib import AsyncExitStack
+from statistics import median
+
+from websockets.asyncio.client import connect
+
+from goalguard.gateway.tokens import issue
+from goalguard.local.ports import free_port
+from goalguard_schemas import topics, wire
+from tests.bench import workload
+from tests.bench.ground import WAIT_S, by_partition, cpu_s, ground, percentile, say
+
+_ADDRESS = re.compile(rb'(session-[0-9a-f]{8}).*?"seq":(\d+)')
+
+
+async def paced(plan, rate, send):
+    """Calls `send(item, due)` for each. Times count from when it was due, so a stall counts against all it delays."""
+    began = time.monotonic()
+    for index, item in enumerate(plan):
+        due = began + index / rate
+        if (early := due - time.monotonic()) > 0:
+            await asyncio.sleep(early)
+        await send(item, due)
+
+
+class Hosts:
+    """One socket for each instance."""
+
+    def __init__(self):
+        self.sockets, self.open, self.waits = {}, {}, []
+
+    async def dial(self, stack, port, secret, copies):
+        for instance, team in {copy.instance: copy.team for copy in copies}.items():
+            token = issue(secret, role="instance", name=instance, labels={"team": team, "env": "ci"})
+            options = {"additional_headers": {"authorization": f"Bearer {token}"}, "compression": None, "proxy": None}
+            dialling = connect(f"ws://127.0.0.1:{port}{wire.PATH}", subprotocols=[wire.PROTOCOL], **options)
+            socket = self.sockets[instance] = await stack.enter_async_context(dialling)
+            await socket.send(wire.Hello(connector="bench").to_json(), text=True)
+            stack.callback(asyncio.create_task(self._listen(socket)).cancel)
+
+    async def play(self, plan, rate):
+        """Each gate's wait in milliseconds."""
+        frames = [(copy, step, copy.named(step.frame)) for copy, step in plan]
+        self.waits = []
+        await paced(frames, rate, self._send)
+        async with asyncio.timeout(WAIT_S):
+            while self.open:
+                await asyncio.sleep(0.05)
+        return self.waits
+
+    async def _send(self, item, due):
+        copy, step, frame = item
+        if step.gate:
+            self.open[copy.session[:16].encode(), step.seq] = due
+        await self.sockets[copy.instance].send(frame, text=True)
+
+    async def _listen(self, socket):
+        while True:
+            frame = await socket.recv(decode=False)
+            found = b'"gate":null' not in frame and _ADDRESS.search(frame)
+            if found and (due := self.open.pop((found[1], int(found[2])), None)):
+                self.waits.append((time.monotonic() - due) * 1000)
+
+
+async def measure(broker, size):
+    turn = size.rate * size.turn_s
+    plan = workload.schedule(size.sessions, size.sessions + turn * size.turns)
+    warm_up, plan = plan[: size.sessions], plan[size.sessions :]
+    async with ground(broker) as ours, ground(broker) as bare, AsyncExitStack() as stack:
+        await ours.write(topics.SESSIONS_TABLE, by_partition(workload.rows(size.sessions)))
+        port = free_port()
+        parts = {
+            "goalguard": [ours.program("gateway"), ours.program("worker")],
+            "echo": [bare.script("peers.echo", str(port), port=port), bare.script("peers.echo")],
+        }
+        hosts = {name: Hosts() for name in parts}
+        for name, at in ("goalguard", parts["goalguard"][0].port), ("echo", port):
+            await ours.ready(*parts[name])
+            await hosts[name].dial(stack, at, ours.settings.secret.get_secret_value(), [copy for copy, _ in plan])
+            await hosts[name].play([item for item in warm_up if item[0].instance in hosts[name].sockets], 2 * size.rate)
+
+        # The two take turns, so that both see the same moods of the machine.
+        turns, busy = {name: [] for name in parts}, {name: [0, 0] for name in parts}
+        gc.disable()
+        for start in range(0, len(plan), turn):
+            for name in parts:
+                before = [cpu_s(part) for part in parts[name]]
+                turns[name].append(await hosts[name].play(plan[start : start + turn], size.rate))
+                for index, part in enumerate(parts[name]):
+                    busy[name][index] += (cpu_s(part) - before[index]) / (size.turns * size.turn_s)
+                await asyncio.sleep(1)  # for the worker's last snapshot
+        gc.enable()
+
+    say(f"A gate's round trip at {size.rate:,} events a second, in ms: median, p99, and cores used by each hop")
+    p50, p99 = {}, {}
+    for name, waits in turns.items():
+        every = [wait for one in waits for wait in one]
+        p50[name], p99[name] = median(every), percentile(every, 0.99)
+        each = ", ".join(f"{percentile(one, 0.99):.0f}" for one in waits)
+        cores = f"gateway {busy[name][0]:.2f}, worker {busy[name][1]:.2f}"
+        say(f"  {name:12}{p50[name]:7.1f}{p99[name]:7.1f}   {cores}   ({len(every):,} gates; p99 by turn {each})")
+    return {
+        "gate_p99_vs_echo": p99["goalguard"] / p99["echo"],
+        "gate_p50_ms": p50["goalguard"],
+        "gate_p99_ms": p99["goalguard"],
+        "echo_p99_ms": p99["echo"],
+    }

@@ -1,0 +1,82 @@
+"""Memory for each session, cost for each event as sessions grow tenfold, and memory as sessions come and go."""
+
+import asyncio
+
+from goalguard.clock import now_ms
+from goalguard.guard.state import SESSION_MS
+from goalguard_schemas import topics
+from tests.bench import workload
+from tests.bench.ground import by_partition, cpu_s, ground, resident, say
+
+IDLE_CPU_S = 0.08  # in one second
+WAVES = 8
+WAKING_S = 10  # each session reports once in this time
+
+
+async def idle(worker):
+    """Returns once it has read the deadlines of all that it loaded."""
+    while True:
+        before = cpu_s(worker)
+        await asyncio.sleep(1)
+        if cpu_s(worker) - before < IDLE_CPU_S:
+            return
+
+
+async def live(broker, sessions, events):
+    """Resident bytes with that many sessions in mid-life and all in use, and the CPU time of a further event."""
+    async with ground(broker) as here:
+        await here.write(topics.SESSIONS_TABLE, by_partition(workload.rows(sessions)))
+        records = workload.records(sessions, sessions + events)
+        first, rest = {}, []
+        for key, value in records:
+            if first.setdefault(key, value) is not value:
+                rest.append((key, value))
+        waking = [by_partition(list(first.items())[second::WAKING_S]) for second in range(WAKING_S)]
+        backlog = by_partition(rest)
+        [worker] = await here.workers(1)
+        for events_of_a_second in waking:
+            await here.write(topics.EVENTS, events_of_a_second)
+            await asyncio.sleep(1)
+        await here.committed()
+        await idle(worker)
+        memory, cpu = resident(worker), cpu_s(worker)
+        await here.write(topics.EVENTS, backlog)
+        await here.committed()
+        return memory, (cpu_s(worker) - cpu) / len(rest)
+
+
+async def churn(broker, sessions):
+    """Resident bytes when empty, and after each wave of new sessions, which are dated so that they expire at once."""
+    async with ground(broker) as here:
+        [worker] = await here.workers(1)
+        sizes = [resident(worker)]
+        for wave in range(WAVES):
+            records = workload.records(sessions, sessions, first=wave * sessions, at=now_ms() - SESSION_MS)
+            await here.write(topics.EVENTS, by_partition(records))
+
+            async def ticked(count=2 * sessions * (wave + 1)):
+                return await here.length(topics.EVENTS) >= count
+
+            await here.until(ticked)
+            await here.committed()
+            sizes.append(resident(worker))
+        return sizes
+
+
+async def measure(broker, size):
+    empty, *waves = await churn(broker, size.sessions // 2)
+    few, many = size.sessions, 10 * size.sessions
+    (few_bytes, few_s), (many_bytes, many_s) = [await live(broker, count, size.events) for count in (few, many)]
+    each = {count: (total - empty) / count / 1000 for count, total in ((few, few_bytes), (many, many_bytes))}
+    say(f"An empty worker has {empty / 1e6:.0f} MB")
+    for count, seconds in (few, few_s), (many, many_s):
+        say(f"  {count:,} live sessions: {each[count]:.1f} kB each, {seconds * 1e6:.0f} CPU-microseconds an event")
+    say(
+        f"  after each wave of {size.sessions // 2:,} sessions: {', '.join(f'{total / 1e6:.0f}' for total in waves)} MB"
+    )
+    return {
+        "kb_per_session": each[few],
+        "kb_per_session_at_10x": each[many],
+        "cost_at_10x_sessions": many_s / few_s,
+        "memory_after_churn": waves[-1] / waves[WAVES // 2 - 1],
+    }

@@ -1,0 +1,137 @@
+"""Realistic events in bulk: the simulated fleet's sessions, recorded once and repeated under many names."""
+
+import asyncio
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache
+from random import Random
+
+from goalguard.clock import now_ms
+from goalguard.control import History
+from goalguard.demo.fleet import Habits
+from goalguard.gateway.prices import rates
+from goalguard.guard import state
+from goalguard.guard.step import step
+from goalguard.policy.files import parse
+from goalguard_schemas.control import PolicyApplied
+from goalguard_schemas.wire import Send
+from tests.fleet import virtual
+
+LIMITS = """
+limits: {maxBarrenRounds: 3, maxRepeatedRounds: 5, maxUnattendedRounds: 100, maxTokens: 200M, maxUsd: 250}
+"""
+BUDGETED = LIMITS + "budgets: [{name: daily, per: team, window: day, maxUsd: 100M}]\n"
+# Long goals, so that each record is as large as one gets in use: a full window of 20 rounds.
+HABITS = Habits(rounds=(150, 200), call_s=(2, 10), job_s=(5, 60), stall_chance=0, person_s=(120, 600))
+TRACKS, RECORDED_S, MATURE_AFTER_S = 24, 620, 420
+PHASES = 40  # copies of one track start at that many different points
+SESSIONS_PER_INSTANCE, TEAMS = 200, 12
+
+_INSTANCE, _SESSION, _TEAM, _TIME = "INSTANCE", "SESSION", "TEAM", 99_999_999_999_999
+
+
+def policy_entry(text):
+    return PolicyApplied(id="bench", who="bench", at=now_ms(), reason="", policy=parse(text), text=text)
+
+
+def history(text):
+    found = History()
+    found.add(1, policy_entry(text))
+    return found
+
+
+@dataclass(frozen=True)
+class Step:
+    after_ms: int
+    event: bytes
+    frame: bytes
+    seq: int
+    gate: bool
+    heartbeat: bool
+
+
+@dataclass(frozen=True)
+class Track:
+    """One recorded session: its record in mid-life, and what it reported from then on."""
+
+    key: bytes
+    row: bytes
+    steps: list[Step]
+
+
+class Copy:
+    """A track under another name."""
+
+    def __init__(self, number):
+        self.track = tracks()[number % TRACKS]
+        self.instance, self.team = f"runner-{number // SESSIONS_PER_INSTANCE:05}", f"team-{number // 200 % TEAMS}"
+        self.session = f"session-{number:08x}-0000-4000-8000-000000000000"
+        self.key = self.named(self.track.key)
+
+    def named(self, text):
+        text = text.replace(_INSTANCE.encode(), self.instance.encode()).replace(_TEAM.encode(), self.team.encode())
+        return text.replace(_SESSION.encode(), self.session.encode())
+
+    def event(self, step, at):
+        return self.named(step.event).replace(b"%d" % _TIME, b"%d" % at)
+
+
+def schedule(sessions, events, first=0):
+    """That many (copy, step) pairs, in the order in which that many live sessions would make them."""
+    dice, each = Random(1), -(-events // sessions)
+    timed = []
+    for number in range(first, first + sessions):
+        copy, start = Copy(number), dice.random() * 5000
+        steps = copy.track.steps[number // TRACKS % PHASES :][:each]
+        assert len(steps) == each, "too few sessions for so many events"
+        timed += [(start + step.after_ms - steps[0].after_ms, step.seq, copy, step) for step in steps]
+    timed.sort(key=lambda item: item[:2])
+    return [(copy, step) for _, _, copy, step in timed[:events]]
+
+
+def records(sessions, events, first=0, at=None):
+    at = at or now_ms()
+    return [(copy.key, copy.event(step, at)) for copy, step in schedule(sessions, events, first)]
+
+
+def rows(sessions):
+    return [(copy.key, copy.named(copy.track.row)) for copy in map(Copy, range(sessions))]
+
+
+@cache
+def tracks():
+    guard = virtual.VirtualGuard(LIMITS)
+
+    async def record():
+        async with guard.fleet(seed=1) as fleet:
+            for number in range(TRACKS):
+                fleet.add(f"recorded-{number}", {}, HABITS)
+            fleet.start()
+            await asyncio.sleep(RECORDED_S)
+
+    virtual.run(record())
+    by_session = defaultdict(list)
+    for event in guard.events:
+        by_session[event.key].append(event)
+    found = [_track(events) for events in by_session.values() if events[0].at < virtual.START_MS + 60_000]
+    assert len(found) == TRACKS
+    return found
+
+
+def _track(events):
+    mature, shift = virtual.START_MS + MATURE_AFTER_S * 1000, now_ms() - virtual.START_MS - RECORDED_S * 1000
+    session, steps, rules = None, [], history(LIMITS)
+    for recorded in events:
+        report = recorded.report.model_copy(update={"session": _SESSION})
+        at = recorded.at + shift if recorded.at < mature else _TIME
+        listed = {model: rates(model, virtual.START_MS) for model in report.usage}
+        change = {"instance": _INSTANCE, "labels": {"team": _TEAM, "env": "ci"}, "report": report, "rates": listed}
+        event = recorded.model_copy(update=change | {"at": at, "received": at})
+        if recorded.at < mature:
+            session, _ = step(session, event, rules)
+        else:
+            frame = Send(report=report).to_json()
+            steps.append(
+                Step(recorded.at - mature, event.to_json(), frame, report.seq, bool(report.gate), report.heartbeat)
+            )
+    return Track(session.key.encode(), state.dump(session), steps)
