@@ -16,12 +16,12 @@ from goalguard_schemas.events import Reported
 
 class Steps:
     def __init__(self, source: Source, review: Review | None) -> None:
-        self.sessions: Shelf[Session] = Shelf()
-        self._pools: dict[str, Pool] = {}
+        self._sessions: Shelf[Session] = Shelf()
+        self._pools: Shelf[Pool] = Shelf()
         self._history, self._findings, self._review = source.history, source.findings, review
 
     def session(self, key: str, item: Item) -> Sequence[object]:
-        event, sessions = item[2], self.sessions
+        event, sessions = item[2], self._sessions
         sessions.tidy(item[0])
         before = sessions.get(key)
         try:
@@ -43,6 +43,7 @@ class Steps:
 
     def pool(self, item: Item) -> Sequence[object]:
         key = item[2].key
+        self._pools.tidy(item[0])
         try:
             pool, outputs = pool_step(self._pools.get(key), item[2], self._history)
         except Exception as error:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 
 from goalguard.control import Control, History
 from goalguard.guard.state import Session
+from goalguard.ledger.state import Pool
 from goalguard.replay.review import Review
 from goalguard.replay.shelf import Shelf
 from goalguard.replay.source import Progress, Source
@@ -31,7 +32,8 @@ class WhatIf:
         self._policy, self._review, self._watch = enforced(policy), review, watch
         self._simulation = Simulation(History(Control(self._policy, policy_version=1)))
         self._sessions: Shelf[Session] = Shelf()
-        self._simulation.sessions = self._sessions  # type: ignore[assignment]
+        self._pools: Shelf[Pool] = Shelf()
+        self._simulation.sessions, self._simulation.pools = self._sessions, self._pools  # type: ignore[assignment]
         self._standins: Shelf[StandIn] = Shelf()
         review.history = self._simulation.history
 
@@ -39,6 +41,7 @@ class WhatIf:
         for at, _, event, _, _ in source.read(["events"], progress):
             if type(event) is Reported and not event.instance.startswith(PROBE):
                 self._sessions.tidy(at)
+                self._pools.tidy(at)
                 self._standins.tidy(at)
                 if produced := self._simulation.advance(at):
                     self._obey(produced)
