@@ -18,12 +18,13 @@ from goalguard.ledger.windows import DAY, HOUR
 from goalguard.local.ports import free_port
 from goalguard.local.redis_server import RedisServer
 from goalguard.pipeline.changelog import POSITION, Position
-from goalguard.views import agent, lease, trail
+from goalguard.views import agent, lease, progress, trail
 from goalguard.views.errors import NotFound, Unavailable
 from goalguard.views.model import ReadModel
 from goalguard.views.store import Store
 from goalguard_schemas import topics
 from goalguard_schemas.events import Reported
+from goalguard_schemas.fleet import DeadLetter
 from goalguard_schemas.ledger import Spend
 from tests import services
 
@@ -164,7 +165,17 @@ async def test_a_decision_is_told_once_and_routine_does_not_push_it_out(rig, mon
     assert told.cut_at > pause.at
 
 
-async def test_stopped_workers_make_the_view_stale(rig):
+async def test_skipped_records_are_shown_without_their_content_and_not_to_a_lead(rig):
+    letter = DeadLetter(key="events/0/7", at=now_ms(), cause="not JSON", value="c2VjcmV0")
+    await rig.write(topics.DEAD_LETTERS, letter.key, letter.to_json())
+    async with rig.agent():
+        status = await rig.until(lambda: rig.view.status({}, None, 1), lambda status: status.dead_letters)
+    assert status.dead_letters == [letter.model_copy(update={"value": None})]
+    assert (await rig.view.status({"team": "a"}, None, 1)).dead_letters == []
+
+
+async def test_stopped_workers_make_the_view_stale(rig, monkeypatch):
+    monkeypatch.setattr(progress, "SNAPSHOT_WAIT_MS", 0)
     long_ago = now_ms() - HOUR
     for seq in (1, 2):
         await rig.write(topics.EVENTS, "host/main/1", reported(seq=seq).to_json())

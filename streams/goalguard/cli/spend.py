@@ -65,6 +65,12 @@ def _print_budget(budget: Document, now: int) -> None:
             plain(pool["scope"]) or "all", used, spent, *cells, "spent" if pool["state"] == "spent" else left or "no"
         )
     out.print(rows)
+    for pool in budget["pools"]:
+        name = plain(pool["scope"]) or budget["name"]
+        if pool["waiting"]:
+            out.print(f"{name} has no room for {pool['waiting']:,} of its sessions.", style="yellow")
+        if pool["corrected"]["tokens"] or Decimal(pool["corrected"]["usd"]):
+            out.print(f"{name} includes corrections of {_amount(pool['corrected'])}.", style="dim")
     if more := budget["total"] - len(budget["pools"]):
         out.print(f"and {more:,} more: goalguard budgets {budget['name']}", style="dim")
     return None
@@ -101,14 +107,13 @@ def report(
 def _print_report(document: Document) -> None:
     out.print(f"Spend from {moment(document['since'])} to {moment(document['until'])}", style="bold")
     by = document["by"]
-    rows = table(*by, "Input", "Output", "Cache", "Tokens", "Cost")
+    rows = table(*by, "Tokens", "Cost")
     for column in rows.columns[len(by) :]:
         column.justify = "right"
     total = document["total"] | {"group": dict.fromkeys(by, "") | {by[0]: "total"}}
     for row in (*document["groups"], total):
         rows.add_row(
             *map(plain, row["group"].values()),
-            *map(tokens, (row["input"], row["output"], row["cacheRead"] + row["cacheWrite"])),
             f"{row['tokens']:,}",
             dollars(row["usd"], estimated=bool(Decimal(row["estimatedUsd"]))),
             style="bold" if row is total else None,

@@ -105,7 +105,7 @@ class ReadModel:
         async with self._reading() as reading:
             row = await _one(reading, name, within)
             marks, cut_at = await trail.read(reading.store, row.key)
-            pools = Pools(reading.store, self._history.latest, reading.view.now, within, {row.instance: row.labels})
+            pools = Pools(reading.store, self._history.latest, reading.view.moment, within, {row.instance: row.labels})
             shown = [(pools.control.budget(key.partition("/")[0]), key) for key in row.pools if pools.sees(key)]
             return Explanation(
                 view=reading.view,
@@ -145,7 +145,7 @@ class ReadModel:
 
     async def _pools(self, reading: _Reading, within: Within) -> Pools:
         labels = {row.instance: row.labels for row in await self._instances(reading, within)} if within else {}
-        return Pools(reading.store, self._history.latest, reading.view.now, within, labels)
+        return Pools(reading.store, self._history.latest, reading.view.moment, within, labels)
 
     @asynccontextmanager
     async def _reading(self) -> AsyncIterator[_Reading]:

@@ -21,12 +21,17 @@ class Freshness(Model):
     as_of: int
     message: str | None = None
 
+    @property
+    def moment(self) -> int:
+        """The time for which to work out budgets. At the present, a stale view's rates would fade to zero."""
+        return self.as_of if self.state == "stale" else self.now
+
 
 def freshness(progress: Mapping[str, str], now: int) -> Freshness:
     read = int(progress[TABLES])
     as_of = min(read, int(progress.get(GUARD, read)))
     state: Literal["rebuilding", "stale"] = "stale"
-    if read < now - STALE_MS:
+    if as_of < now - STALE_MS and now - read > read - as_of:
         message = "The view agent is behind, or cannot reach Kafka or Redis. Guarding does not depend on it."
     elif as_of < now - STALE_MS:
         message = "The workers are down or behind, so later events are not shown. Run `goalguard doctor`."
@@ -55,10 +60,13 @@ class Backlog:
         self._checkpoints.append((now, ends))
         while self._checkpoints and not self._behind(self._checkpoints[0][1]):
             self._as_of = self._checkpoints.popleft()[0]
-        if not self._as_of and now - self._checkpoints[0][0] < SNAPSHOT_WAIT_MS:
+        if not self._checkpoints:
+            return self._as_of
+        waiting_since = self._checkpoints[0][0]
+        if not self._as_of and now - waiting_since < SNAPSHOT_WAIT_MS:
             return None
         # Workers that have been behind since before this agent began leave no checkpoint to go by.
-        return max(self._as_of, min(self._behind(ends), default=now), 1)
+        return max(self._as_of, min(self._behind(ends), default=0)) or waiting_since - STALE_MS
 
     def _behind(self, ends: dict[int, int]) -> list[int]:
         """For each partition that has not come so far, the time of the last event applied."""

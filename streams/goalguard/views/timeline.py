@@ -82,6 +82,10 @@ class _Changes:
 
     def _step(self, last: Level, level: Level) -> None:
         goal, before = level.goal, last.goal if level.goal and last.goal and level.goal.id == last.goal.id else None
+        change = _goal_change(last, level)
+        resumed = change and goal and goal.phase == "active"
+        if change and resumed:
+            self._say(level, "goal", change)
         if goal and not before:
             self._say(level, "goal", _first_seen(goal))
             self._open = None
@@ -98,7 +102,7 @@ class _Changes:
             self._say(level, "jobs", text).pending = len(level.jobs)
         for text in _work("child", last.children, level.children):
             self._say(level, "children", text).pending = len(level.children)
-        if change := _goal_change(last, level):
+        if change and not resumed:
             self._say(level, "goal", change)
         if level.failed and level.failed != last.failed:
             self._say(level, "session", f"decision {level.failed.decision} was not applied: {level.failed.error}")

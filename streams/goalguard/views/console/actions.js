@@ -4,7 +4,7 @@ import { post } from "./api.js";
 import { ask, field } from "./dialog.js";
 import { h, update } from "./dom.js";
 import { count, moment, pairs, plural, poolName } from "./format.js";
-import { amount, badge, units } from "./parts.js";
+import { amount, badge, prose, units } from "./parts.js";
 
 const CONFIRM_MS = 5000;
 const MAX_NAMED = 8;
@@ -30,7 +30,13 @@ export function order(row, action) {
     body: h("p", {}, meaning),
     async act({ id, reason }) {
       const { status, message } = await post("/orders", { id, reason, action, session: row.key, waitMs: CONFIRM_MS });
-      return h("p", {}, badge({ done: "online", refused: "blocked" }[status] ?? "waiting", status), " ", message);
+      return h(
+        "p",
+        {},
+        badge({ done: "online", refused: "blocked" }[status] ?? "waiting", status),
+        " ",
+        prose(message),
+      );
     },
   });
 }
@@ -49,14 +55,22 @@ export function grant(pool) {
     title: `Grant to ${poolName(pool)}`,
     verb: "Grant",
     body: [
-      h("p", {}, `Spent: ${units(pool).map((unit) => `${amount(pool.spent, unit)} of ${amount(pool.limit, unit)}`).join(", ")}.`),
+      h(
+        "p",
+        {},
+        `Spent: ${units(pool)
+          .map((unit) => `${amount(pool.spent, unit)} of ${amount(pool.limit, unit)}`)
+          .join(", ")}.`,
+      ),
       units(pool).map((unit) => field(names[unit], unit, { required: units(pool).length === 1 })),
       h("label.field", {}, "Lasts", lasts),
     ],
     async act({ id, reason, usd, tokens, forMs }) {
       const body = { id, reason, budget: pool.budget, scope: pool.scope || null, forMs: Number(forMs) || null };
       const answer = await post("/grants", { ...body, usd: readDollars(usd), tokens: readTokens(tokens) });
-      const added = units(pool).filter((unit) => Number(answer.grant[unit])).map((unit) => amount(answer.grant, unit));
+      const added = units(pool)
+        .filter((unit) => Number(answer.grant[unit]))
+        .map((unit) => amount(answer.grant, unit));
       const granted = `Granted ${added.join(" and ")}, until ${moment(answer.grant.expires)}.`;
       return [granted, ...answer.notes].map((sentence) => h("p", {}, sentence));
     },
@@ -82,7 +96,10 @@ function readTokens(text = "") {
 /** @param {string} text Pairs, apart by commas or spaces. A value may hold both. */
 function readLabels(text) {
   const labels = {};
-  for (const pair of text.trim().split(/[\s,]+(?=[A-Za-z][\w.-]*\s*=)/).filter(Boolean)) {
+  for (const pair of text
+    .trim()
+    .split(/[\s,]+(?=[A-Za-z][\w.-]*\s*=)/)
+    .filter(Boolean)) {
     const [, name, value] = /^([A-Za-z][\w.-]*)\s*=\s*(.+)$/.exec(pair) ?? [];
     if (!name) throw new Error("Write labels like team=payments, env=ci.");
     if (Object.hasOwn(labels, name)) throw new Error(`${name} is given twice. A halt takes one value for it.`);
@@ -101,7 +118,9 @@ export function halt(me) {
     let sentence;
     try {
       const { labels, online, offline, sessions } = await post("/halts/preview", { labels: readLabels(text) });
-      const working = sessions ? `, with ${plural(sessions.running + sessions.waiting, "session")} running or waiting` : "";
+      const working = sessions
+        ? `, with ${plural(sessions.running + sessions.waiting, "session")} running or waiting`
+        : "";
       sentence = `Halts ${reach(labels)}: ${plural(online.length, "instance")} online and ${count(offline.length)} offline${working}.`;
     } catch (error) {
       sentence = error.message;
@@ -122,7 +141,8 @@ export function halt(me) {
       return [
         h("p", {}, `Halted ${reach(answer.halt.labels)}. ${confirmations(answer)}.`),
         answer.pending.length > 0 && h("p", {}, `Not yet confirmed: ${some(answer.pending)}`),
-        answer.outOfReach.length > 0 && h("p", {}, `Out of reach, and halted when they connect: ${some(answer.outOfReach)}`),
+        answer.outOfReach.length > 0 &&
+          h("p", {}, `Out of reach, and halted when they connect: ${some(answer.outOfReach)}`),
       ];
     },
   });

@@ -18,7 +18,13 @@ export const signOut = () => sessionStorage.removeItem(TOKEN);
 /** @param {string} text A token, or a whole sign-in link. */
 export function signIn(text) {
   // A header cannot hold other characters, and no token has any.
-  sessionStorage.setItem(TOKEN, text.split("#token=").at(-1).replace(/[^!-~]/g, ""));
+  sessionStorage.setItem(
+    TOKEN,
+    text
+      .split("#token=")
+      .at(-1)
+      .replace(/[^!-~]/g, ""),
+  );
 }
 
 /** @param {Record<string, any>} params A list repeats its name; empty values are left out. */

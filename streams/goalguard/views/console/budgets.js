@@ -17,13 +17,22 @@ export const load = ({ budget }) => get("/budgets", { budget, series: true, limi
 
 /** @param {any} data @param {import("./main.js").Context} context */
 export function draw({ budgets, view }, context) {
-  const none = h("section.panel", {}, nothing("No budget applies. Add budgets to the policy, then run goalguard policy apply."));
-  return [h("h1.unseen", {}, "Budgets"), budgets.length ? budgets.map((each) => budget(each, view.now, context)) : none];
+  const none = h(
+    "section.panel",
+    {},
+    nothing("No budget applies. Add budgets to the policy, then run `goalguard policy apply`."),
+  );
+  return [
+    h("h1.unseen", {}, "Budgets"),
+    budgets.length ? budgets.map((each) => budget(each, view.now, context)) : none,
+  ];
 }
 
 /** @param {any} row @param {number} now @param {import("./main.js").Context} context */
 function budget(row, now, { mayAct, params }) {
-  const limit = units(row).map((unit) => amount(row.limit, unit)).join(" and ");
+  const limit = units(row)
+    .map((unit) => amount(row.limit, unit))
+    .join(" and ");
   const match = pairs(row.match).join(", ");
   const terms = `${limit} a ${row.window}${row.per ? ` per ${row.per}` : ""}${match && `, for ${match}`}`;
   const more = row.total - row.pools.length;
@@ -37,11 +46,15 @@ function budget(row, now, { mayAct, params }) {
       row.dryRun && badge("dry run"),
       h("span", {}, `${terms}. Resets in ${span(row.resetsAt - now)}, on ${moment(row.resetsAt)}.`),
     ),
-    h("div.cards", {}, row.pools.map((each) => pool(each, now, mayAct))),
+    h(
+      "div.cards",
+      {},
+      row.pools.map((each) => pool(each, now, mayAct)),
+    ),
     !row.pools.length && nothing(row.shared ? "Shared with others, so its spend is not shown." : "No spend yet."),
     more > 0 &&
       (params.budget
-        ? nothing(`The ${count(more)} emptiest pools are left out. goalguard budgets ${row.name} lists them.`)
+        ? nothing(`The ${count(more)} emptiest pools are left out. \`goalguard budgets ${row.name}\` lists them.`)
         : h("p", {}, h("a", { href: href("budgets", { budget: row.name }) }, `${plural(more, "more pool")}`))),
   );
 }
@@ -54,11 +67,17 @@ function pool(row, now, mayAct) {
   const share = (unit) => Number(row.spent[unit]) / Number(row.limit[unit]);
   const estimated = used.includes("usd") && someDollars(row.estimated.usd);
   const figure = (unit) =>
-    h("p.spent", {}, h("b", {}, unit === "usd" && estimated && "~", amount(row.spent, unit)), ` of ${amount(row.limit, unit)}`);
+    h(
+      "p.spent",
+      {},
+      h("b", {}, unit === "usd" && estimated && "~", amount(row.spent, unit)),
+      ` of ${amount(row.limit, unit)}`,
+    );
   const list = {
     Held: both(row.held),
     Rate: `${both(row.hourlyRate)} an hour`,
-    "Runs out": row.state === "spent" ? "spent" : row.runsOutAt ? `in ${span(row.runsOutAt - now)}` : "not at this rate",
+    "Runs out":
+      row.state === "spent" ? "spent" : row.runsOutAt ? `in ${span(row.runsOutAt - now)}` : "not at this rate",
     "No room for": row.waiting > 0 && plural(row.waiting, "session"),
     Granted: any(row.granted) && both(row.granted),
     Corrected: any(row.corrected) && both(row.corrected),
@@ -75,6 +94,10 @@ function pool(row, now, mayAct) {
     ),
     used.map(figure),
     poolChart(row, used.toSorted((a, b) => share(b) - share(a))[0]),
-    h("dl", {}, Object.entries(list).map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)])),
+    h(
+      "dl",
+      {},
+      Object.entries(list).map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]),
+    ),
   );
 }

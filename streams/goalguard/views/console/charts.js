@@ -24,7 +24,10 @@ const axis = (start, end) => h("div.axis", {}, h("span", {}, start), h("span", {
 export function poolChart(pool, unit) {
   const limit = Number(pool.limit[unit]);
   const top = Math.max(limit, ...pool.series.map((point) => Number(point[unit]))) * HEADROOM;
-  const place = (at, value) => [(100 * (at - pool.startsAt)) / (pool.resetsAt - pool.startsAt), 100 - (100 * value) / top];
+  const place = (at, value) => [
+    (100 * (at - pool.startsAt)) / (pool.resetsAt - pool.startsAt),
+    100 - (100 * value) / top,
+  ];
   const { at: now, [unit]: spent } = pool.series.at(-1);
   const end = pool.runsOutAt ?? pool.resetsAt;
   const ahead = Number(spent) + (Number(pool.hourlyRate[unit]) * (end - now)) / HOUR_MS;
@@ -50,13 +53,24 @@ export function sessionChart(entries, end) {
   const lane = (name, shapes) =>
     shapes.length > 0 && [h("span", {}, name), h("svg.lane", { "aria-hidden": "true" }, shapes)];
   const block = (classes, from, to, text) =>
-    h(`rect.${classes}`, { x: `${x(from)}%`, width: `${Math.max(x(to) - x(from), 0.3)}%`, height: "100%", rx: 2 }, h("title", {}, text));
+    h(
+      `rect.${classes}`,
+      { x: `${x(from)}%`, width: `${Math.max(x(to) - x(from), 0.3)}%`, height: "100%", rx: 2 },
+      h("title", {}, text),
+    );
   const until = (entry, ends) => entries.slice(entries.indexOf(entry) + 1).find(ends)?.at ?? end;
   const spendEnds = (entry) => entry.until ?? until(entry, (next) => next.kind === "round");
   const work = (kind) =>
     entries
       .filter((entry) => entry.kind === kind && entry.pending)
-      .map((entry) => block("warn", entry.at, until(entry, (next) => next.kind === kind), entry.text));
+      .map((entry) =>
+        block(
+          "warn",
+          entry.at,
+          until(entry, (next) => next.kind === kind),
+          entry.text,
+        ),
+      );
   const rounds = entries.filter((entry) => entry.kind === "round");
   const dot = (entry) =>
     h(`circle.${tone(entry.decision.action)}`, { cx: `${x(entry.at)}%`, cy: "50%", r: 5 }, h("title", {}, entry.text));
@@ -74,9 +88,16 @@ export function sessionChart(entries, end) {
     {},
     total > 0 && [
       h("span", {}, "Tokens", h("b", {}, tokens(total))),
-      h("svg.plot", { ...PLOT, role: "img", "aria-label": "Tokens over time" }, curve([[0, 100], ...points, [100, y()]])),
+      h(
+        "svg.plot",
+        { ...PLOT, role: "img", "aria-label": "Tokens over time" },
+        curve([[0, 100], ...points, [100, y()]]),
+      ),
     ],
-    lane("Rounds", rounds.map((entry) => block(entry.calls === 0 ? "calm" : "info", entry.at, spendEnds(entry), entry.text))),
+    lane(
+      "Rounds",
+      rounds.map((entry) => block(entry.calls === 0 ? "calm" : "info", entry.at, spendEnds(entry), entry.text)),
+    ),
     lane("Jobs", work("jobs")),
     lane("Children", work("children")),
     lane("Decisions", entries.filter((entry) => entry.decision && !entry.routine).map(dot)),

@@ -37,6 +37,7 @@ export function ask({ title, verb, body, act, danger = false }) {
       const done = close("Close");
       dialog.replaceChildren(heading, h("div.outcome", { role: "status" }, outcome), h("div.buttons", {}, done));
       done.focus();
+      dispatchEvent(new Event("acted"));
     } catch (error) {
       update(problem, error.message);
       update(submit, label);

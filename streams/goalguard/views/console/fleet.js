@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { clock, count, dollars, plural, poolName, span, tokens } from "./format.js";
-import { amount, badge, bar, href, nothing, panel, sessionLink, state, table, tone, units } from "./parts.js";
+import { amount, badge, bar, href, nothing, panel, prose, sessionLink, state, table, tone, units } from "./parts.js";
 
 const ROWS = 6;
 
@@ -35,12 +35,25 @@ export function draw(data) {
       "div.columns",
       {},
       panel("Budgets", all("budgets"), budgets(data.pools.slice(0, ROWS), data.view.now)),
-      panel("Top spenders", h("span", {}, `at work; spend since ${clock(data.spendersSince).slice(0, 5)}`), spenders(data.spenders)),
+      panel(
+        "Top spenders",
+        h("span", {}, `at work; spend since ${clock(data.spendersSince).slice(0, 5)}`),
+        spenders(data.spenders),
+      ),
       panel("Blocked", all("sessions", { state: "blocked" }), blocked(data.sessions)),
       panel("Oldest waits", all("sessions", { state: "waiting" }), waits(data.waits.slice(0, ROWS), data.view.asOf)),
-      data.alerts.length > 0 && panel("Alerts", null, notices(data.alerts, (alert) => alert.title)),
+      data.alerts.length > 0 &&
+        panel(
+          "Alerts",
+          null,
+          notices(data.alerts, (alert) => alert.title),
+        ),
       data.deadLetters.length > 0 &&
-        panel("Skipped records", null, notices(data.deadLetters, (letter) => `${letter.key}: ${letter.cause}`)),
+        panel(
+          "Skipped records",
+          null,
+          notices(data.deadLetters, (letter) => `${letter.key}: ${letter.cause}`),
+        ),
     ),
   ];
 }
@@ -63,13 +76,21 @@ function notes({ instanceCounts: hosts, bypassed, offline }) {
   const note = (word, target, text) => h(`a.note.${tone(word)}`, { href: target, "data-key": word }, text);
   return [
     !Object.values(hosts).some(Boolean) &&
-      h("p.note.info", {}, "No instance yet. Run ", h("code", {}, "goalguard connect"), " where a harness is installed."),
+      h("p.note.info", {}, prose("No instance yet. Run `goalguard connect` where a harness is installed.")),
     hosts.unsupported > 0 &&
-      note("unsupported", href("instances", { state: "unsupported" }), `${plural(hosts.unsupported, "instance")} on an unsupported harness`),
+      note(
+        "unsupported",
+        href("instances", { state: "unsupported" }),
+        `${plural(hosts.unsupported, "instance")} on an unsupported harness`,
+      ),
     bypassed > 0 &&
       note("bypassed", href("sessions", { state: "bypassed" }), `${plural(bypassed, "completion")} bypassed the gate`),
     offline > 0 &&
-      note("offline", href("instances", { state: "quiet" }), `${plural(offline, "session")} went offline while running or waiting`),
+      note(
+        "offline",
+        href("instances", { state: "quiet" }),
+        `${plural(offline, "session")} went offline while running or waiting`,
+      ),
   ];
 }
 
@@ -92,7 +113,8 @@ function budgets(pools, now) {
 
 /** @param {any[] | null} rows */
 function spenders(rows) {
-  if (!rows?.length) return nothing(rows ? "No session at work has spent anything." : "Spend is being read from Kafka.");
+  if (!rows?.length)
+    return nothing(rows ? "No session at work has spent anything." : "Spend is being read from Kafka.");
   return table(
     [
       ["Session", "name", (row) => sessionLink(row.session)],

@@ -11,7 +11,8 @@ export const count = (number) => number.toLocaleString("en-US");
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
 /** @param {number} number */
-export const tokens = (number) => (Math.abs(number) < 10_000 ? count(number) : COMPACT.format(number).replace("K", "k"));
+export const tokens = (number) =>
+  Math.abs(number) < 10_000 ? count(number) : COMPACT.format(number).replace("K", "k");
 
 /** @param {string} usd @param {boolean} estimated */
 export const dollars = (usd, estimated = false) =>

@@ -3,7 +3,7 @@
 import { confirmations, halt, reach, release } from "./actions.js";
 import { h } from "./dom.js";
 import { clock, moment, pairs, span } from "./format.js";
-import { href } from "./parts.js";
+import { href, prose } from "./parts.js";
 
 const PLACES = { "": "Fleet", sessions: "Sessions", instances: "Instances", budgets: "Budgets" };
 const TONES = { live: "good", loading: "calm", rebuilding: "warn", stale: "bad", unavailable: "bad" };
@@ -30,9 +30,10 @@ export function top(me, page, freshness, leave) {
 /** @param {any} view @param {string | undefined} failure */
 export function staleness(view, failure) {
   if (!view || (!failure && view.state === "live")) return null;
-  if (!failure && view.state === "rebuilding") return h("p.banner.warn", {}, h("b", {}, "Rebuilding."), ` ${view.message}`);
+  if (!failure && view.state === "rebuilding")
+    return h("p.banner.warn", {}, h("b", {}, "Rebuilding."), ` ${view.message}`);
   const since = view.now - view.asOf > 12 * 3_600_000 ? moment(view.asOf) : clock(view.asOf);
-  return h("p.banner.bad", {}, h("b", {}, `Stale: this is as of ${since}.`), ` ${failure ?? view.message}`);
+  return h("p.banner.bad", {}, h("b", {}, `Stale: this is as of ${since}.`), " ", prose(failure ?? view.message));
 }
 
 /** @param {any} me @param {any} progress @param {number} now */
@@ -59,7 +60,11 @@ export function signInForm(problem, enter) {
     "form.panel.sign-in",
     { onsubmit },
     h("h1", {}, "Sign in"),
-    h("p", {}, "Open the link that ", h("code", {}, "goalguard up"), " printed, or paste a token from an admin. It stays in this tab."),
+    h(
+      "p",
+      {},
+      prose("Open the link that `goalguard up` printed, or paste a token from an admin. It stays in this tab."),
+    ),
     h("label.field", {}, "Token", h("input", { name: "token", type: "password", required: true, autocomplete: "off" })),
     h("p.problem", { role: "alert" }, problem),
     h("div.buttons", {}, h("button.primary", {}, "Sign in")),

@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { span } from "./format.js";
-import { PAGE_ROWS, badge, chips, href, listing, table } from "./parts.js";
+import { PAGE_ROWS, badge, chips, href, listing, prose, table } from "./parts.js";
 
 export const title = () => "Instances";
 
@@ -17,7 +17,7 @@ export function draw(data, context) {
   const rows = table(
     [
       ["Instance", "name", (row) => h("a", { href: sessions(row) }, row.instance)],
-      ["State", "noted", (row) => [badge(row.state), row.note && [" ", h("small", {}, row.note.replaceAll("`", ""))]]],
+      ["State", "noted", (row) => [badge(row.state), row.note && [" ", h("small", {}, prose(row.note))]]],
       ["Labels", "wide", (row) => chips(row.labels, "instances")],
       ["Harness", "tight.wide", (row) => row.harness],
       ["Connector", "tight.wide", (row) => row.connector],

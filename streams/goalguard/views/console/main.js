@@ -97,7 +97,10 @@ function draw() {
   const mistake = failure?.status >= 400 && failure?.status < 500; // in what was asked, not in the stack
   const freshness = failure && !mistake ? (data ? "stale" : "unavailable") : (data?.view.state ?? "loading");
   document.body.dataset.freshness = freshness;
-  update(header, top(me, place.name, freshness, () => leave()));
+  update(
+    header,
+    top(me, place.name, freshness, () => leave()),
+  );
   const now = data?.view.now ?? Date.now();
   update(
     banners,
@@ -115,6 +118,7 @@ function draw() {
 }
 
 addEventListener("hashchange", navigate);
+addEventListener("acted", refresh);
 addEventListener("keydown", (event) => {
   const search = document.getElementById("search");
   if (event.key === "/" && search && !event.target.closest("input, dialog")) {

@@ -24,8 +24,11 @@ export const href = (page, params = {}) => `#/${page}${query(params)}`;
 /** @param {string} word @param {string} text */
 export const badge = (word, text = word) => h(`span.badge.${tone(word)}`, {}, text);
 
+/** A sentence with its commands in backticks. @param {string} text */
+export const prose = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part));
+
 /** @param {string} text */
-export const nothing = (text) => h("p.nothing", {}, text);
+export const nothing = (text) => h("p.nothing", {}, prose(text));
 
 /** @param {string} title @param {Child} aside @param {...Child} body */
 export const panel = (title, aside, ...body) =>
@@ -35,7 +38,10 @@ export const panel = (title, aside, ...body) =>
 export function state(row) {
   const offline = !row.online && !["complete", "ended"].includes(row.state);
   return [
-    badge(row.code === "completion-bypassed" ? "bypassed" : offline && row.state === "running" ? "" : row.state, row.state),
+    badge(
+      row.code === "completion-bypassed" ? "bypassed" : offline && row.state === "running" ? "" : row.state,
+      row.state,
+    ),
     row.code && [" ", h("code", {}, row.code)],
     offline && [" ", badge("offline")],
   ];
@@ -43,7 +49,12 @@ export function state(row) {
 
 /** @param {any} row */
 export const sessionLink = (row) =>
-  h("a", { href: href("session", { key: row.key }), title: row.key }, row.instance, h("span.id", {}, `/${row.session}`));
+  h(
+    "a",
+    { href: href("session", { key: row.key }), title: row.key },
+    row.instance,
+    h("span.id", {}, `/${row.session}`),
+  );
 
 /** @param {Record<string, string>} labels @param {string} page */
 export const chips = (labels, page = "sessions") =>
@@ -55,14 +66,30 @@ export function table(columns, rows, key) {
   return h(
     "table",
     {},
-    h("thead", {}, h("tr", {}, columns.map(([heading, classes]) => h(`th.${classes}`, { scope: "col" }, heading)))),
-    h("tbody", {}, rows.map((row) => h("tr", { "data-key": key(row) }, cells(row)))),
+    h(
+      "thead",
+      {},
+      h(
+        "tr",
+        {},
+        columns.map(([heading, classes]) => h(`th.${classes}`, { scope: "col" }, heading)),
+      ),
+    ),
+    h(
+      "tbody",
+      {},
+      rows.map((row) => h("tr", { "data-key": key(row) }, cells(row))),
+    ),
   );
 }
 
 /** @param {number} percent @param {string} word */
 export const bar = (percent, word) =>
-  h(`svg.bar.${tone(word)}`, { "aria-hidden": "true" }, h("rect", { width: `${Math.min(percent, 100)}%`, height: "100%" }));
+  h(
+    `svg.bar.${tone(word)}`,
+    { "aria-hidden": "true" },
+    h("rect", { width: `${Math.min(percent, 100)}%`, height: "100%" }),
+  );
 
 /** The units that a pool or budget limits. @param {any} limited @returns {string[]} */
 export const units = (limited) => ["usd", "tokens"].filter((unit) => limited.limit[unit] !== null);
@@ -84,7 +111,10 @@ export function listing(page, { params, refine }, counts, all, total, rows) {
   const tab = (name, number, text = name) =>
     h(
       "a.tab",
-      { href: href(page, { ...params, state: name, offset: 0 }), "aria-current": (params.state ?? "") === name && "true" },
+      {
+        href: href(page, { ...params, state: name, offset: 0 }),
+        "aria-current": (params.state ?? "") === name && "true",
+      },
       `${text} `,
       h("b", {}, count(number)),
     );
@@ -99,7 +129,12 @@ export function listing(page, { params, refine }, counts, all, total, rows) {
     h(
       "div.filters",
       {},
-      h("nav.tabs", { "aria-label": "States" }, tab("", all, "all"), Object.entries(counts).map(([name, n]) => tab(name, n))),
+      h(
+        "nav.tabs",
+        { "aria-label": "States" },
+        tab("", all, "all"),
+        Object.entries(counts).map(([name, n]) => tab(name, n)),
+      ),
       h("input", {
         type: "search",
         id: "search",
@@ -114,7 +149,11 @@ export function listing(page, { params, refine }, counts, all, total, rows) {
     h(
       "footer.pager",
       {},
-      h("span", {}, total > offset && `${count(offset + 1)} to ${count(Math.min(offset + PAGE_ROWS, total))} of ${count(total)}`),
+      h(
+        "span",
+        {},
+        total > offset && `${count(offset + 1)} to ${count(Math.min(offset + PAGE_ROWS, total))} of ${count(total)}`,
+      ),
       step("Previous", Math.max(offset - PAGE_ROWS, 0), offset > 0),
       step("Next", offset + PAGE_ROWS, offset + PAGE_ROWS < total),
     ),

@@ -28,7 +28,12 @@ export function draw({ session: row, pools, timeline, cutAt, view }, { params, r
     h(
       "header.heading",
       {},
-      h("div", {}, h("h1", {}, row.instance, h("span.id", {}, `/${row.session}`)), h("p", {}, state(row), " ", chips(row.labels))),
+      h(
+        "div",
+        {},
+        h("h1", {}, row.instance, h("span.id", {}, `/${row.session}`)),
+        h("p", {}, state(row), " ", chips(row.labels)),
+      ),
       mayAct && h("div.buttons", {}, buttons(row)),
     ),
     h("div.notes", {}, reason(row, timeline)),
@@ -38,9 +43,16 @@ export function draw({ session: row, pools, timeline, cutAt, view }, { params, r
       panel(
         "Timeline",
         h("label", {}, toggle, " Every allow"),
-        timeline.length > 0 && sessionChart(timeline, live ? Math.max(view.now, timeline.at(-1).at) : timeline.at(-1).at),
-        shown.length ? h("ol.entries", { reversed: true }, shown.map((each) => entry(each, view.now))) : nothing("No events have been read."),
-        cutAt && nothing(`Some entries before ${moment(cutAt)} are left out. goalguard replay has them.`),
+        timeline.length > 0 &&
+          sessionChart(timeline, live ? Math.max(view.now, timeline.at(-1).at) : timeline.at(-1).at),
+        shown.length
+          ? h(
+              "ol.entries",
+              { reversed: true },
+              shown.map((each) => entry(each, view.now)),
+            )
+          : nothing("No events have been read."),
+        cutAt && nothing(`Some entries before ${moment(cutAt)} are left out. \`goalguard replay\` has them.`),
       ),
       h("aside", {}, panel("Now", null, facts(row, view.now)), panel("Limits and budgets", null, gauges(row, pools))),
     ),
@@ -78,7 +90,10 @@ function entry({ at, kind, text, tokens, calls, decision, routine }, now) {
   }
   const basis = { rule: decision.rule, ...decision.figures, policy: decision.policy };
   const figure = ([name, value]) =>
-    value !== null && [h("span.chip", {}, `${name} `, h("b", {}, typeof value === "number" ? count(value) : value)), " "];
+    value !== null && [
+      h("span.chip", {}, `${name} `, h("b", {}, typeof value === "number" ? count(value) : value)),
+      " ",
+    ];
   return h(
     "li.decision",
     {},
@@ -110,13 +125,16 @@ function facts(row, now) {
     Heard: `${span(now - row.seen)} ago`,
     Key: h("code", {}, row.key),
   };
-  return h("dl", {}, Object.entries(list).map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]));
+  return h(
+    "dl",
+    {},
+    Object.entries(list).map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]),
+  );
 }
 
 /** @param {any} row @param {any[]} pools */
 function gauges(row, pools) {
-  const gauge = (name, text, percent, word) =>
-    h("li", {}, h("div", {}, name, h("span", {}, text)), bar(percent, word));
+  const gauge = (name, text, percent, word) => h("li", {}, h("div", {}, name, h("span", {}, text)), bar(percent, word));
   const limit = ({ name, unit, used, limit }) => {
     const [show, percent] = [unit === "usd" ? dollars : count, (100 * Number(used)) / Number(limit)];
     const word = percent >= 100 ? "spent" : percent >= LOW_PERCENT ? "low" : "ok";
@@ -124,7 +142,14 @@ function gauges(row, pools) {
   };
   const budget = (pool) => {
     const name = h("a", { href: href("budgets", { budget: pool.budget }) }, poolName(pool));
-    return gauge(name, `${pool.percent}% of ${units(pool).map((unit) => amount(pool.limit, unit)).join(", ")}`, pool.percent, pool.state);
+    return gauge(
+      name,
+      `${pool.percent}% of ${units(pool)
+        .map((unit) => amount(pool.limit, unit))
+        .join(", ")}`,
+      pool.percent,
+      pool.state,
+    );
   };
   const items = [...row.limits.filter((each) => each.limit !== null).map(limit), ...pools.map(budget)];
   return items.length ? h("ul.gauges", {}, items) : nothing("None applies.");
