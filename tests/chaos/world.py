@@ -1,0 +1,169 @@
+"""The cluster under test, and ways to see from outside what state it is in."""
+
+import asyncio
+import os
+import re
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+
+import httpx
+import redis
+from aiokafka import AIOKafkaClient, AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import KafkaError
+from aiokafka.protocol.metadata import MetadataRequest
+
+from goalguard.local.broker import cluster
+from goalguard.local.ports import free_port
+from goalguard.local.redis_server import RedisServer
+from tests.services import Stack, fresh_settings
+
+PARTITIONS = 4
+WAIT_S = 150
+POLL_S = 0.25
+# So that a broker that comes back leads partitions again, and its next death matters too.
+BROKER_PROPERTIES = {"leader.imbalance.check.interval.seconds": "5"}
+# Brokers that are killed every minute would spend much of a small machine on optimising their code.
+JAVA_OPTIONS = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+
+
+async def until(condition, what, timeout_s=WAIT_S):
+    """The first true value of `condition()`, which may be a coroutine."""
+    deadline = asyncio.get_running_loop().time() + timeout_s
+    while not (value := await result if asyncio.iscoroutine(result := condition()) else result):
+        assert asyncio.get_running_loop().time() < deadline, f"waited {timeout_s} s for {what}"
+        await asyncio.sleep(POLL_S)
+    return value
+
+
+class World:
+    def __init__(self, folder, policy):
+        self.folder = folder
+        self.policy = policy
+        self.fleet = None
+        self.exits = Counter()  # of parts that ended by themselves
+        self.planted = {"resent": [], "skewed": [], "bad senders": [], "bad records": []}
+        self._held = set()
+        self._cleanup = ExitStack()
+
+    def __enter__(self):
+        with self._cleanup as cleanup:
+            self.brokers = cluster(self.folder, 3, BROKER_PROPERTIES)
+            for broker in self.brokers:
+                broker.env = os.environ | {"JAVA_TOOL_OPTIONS": JAVA_OPTIONS}
+            self.redis = RedisServer(self.folder / "redis", free_port())
+            services = [*self.brokers, self.redis]
+            for part in services:
+                cleanup.callback(part.kill)
+            with ThreadPoolExecutor() as threads:
+                list(threads.map(lambda part: part.start(), services))
+            for part in services:
+                part.wait_ready()
+            self.settings = fresh_settings(",".join(broker.address for broker in self.brokers), self.redis.url)
+            stack = Stack(self.settings, self.folder, policy=self.policy, workers=2, gateways=2, partitions=PARTITIONS)
+            self.stack = stack.__enter__()
+            cleanup.callback(stack.kill)
+            self._http = httpx.AsyncClient(
+                headers={"authorization": f"Bearer {stack.token()}"}, timeout=20, trust_env=False
+            )
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._cleanup.close()
+
+    @contextmanager
+    def holding(self, part):
+        """A fault has this part, so it is not restarted meanwhile."""
+        self._held.add(part)
+        try:
+            yield
+        finally:
+            self._held.remove(part)
+
+    async def supervise(self):
+        """As Kubernetes would: a worker or gateway exits when it cannot go on safely, and expects a restart."""
+        while True:
+            for part in self.stack.parts:
+                if part not in self._held and not part.alive:
+                    self.exits[f"{part.name} {part.ending()}"] += 1
+                    part.start()
+            await asyncio.sleep(POLL_S)
+
+    async def api(self, method, path, **options):
+        """Tries each gateway until one can answer."""
+
+        async def attempt():
+            for gateway in self.stack.gateways:
+                with suppress(httpx.TransportError):
+                    response = await self._http.request(method, f"{gateway.url}/v1{path}", **options)
+                    assert not response.is_client_error, f"{method} {path}: {response.text}"
+                    if response.is_success:
+                        return response.json()
+            return None
+
+        return await until(attempt, f"an answer to {method} {path}")
+
+    async def ready(self, part):
+        await until(lambda: asyncio.to_thread(part.ready), f"{part.name} to be ready")
+
+    async def partitions_of(self, worker):
+        """The events partitions that a worker says it has."""
+        with suppress(httpx.TransportError):
+            text = (await self._http.get(f"{worker.url}/metrics")).text
+            return set(re.findall(r'^goalguard_worker_lag_records\{partition="(\d+)",topic="events"', text, re.M))
+        return set()
+
+    async def replicas(self, broker):
+        """By that broker's account, the leader and the copies in sync of every partition."""
+        client = AIOKafkaClient(bootstrap_servers=broker.address, request_timeout_ms=3000)
+        try:
+            await client.bootstrap()
+            response = await client.send(self.brokers.index(broker) + 1, MetadataRequest(None))
+            return [(partition[2], partition[4]) for topic in response.topics for partition in topic[3]]
+        except KafkaError:
+            return []
+        finally:
+            await client.close()
+
+    async def all_in_sync(self, broker):
+        replicas = await self.replicas(broker)
+        return replicas and all(len(in_sync) == 3 for _, in_sync in replicas)
+
+    async def count_events(self):
+        with suppress(KafkaError):
+            return sum((await self._ends("events")).values())
+        return 0
+
+    async def caught_up(self):
+        """Workers commit an offset only after the snapshot that covers it, and after all that it gave rise to."""
+        ends = await self._ends("events", "ledger")
+        group = f"{self.settings.prefix}-workers"
+        async with AIOKafkaConsumer(bootstrap_servers=self.settings.kafka, group_id=group) as consumer:
+            saved = [await consumer.committed(partition) or 0 for partition in ends]
+        return saved == list(ends.values()) and ends == await self._ends("events", "ledger")
+
+    async def reported_tokens(self):
+        """As `goalguard report` has it, once the view has been rebuilt."""
+
+        async def live():
+            return (await self.api("GET", "/status", params={"fresh": "true"}))["view"]["state"] == "live"
+
+        await until(live, "the view to be live")
+        return (await self.api("GET", "/report", params={"fresh": "true", "since": "30d"}))["total"]["tokens"]
+
+    async def _ends(self, *topics):
+        names = [f"{self.settings.prefix}-{topic}" for topic in topics]
+        partitions = [TopicPartition(name, number) for name in names for number in range(PARTITIONS)]
+        consumer = AIOKafkaConsumer(bootstrap_servers=self.settings.kafka, request_timeout_ms=3000)
+        try:
+            await consumer.start()
+            consumer.assign(partitions)
+            return await consumer.end_offsets(partitions)
+        finally:
+            await consumer.stop()
+
+    def redis_state(self):
+        """Its run id and the number of its keys."""
+        with redis.Redis.from_url(self.redis.url) as client:
+            return client.info("server")["run_id"], client.dbsize()
