@@ -85,7 +85,7 @@ async def test_the_manuals_report_is_answered_when_another_producer_writes_it(st
     [key] = re.findall(r"Its key is `(.+?)`", manual)
     [example] = re.findall(r"```json(.+?)```", manual, re.DOTALL)
     event = json.loads(example) | {"received": now_ms(), "at": now_ms()}
-    async with AIOKafkaProducer(bootstrap_servers=stack.settings.kafka) as producer:
+    async with AIOKafkaProducer(bootstrap_servers=stack.settings.kafka, compression_type="zstd") as producer:
         await producer.send_and_wait(EVENTS.name(stack.settings.prefix), json.dumps(event).encode(), key.encode())
 
     def gate_answers():

@@ -38,7 +38,9 @@ def doctor(
         print_json({"ok": not problems, "findings": [asdict(finding) for finding in findings]})
     else:
         _print(findings)
-        out.print(f"\nProblems: {problems}." if problems else "\nNo problems.", style="bold")
+        warnings = sum(finding.status == "warning" for finding in findings)
+        summary = f"Problems: {problems}." if problems else "No problems."
+        out.print(f"\n{summary} Warnings: {warnings}." if warnings else f"\n{summary}", style="bold")
     raise typer.Exit(1 if problems else 0)
 
 
