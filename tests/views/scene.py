@@ -12,6 +12,7 @@ limits: {maxBarrenRounds: 2, maxTokens: 5M}
 budgets:
   - {name: team-monthly, per: team, window: month, maxUsd: 200}
   - {name: everyone, window: month, maxTokens: 900M}
+  - {name: per-host, per: instance, window: month, maxUsd: 50}
   - {name: unused, match: {team: nobody}, window: week, maxUsd: 5}
 prices:
   test/priced: {input: 1, cacheRead: 0.1, output: 4}

@@ -122,7 +122,7 @@ def test_pause_and_resume_are_done_once_the_harness_confirms(visit, fleet):
 
 
 def test_a_lead_grants_halts_and_releases_within_their_team(visit, stack):
-    page = visit(stack.token("lead", "lead", {"team": "payments"}), "budgets")
+    page = visit(stack.token("lead", "lead", {"team": "payments"}), "budgets?budget=team-monthly")
     expect(page.get_by_role("article")).to_have_count(1)
     dialog = act(page, "Grant", Dollars="1,250", Reason="release day")
     expect(dialog.get_by_role("alert")).to_contain_text("Write dollars like")

@@ -131,8 +131,9 @@ def test_a_lead_sees_only_their_own_team(stack):
     assert [(b["name"], b["shared"], b["total"]) for b in budgets["budgets"]] == [
         ("team-monthly", False, 1),
         ("everyone", True, 0),
+        ("per-host", False, 2),
     ]
-    assert [pool["key"] for pool in explained["pools"]] == ["team-monthly/payments"]
+    assert [pool["key"] for pool in explained["pools"]] == ["team-monthly/payments", "per-host/laptop"]
     assert stack.api("GET", "/explain?session=runner/main/1", token=lead).status_code == 404
     assert stack.api("GET", "/status?label=team=search", token=lead).status_code == 403
     assert get(stack, "/status", lead, label="instance=runner")["sessions"] == []
@@ -147,7 +148,7 @@ def test_a_lead_sees_only_their_own_team(stack):
         ("timeZone=Mars/Olympus", "is not a time zone"),
         ("by=two words", "by"),
         ("label=team", "NAME=VALUE"),
-        ("budget=weekly", "team-monthly, everyone, unused"),
+        ("budget=weekly", "team-monthly, everyone, per-host, unused"),
     ],
 )
 def test_a_bad_query_is_refused_with_its_cause(stack, query, cause):

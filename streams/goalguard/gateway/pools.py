@@ -10,7 +10,7 @@ from goalguard.gateway.parts import Parts
 from goalguard.gateway.tokens import Caller
 from goalguard.ledger.position import pool_name
 from goalguard.views.errors import Unavailable
-from goalguard.views.pools import UNLABELLED, PoolRow
+from goalguard.views.pools import UNLABELLED, PoolRow, carried
 from goalguard_schemas.base import pool_key
 from goalguard_schemas.policy import Budget
 
@@ -46,11 +46,7 @@ def owned(key: str, caller: Caller, gateway: Parts) -> bool:
 
 
 def labels_of(budget: Budget, scope: str, gateway: Parts) -> dict[str, str]:
-    """What every session in the pool carries."""
-    if budget.per in ("instance", "session"):
-        instance = scope.partition("/")[0]
-        return budget.match | gateway.roster.labels(instance) | {"instance": instance}
-    return budget.match | ({budget.per: scope} if budget.per and scope != UNLABELLED else {})
+    return carried(budget, scope, gateway.roster.labels(scope.partition("/")[0]))
 
 
 async def row(budget: Budget, scope: str, gateway: Parts) -> PoolRow | None:

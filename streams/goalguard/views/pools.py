@@ -105,6 +105,13 @@ def scope_of(budget: Budget, session: str, labels: Mapping[str, str]) -> str:
     return session if budget.per == "session" else label(budget.per, session.partition("/")[0], labels) or UNLABELLED
 
 
+def carried(budget: Budget, scope: str, instance_labels: Mapping[str, str]) -> dict[str, str]:
+    """The labels of every session in a pool. `instance_labels` count where the scope starts with an instance."""
+    if budget.per in ("instance", "session"):
+        return {**budget.match, **instance_labels, "instance": scope.partition("/")[0]}
+    return budget.match | ({budget.per: scope} if budget.per and scope != UNLABELLED else {})
+
+
 @dataclass(frozen=True)
 class Pools:
     """The pools at one time, as one caller may see them."""
@@ -120,15 +127,8 @@ class Pools:
         if not self.within:
             return True
         name, _, scope = key.partition("/")
-        if (budget := self.control.budget(name)) is None:
-            return False
-        carried = dict(budget.match)
-        if budget.per in ("instance", "session"):
-            instance = scope.partition("/")[0]
-            carried |= {**self.instances.get(instance, {}), "instance": instance}
-        elif budget.per and scope != UNLABELLED:
-            carried[budget.per] = scope
-        return self.within.items() <= carried.items()
+        budget, instance = self.control.budget(name), self.instances.get(scope.partition("/")[0], {})
+        return budget is not None and self.within.items() <= carried(budget, scope, instance).items()
 
     def concerns(self, budget: Budget) -> bool:
         return all(budget.match.get(name, value) == value for name, value in self.within.items())
