@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
 
 from goalguard_schemas.base import Count
 
@@ -42,6 +43,7 @@ class Amount:
 NOTHING = Amount()
 
 
+@lru_cache(1024)
 def to_picos(usd: Decimal) -> int:
     return int(usd * PICOS_PER_USD)
 

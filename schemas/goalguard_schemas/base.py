@@ -32,6 +32,13 @@ class Model(BaseModel):
         return self.__pydantic_serializer__.to_json(self)
 
 
+class Part:
+    """For the slotted dataclasses that a step makes several of for each answer. They are checked when read."""
+
+    __slots__ = ()
+    __pydantic_config__ = Model.model_config
+
+
 class Record(Model):
     """A value on a topic. `v` is the format version."""
 

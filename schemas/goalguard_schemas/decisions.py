@@ -1,10 +1,11 @@
 """Records of the decisions topic, keyed by session. The gateway hands them to the connector as they are."""
 
-from typing import Literal
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from goalguard_schemas.base import Code, Count, Id, Model, Record, Time
+from goalguard_schemas.base import Code, Count, Id, Model, Part, Record, Time
 from goalguard_schemas.reports import Run
 
 Action = Literal["allow", "pause", "resume", "block", "deny"]
@@ -26,12 +27,15 @@ class Decision(Model):
     dry_run: bool = Field(False, description="Recorded only, and never sent to the connector.")
 
 
-class Bounds(Model):
+@dataclass(slots=True)
+class Bounds(Part):
     """A goal's limits as marks. Null is no bound."""
 
-    last_round: Count | None = Field(None, description="Out of contact, no later round starts.")
-    mark: Count | None = Field(None, description="Out of contact, no round starts at this token total.")
-    ceiling: Count | None = Field(None, description="No model call starts at this token total without asking.")
+    last_round: Annotated[Count | None, Field(description="Out of contact, no later round starts.")] = None
+    mark: Annotated[Count | None, Field(description="Out of contact, no round starts at this token total.")] = None
+    ceiling: Annotated[Count | None, Field(description="At this token total, a model call must ask first.")] = (
+        None
+    )
 
 
 class Allowance(Model):
@@ -55,7 +59,8 @@ class Allowance(Model):
     quiescence: bool
 
 
-class Gauge(Model):
+@dataclass(slots=True)
+class Gauge(Part):
     """Use against one limit or budget. Dollars are decimal strings."""
 
     name: str
@@ -65,21 +70,23 @@ class Gauge(Model):
     resets_at: Time | None = None
 
 
-class Wait(Model):
+@dataclass(slots=True)
+class Wait(Part):
     jobs: tuple[Id, ...]
     children: tuple[Id, ...]
     since: Time
     until: Time | None
 
 
-class Standing(Model):
+@dataclass(slots=True)
+class Standing(Part):
     """The session as `/guard`, `goalguard status` and the console show it."""
 
     state: SessionState
     code: Code | None = None
     wait: Wait | None = None
     gauges: tuple[Gauge, ...] = ()
-    runs: tuple[Run, ...] = Field((), description="Runs that still hold up completion.")
+    runs: Annotated[tuple[Run, ...], Field(description="Runs that still hold up completion.")] = ()
 
 
 class Answer(Record):

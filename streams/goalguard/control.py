@@ -11,6 +11,7 @@ from goalguard_schemas import control as entries
 from goalguard_schemas.policy import Budget, Limits, Policy
 
 MAX_CACHED_TERMS = 4096
+UNLABELLED = "unlabelled"
 
 
 def label(name: str, instance: str, labels: Mapping[str, str]) -> str | None:
@@ -19,6 +20,13 @@ def label(name: str, instance: str, labels: Mapping[str, str]) -> str | None:
 
 def matches(match: Mapping[str, str], instance: str, labels: Mapping[str, str]) -> bool:
     return all(label(name, instance, labels) == value for name, value in match.items())
+
+
+def scope_of(budget: Budget, session: str, labels: Mapping[str, str]) -> str:
+    """Which of the budget's pools the session with that key draws on."""
+    if budget.per is None:
+        return ""
+    return session if budget.per == "session" else label(budget.per, session.partition("/")[0], labels) or UNLABELLED
 
 
 @dataclass(frozen=True, slots=True)

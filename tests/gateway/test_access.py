@@ -168,12 +168,12 @@ def test_a_host_enrols_with_a_shell_alone(stack, tmp_path):
 
 
 def test_the_first_admin_comes_from_the_secret_and_no_token_is_ever_recorded(stack):
-    arguments = "token", "create", "ada", "--role", "admin"
+    arguments = "token", "create", "on-call", "--role", "admin"
     assert "--from-secret" in cli(*arguments, env=environment(stack.settings), check=False).stderr
     admin = cli(*arguments, "--from-secret", env=environment(stack.settings)).stdout.strip()
-    arguments = "token", "create", "grace", "--role", "lead", "--label", "team=a", "--for", "8h", "--json"
+    arguments = "token", "create", "payments-lead", "--role", "lead", "--label", "team=a", "--for", "8h", "--json"
     lead = json.loads(stack.cli(*arguments, env={"GOALGUARD_TOKEN": admin}).stdout)
-    assert lead["who"] == "ada (admin)"
+    assert lead["who"] == "on-call (admin)"
     assert 0 < lead["expires"] - lead["at"] <= 8 * 3_600_000
     assert stack.api("GET", "/me", token=lead["token"]).json()["labels"] == {"team": "a"}
     kept = b"".join(record.value for record in stack.records(topics.CONTROL)).decode() + stack.gateway.log.read_text()

@@ -150,7 +150,8 @@ def _summary(document: Document) -> Table:
     grid.add_row("Spent", f"{row['tokens']:,} tokens, {dollars(row['usd'], estimated=row['estimated'])}")
     if wait := row["wait"]:
         until = f", until {moment(wait['until'])}" if wait["until"] else ""
-        grid.add_row("Waits for", f"{', '.join(wait['jobs'] + wait['children'])} ({span(now - wait['since'])}{until})")
+        awaited = ", ".join(wait["jobs"] + wait["children"]) or "room in a budget"
+        grid.add_row("Waits for", f"{awaited} ({span(now - wait['since'])}{until})")
     if row["runs"]:
         grid.add_row("Unacknowledged", ", ".join(f"{run['id']} ({run['state']})" for run in row["runs"]))
     for gauge in row["limits"]:

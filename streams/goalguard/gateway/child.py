@@ -6,14 +6,13 @@ import sys
 import time
 from asyncio.subprocess import DEVNULL, PIPE
 
+from goalguard.tether import TETHER
+
 log = logging.getLogger(__name__)
 
 FIRST_RETRY_S = 1
 MAX_RETRY_S = 30
 STOP_S = 3
-
-# Leads the agent's process group. Its input closes when the gateway ends, even by SIGKILL, and it then ends the group.
-_TETHER = "trap '' HUP INT TERM; read _; kill -s KILL 0"
 
 
 async def keep_view_agent() -> None:
@@ -27,9 +26,9 @@ async def keep_view_agent() -> None:
 
 
 async def _run_once() -> int:
-    tether = await asyncio.create_subprocess_exec("/bin/sh", "-c", _TETHER, stdin=PIPE, process_group=0)
+    tether = await asyncio.create_subprocess_exec(*TETHER, stdin=PIPE, process_group=0)
     try:
-        command = sys.executable, "-m", "goalguard.views"
+        command = sys.executable, "-P", "-m", "goalguard.views"
         agent = await asyncio.create_subprocess_exec(*command, stdin=DEVNULL, process_group=tether.pid)
         try:
             return await agent.wait()

@@ -5,12 +5,12 @@ from difflib import get_close_matches
 
 from fastapi import HTTPException
 
-from goalguard.control import label
+from goalguard.control import UNLABELLED, label
 from goalguard.gateway.parts import Parts
 from goalguard.gateway.tokens import Caller
 from goalguard.ledger.position import pool_name
 from goalguard.views.errors import Unavailable
-from goalguard.views.pools import UNLABELLED, PoolRow, carried
+from goalguard.views.pools import PoolRow, carried
 from goalguard_schemas.base import pool_key
 from goalguard_schemas.policy import Budget
 

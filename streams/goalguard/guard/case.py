@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from goalguard.control import History, Terms, label
+from goalguard.control import History, Terms, scope_of
 from goalguard.guard.state import Session
 from goalguard_schemas.base import PROBE, pool_key
 from goalguard_schemas.decisions import Action, Answer, Figures
@@ -39,7 +39,9 @@ class Case:
         self.session: Session = session
         self.terms: Terms = terms
         self.limits = terms.limits
-        self.pools: dict[str, Budget] = {pool_key(b.name, _scope(b, session)): b for b in terms.budgets}
+        self.pools: dict[str, Budget] = {
+            pool_key(b.name, scope_of(b, session.key, session.labels)): b for b in terms.budgets
+        }
         self.outputs: list[Output] = []
 
     @property
@@ -54,11 +56,3 @@ class Case:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def _scope(budget: Budget, session: Session) -> str:
-    if budget.per is None:
-        return ""
-    if budget.per == "session":
-        return session.key
-    return label(budget.per, session.instance, session.labels) or "unlabelled"

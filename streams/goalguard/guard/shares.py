@@ -46,6 +46,8 @@ def accept(session: Session, lease: Lease) -> bool:
     share.lease = lease.claim, lease.serial
     share.spent, share.limit, share.resets_at = lease.spent, lease.limit, lease.resets_at
     if share.want and lease.claim >= share.asked:
+        if share.room in (None, "yes"):
+            share.refused_at = lease.received
         share.room, share.up_to, share.expires = lease.room, lease.up_to, lease.expires
     shown, share.refreshing = share.refreshing, False
     return shown

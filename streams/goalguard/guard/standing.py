@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from goalguard.control import History
-from goalguard.guard import shares
 from goalguard.guard.case import SELF_LIFTING, Case
-from goalguard.guard.rules import deferral, orders, rounds, spend
+from goalguard.guard.rules import budgets, deferral, orders, rounds, spend
 from goalguard.guard.state import Session
 from goalguard.ledger.position import pool_name
 from goalguard_schemas.amounts import to_picos, to_usd
@@ -20,7 +19,8 @@ def describe(case: Case) -> Standing:
     state, code = _state(case)
     record = case.session.goal
     runs = tuple(record.runs.values()) if record else ()
-    return Standing(state=state, code=code, wait=deferral.wait(case), gauges=tuple(_gauges(case)), runs=runs)
+    wait = budgets.wait(case) if code == "budget-wait" else deferral.wait(case)
+    return Standing(state=state, code=code, wait=wait, gauges=tuple(_gauges(case)), runs=runs)
 
 
 def _state(case: Case) -> tuple[SessionState, str | None]:
@@ -39,7 +39,7 @@ def _state(case: Case) -> tuple[SessionState, str | None]:
         return "ended", None
     if record and record.waiting_since is not None:
         return "waiting", "subagents-pending"
-    if "call" in session.gates and any(shares.refusal(case, pool) for pool in case.pools):
+    if "call" in session.gates and budgets.wait(case):
         return "waiting", "budget-wait"
     return "running" if report.busy else "idle", halted
 

@@ -85,6 +85,7 @@ class Share:
     room: Room | None = None  # None until the ledger has answered
     up_to: Amount = NOTHING
     expires: int = 0
+    refused_at: int = 0
     spent: Amount = NOTHING
     limit: Amount = NOTHING
     resets_at: int | None = None
@@ -148,4 +149,14 @@ def dump(session: Session) -> bytes:
 
 
 def load(row: bytes) -> Session:
-    return _SESSION.validate_json(row)
+    session = _SESSION.validate_json(row)
+    slim(session.report)
+    return session
+
+
+def slim(report: Report) -> Report:
+    """Pydantic's note of which fields were given is a quarter of a session's memory, and nothing reads it."""
+    report.model_fields_set.clear()
+    if report.goal:
+        report.goal.model_fields_set.clear()
+    return report

@@ -10,14 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from goalguard.errors import UserError
+from goalguard.tether import TETHER
 
 START_S = 180
 STOP_S = 15
 MAX_LOG_BYTES = 16 * 2**20
 TAIL_BYTES = 16_384
-
-# Leads the part's process group. Its input closes when we end, even by SIGKILL, and it then ends the group.
-_TETHER = ("/bin/sh", "-c", "trap '' HUP INT TERM; read _; kill -s KILL 0")
 
 
 class Part:
@@ -58,7 +56,7 @@ class Part:
         self.kill()
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("ab") as log:
-            self._tether = subprocess.Popen(_TETHER, stdin=subprocess.PIPE, stdout=log, stderr=log, process_group=0)
+            self._tether = subprocess.Popen(TETHER, stdin=subprocess.PIPE, stdout=log, stderr=log, process_group=0)
             self._process = subprocess.Popen(
                 self.command,
                 stdin=subprocess.DEVNULL,

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from goalguard.control import Control, History, label
+from goalguard.control import UNLABELLED, Control, History, scope_of
 from goalguard.ledger.position import Position, in_units, position
 from goalguard.ledger.state import SEPARATOR, Head, load_head
 from goalguard.ledger.windows import MINUTE, QUARTER, bounds
@@ -17,7 +17,6 @@ from goalguard_schemas.base import Model, pool_key
 from goalguard_schemas.policy import Budget
 
 LOW_PERCENT = 80
-UNLABELLED = "unlabelled"
 _PERCENTS = 10**6
 
 
@@ -97,12 +96,6 @@ async def write(history: History, store: Store, pipe: Any, records: Sequence[Rec
 def _keys(store: Store, budget: str) -> tuple[str, str]:
     """A hash of head rows, and a sorted set that ends with the fullest pool of the latest window."""
     return store.key("pools", budget), store.key("pool-order", budget)
-
-
-def scope_of(budget: Budget, session: str, labels: Mapping[str, str]) -> str:
-    if budget.per is None:
-        return ""
-    return session if budget.per == "session" else label(budget.per, session.partition("/")[0], labels) or UNLABELLED
 
 
 def carried(budget: Budget, scope: str, instance_labels: Mapping[str, str]) -> dict[str, str]:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from goalguard.control import label
+from goalguard.control import UNLABELLED, label
 from goalguard.views import spend
 from goalguard.views.errors import QueryError
 from goalguard.views.period import Period
-from goalguard.views.pools import UNLABELLED, Pools, Sum
+from goalguard.views.pools import Pools, Sum
 from goalguard.views.spend import Charge
 from goalguard_schemas.amounts import NOTHING, Amount, to_usd
 from goalguard_schemas.base import Model

@@ -6,7 +6,7 @@ from goalguard.guard.state import Share
 from goalguard.ledger.position import describe, grant_command, pool_name
 from goalguard.ledger.windows import local_time
 from goalguard_schemas.amounts import to_usd
-from goalguard_schemas.decisions import Figures
+from goalguard_schemas.decisions import Figures, Wait
 
 UNDECIDED = Verdict("pause", "ledger-pending")  # never sent: the gate stays open until the ledger answers
 
@@ -38,6 +38,11 @@ def push(case: Case) -> Verdict | None:
     if verdict is None:
         return Verdict("resume", "room-available", "budgets")
     return verdict if verdict.action == "block" and goal.held == "budget-wait" else None
+
+
+def wait(case: Case) -> Wait | None:
+    since = [share.refused_at for pool in case.pools if (share := shares.refusal(case, pool))]
+    return Wait(jobs=(), children=(), since=min(since), until=None) if since else None
 
 
 def _refuse(case: Case, pool: str, share: Share) -> Verdict:
