@@ -69,8 +69,7 @@ class Hosts:
 
 async def measure(broker, size):
     turn = size.rate * size.turn_s
-    plan = workload.schedule(size.sessions, size.sessions + turn * size.turns)
-    warm_up, plan = plan[: size.sessions], plan[size.sessions :]
+    warm_up, plan = workload.openings(size.sessions), workload.schedule(size.sessions, turn * size.turns)
     async with ground(broker) as ours, ground(broker) as bare, AsyncExitStack() as stack:
         await ours.write(topics.SESSIONS_TABLE, by_partition(workload.rows(size.sessions)))
         port = free_port()
@@ -81,8 +80,8 @@ async def measure(broker, size):
         hosts = {name: Hosts() for name in parts}
         for name, at in ("goalguard", parts["goalguard"][0].port), ("echo", port):
             await ours.ready(*parts[name])
-            await hosts[name].dial(stack, at, ours.settings.secret.get_secret_value(), [copy for copy, _ in plan])
-            await hosts[name].play([item for item in warm_up if item[0].instance in hosts[name].sockets], 2 * size.rate)
+            await hosts[name].dial(stack, at, ours.settings.secret.get_secret_value(), [copy for copy, _ in warm_up])
+            await hosts[name].play(warm_up, size.rate)
 
         # The two take turns, so that both see the same moods of the machine.
         turns, busy = {name: [] for name in parts}, {name: [0, 0] for name in parts}

@@ -26,13 +26,9 @@ async def live(broker, sessions, events):
     """Resident bytes with that many sessions in mid-life and all in use, and the CPU time of a further event."""
     async with ground(broker) as here:
         await here.write(topics.SESSIONS_TABLE, by_partition(workload.rows(sessions)))
-        records = workload.records(sessions, sessions + events)
-        first, rest = {}, []
-        for key, value in records:
-            if first.setdefault(key, value) is not value:
-                rest.append((key, value))
-        waking = [by_partition(list(first.items())[second::WAKING_S]) for second in range(WAKING_S)]
-        backlog = by_partition(rest)
+        openings = workload.records(workload.openings(sessions))
+        waking = [by_partition(openings[second::WAKING_S]) for second in range(WAKING_S)]
+        backlog = by_partition(workload.records(workload.schedule(sessions, events)))
         [worker] = await here.workers(1)
         for events_of_a_second in waking:
             await here.write(topics.EVENTS, events_of_a_second)
@@ -42,7 +38,7 @@ async def live(broker, sessions, events):
         memory, cpu = resident(worker), cpu_s(worker)
         await here.write(topics.EVENTS, backlog)
         await here.committed()
-        return memory, (cpu_s(worker) - cpu) / len(rest)
+        return memory, (cpu_s(worker) - cpu) / events
 
 
 async def churn(broker, sessions):
@@ -51,7 +47,7 @@ async def churn(broker, sessions):
         [worker] = await here.workers(1)
         sizes = [resident(worker)]
         for wave in range(WAVES):
-            records = workload.records(sessions, sessions, first=wave * sessions, at=now_ms() - SESSION_MS)
+            records = workload.records(workload.openings(sessions, first=wave * sessions), at=now_ms() - SESSION_MS)
             await here.write(topics.EVENTS, by_partition(records))
 
             async def ticked(count=2 * sessions * (wave + 1)):

@@ -18,8 +18,8 @@ WARM_UP_SESSIONS = 200  # enough to reach every partition
 
 class Backlog:
     def __init__(self, sessions, events):
-        warm_up = workload.records(WARM_UP_SESSIONS, 4 * WARM_UP_SESSIONS, first=sessions)
-        records = workload.records(sessions, events)
+        warm_up = workload.records(workload.schedule(WARM_UP_SESSIONS, 4 * WARM_UP_SESSIONS, first=sessions))
+        records = workload.records(workload.schedule(sessions, events))
         self.events, self.warm_up, self.records = events, by_partition(warm_up), by_partition(records)
         self.answers, self.outputs = set(), 0
         self._step(warm_up)

@@ -1,17 +1,18 @@
 """Realistic events in bulk: the simulated fleet's sessions, recorded once and repeated under many names."""
 
 import asyncio
+from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
-from random import Random
+from itertools import islice
 
 from goalguard.clock import now_ms
 from goalguard.control import History
 from goalguard.demo.fleet import Habits
 from goalguard.gateway.prices import rates
 from goalguard.guard import state
-from goalguard.guard.step import step
+from goalguard.guard.step import step as guard_step
 from goalguard.policy.files import parse
 from goalguard_schemas.control import PolicyApplied
 from goalguard_schemas.wire import Send
@@ -24,7 +25,6 @@ BUDGETED = LIMITS + "budgets: [{name: daily, per: team, window: day, maxUsd: 100
 # Long goals, so that each record is as large as one gets in use: a full window of 20 rounds.
 HABITS = Habits(rounds=(150, 200), call_s=(2, 10), job_s=(5, 60), stall_chance=0, person_s=(120, 600))
 TRACKS, RECORDED_S, MATURE_AFTER_S = 24, 620, 420
-PHASES = 40  # copies of one track start at that many different points
 SESSIONS_PER_INSTANCE, TEAMS = 200, 12
 
 _INSTANCE, _SESSION, _TEAM, _TIME = "INSTANCE", "SESSION", "TEAM", 99_999_999_999_999
@@ -64,9 +64,14 @@ class Copy:
 
     def __init__(self, number):
         self.track = tracks()[number % TRACKS]
-        self.instance, self.team = f"runner-{number // SESSIONS_PER_INSTANCE:05}", f"team-{number // 200 % TEAMS}"
+        self.instance, self.team = (
+            f"runner-{number // SESSIONS_PER_INSTANCE:05}",
+            f"team-{number // SESSIONS_PER_INSTANCE % TEAMS}",
+        )
         self.session = f"session-{number:08x}-0000-4000-8000-000000000000"
         self.key = self.named(self.track.key)
+        self.phase_ms = 10_000 + number * 7919 % 100_000  # copies of a track start at scattered points of it
+        self.start = bisect_left(self.track.steps, self.phase_ms, key=lambda step: step.after_ms)
 
     def named(self, text):
         text = text.replace(_INSTANCE.encode(), self.instance.encode()).replace(_TEAM.encode(), self.team.encode())
@@ -76,22 +81,28 @@ class Copy:
         return self.named(step.event).replace(b"%d" % _TIME, b"%d" % at)
 
 
+def openings(sessions, first=0):
+    """A (copy, step) pair for each session: its last report before those of `schedule`."""
+    return [(copy, copy.track.steps[copy.start - 1]) for copy in map(Copy, range(first, first + sessions))]
+
+
 def schedule(sessions, events, first=0):
     """That many (copy, step) pairs, in the order in which that many live sessions would make them."""
-    dice, each = Random(1), -(-events // sessions)
-    timed = []
-    for number in range(first, first + sessions):
-        copy, start = Copy(number), dice.random() * 5000
-        steps = copy.track.steps[number // TRACKS % PHASES :][:each]
-        assert len(steps) == each, "too few sessions for so many events"
-        timed += [(start + step.after_ms - steps[0].after_ms, step.seq, copy, step) for step in steps]
+    each_ms = TRACKS * (RECORDED_S - MATURE_AFTER_S) * 1000 / sum(len(track.steps) for track in tracks())
+    horizon, timed = 1.3 * each_ms * events / sessions, []
+    for copy in map(Copy, range(first, first + sessions)):
+        for step in islice(copy.track.steps, copy.start, None):
+            if step.after_ms > copy.phase_ms + horizon:
+                break
+            timed.append((step.after_ms - copy.phase_ms, step.seq, copy, step))
+    assert len(timed) >= events, "too few sessions for so many events"
     timed.sort(key=lambda item: item[:2])
     return [(copy, step) for _, _, copy, step in timed[:events]]
 
 
-def records(sessions, events, first=0, at=None):
+def records(plan, at=None):
     at = at or now_ms()
-    return [(copy.key, copy.event(step, at)) for copy, step in schedule(sessions, events, first)]
+    return [(copy.key, copy.event(step, at)) for copy, step in plan]
 
 
 def rows(sessions):
@@ -128,7 +139,7 @@ def _track(events):
         change = {"instance": _INSTANCE, "labels": {"team": _TEAM, "env": "ci"}, "report": report, "rates": listed}
         event = recorded.model_copy(update=change | {"at": at, "received": at})
         if recorded.at < mature:
-            session, _ = step(session, event, rules)
+            session, _ = guard_step(session, event, rules)
         else:
             frame = Send(report=report).to_json()
             steps.append(
