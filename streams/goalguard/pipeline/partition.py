@@ -139,6 +139,7 @@ class Partition(Generic[State]):
             self.timestamp = position.timestamp
         self.states.fill(rows)
         self._ticks.unread += self.states.known()
+        log.info("loaded %s %d", self._logic.name, self.source.partition, extra={"keys": len(self.states)})
 
     async def _keep_up(self) -> None:
         # Partitions take turns, so that their snapshots do not all fall on the same gates.
