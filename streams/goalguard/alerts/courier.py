@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
-from aiokafka.errors import IllegalStateError, KafkaError
+from aiokafka.errors import KafkaError
 from prometheus_client import Counter
 from pydantic import ValidationError
 
@@ -26,6 +26,7 @@ RETRY_AFTER_S = (1, 2, 5, 15, 30, 60)
 MAX_AGE_MS = 3_600_000  # so a new destination is not sent weeks of alerts, nor one that was down a long queue
 MAX_KEYS = 100_000
 SESSION_TIMEOUT_MS = 6000
+REJOIN_AFTER_S = 15
 STOP_S = 5
 
 DELIVERIES = Counter("goalguard_alert_deliveries", "Alerts by what came of them.", ["outcome"])
@@ -47,6 +48,22 @@ class Courier(ConsumerRebalanceListener):  # type: ignore[misc]
         self._thread = ThreadPoolExecutor(1)  # not the loop's own pool, in which Kafka's clients look up hosts
 
     async def run(self) -> None:
+        """Returns after `stop`. No failure here may end the worker, which has gates to answer."""
+        while True:
+            try:
+                await self._follow()
+                return
+            except Exception as error:
+                log.error("alerts are held up: %r", error, extra={"to": self._destination.name})
+            await asyncio.sleep(REJOIN_AFTER_S)
+
+    async def stop(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(STOP_S):
+                await self.on_partitions_revoked(())
+                await self._consumer.stop()
+
+    async def _follow(self) -> None:
         self._consumer = AIOKafkaConsumer(
             **client_options(self._settings),
             group_id=f"{self._settings.prefix}-alerts-{self._destination.id}",
@@ -56,16 +73,13 @@ class Courier(ConsumerRebalanceListener):  # type: ignore[misc]
             heartbeat_interval_ms=SESSION_TIMEOUT_MS // 6,
         )
         self._consumer.subscribe([self._topic.topic], listener=self)
-        await self._consumer.start()
-        async for record in self._consumer:
-            if (alert := self._first_of_its_key(record)) and record.offset >= self._done:
-                await self._deliver(alert, record)
-
-    async def stop(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(STOP_S):
-                await self.on_partitions_revoked(())
-                await self._consumer.stop()
+        try:
+            await self._consumer.start()
+            async for record in self._consumer:
+                if (alert := self._first_of_its_key(record)) and record.offset >= self._done:
+                    await self._deliver(alert, record)
+        finally:
+            await self._consumer.stop()
 
     async def on_partitions_revoked(self, revoked: object) -> None:
         """Waits for a delivery under way to be recorded, or the next worker would repeat it."""
@@ -113,5 +127,5 @@ class Courier(ConsumerRebalanceListener):  # type: ignore[misc]
         DELIVERIES.labels(outcome).inc()
         try:
             await self._consumer.commit({self._topic: record.offset + 1})
-        except (KafkaError, IllegalStateError) as error:
+        except KafkaError as error:
             log.warning("an alert may be sent again, as its delivery was not recorded: %r", error)
