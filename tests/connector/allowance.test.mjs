@@ -37,7 +37,9 @@ test('another goal counts from its own start', () => {
 test("limits bind a deferred or blocked goal, but not a finished one or a person's pause", () => {
   const binds = more => callLacks(unshared, { ...goal, ...more }, reading({ total: ceiling })) !== undefined
   assert.deepEqual(
-    [{ phase: 'paused', held: 'jobs-pending' }, { phase: 'blocked' }, { phase: 'paused' }, { phase: 'complete' }].map(binds),
+    [{ phase: 'paused', held: 'jobs-pending' }, { phase: 'blocked' }, { phase: 'paused' }, { phase: 'complete' }].map(
+      binds,
+    ),
     [true, true, false, false],
   )
   assert.equal(allowsNotices({ ...allowance, notices: false }, goal), false)
@@ -53,6 +55,13 @@ test("only a person's resume renews tokens, and none renews a share", () => {
 })
 
 test('a resume renews a round limit only once it is spent', () => {
-  const limited = { ...unshared, bounds: { ...allowance.bounds, lastRound: 25 }, fresh: { ...allowance.fresh, lastRound: 25 } }
-  assert.deepEqual([20, 25].map(rounds => renewed(limited, { ...goal, rounds }, 0).bounds.lastRound), [25, 50])
+  const limited = {
+    ...unshared,
+    bounds: { ...allowance.bounds, lastRound: 25 },
+    fresh: { ...allowance.fresh, lastRound: 25 },
+  }
+  assert.deepEqual(
+    [20, 25].map(rounds => renewed(limited, { ...goal, rounds }, 0).bounds.lastRound),
+    [25, 50],
+  )
 })

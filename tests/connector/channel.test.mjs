@@ -14,7 +14,12 @@ function open(home = new Home(scratch())) {
   const posted = []
   const level = { busy: true }
   const link = { downMs: 0, post: (report, kept) => posted.push({ ...report, kept }) }
-  return { posted, level, home, channel: new Channel({ link, home, contactMs: 15_000 }, new Meter(), () => ({ ...level })) }
+  return {
+    posted,
+    level,
+    home,
+    channel: new Channel({ link, home, contactMs: 15_000 }, new Meter(), () => ({ ...level })),
+  }
 }
 
 test('a level is reported once, and a heartbeat that says nothing new is not kept', () => {
@@ -24,7 +29,14 @@ test('a level is reported once, and a heartbeat that says nothing new is not kep
   channel.heartbeat()
   level.acts = 1
   channel.report()
-  assert.deepEqual(posted.map(({ seq, kept }) => [seq, kept]), [[1, true], [2, false], [3, true]])
+  assert.deepEqual(
+    posted.map(({ seq, kept }) => [seq, kept]),
+    [
+      [1, true],
+      [2, false],
+      [3, true],
+    ],
+  )
 })
 
 test('calls share one gate, which each heartbeat repeats until the last has left it', () => {
@@ -34,7 +46,10 @@ test('calls share one gate, which each heartbeat repeats until the last has left
   channel.heartbeat()
   channel.close(second)
   channel.heartbeat()
-  assert.deepEqual(posted.map(report => report.gate?.id), [1, 1, undefined])
+  assert.deepEqual(
+    posted.map(report => report.gate?.id),
+    [1, 1, undefined],
+  )
 })
 
 test('a late or repeated answer changes nothing', () => {

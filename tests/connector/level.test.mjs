@@ -66,7 +66,16 @@ test('no token is lost to too many models, and odd figures become counts', () =>
   meter.charge('lab/m0', { inputTokens: NaN, outputTokens: -5, cacheReadTokens: 1.6, cacheWriteTokens: null }, false)
   assert.equal(Object.keys(meter.usage).length, MAX_MODELS)
   assert.deepEqual(meter.usage['lab/m0'], [10, 0, 2, 0])
-  assert.deepEqual([meter.total, Object.values(meter.usage).flat().reduce((a, b) => a + b), meter.lastCall], [502, 502, 10])
+  assert.deepEqual(
+    [
+      meter.total,
+      Object.values(meter.usage)
+        .flat()
+        .reduce((a, b) => a + b),
+      meter.lastCall,
+    ],
+    [502, 502, 10],
+  )
 })
 
 test('an acknowledgement goes first, and is repeated until the guard has read it', () => {
@@ -74,7 +83,13 @@ test('an acknowledgement goes first, and is repeated until the guard has read it
   for (const n of range(100)) runs.started(`run-${n}`, 'child')
   runs.get('run-99').offered = true
   runs.delivered()
-  assert.deepEqual(runs.read(7).slice(0, 2).map(run => run.state), ['acknowledged', 'running'])
+  assert.deepEqual(
+    runs
+      .read(7)
+      .slice(0, 2)
+      .map(run => run.state),
+    ['acknowledged', 'running'],
+  )
   assert.equal(runs.read(8).length, MAX_RUNS)
   runs.confirm(6)
   assert.equal(runs.read(9)[0].id, 'run-99')
@@ -91,8 +106,8 @@ test('runs that only the guard remembers are pending for as long as it says so',
 })
 
 test('a harness version that was not tested is never passed in silence', () => {
-  assert.equal(doubt(example('upstream.hello').harness, []), undefined)
-  assert.equal(doubt('0.3.0', []).code, 'untested-version')
-  assert.match(doubt('0.3.0', []).message, /harness 0\.3\.0 is not supported/)
-  assert.equal(doubt(undefined, []).code, 'unknown-version')
+  assert.equal(doubt(example('upstream.hello').harness), undefined)
+  assert.equal(doubt('0.3.0').code, 'untested-version')
+  assert.match(doubt('0.3.0').message, /harness 0\.3\.0 is not supported/)
+  assert.equal(doubt(undefined).code, 'unknown-version')
 })

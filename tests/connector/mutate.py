@@ -1,70 +1,77 @@
-"""Mutation test of the connector's job and child lookups, against both real harnesses.
+"""Mutation test of the connector's job and child lookups, against the real harnesses. Not in the default suite.
 
-    python -m tests.connector.mutate [NUMBER]...
+    pytest tests/connector/mutate.py -s
 
-Each mutant replaces one file in the harness's copy of the plugin, never in the source, and runs
-tests/harness/test_waiting.py until a test fails. Exits 0 only if every mutant is killed. It takes tens of minutes.
+Each mutant changes a harness's own copy of the plugin, and passes only if the named test of
+tests/harness/test_waiting.py then fails. Run that file first: a test that fails anyway kills every mutant.
 """
 
-import json
-import os
-import re
-import subprocess
-import sys
-from pathlib import Path
+import inspect
 
-ROOT = Path(__file__).parents[2]
-PLUGIN = ROOT / "streams/goalguard/connector/plugin"
-NEW, OLD = "0.2.1rc2", "0.1.5rc1"
+import pytest
 
-# File, text, its replacement, and the tests most likely to notice, which run first.
-MUTANTS = [
-    ("harness.mjs", "isOld(jobs) ? agent : agent.id", "agent", f"three_second and {NEW}"),
-    ("harness.mjs", "isOld(jobs) ? agent : agent.id", "agent.id", f"three_second and {OLD}"),
-    ("harness.mjs", "(job.ownerSession ?? job.owner)", "job.owner", f"three_second and {OLD}"),
-    ("harness.mjs", "(job.ownerSession ?? job.owner)", "job.ownerSession", f"three_second and {NEW}"),
-    ("harness.mjs", "(job.ownerSession ?? job.owner) === agent.id && ", "", f"of_others and {NEW}"),
-    ("harness.mjs", " && job.finishedAt === undefined", "", f"three_second and {NEW}"),
-    ("harness.mjs", "job.finishedAt === undefined", "job.status === 'running'", f"unannounced and {NEW}"),
-    ("harness.mjs", "changed(owner?.id)", "changed(owner)", f"unannounced and {OLD}"),
-    ("harness.mjs", "changed(event.job?.owner)", "changed(event.owner)", f"unannounced and {NEW}"),
-    ("harness.mjs", "{ owners: 'all' }", "{ owner: 'nobody' }", f"unannounced and {NEW}"),
-    ("harness.mjs", "origin === 'subagent' ? parentSession : undefined", "parentSession", f"fork and {NEW}"),
-    ("harness.mjs", "origin === 'subagent' ? parentSession : undefined", "undefined", f"subagent_works and {OLD}"),
-    ("harness.mjs", "child => child.status === 'running'", "() => true", f"subagent_works and {OLD}"),
-    ("harness.mjs", "child.status === 'running'", "child.status === 'idle'", f"subagent_works and {OLD}"),
-    ("harness.mjs", "?.waitForChildren === 'function'", "=== 'function'", f"stuck and {NEW}"),
-    ("work.mjs", "!this.calls.size || this.#background.has(job.id)", "true", f"foreground and {NEW}"),
-    ("work.mjs", "!this.calls.size || this.#background.has(job.id)", "!this.calls.size", f"foreground and {NEW}"),
-    ("work.mjs", "if (!live.has(id)) ids.delete(id)", "ids.delete(id)", f"guard_continue and {NEW}"),
-    ("sessions.mjs", "if (parent) return parent.work.descendants.add(agent)", "if (parent) return", f"stuck and {NEW}"),
-    ("sessions.mjs", "this.of(parentOf(agent))", "[this.of(parentOf(agent))].find(s => s?.agent.id === parentOf(agent))", f"subagent_works and {OLD}"),
-]
+from goalguard.demo.harness import CURRENT, OLDEST
+from tests.harness import test_waiting as waiting
+from tests.harness.desk import Desk, set_policy
 
+JOB = waiting.test_no_round_runs_during_a_three_second_job_and_one_runs_after_it
+OTHERS = waiting.test_the_jobs_of_others_defer_nothing
+SILENT = waiting.test_a_job_that_ends_unannounced_ends_the_wait
+STOPPING = waiting.test_a_job_that_is_being_stopped_has_not_settled
+FOREGROUND = waiting.test_a_foreground_command_is_not_a_job_and_hides_none
+WAIVED = waiting.test_guard_continue_skips_the_wait_and_that_job_defers_no_more
+CHILD = waiting.test_no_round_runs_while_a_subagent_works
+STUCK = waiting.test_a_stuck_subagent_does_not_hold_the_goal_for_ever
+FORK = waiting.test_a_persons_fork_is_a_session_of_its_own
 
-def killer(name, source, selection):
-    """The test that failed, if one did."""
-    env = os.environ | {"GOALGUARD_TEST_MUTANT": json.dumps([name, source])}
-    command = [sys.executable, "-m", "pytest", "-xq", "--tb=no", "tests/harness/test_waiting.py", "-k", selection]
-    result = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
-    failed = re.search(r"^FAILED \S+::(\S+)", result.stdout, re.M)
-    if result.returncode and not failed:
-        sys.exit(f"The tests did not run:\n{result.stdout}{result.stderr}")
-    return failed and failed[1]
+CALLER = "isOld(jobs) ? agent : agent.id"
+OWNER = "(job.ownerSession ?? job.owner)"
+PARENT = "origin === 'subagent' ? parentSession : undefined"
+BACKGROUND = "!this.calls.size || this.#background.has(job.id)"
+ANCESTOR = "this.of(parentOf(agent))"
 
-
-def main(numbers):
-    survivors = 0
-    for number in numbers or range(1, len(MUTANTS) + 1):
-        name, old, new, likely = MUTANTS[number - 1]
-        source = (PLUGIN / name).read_text()
-        assert source.count(old) == 1, f"mutant {number} no longer fits {name}"
-        mutant = source.replace(old, new)
-        test = killer(name, mutant, likely) or killer(name, mutant, f"not ({likely})")
-        survivors += not test
-        print(f"{number:2} {name}: {old!r} -> {new!r}: {f'killed by {test}' if test else 'SURVIVED'}", flush=True)
-    return bool(survivors)
+MUTANTS = {
+    "list-by-agent": ("harness", CALLER, "agent", CURRENT, JOB),
+    "list-by-id": ("harness", CALLER, "agent.id", OLDEST, JOB),
+    "new-owner-field": ("harness", OWNER, "job.owner", OLDEST, JOB),
+    "old-owner-field": ("harness", OWNER, "job.ownerSession", CURRENT, JOB),
+    "any-owner": ("harness", f"{OWNER} === agent.id", "true", CURRENT, OTHERS),
+    "settled-too": ("harness", "job.finishedAt === undefined", "true", CURRENT, JOB),
+    "stopping-is-settled": ("harness", "job.finishedAt === undefined", "job.status === 'running'", CURRENT, STOPPING),
+    "old-listener": ("harness", "changed(owner?.id)", "changed(owner)", OLDEST, SILENT),
+    "new-listener": ("harness", "changed(event.job?.owner)", "changed(event.owner)", CURRENT, SILENT),
+    "event-filter": ("harness", "{ owners: 'all' }", "{ owner: 'nobody' }", CURRENT, SILENT),
+    "forks-are-children": ("harness", PARENT, "parentSession", CURRENT, FORK),
+    "no-children": ("harness", PARENT, "undefined", OLDEST, CHILD),
+    "idle-children-too": ("harness", "child.status === 'running'", "true", OLDEST, CHILD),
+    "driver-never-waits": ("harness", "?.waitForChildren ===", " ===", CURRENT, STUCK),
+    "foreground-too": ("work", BACKGROUND, "true", CURRENT, FOREGROUND),
+    "foreground-hides-all": ("work", BACKGROUND, "!this.calls.size", CURRENT, FOREGROUND),
+    "waiver-forgotten": ("work", "if (!live.has(id)) ids.delete(id)", "ids.delete(id)", CURRENT, WAIVED),
+    "no-descendants": ("sessions", "parent.work.descendants.add(agent)", "undefined", OLDEST, CHILD),
+    "no-grandchildren": (
+        "sessions",
+        ANCESTOR,
+        f"parentOf(agent)?.startsWith('chat') ? {ANCESTOR} : null",
+        OLDEST,
+        CHILD,
+    ),
+}
 
 
-if __name__ == "__main__":
-    sys.exit(main([int(argument) for argument in sys.argv[1:]]))
+@pytest.mark.parametrize("name", MUTANTS)
+def test_mutant_is_killed(name, stack, tmp_path):
+    module, old, new, version, test = MUTANTS[name]
+    set_policy(stack, limits={})
+    desk = Desk(stack, tmp_path, version=version, heartbeatMs=waiting.SLOW_HEARTBEAT_MS)
+    desk.patience_s = 15
+    file = desk.home / f"plugins/goalguard/{module}.mjs"
+    assert file.read_text().count(old) == 1, "the mutant no longer fits the source"
+    file.write_text(file.read_text().replace(old, new))
+    given = {"desk": desk, "limits": lambda **keys: set_policy(stack, limits=keys), "nested": True}
+    with desk:
+        assert desk.chat().command("/guard").startswith("goalguard: idle"), "the mutant must load"
+        with pytest.raises((AssertionError, TimeoutError)) as kill:
+            test(**{argument: given[argument] for argument in inspect.signature(test).parameters})
+    line = next(entry for entry in kill.traceback if entry.name == test.__name__).statement
+    print(f"\n{name}: {kill.typename} at {str(line).strip()}")

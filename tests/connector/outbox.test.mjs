@@ -34,7 +34,11 @@ function adopter(directory) {
 
 test("a live process's reports are left alone, and adopted after SIGKILL without those that were acked", async t => {
   const directory = scratch()
-  const other = await neighbour(t, directory, `${THREE}; outbox.remove('a', 1); outbox.add({ meter: 'a', seq: 4 }, false)`)
+  const other = await neighbour(
+    t,
+    directory,
+    `${THREE}; outbox.remove('a', 1); outbox.add({ meter: 'a', seq: 4 }, false)`,
+  )
   const outbox = adopter(directory)
   outbox.add(report('b', 1), true)
   assert.deepEqual(names(outbox), ['b1'])
@@ -78,6 +82,7 @@ test('a torn line loses only itself', () => {
 test("a full outbox keeps each meter's first and last report, in order, on disk too", () => {
   const outbox = new Outbox(scratch())
   for (const seq of [1, 2, 3]) outbox.add(report('early', seq), true)
+  outbox.add(report('early', 4), false)
   for (let seq = 1; seq <= 3 * MAX_REPORTS; seq++) outbox.add(report('busy', seq), true)
   const kept = names(outbox)
   assert.ok(kept.length <= MAX_REPORTS)
@@ -104,4 +109,19 @@ test('with no usable disk, reports still go out from memory', () => {
   const outbox = adopter(path.join(file, 'outbox'))
   outbox.add(report('a', 1), true)
   assert.deepEqual(names(outbox), ['a1'])
+})
+
+test('under a new instance, a dead meter reports only what the old one was not charged', () => {
+  const first = new Outbox(scratch())
+  const paid = { instance: 'old', usage: { 'lab/listed': [1000, 400, 0, 0] } }
+  first.add(report('dead', 5), true, paid)
+  first.add(report('restarted', 5), true, paid)
+  const outbox = adopter(first.directory)
+  outbox.readdress('old', [])
+  assert.deepEqual(outbox.entries[0].report.usage, { 'lab/listed': [1200, 400, 18000, 0] })
+  for (const restarted of [['restarted'], []]) outbox.readdress('new', restarted)
+  assert.deepEqual(
+    outbox.entries.map(({ report }) => report.usage),
+    [{ 'lab/listed': [200, 0, 18000, 0] }],
+  )
 })

@@ -69,7 +69,10 @@ async function* stream() {
 }
 
 async function call(number) {
-  await listeners['agent/pre-step']({ agent, messages: [], step: 2, signal }, async () => ({ kind: 'enter', messages: [] }))
+  await listeners['agent/pre-step']({ agent, messages: [], step: 2, signal }, async () => ({
+    kind: 'enter',
+    messages: [],
+  }))
   for await (const _ of listeners['llm/stream']({ sessionId: 'main', provider: 'lab', model: 'listed' }, stream));
   log('tool/call', { callId: 'call', name: 'read', arguments: `{"file_path":"${number}.txt"}` })
   log('tool/result', { message: { toolCallId: 'call', content } })
@@ -94,4 +97,12 @@ const { user, system } = process.cpuUsage(before)
 times.sort((a, b) => a - b)
 const ms = value => Number(value.toFixed(4))
 const at = share => ms(times[Math.floor(CALLS * share)])
-console.log(JSON.stringify({ calls: CALLS, waits, median_ms: at(0.5), p99_ms: at(0.99), cpu_ms: ms((user + system) / 1000 / CALLS) }))
+console.log(
+  JSON.stringify({
+    calls: CALLS,
+    waits,
+    median_ms: at(0.5),
+    p99_ms: at(0.99),
+    cpu_ms: ms((user + system) / 1000 / CALLS),
+  }),
+)

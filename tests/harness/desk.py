@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import secrets
 import threading
 import urllib.request
@@ -61,27 +60,34 @@ def each_round(replies, otherwise=None):
 class Desk:
     """Use it in `with`. Its sessions take turns, so they share the process and one script at a time."""
 
-    def __init__(self, stack, folder, *, version=harness.CURRENT, labels=None, url=None, patches=(), model=None, **config):
+    def __init__(
+        self, stack, folder, *, version=harness.CURRENT, labels=None, url=None, patches=(), model=None, **config
+    ):
         self.stack, self.folder, self.version = stack, Path(folder), version
         self.home, self.cwd = self.folder / "home", self.folder / "work"
         self.instance = f"desk-{secrets.token_hex(4)}"
         self.script = lambda call: say("ok")
         self.chats, self.latches = [], []
+        self.patience_s = 60
         self._model = model
         self._patches = [*patches, *([NESTING] if version == harness.CURRENT else [])]
         token = stack.token("instance", self.instance, labels or {})
         install(self.home, url or stack.url, token, **{"heartbeatMs": HEARTBEAT_MS} | config)
-        if mutant := os.environ.get("GOALGUARD_TEST_MUTANT"):  # see tests/connector/mutate.py
-            name, source = json.loads(mutant)
-            (self.home / "plugins/goalguard" / name).write_text(source)
 
     def __enter__(self):
         self._port_file = self.folder / f"port-{next(_numbers)}"
         keyboard = plugin(Path(__file__).with_name("keyboard.mjs"), {"portFile": str(self._port_file)})
         options = {"version": self.version, "home": self.home, "cwd": self.cwd, "patches": [keyboard, *self._patches]}
         options |= {"model": self._model} if self._model else {}
-        self.rig = Rig(lambda call: self.script(call), **options).__enter__()
+        self.rig = Rig(self._reply, **options).__enter__()
         return self
+
+    def _reply(self, call):
+        return (
+            self.script(call)
+            if call.body.get("tools") or "x-deepseek-harness-compact" in call.headers
+            else say("A title")
+        )
 
     def __exit__(self, *_):
         self.open_latches()
@@ -143,11 +149,13 @@ class Latch:
 
     def __init__(self, file):
         self._file = file
+        self.started = file.with_suffix(".started")
         self._opened = threading.Event()
         self.reached = False
 
     def job(self, **options):
-        return bash(f"until [ -e {self._file.name} ]; do sleep 0.05; done", **{"run_in_background": True} | options)
+        command = f"touch {self.started.name}; until [ -e {self._file.name} ]; do sleep 0.05; done"
+        return bash(command, **{"run_in_background": True} | options)
 
     def then(self, reply):
         self.reached = True
@@ -172,7 +180,9 @@ class Chat:
 
         def turn_ended():
             events = self.events()
-            said = [i for i, e in enumerate(events) if e["type"] == "user/message" and text in str(e["data"]["content"])]
+            said = [
+                i for i, e in enumerate(events) if e["type"] == "user/message" and text in str(e["data"]["content"])
+            ]
             return said and any(event["type"] == "turn/end" for event in events[said[-1] :])
 
         self.wait(turn_ended)
@@ -193,7 +203,7 @@ class Chat:
 
     def wait(self, condition):
         try:
-            return self.desk.rig.wait(condition)
+            return self.desk.rig.wait(condition, self.desk.patience_s)
         except TimeoutError as error:
             error.add_note(f"changes {self.changes}, rounds {self.rounds}, rows {self.rows}\n{self.desk.stderr}")
             raise

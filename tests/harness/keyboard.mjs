@@ -7,6 +7,14 @@ export const name = 'keyboard'
 export const inject = ['agents', 'commands']
 
 export function apply(ctx, { portFile }) {
+  const jobs = []
+  const caller = agent => (ctx.get('jobs').onJobsChanged ? agent : agent.id)
+  /** A job that ignores a kill, and runs until `endJobs`. */
+  function startJob(owner) {
+    const { promise, resolve } = Promise.withResolvers()
+    jobs.push({ resolve })
+    return ctx.get('jobs').start({ kind: 'test', label: 'a job', owner, run: () => ({ cancel() {}, done: promise }) })
+  }
   const actions = {
     command: async (agent, line) => (await ctx.commands.execute(agent, line, [], new AbortController().signal)).result,
     // The web UI's buttons call the goal service, with no command event.
@@ -26,18 +34,30 @@ export function apply(ctx, { portFile }) {
     stop: agent => agent.cancel({ kind: 'user' }, { keepInbox: true }),
     inbox: agent => [...agent.inbox.nextStep, ...agent.inbox.nextTurn].map(({ content }) => content[0].text),
     idle: () => ctx.agents.list().every(agent => agent.status === 'idle'),
-    children: () => ctx.agents.list().filter(agent => agent.session.header.origin === 'subagent').map(agent => agent.id),
-    killJob: (agent, id) => ctx.get('jobs').kill(id, ctx.get('jobs').onJobsChanged ? agent : agent.id),
+    children: () =>
+      ctx.agents
+        .list()
+        .filter(agent => agent.session.header.origin === 'subagent')
+        .map(agent => agent.id),
+    awaitJob: (agent, id) =>
+      void ctx
+        .get('jobs')
+        .wait(id, 120_000, caller(agent))
+        .catch(() => {}),
     // As the web UI does when a person forks a conversation.
     async fork(agent, sessionId) {
       const meta = { cwd: agent.session.header.cwd, parentSession: agent.id }
       const fork = await ctx.agents.create({ sessionId, agentOptions: agent.options, meta })
-      fork.agent.followup({ id: sessionId, role: 'user', content: [{ type: 'text', text: 'carry on' }], source: { kind: 'user' } })
+      fork.agent.followup({
+        id: sessionId,
+        role: 'user',
+        content: [{ type: 'text', text: 'carry on' }],
+        source: { kind: 'user' },
+      })
     },
-    sharedJob() {
-      const hooks = { cancel() {}, done: new Promise(() => {}) }
-      return ctx.get('jobs').start({ kind: 'shared', label: "nobody's job", run: () => hooks })
-    },
+    sharedJob: () => startJob(),
+    stoppingJob: agent => ctx.get('jobs').kill(startJob(caller(agent)), caller(agent)),
+    endJobs: () => jobs.splice(0).forEach(job => job.resolve({ status: 'completed' })),
   }
   const server = http.createServer(async (request, response) => {
     const { session, action, argument } = JSON.parse(Buffer.concat(await request.toArray()))

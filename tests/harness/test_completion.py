@@ -75,7 +75,7 @@ class Lead:
         return say("ok")
 
     def _child(self, call):
-        tasks = re.findall(r"TASK (\w+)", "\n".join(call.texts))
+        tasks = re.findall(r"TASK ([a-z]+)", "\n".join(call.texts))
         match tasks[-1] if tasks else None:
             case "hang":
                 return self.latch.then(say("FINDING late"))
@@ -189,7 +189,6 @@ def test_after_a_restart_the_unread_and_the_lost_are_named(own_desk):
         lead.delegate("TASK report", "subagent_fork")
         lead.delegate("TASK hang")
         before = run_ids(lead.complete())
-        lead.chat.rest()
 
         desk.restart()
         desk.rig.resume(lead.chat.id)

@@ -133,6 +133,26 @@ def test_a_new_session_takes_the_last_limits_but_no_share(desk, network, guard):
     chat.wait(lambda: chat.heard("one too many") and chat.rounds)
 
 
+def test_a_home_that_is_enrolled_anew_is_not_charged_twice(desk, network, guard):
+    latch = desk.latch()
+    chat = desk.chat(each_round(lambda n: [latch.job(), say("started")] if n == 1 else [chat.update_goal("complete")]))
+    chat.command("/goal Get the build green")
+    chat.until("pause")
+    chat.rest()
+    before = chat.charged()
+    network.cut()
+    chat.ask("this turn is not yet charged")
+
+    desk.instance += "-anew"
+    (desk.home / "goalguard/token").write_text(guard.token("instance", desk.instance))
+    network.restore()
+    chat.rest()
+    latch.open()
+    chat.until("complete")
+    chat.rest()
+    assert 0 < before == spent(chat) - chat.charged()
+
+
 def test_usage_survives_sigkill_and_the_next_process_delivers_it(own_desk, network):
     network.cut()
     with own_desk(contactMs=500) as desk:
@@ -159,7 +179,10 @@ def goalguard_up(home, port, policy):
         except httpx.TransportError:
             return False
 
-    with (home.parent / "up.log").open("a") as log, subprocess.Popen(command, env=env, stdout=log, stderr=log) as process:
+    with (
+        (home.parent / "up.log").open("a") as log,
+        subprocess.Popen(command, env=env, stdout=log, stderr=log) as process,
+    ):
         try:
             wait_for(ready, "goalguard up", 240)
             yield

@@ -36,7 +36,8 @@ def test_four_harnesses_share_one_budget_and_a_grant_resumes_them(desk, guard, t
                 return sum(call.reply.tokens for chat in chats for call in chat.calls if call.reply)
 
             def stopped():
-                return all(chat.changes[-1] == "block:shared-budget" and chat.desk.press("idle") for chat in chats)
+                codes = {chat.goal.get("blockedReason", {}).get("code") for chat in chats}
+                return codes == {"shared-budget"} and all(desk.press("idle") for desk in desks)
 
             wait_for(lambda: spent() > above and stopped(), "all four to stop")
             return spent()
@@ -95,8 +96,10 @@ def test_a_halt_stops_children_and_a_release_resumes_the_goal(desk, guard):
 
 
 def order(guard, chat, action):
-    body = {"session": chat.key, "action": action, "reason": "looking into it", "waitMs": 30_000}
-    return guard.api("POST", "/orders", json=body).raise_for_status().json()["status"]
+    body = {"session": chat.key, "action": action, "reason": "looking into it", "waitMs": 20_000}
+    response = guard.api("POST", "/orders", json=body)
+    assert response.is_success, response.text
+    return response.json()["status"]
 
 
 def test_an_operator_pauses_without_aborting_the_turn_then_resumes_and_blocks(desk, guard):

@@ -19,7 +19,7 @@ def test_no_objective_prompt_command_or_output_reaches_a_topic(own_desk, guard, 
             return say(MARKER) if call.results else tool("send_message", agent_id=chat.id, message=MARKER)
         return say(MARKER)
 
-    with own_desk(model=f"model {MARKER}") as desk:
+    with own_desk(model=f"model {MARKER}", patches=[[{"id": "session-title-llm", "disabled": False}]]) as desk:
         work = [bash(f"echo {MARKER}"), bash(f"sleep 1; echo {MARKER}", run_in_background=True), delegate(MARKER)]
         plan = {1: [*work, tool(MARKER, **{MARKER: MARKER}), say(MARKER)], 3: []}
         chat = desk.chat(session=f"session {MARKER}")
@@ -29,11 +29,12 @@ def test_no_objective_prompt_command_or_output_reaches_a_topic(own_desk, guard, 
         chat.command(f"/goal {MARKER}")
         chat.wait(lambda: chat.changes[-1].startswith("block"))
         chat.rest()
+        assert any(not call.body.get("tools") for call in desk.rig.calls), "a title was asked for"
         total = sum(call.reply.tokens for call in desk.rig.calls)
         assert f"{MARKER}\n" in [result for call in chat.calls for result in call.results]
 
     chat.id = None  # hashed, as it has a space in it
-    assert chat.charged() == total
+    assert chat.charged() == total, "children and titles are charged"
     assert {"deny", "allow"} <= {decision.action for decision in chat.decisions()}
     assert chat.reports()[-1].ended, "a clean exit sends its last report"
     for topic in TOPICS:
@@ -65,7 +66,9 @@ def test_unloading_strands_no_goal_and_the_session_opens_without_the_connector(o
         assert blocked.heard("goalguard: no tool call")
 
         job = desk.latch().job()
-        waiting = desk.chat(each_round(lambda n: [job, say("started")] if n == 1 else [waiting.update_goal("complete")]))
+        waiting = desk.chat(
+            each_round(lambda n: [job, say("started")] if n == 1 else [waiting.update_goal("complete")])
+        )
         waiting.command("/goal Get the build green")
         waiting.until("pause")
         desk.press("unload", argument="goalguard")

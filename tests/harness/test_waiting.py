@@ -6,11 +6,12 @@ from goalguard.demo import harness
 from goalguard.demo.model import say
 from tests.harness.desk import Chat, bash, delegate, each_round, step
 
+SLOW_HEARTBEAT_MS = 600_000  # so that none hides a missed event
+
 
 @pytest.fixture(scope="module", params=[harness.CURRENT, harness.OLDEST])
 def desk_options(request):
-    # Too slow a heartbeat to hide a missed event.
-    return {"version": request.param, "heartbeatMs": 600_000}
+    return {"version": request.param, "heartbeatMs": SLOW_HEARTBEAT_MS}
 
 
 def start(desk, first, otherwise=None):
@@ -22,6 +23,8 @@ def start(desk, first, otherwise=None):
 
 def test_no_round_runs_during_a_three_second_job_and_one_runs_after_it(desk):
     chat = start(desk, [bash("sleep 3", run_in_background=True), say("started")])
+    chat.wait(lambda: chat.changes[1:])
+    assert chat.changes[1] == "pause"
     row = chat.told("goalguard: waiting (jobs-pending).")
     assert 'the job "sleep 3"' in row
     chat.until("complete")
@@ -48,13 +51,24 @@ def test_a_goal_waits_for_the_last_of_its_jobs_and_hears_of_one_that_ends_during
 
 
 def test_a_job_that_ends_unannounced_ends_the_wait(desk):
-    """The harness wakes nobody for a job that the model killed."""
-    chat = start(desk, [desk.latch().job(), say("started")])
+    """The harness wakes nobody for a job that something else was waiting for."""
+    latch = desk.latch()
+    chat = start(desk, [latch.job(), say("started")])
     chat.until("pause")
-    [job] = chat.reports()[-1].jobs
-    chat.press("killJob", job)
+    chat.rest()
+    chat.press("awaitJob", *chat.reports()[-1].jobs)
+    calls = len(chat.calls)
+    latch.open()
     chat.until("complete")
-    assert chat.rounds == [1, 2]
+    assert chat.calls[calls].round == 2
+
+
+def test_a_job_that_is_being_stopped_has_not_settled(desk):
+    chat = start(desk, [lambda call: desk.press("stoppingJob", call.session) and say("stopping it")])
+    chat.wait(lambda: chat.changes[1:])
+    assert chat.changes == ["create", "pause"]
+    desk.press("endJobs")
+    chat.until("complete")
 
 
 def test_the_jobs_of_others_defer_nothing(desk):
@@ -62,17 +76,19 @@ def test_the_jobs_of_others_defer_nothing(desk):
     other.until("pause")
     desk.press("sharedJob")
     chat = start(desk, [step(1), say("done")])
-    chat.until("complete")
+    chat.wait(lambda: chat.changes[1:])
+    desk.press("endJobs")
     assert chat.changes == ["create", "complete"]
 
 
 def test_a_foreground_command_is_not_a_job_and_hides_none(desk):
-    latch = desk.latch()
-    chat = start(desk, [latch.job(), bash("touch in-front; sleep 1"), say("started")])
-    chat.wait((desk.cwd / "in-front").exists)
+    back, front = desk.latch(), desk.latch()
+    chat = start(desk, [back.job(), front.job(run_in_background=False), say("started")])
+    chat.wait(front.started.exists)
     chat.command("/guard")
+    front.open()
     chat.until("pause")
-    (desk.cwd / "in-front").unlink()
+    chat.rest()
     counts = [len(report.jobs) for report in chat.reports()]
     assert counts == sorted(counts)
     assert counts[-1] == 1

@@ -36,7 +36,11 @@ export function inheritable(allowance) {
   return { ...withoutShare(allowance), goal: null, bounds: UNBOUNDED, shareUntil: 0, notices: true }
 }
 
-/** Limits bind neither a finished goal nor one that a person paused. @param {Goal | null} goal @returns {goal is Goal} */
+/**
+ * Limits bind neither a finished goal nor one that a person paused.
+ * @param {Goal | null} goal
+ * @returns {goal is Goal}
+ */
 function isBound(goal) {
   return goal !== null && goal.phase !== 'complete' && (goal.phase !== 'paused' || goal.held !== null)
 }
@@ -100,7 +104,23 @@ export function roundLacks(allowance, goal, meter, roundsAlone) {
   return callLacks(allowance, goal, meter) ?? (roundsAlone >= allowance.offlineRounds ? 'contact' : undefined)
 }
 
-/** Whether a turn with no person and no round in it may start. @param {Allowance} allowance @param {Goal | null} goal */
+/**
+ * Whether a turn with no person and no round in it may start.
+ * @param {Allowance} allowance
+ * @param {Goal | null} goal
+ */
 export function allowsNotices(allowance, goal) {
   return allowance.notices || !isBound(goal) || goal.id !== allowance.goal
+}
+
+const LACKS = {
+  contact: 'this goal has run all the rounds that it may run alone',
+  rounds: 'this goal has reached its round limit',
+  tokens: 'this goal has reached its token or dollar limit',
+  share: 'this session holds no more of a shared budget, or is under a halt',
+}
+
+/** The connector's own pause. @param {keyof LACKS} lacks @returns {import('./protocol.mjs').Decision} */
+export function outOfContact(lacks) {
+  return { action: 'pause', code: 'out-of-contact', message: `The guard cannot be reached, and ${LACKS[lacks]}.` }
 }

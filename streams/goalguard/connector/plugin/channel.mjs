@@ -33,7 +33,7 @@ export class Channel {
   /**
    * @param {Line} line
    * @param {import('./meter.mjs').Meter} meter
-   * @param {() => { busy: boolean }} level Where the session stands now.
+   * @param {() => { busy: boolean, usage: import('./meter.mjs').Usage }} level Where the session stands now.
    */
   constructor(line, meter, level) {
     this.line = line
@@ -75,7 +75,7 @@ export class Channel {
     const news = text !== this.#reported || (round !== undefined && !heartbeat)
     if (!news && !heartbeat && !gate) return
     this.#reported = text
-    const { id: meter, clock, inFlight } = this.meter
+    const { id: meter, clock, inFlight, paid } = this.meter
     const seq = ++this.seq
     if (heartbeat || gate) {
       this.#askedAt ??= now()
@@ -86,7 +86,14 @@ export class Channel {
       this.allowance = withoutShare(this.allowance)
     }
     const named = gate && { id: gate.id, kind: gate.kind }
-    this.line.link.post({ ...level, meter, seq, clock, inFlight, heartbeat, gate: named, round }, news)
+    this.line.link.post({ ...level, meter, seq, clock, inFlight, heartbeat, gate: named, round }, news, paid)
+  }
+
+  /** The meter is a new one, so nothing that was said of the old one holds. */
+  restart() {
+    this.answer = undefined
+    this.allowance = inheritable(this.allowance)
+    this.#reported = ''
   }
 
   heartbeat() {

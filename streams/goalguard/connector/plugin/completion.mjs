@@ -45,19 +45,25 @@ export function gateCompletion(ctx, sessionOf) {
     return reason ? { kind: 'deny', reason } : next()
   })
 
-  ctx.on('tools/result', safely('follow a tool result', (exec, result) => {
-    const session = sessionOf(exec.agent?.id)
-    const offer = offers.get(exec.token)
-    offers.delete(exec.token)
-    session?.goal.toolCalls.delete(exec.token)
-    if (!session || result.isError) return
-    // Another plugin may have replaced the content, and then the model has not seen the evidence.
-    if (offer && textOf(result.content).includes(offer.text)) offer.run.offered = true
-    const finding = findingIn(exec.name, exec.arguments, exec.agent.session.header)
-    if (finding) session.runs.sent(session.home.fit(exec.agent.id, ID), finding)
-  }))
+  ctx.on(
+    'tools/result',
+    safely('follow a tool result', (exec, result) => {
+      const session = sessionOf(exec.agent?.id)
+      const offer = offers.get(exec.token)
+      offers.delete(exec.token)
+      session?.goal.toolCalls.delete(exec.token)
+      if (!session || result.isError) return
+      // Another plugin may have replaced the content, and then the model has not seen the evidence.
+      if (offer && textOf(result.content).includes(offer.text)) offer.run.offered = true
+      const finding = findingIn(exec.name, exec.arguments, exec.agent.session.header)
+      if (finding) session.runs.sent(session.home.fit(exec.agent.id, ID), finding)
+    }),
+  )
 
-  const output = { schema: { type: 'string' }, render: (/** @type {unknown} */ _, /** @type {string} */ text) => [{ type: 'text', text }] }
+  const output = {
+    schema: { type: 'string' },
+    render: (/** @type {unknown} */ _, /** @type {string} */ text) => [{ type: 'text', text }],
+  }
   ctx.tools.register({
     name: 'goal_quiescence_status',
     description: 'List the subagent runs that must finish or be acknowledged before the goal can be completed.',
@@ -79,10 +85,13 @@ export function gateCompletion(ctx, sessionOf) {
     output,
     async execute(/** @type {any} */ args, /** @type {any} */ exec) {
       const session = ownerOf(exec)
-      if (exec.parent !== undefined) throw new Error('Call goal_quiescence_ack directly: a nested result does not reach you.')
-      if (typeof args?.run_id !== 'string') throw new Error('run_id must be a string. goal_quiescence_status lists the ids.')
+      if (exec.parent !== undefined)
+        throw new Error('Call goal_quiescence_ack directly: a nested result does not reach you.')
+      if (typeof args?.run_id !== 'string')
+        throw new Error('run_id must be a string. goal_quiescence_status lists the ids.')
       const run = session.runs.get(session.home.fit(args.run_id.trim(), ID))
-      if (!run) throw new Error('No unacknowledged run has that run_id. goal_quiescence_status lists those that there are.')
+      if (!run)
+        throw new Error('No unacknowledged run has that run_id. goal_quiescence_status lists those that there are.')
       if (run.state === 'running') throw new Error(`That run is ${NEXT_STEP.running}.`)
       const text = await evidence(ctx, run)
       offers.set(exec.token, { run, text })
@@ -100,39 +109,54 @@ async function denial(session, signal) {
   const impatient = () => (person.inTurn || person.waiting) && now() - began >= PATIENCE_MS
   const gate = channel.open('completion')
   try {
-    while (!gate.decision && !channel.alone && !impatient() && !signal.aborted && !session.ended) await session.nextChange(signal)
+    while (!gate.decision && !channel.alone && !impatient() && !signal.aborted && !session.ended)
+      await session.nextChange(signal)
   } finally {
     channel.close(gate)
   }
   // This process may know of more runs than a report can hold, or of one that began during the hold.
   const pending = channel.allowance.quiescence && !session.ended ? session.runs.pending() : []
   if (pending.length) return `${DENIAL}: the goal cannot be completed yet. ${list(pending)}`
-  if (gate.decision?.action === 'deny') return gate.decision.message.startsWith(DENIAL) ? gate.decision.message : `${DENIAL}: ${gate.decision.message}`
+  if (gate.decision?.action === 'deny')
+    return gate.decision.message.startsWith(DENIAL) ? gate.decision.message : `${DENIAL}: ${gate.decision.message}`
 }
 
 /** @param {Run[]} pending */
 function list(pending) {
   const state = (/** @type {Run} */ run) => /** @type {keyof NEXT_STEP} */ (run.state)
-  const step = (/** @type {Run} */ run) => (run.offered ? 'acknowledged once you have read its result' : NEXT_STEP[state(run)])
+  const step = (/** @type {Run} */ run) =>
+    run.offered ? 'acknowledged once you have read its result' : NEXT_STEP[state(run)]
   // What the model can act on comes first, so that a bounded list always lets it go on.
   const sorted = pending.toSorted((a, b) => Number(a.state === 'running') - Number(b.state === 'running'))
   return [
     `${pending.length === 1 ? '1 subagent run holds' : `${pending.length} subagent runs hold`} up completion:`,
     ...sorted.slice(0, MAX_LISTED).map(run => `- run_id ${run.id} (agent ${run.child}) is ${step(run)}`),
-    ...(pending.length > MAX_LISTED ? [`- and ${pending.length - MAX_LISTED} more, which goal_quiescence_status lists once these are done`] : []),
+    ...(pending.length > MAX_LISTED
+      ? [`- and ${pending.length - MAX_LISTED} more, which goal_quiescence_status lists once these are done`]
+      : []),
     'Deal with what they found, then call update_goal with action complete.',
   ].join('\n')
 }
 
-/** Children are told to report with `send_message`, so their closing words may be only "done". @param {string} tool @param {any} args @param {any} header */
+/**
+ * Children are told to report with `send_message`, so their closing words may be only "done".
+ * @param {string} tool
+ * @param {any} args
+ * @param {any} header
+ */
 function findingIn(tool, args, header) {
-  return tool === 'send_message' && header.parentSession && args?.agent_id === header.parentSession ? String(args.message) : undefined
+  return tool === 'send_message' && header.parentSession && args?.agent_id === header.parentSession
+    ? String(args.message)
+    : undefined
 }
 
 /** @param {Context} ctx @param {Run} run */
 async function evidence(ctx, run) {
   const { sent, closing } = run.closing === undefined ? await readBack(ctx, run.child) : run
-  const how = run.state === 'lost' ? 'was lost before it finished, so its task may not be done' : `ended (${run.stopReason ?? 'before a restart'})`
+  const how =
+    run.state === 'lost'
+      ? 'was lost before it finished, so its task may not be done'
+      : `ended (${run.stopReason ?? 'before a restart'})`
   return [
     `Run ${run.id} of agent ${run.child} ${how}.`,
     ...(sent ? [`Messages that it sent:\n${sent}`] : []),

@@ -19,7 +19,9 @@ export class GoalWatch {
   acts = 0
   /** True while the connector is changing the goal; the harness announces changes synchronously. */
   writing = false
-  /** @type {{ id?: string, baseTokens: number, byModel: boolean, personRound: number | null, resumed: Resumed | null }} */
+  /**
+   * @type {{ id?: string, baseTokens: number, byModel: boolean, personRound: number | null, resumed: Resumed | null }}
+   */
   #seen = { baseTokens: 0, byModel: false, personRound: null, resumed: null }
   /** The code of the block or pause that a resume would end. @type {string | null} */
   #stop = null
@@ -30,7 +32,9 @@ export class GoalWatch {
    * @param {import('./home.mjs').Home} home
    */
   constructor(ctx, agent, home) {
-    this.ctx = ctx
+    // The context refuses once the plugin is unloaded, and a hold may outlast that.
+    this.agents = ctx.agents
+    this.goals = ctx.goals
     this.agent = agent
     this.home = home
     this.view = undefined
@@ -40,7 +44,7 @@ export class GoalWatch {
 
   /** The harness's view, or the last one once the agent is gone. @returns {any} */
   current() {
-    if (this.ctx.agents.get(this.agent.id) === this.agent) this.view = this.ctx.goals.get(this.agent)
+    if (this.agents.get(this.agent.id) === this.agent) this.view = this.goals.get(this.agent)
     return this.view
   }
 
@@ -60,6 +64,11 @@ export class GoalWatch {
     }
   }
 
+  /** The meter's total has fallen by this much. @param {number} tokens */
+  rebase(tokens) {
+    this.#seen.baseTokens = Math.max(this.#seen.baseTokens - tokens, 0)
+  }
+
   personActed() {
     this.acts += 1
     this.#seen.personRound = this.current()?.roundsStarted ?? 0
@@ -73,7 +82,7 @@ export class GoalWatch {
    */
   changed(operation, total) {
     const view = this.current()
-    const byModel = this.toolCalls.size > 0 && this.ctx.agents.currentInitiator() === this.agent
+    const byModel = this.toolCalls.size > 0 && this.agents.currentInitiator() === this.agent
     const byDriver = operation === 'block' && DRIVER_CODES.includes(view.blockedReason.code)
     const by = byModel ? 'model' : byDriver ? 'driver' : 'person'
     if (view?.id !== this.#seen.id) {
@@ -110,7 +119,7 @@ export class GoalWatch {
 
   /** Stops the driver without a change to the goal. */
   disarm() {
-    this.ctx.goals.disarm(this.agent)
+    this.goals.disarm(this.agent)
   }
 
   /** Undoes `disarm`. It ends no stop, so it is not reported as a resume. */
@@ -130,12 +139,16 @@ export class GoalWatch {
     this.#seen.resumed = { by, revision, round: roundsStarted, code: this.#stop }
   }
 
-  /** As the agent itself, or else a pause would abort the running turn. @param {string} operation @param {object} [reason] */
+  /**
+   * As the agent itself, or else a pause would abort the running turn.
+   * @param {string} operation
+   * @param {object} [reason]
+   */
   #write(operation, reason) {
     const { id, revision } = this.current()
     this.writing = true
     try {
-      this.ctx.agents.withInitiator(this.agent, () => this.ctx.goals[operation](this.agent, { id, revision }, reason))
+      this.agents.withInitiator(this.agent, () => this.goals[operation](this.agent, { id, revision }, reason))
     } finally {
       this.writing = false
     }

@@ -26,7 +26,8 @@ export function versionOf(ctx) {
   return safely("read the harness's version", () => {
     // 0.1 has no profile context. Its entry is inside a packed executable, or behind npm's link.
     const entry = () => /** @type {any} */ (process).pkg?.entrypoint ?? fs.realpathSync(process.argv[1])
-    const manifest = ctx.get('profileContext')?.installAnchor ?? createRequire(entry()).resolve('@deepseek-ai/dsh/package.json')
+    const manifest =
+      ctx.get('profileContext')?.installAnchor ?? createRequire(entry()).resolve('@deepseek-ai/dsh/package.json')
     return JSON.parse(fs.readFileSync(manifest, 'utf8')).version
   })()
 }
@@ -34,15 +35,25 @@ export function versionOf(ctx) {
 /**
  * Why the connector cannot vouch for this harness, if it cannot.
  * @param {string | undefined} version
- * @param {string[]} missing Services that the profile lacks.
+ * @param {{ missing?: string[], failed?: boolean }} [start] Services that the profile lacks; whether hooking in failed.
  * @returns {{ code: string, message: string } | undefined}
  */
-export function doubt(version, missing) {
+export function doubt(version, { missing = [], failed = false } = {}) {
+  if (failed)
+    return {
+      code: 'failed-to-start',
+      message: `the connector could not start in harness ${version}, so NOTHING IS GUARDED.`,
+    }
   if (missing.length) {
-    return { code: `no-${missing[0]}-service`, message: `this profile has no ${missing.join(' or ')} service, so NOTHING IS GUARDED.` }
+    return {
+      code: `no-${missing[0]}-service`,
+      message: `this profile has no ${missing.join(' or ')} service, so NOTHING IS GUARDED.`,
+    }
   }
   if (version && SUPPORTED.includes(version)) return
-  const message = `harness ${version ?? 'of unknown version'} is not supported (only ${SUPPORTED.join(' and ')} are). goalguard guards it as best it can, but limits may not hold.`
+  const message =
+    `harness ${version ?? 'of unknown version'} is not supported (only ${SUPPORTED.join(' and ')} are). ` +
+    'goalguard guards it as best it can, but limits may not hold.'
   return { code: version ? 'untested-version' : 'unknown-version', message }
 }
 
@@ -59,18 +70,27 @@ export function jobsOf(ctx, agent) {
   const jobs = ctx.get('jobs')
   if (!jobs) return []
   const visible = jobs.list(isOld(jobs) ? agent : agent.id)
-  return visible.filter((/** @type {any} */ job) => (job.ownerSession ?? job.owner) === agent.id && job.finishedAt === undefined)
+  return visible.filter(
+    (/** @type {any} */ job) => (job.ownerSession ?? job.owner) === agent.id && job.finishedAt === undefined,
+  )
 }
 
 /** @param {Context} ctx @param {(sessionId: string | undefined) => void} changed Gets the owner. */
 export function watchJobs(ctx, changed) {
   ctx.inject(['jobs'], (/** @type {Context} */ scope) => {
     if (isOld(scope.jobs)) scope.jobs.onJobsChanged((/** @type {Agent} */ owner) => changed(owner?.id))
-    else scope.effect(() => scope.jobs.events.subscribe({ owners: 'all' }, (/** @type {any} */ event) => changed(event.job?.owner)))
+    else
+      scope.effect(() =>
+        scope.jobs.events.subscribe({ owners: 'all' }, (/** @type {any} */ event) => changed(event.job?.owner)),
+      )
   })
 }
 
-/** A session that a person forked names a parent too, but is nobody's child. @param {Agent} agent @returns {string | undefined} */
+/**
+ * A session that a person forked names a parent too, but is nobody's child.
+ * @param {Agent} agent
+ * @returns {string | undefined}
+ */
 export function parentOf(agent) {
   const { origin, parentSession } = agent.session.header
   return origin === 'subagent' ? parentSession : undefined
@@ -93,7 +113,8 @@ export const fromPerson = message => message.source.kind === 'user'
 export const opensRound = message => message.source.kind === 'goal' && message.source.round > 0
 
 /** A job's or a child's word, which wakes an idle agent. @param {Message} message */
-export const isNews = ({ source }) => ['tool-jobs', 'subagent-settled', 'agent-message'].includes(source.plugin ?? source.kind)
+export const isNews = ({ source }) =>
+  ['tool-jobs', 'subagent-settled', 'agent-message'].includes(source.plugin ?? source.kind)
 
 /** @param {any[]} [blocks] @returns {string} */
 export function textOf(blocks = []) {
@@ -106,7 +127,12 @@ export function resultOf({ message }) {
   return { callId: toolCallId, content }
 }
 
-/** A few words for the model, of a kind that the harness can show and reopen without goalguard. @param {Context} ctx @param {string} text @returns {Message} */
+/**
+ * A few words for the model, of a kind that the harness can show and reopen without goalguard.
+ * @param {Context} ctx
+ * @param {string} text
+ * @returns {Message}
+ */
 export function notice(ctx, text) {
   const from = waitsForChildren(ctx) ? { kind: 'goalguard' } : { kind: 'plugin', plugin: 'goalguard' }
   const source = { ...from, form: 'notice', summary: text.slice(0, 100) }

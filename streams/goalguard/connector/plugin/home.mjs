@@ -45,7 +45,10 @@ export class Home {
 
   /** @returns {Allowance | undefined} */
   lastAllowance() {
-    return safely('read the last allowance', () => JSON.parse(this.#read('allowance.json')?.toString() ?? 'null'))() ?? undefined
+    return (
+      safely('read the last allowance', () => JSON.parse(this.#read('allowance.json')?.toString() ?? 'null'))() ??
+      undefined
+    )
   }
 
   /** @param {Allowance} allowance */
@@ -62,7 +65,11 @@ export class Home {
     return fs.existsSync(file) ? fs.readFileSync(file) : undefined
   }
 
-  /** Whole or not at all, since other processes share the home. @param {string} name @param {string | Buffer} content */
+  /**
+   * Whole or not at all, since other processes share the home.
+   * @param {string} name
+   * @param {string | Buffer} content
+   */
   #write(name, content) {
     const file = path.join(this.directory, name)
     fs.writeFileSync(`${file}.${process.pid}`, content, PRIVATE)

@@ -1,7 +1,8 @@
 // goalguard's connector: a DeepSeek Harness plugin that reports each session to the guard and applies its decisions.
 //
-//   sessions.mjs    follows the harness's events       gates.mjs, completion.mjs   hold it for a decision
-//   session.mjs     builds all that a report says      channel.mjs, link.mjs       carry reports and answers
+//   sessions.mjs   follows the harness's events     step.mjs, completion.mjs   hold it for a decision
+//   session.mjs    builds all that a report says    channel.mjs, link.mjs      carry reports and answers
+//   decisions.mjs  pauses, resumes and blocks       harness.mjs                knows how versions differ
 import path from 'node:path'
 import { guardCommand } from './command.mjs'
 import { safely, warn } from './faults.mjs'
@@ -26,22 +27,27 @@ export function apply(ctx, { url = '', heartbeatMs = HEARTBEAT_MS, contactMs = C
   /** @type {ReturnType<typeof doubt>} */
   let unsupported
 
-  const connect = safely('connect', (/** @type {string[]} */ missing) => {
-    const found = doubt(version, missing)
+  const connect = safely('connect', (/** @type {Parameters<typeof doubt>[1]} */ start) => {
+    const found = doubt(version, start)
     if (link.hello && found?.code === unsupported?.code) return
     unsupported = found
     if (found) warn(found.message)
     const [harness, profile] = [version, ctx.get('profileContext')?.name].map(text => text && home.fit(text, ID))
     link.open({ connector: VERSION, harness, profile, unsupported: found?.code })
   })
-  const check = () => connect(SERVICES.filter(service => !ctx.get(service)))
 
   // Not `export const inject`: with a service missing the harness would skip the plugin, and nobody would hear of it.
   ctx.inject(SERVICES, (/** @type {Context} */ scope) => {
-    connect([])
-    sessions.watch(scope, { link, home, contactMs })
+    const watching = safely('start', () => {
+      sessions.watch(scope, { link, home, contactMs })
+      return true
+    })()
+    connect({ failed: !watching })
   })
-  ctx.on('agent/created', () => void check())
+  ctx.on('agent/created', () => {
+    const missing = SERVICES.filter(service => !ctx.get(service))
+    if (missing.length) connect({ missing })
+  })
 
   ctx.inject(['commands'], (/** @type {Context} */ scope) => {
     scope.commands.register({
@@ -56,13 +62,18 @@ export function apply(ctx, { url = '', heartbeatMs = HEARTBEAT_MS, contactMs = C
     })
   })
 
-  const timer = setInterval(safely('send heartbeats', () => {
-    if (link.hello) link.tend()
-    sessions.tick()
-  }), heartbeatMs).unref()
-  ctx.effect(() => safely('close', () => {
-    clearInterval(timer)
-    sessions.end()
-    return link.close()
-  }))
+  const timer = setInterval(
+    safely('send heartbeats', () => {
+      if (link.hello) link.tend()
+      sessions.tick()
+    }),
+    heartbeatMs,
+  ).unref()
+  ctx.effect(() =>
+    safely('close', () => {
+      clearInterval(timer)
+      sessions.end()
+      return link.close()
+    }),
+  )
 }

@@ -12,6 +12,8 @@ import { PATH, PROTOCOL } from './protocol.mjs'
  * @typedef {object} Listener
  * @property {(control: number) => void} sync The guard wants to hear from every session.
  * @property {(answer: import('./protocol.mjs').Answer) => void} answer
+ * @property {(instance: string) => string[]} enrolled Returns the meters that were ended, as another instance's.
+ * @property {(report: Report, instance: string) => void} acked
  * @property {(report: Report) => boolean} awaits Whether the report's gate is still open.
  */
 
@@ -83,10 +85,10 @@ export class Link {
     return this.welcome ? 0 : now() - this.#downSince
   }
 
-  /** @param {Report} report @param {boolean} kept */
-  post(report, kept) {
+  /** @param {Report} report @param {boolean} kept @param {import('./meter.mjs').Paid} [paid] */
+  post(report, kept, paid) {
     if (!kept && !this.welcome) return
-    this.outbox.add(report, kept)
+    this.outbox.add(report, kept, paid)
     this.#pump()
   }
 
@@ -128,11 +130,17 @@ export class Link {
       if (/[^\x21-\x7e]/.test(secret)) return this.#lost(attempt, 'the token file holds more than a token')
       const address = url.replace(/^http/i, 'ws').replace(/\/*$/, PATH)
       const options = { protocols: [PROTOCOL], headers: { authorization: `Bearer ${secret}` } }
-      const socket = (attempt.socket = dialling.run(attempt, () => new WebSocket(address, /** @type {any} */ (options))))
+      const socket = (attempt.socket = dialling.run(
+        attempt,
+        () => new WebSocket(address, /** @type {any} */ (options)),
+      ))
       const on = (/** @type {string} */ type, /** @type {(event: any) => void} */ handle) =>
-        socket.addEventListener(type, safely('talk to the gateway', event => {
-          if (this.#attempt === attempt) dialling.exit(handle, event)
-        }))
+        socket.addEventListener(
+          type,
+          safely('talk to the gateway', event => {
+            if (this.#attempt === attempt) dialling.exit(handle, event)
+          }),
+        )
       on('open', () => socket.send(JSON.stringify({ type: 'hello', ...hello })))
       on('message', ({ data }) => this.#receive(JSON.parse(data)))
       on('close', ({ code, reason }) => {
@@ -152,7 +160,10 @@ export class Link {
     if (this.refusal) warn(this.refusal)
     const ceiling = Math.min(RETRY_MS.first * 2 ** this.#failures++, refusal ? RETRY_MS.refused : RETRY_MS.last)
     // Jitter, so that a fleet does not come back all at once.
-    this.#retry = setTimeout(safely('connect', () => this.#dial()), ceiling * (0.25 + 0.75 * Math.random())).unref()
+    this.#retry = setTimeout(
+      safely('connect', () => this.#dial()),
+      ceiling * (0.25 + 0.75 * Math.random()),
+    ).unref()
   }
 
   #hangUp() {
@@ -172,6 +183,7 @@ export class Link {
     if (frame.type === 'welcome') {
       this.welcome = frame
       this.refusal = undefined
+      this.outbox.readdress(frame.instance, this.listener.enrolled(frame.instance))
       // These waited for a connection, and the heartbeats that follow ask the same.
       for (const entry of this.outbox.entries) entry.report = { ...entry.report, heartbeat: false }
       this.#pump()
@@ -179,7 +191,8 @@ export class Link {
     }
     if (frame.type === 'refused') warn(`the gateway refused a report: ${frame.cause}`)
     this.#failures = 0
-    this.outbox.remove(frame.meter, frame.seq)
+    const report = this.outbox.remove(frame.meter, frame.seq)
+    if (report && frame.type === 'ack' && this.welcome) this.listener.acked(report, this.welcome.instance)
     this.#pump()
   }
 

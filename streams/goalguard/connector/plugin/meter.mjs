@@ -6,12 +6,31 @@ import { MAX_MODELS } from './protocol.mjs'
 const BUCKETS = ['inputTokens', 'outputTokens', 'cacheReadTokens', 'cacheWriteTokens']
 const OTHER_MODELS = 'other/other'
 
+/**
+ * @typedef {Record<string, number[]>} Usage
+ * @typedef {{ instance: string, usage: Usage }} Paid What Kafka is known to hold, and under which instance.
+ */
+
+const newId = () => randomUUID().replaceAll('-', '').slice(0, 16)
+
+/** @param {Usage} usage @param {Paid} paid @returns {Usage} */
+export function unpaid(usage, paid) {
+  const less = (/** @type {string} */ model) =>
+    usage[model].map((tokens, index) => Math.max(tokens - (paid.usage[model]?.[index] ?? 0), 0))
+  return Object.fromEntries(Object.keys(usage).map(model => [model, less(model)]))
+}
+
 export class Meter {
-  id = randomUUID().replaceAll('-', '').slice(0, 16)
+  id = newId()
+  /** @type {Paid | undefined} */
+  paid
   total = 0
   lastCall = 0
   streams = 0
-  /** Agents whose call is admitted but not yet sent, so that children cannot all take the same room. @type {Set<string>} */
+  /**
+   * Agents whose call is admitted but not yet sent, so that children cannot all take the same room.
+   * @type {Set<string>}
+   */
   admitted = new Set()
   /** @type {Map<string, number[]>} */
   #usage = new Map()
@@ -29,6 +48,15 @@ export class Meter {
     return Object.fromEntries(this.#usage)
   }
 
+  /** Becomes a new meter that holds only what was not yet charged. @param {Paid} paid */
+  restart(paid) {
+    this.#usage = new Map(Object.entries(unpaid(this.usage, paid)))
+    this.total = [...this.#usage.values()].flat().reduce((sum, part) => sum + part, 0)
+    this.id = newId()
+    this.paid = undefined
+    this.#minted = now()
+  }
+
   /**
    * @param {string} model
    * @param {Record<string, number | undefined>} usage
@@ -38,7 +66,10 @@ export class Meter {
     const name = this.#usage.has(model) || this.#usage.size < MAX_MODELS - 1 ? model : OTHER_MODELS
     const counts = BUCKETS.map(bucket => count(usage[bucket]))
     const before = this.#usage.get(name)
-    this.#usage.set(name, counts.map((tokens, index) => tokens + (before?.[index] ?? 0)))
+    this.#usage.set(
+      name,
+      counts.map((tokens, index) => tokens + (before?.[index] ?? 0)),
+    )
     const tokens = counts.reduce((sum, part) => sum + part)
     this.total += tokens
     if (typical) this.lastCall = tokens

@@ -4,10 +4,13 @@ import { randomUUID } from 'node:crypto'
 import fs from 'node:fs'
 import path from 'node:path'
 import { safely } from './faults.mjs'
+import { unpaid } from './meter.mjs'
 
 /**
  * @typedef {import('./protocol.mjs').Report} Report
- * @typedef {{ at: number, report: Report, kept: boolean, sent?: boolean }} Entry `kept` entries are on disk too.
+ * @typedef {import('./meter.mjs').Paid} Paid
+ * @typedef {{ at: number, report: Report, paid?: Paid, kept: boolean, sent?: boolean }} Entry
+ *   `kept` entries are on disk too.
  */
 
 export const MAX_REPORTS = 2_000
@@ -29,20 +32,41 @@ export class Outbox {
     this.#onDisk(() => fs.mkdirSync(directory, { recursive: true, mode: 0o700 }))
   }
 
-  /** @param {Report} report @param {boolean} kept False for a report that says nothing new. */
-  add(report, kept) {
-    const entry = { at: Date.now(), report, kept }
+  /** @param {Report} report @param {boolean} kept False for a report that says nothing new. @param {Paid} [paid] */
+  add(report, kept, paid) {
+    const entry = { at: Date.now(), report, paid, kept }
     this.entries.push(entry)
     if (this.entries.length > MAX_REPORTS) this.#rewrite()
-    else if (kept) this.#append({ at: entry.at, report })
+    else if (kept) this.#append({ at: entry.at, report, paid })
   }
 
   /** Kafka holds this report, or never will. @param {string} meter @param {number} seq */
   remove(meter, seq) {
     const index = this.entries.findIndex(({ report }) => report.meter === meter && report.seq === seq)
-    if (index < 0 || !this.entries.splice(index, 1)[0].kept) return
-    if (this.entries.some(entry => entry.kept)) this.#append({ done: `${meter}:${seq}` })
-    else this.#rewrite()
+    if (index < 0) return
+    const [{ report, kept }] = this.entries.splice(index, 1)
+    if (kept && this.entries.some(entry => entry.kept)) this.#append({ done: `${meter}:${seq}` })
+    else if (kept) this.#rewrite()
+    return report
+  }
+
+  /**
+   * If the home was enrolled anew, the guard takes each session for a new one and would charge its totals again.
+   * @param {string} instance
+   * @param {string[]} restarted Meters whose successors report what they still owed.
+   */
+  readdress(instance, restarted) {
+    const elsewhere = this.entries.filter(({ paid }) => paid && paid.instance !== instance)
+    if (!elsewhere.length && !restarted.length) return
+    const latest = new Map(elsewhere.map(({ report, paid }) => [report.meter, paid]))
+    this.entries = this.entries.flatMap(({ at, report, paid, kept }) => {
+      if (restarted.includes(report.meter)) return []
+      const earlier = latest.get(report.meter)
+      return earlier
+        ? { at, report: { ...report, usage: unpaid(report.usage, earlier) }, kept }
+        : { at, report, paid, kept }
+    })
+    this.#rewrite()
   }
 
   /** After a lost connection: all is to be sent again, and what was only a question is dropped. */
@@ -97,7 +121,9 @@ export class Outbox {
 
   #save() {
     if (this.entries.length > MAX_REPORTS) this.entries = thin(this.entries, MAX_REPORTS * 0.75)
-    const lines = this.entries.filter(entry => entry.kept).map(({ at, report }) => JSON.stringify({ at, report }))
+    const lines = this.entries
+      .filter(entry => entry.kept)
+      .map(({ at, report, paid }) => JSON.stringify({ at, report, paid }))
     this.#lines = lines.length
     if (!lines.length) return fs.rmSync(this.file, { force: true })
     fs.writeFileSync(`${this.file}.new`, lines.join('\n'), PRIVATE)
@@ -116,8 +142,9 @@ export class Outbox {
  * @param {number} size
  */
 function thin(entries, size) {
-  const last = new Set(new Map(entries.map(entry => [entry.report.meter, entry])).values())
-  const first = new Set(new Map(entries.toReversed().map(entry => [entry.report.meter, entry])).values())
+  const kept = entries.filter(entry => entry.kept)
+  const last = new Set(new Map(kept.map(entry => [entry.report.meter, entry])).values())
+  const first = new Set(new Map(kept.toReversed().map(entry => [entry.report.meter, entry])).values())
   const worth = (/** @type {Entry} */ entry) => (last.has(entry) ? 2 : first.has(entry) ? 1 : 0)
   const dropped = new Set(entries.toSorted((a, b) => worth(a) - worth(b)).slice(0, entries.length - size))
   return entries.filter(entry => !dropped.has(entry))
@@ -129,9 +156,9 @@ function read(file) {
   const entries = new Map()
   for (const line of fs.readFileSync(file, 'utf8').split('\n')) {
     try {
-      const { at, report, done } = JSON.parse(line)
+      const { at, report, paid, done } = JSON.parse(line)
       if (done) entries.delete(done)
-      else entries.set(`${report.meter}:${report.seq}`, { at, report, kept: true })
+      else entries.set(`${report.meter}:${report.seq}`, { at, report, paid, kept: true })
     } catch {
       // A line that a crash or a full disk cut short. The meter's next report has its totals.
     }
@@ -139,7 +166,10 @@ function read(file) {
   return [...entries.values()]
 }
 
-/** This process's own id on another file means an earlier load of the plugin, or an earlier container. @param {number} pid */
+/**
+ * This process's own id on another file means an earlier load of the plugin, or an earlier container.
+ * @param {number} pid
+ */
 function lives(pid) {
   try {
     return pid !== process.pid && process.kill(pid, 0)

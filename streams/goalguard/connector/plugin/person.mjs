@@ -23,6 +23,7 @@ export class Person {
   /** @param {import('./harness.mjs').Context} ctx @param {import('./harness.mjs').Agent} agent */
   constructor(ctx, agent) {
     this.ctx = ctx
+    this.agents = ctx.agents // the context refuses once the plugin is unloaded, and a message may still be on its way
     this.agent = agent
   }
 
@@ -66,7 +67,7 @@ export class Person {
     const { agent } = this
     safely("hand on a person's message", async () => {
       await agent.whenIdle()
-      if (this.ctx.agents.get(agent.id) !== agent) return
+      if (this.agents.get(agent.id) !== agent) return
       const queued = agent.inbox.nextTurn.findLast(matters)
       const message = queued ?? agent.inbox.nextStep.findLast(matters)
       if (message && agent.status === 'idle') {
@@ -80,7 +81,9 @@ export class Person {
   /** A pause has no field for a reason, but a command's output is a row in the chat and costs no model call. */
   tell() {
     this.telling = true
-    safely('show /guard', () => this.ctx.get('commands')?.execute(this.agent, '/guard', [], new AbortController().signal))()
+    safely('show /guard', () =>
+      this.ctx.get('commands')?.execute(this.agent, '/guard', [], new AbortController().signal),
+    )()
     this.telling = false
   }
 }

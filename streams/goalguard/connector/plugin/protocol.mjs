@@ -20,14 +20,15 @@ export const DEFERRALS = [...WAITS, 'budget-wait', 'out-of-contact']
 
 /**
  * @typedef {'round' | 'call' | 'completion'} GateKind
- * @typedef {{ by: 'person' | 'model' | 'operator' | 'guard', revision: number, round: number, code: string | null }} Resumed
+ * @typedef {{ by: 'person' | 'model' | 'operator' | 'guard', revision: number, round: number,
+ *   code: string | null }} Resumed
  * @typedef {{ id: string, revision: number, phase: string, armed: boolean, rounds: number, baseTokens: number,
  *   byModel: boolean, code: string | null, held: string | null, personRound: number | null,
  *   resumed: Resumed | null }} Goal
  * @typedef {{ number: number, calls: number, fingerprints: string[], toolMs: number }} Round
  * @typedef {{ id: string, child: string, state: 'running' | 'settled' | 'lost' | 'acknowledged' }} Run
  * @typedef {{ meter: string, seq: number, gate?: { id: number, kind: GateKind }, heartbeat?: boolean,
- *   [level: string]: unknown }} Report
+ *   usage: Record<string, number[]>, [level: string]: unknown }} Report
  *
  * @typedef {{ id?: string, action: 'allow' | 'pause' | 'resume' | 'block' | 'deny', code: string, message: string,
  *   goal?: string | null, revision?: number | null }} Decision

@@ -69,7 +69,9 @@ export class RoundLog {
 function canonical(name, text) {
   try {
     const value = JSON.parse(text, (_, part) =>
-      part?.constructor === Object ? Object.fromEntries(Object.entries(part).sort(([a], [b]) => (a < b ? -1 : 1))) : part,
+      part?.constructor === Object
+        ? Object.fromEntries(Object.entries(part).sort(([a], [b]) => (a < b ? -1 : 1)))
+        : part,
     )
     return SHELLS.has(name) ? { ...value, description: undefined } : value
   } catch {

@@ -55,7 +55,8 @@ export class Runs {
   /** @param {string} id @param {string} stopReason @param {string} closing */
   ended(id, stopReason, closing) {
     const run = this.#runs.get(id)
-    if (run && run.state !== 'acknowledged') Object.assign(run, { state: 'settled', stopReason, closing: clip(closing) })
+    if (run && run.state !== 'acknowledged')
+      Object.assign(run, { state: 'settled', stopReason, closing: clip(closing) })
   }
 
   /** The model is being called with its latest tool results. */
@@ -71,7 +72,10 @@ export class Runs {
     return listed.slice(0, MAX_RUNS).map(({ id, child, state }) => ({ id, child, state }))
   }
 
-  /** @param {number} seq The latest report that the guard has read. @param {Run[]} [remembered] What it holds to be pending. */
+  /**
+   * @param {number} seq The latest report that the guard has read.
+   * @param {Run[]} [remembered] What it holds to be pending.
+   */
   confirm(seq, remembered) {
     for (const run of this.#runs.values()) {
       const done = run.reportedAt !== undefined && run.reportedAt <= seq

@@ -1,13 +1,13 @@
-// A root session with all its subagents: its level, and what the guard's decisions do to it.
+// A root session with all its subagents: its parts, and the level that each report states.
 import { renewed } from './allowance.mjs'
 import { Channel } from './channel.mjs'
 import { now } from './clock.mjs'
-import { safely } from './faults.mjs'
+import { Decisions } from './decisions.mjs'
 import { GoalWatch } from './goal.mjs'
-import { notice, waitsForChildren } from './harness.mjs'
+import { waitsForChildren } from './harness.mjs'
 import { Meter } from './meter.mjs'
 import { Person } from './person.mjs'
-import { CODE, DEFERRALS, ID, MAX_WORK, WAITS } from './protocol.mjs'
+import { DEFERRALS, ID, MAX_WORK } from './protocol.mjs'
 import { RoundLog } from './round.mjs'
 import { Runs } from './runs.mjs'
 import { Work } from './work.mjs'
@@ -20,17 +20,16 @@ const POLL_MS = 50
 export class Session {
   meter = new Meter()
   runs = new Runs()
+  /** @type {Decisions} */
+  decisions = new Decisions(this)
   ended = false
   /** Why the latest model call is held or was refused. @type {Decision | undefined} */
   refusal
-  /** The guard's latest full account, and when it came. @type {import('./protocol.mjs').Standing & { at: number } | undefined} */
+  /**
+   * The guard's latest full account, and when it came.
+   * @type {import('./protocol.mjs').Standing & { at: number } | undefined}
+   */
   standing
-  /** The round count at the last deadline. */
-  overdueAt = -1
-  /** @type {{ decision: string, error: string | null } | undefined} */
-  #outcome
-  /** The revision at which a person last asked for a stop. @type {number | undefined} */
-  #personPausedAt
   /** @type {Set<() => void>} */
   #holds = new Set()
 
@@ -47,12 +46,15 @@ export class Session {
     this.work = new Work(ctx, agent)
     this.round = new RoundLog(text => line.home.hash(text))
     this.person = new Person(ctx, agent)
+    /** @type {Channel} */
     this.channel = new Channel(line, this.meter, () => this.#level())
   }
 
+  /** @returns {boolean} */
   get busy() {
     const goal = this.goal.current()
-    const running = this.agent.status === 'running' || [...this.work.descendants].some(child => child.status === 'running')
+    const running =
+      this.agent.status === 'running' || [...this.work.descendants].some(child => child.status === 'running')
     const driven = goal?.phase === 'active' && goal.activation === 'armed'
     return !this.ended && (running || driven || this.channel.gates.size > 0)
   }
@@ -75,7 +77,7 @@ export class Session {
       waived: fit(waived),
       runs: this.runs.read(this.channel.seq + 1),
       acts: this.goal.acts,
-      outcome: this.#outcome,
+      outcome: this.decisions.outcome,
       ended: this.ended,
     }
   }
@@ -86,7 +88,10 @@ export class Session {
     for (const wake of this.#holds) wake()
   }
 
-  /** Resolves when a hold should look again. Its timer is the harness's own work, so it does hold the process. @param {AbortSignal} signal */
+  /**
+   * Resolves when a hold should look again. Its timer is the harness's own work, so it does hold the process.
+   * @param {AbortSignal} signal
+   */
   nextChange(signal) {
     return new Promise(resolve => {
       const wake = () => {
@@ -103,19 +108,9 @@ export class Session {
 
   /** On the heartbeat timer. */
   tick() {
-    this.liftAlone()
+    this.decisions.liftAlone()
     const live = this.busy || this.goal.held || this.goal.current()?.phase === 'active'
     if (live || this.channel.unanswered) this.channel.heartbeat()
-  }
-
-  /** Out of contact, nobody else will end a wait. */
-  liftAlone() {
-    const { held } = this.goal
-    if (!held || !WAITS.includes(held.code) || !this.channel.alone) return
-    const { allowance } = this.channel
-    const late = allowance.deferMs !== null && now() - held.since >= allowance.deferMs
-    if (this.work.awaited(allowance).any && !late) return
-    this.apply({ action: 'resume', code: late ? 'defer-deadline' : 'work-settled', message: '' })
   }
 
   /** @param {string} operation */
@@ -126,9 +121,8 @@ export class Session {
       this.round.forget()
       this.runs.clear()
       this.standing = undefined
-      this.overdueAt = -1
+      this.decisions.forget()
       this.channel.roundsAlone = 0
-      this.#personPausedAt = undefined
     }
     if (operation === 'resume') this.#resumedBy(by)
     this.channel.report()
@@ -152,18 +146,11 @@ export class Session {
     if (goal) this.channel.allowance = renewed(this.channel.allowance, goal, this.meter.total)
   }
 
-  /** A person asked to stop a goal that we had already stopped, so it is no longer ours to resume. */
-  yieldHold() {
-    this.#personPausedAt = this.goal.current()?.revision
-    if (!this.goal.held) return
-    this.goal.held = undefined
-    this.channel.report()
-    // After the harness's own reply, which says only that the goal cannot be paused.
-    setImmediate(() => this.person.tell())
-  }
-
   /** @param {import('./protocol.mjs').Answer} answer */
   receive(answer) {
+    // A grant, a release or a new policy may have ended the cause.
+    if (answer.control > (this.channel.answer?.control ?? 0) && !this.channel.gates.has('call'))
+      this.refusal = undefined
     if (!this.channel.accept(answer) || this.ended) return
     const { decision, standing, allowance } = answer
     if (standing) this.standing = { ...standing, at: now() }
@@ -173,71 +160,14 @@ export class Session {
       gate.decision = decision
       const keepsHolding = gate.kind === 'call' && decision.action === 'pause'
       if (!keepsHolding) this.channel.gates.delete(gate.kind)
-      if (!keepsHolding && decision.goal && ['pause', 'block'].includes(decision.action)) this.#obey(decision)
-    } else if (decision && answer.gate === null && decision.action !== 'allow') this.#obey(decision)
+      if (!keepsHolding && decision.goal && ['pause', 'block'].includes(decision.action)) this.decisions.obey(decision)
+    } else if (decision && answer.gate === null && decision.action !== 'allow') this.decisions.obey(decision)
     for (const wake of this.#holds) wake()
   }
 
-  /** @param {Decision} decision */
-  #obey(decision) {
-    const id = decision.id ?? ''
-    if (this.#outcome?.decision === id) return
-    const goal = this.goal.read()
-    const current = goal !== null && goal.id === decision.goal && goal.revision === decision.revision
-    this.#outcome = { decision: id, error: current ? this.#attempt(decision) : 'stale' }
-    this.#announce(decision, this.#outcome.error === null)
-  }
-
-  /** Carries out a decision that the connector made alone. @param {Decision} decision */
-  apply(decision) {
-    this.#announce(decision, this.#attempt(decision) === null)
-    this.touch()
-  }
-
-  /** @param {Decision} decision @param {boolean} applied */
-  #announce({ action, code }, applied) {
-    if (applied && (action !== 'resume' || code === 'restarted')) this.person.tell()
-    this.channel.report()
-    if (applied) safely('flush the session', () => this.ctx.sessions.flush(this.agent.session))()
-  }
-
-  /** @param {Decision} decision @returns {string | null} Why it could not be applied. */
-  #attempt(decision) {
-    const { action, code } = decision
-    const { phase, revision } = this.goal.current()
-    // The guard knows its own pause from before a restart, but not that a person has just taken it over.
-    const takenOver = phase === 'paused' && revision === this.#personPausedAt
-    const vouched = (code.startsWith('operator-') || code === 'restarted') && !takenOver
-    if (phase !== 'active' && !this.goal.held && !vouched) return 'not-held'
-    try {
-      if (action === 'pause') this.goal.pause(decision)
-      else if (action === 'block') this.goal.block(decision)
-      else this.#resume(decision)
-      return null
-    } catch (error) {
-      return this.home.fit(String(/** @type {any} */ (error).code ?? 'failed'), CODE)
-    }
-  }
-
-  /** @param {Decision} decision */
-  #resume({ code, message }) {
-    const { phase, roundsStarted } = this.goal.current()
-    if (code === 'defer-deadline') {
-      this.work.expire()
-      this.overdueAt = roundsStarted
-      // The harness itself is waiting for children, so there is no pause to lift, only an agent to wake.
-      if (phase === 'active') return this.agent.followup(notice(this.ctx, message))
-    }
-    this.goal.resume(code === 'operator-resume' ? 'operator' : 'guard')
-    if (code === 'restarted') this.goal.disarm()
-  }
-
-  /** The session was closed, or the connector is being unloaded and must leave no goal waiting for it. */
+  /** The session was closed, or the connector is being unloaded. */
   end() {
-    const live = this.ctx.agents.get(this.agent.id) === this.agent
-    if (live && this.goal.held && DEFERRALS.includes(this.goal.held.code)) {
-      this.#attempt({ action: 'resume', code: 'unloaded', message: '' })
-    }
+    if (this.ctx.agents.get(this.agent.id) === this.agent) this.decisions.release()
     this.ended = true
     this.channel.gates.clear()
     this.channel.report()

@@ -1,10 +1,11 @@
 // Every guarded session in this process, and the harness's events that keep each one's level true.
 import { gateCompletion } from './completion.mjs'
 import { safely } from './faults.mjs'
-import { preStep } from './gates.mjs'
-import { opensRound, parentOf, resultOf, textOf, watchJobs } from './harness.mjs'
-import { ID, MODEL_NAME } from './protocol.mjs'
+import { follow, metered } from './follow.mjs'
+import { parentOf, textOf, watchJobs } from './harness.mjs'
+import { ID } from './protocol.mjs'
 import { Session } from './session.mjs'
+import { preStep } from './step.mjs'
 
 /**
  * @typedef {import('./harness.mjs').Context} Context
@@ -28,7 +29,10 @@ export class Sessions {
   watch(ctx, line) {
     this.link = line.link
     const on = (/** @type {string} */ name, /** @type {(...args: any[]) => void} */ listener) =>
-      ctx.on(name, safely(`follow ${name}`, (...args) => void listener(...args)))
+      ctx.on(
+        name,
+        safely(`follow ${name}`, (...args) => void listener(...args)),
+      )
     const rootOf = (/** @type {string} */ id) => (this.of(id)?.agent.id === id ? this.of(id) : undefined)
 
     on('agent/created', ({ agent }) => this.#attach(ctx, agent, line))
@@ -61,12 +65,19 @@ export class Sessions {
       session?.runs.ended(id, stopReason, textOf(lastAssistantMessage))
       session?.touch()
     })
-    watchJobs(ctx, safely('follow jobs', owner => this.#workChanged(owner)))
+    watchJobs(
+      ctx,
+      safely('follow jobs', owner => this.#workChanged(owner)),
+    )
 
-    ctx.on('agent/pre-step', (/** @type {any} */ step, /** @type {() => Promise<any>} */ next) => {
-      const session = this.of(step.agent.id)
-      return session ? preStep(session, step, next) : next()
-    }, { prepend: true })
+    ctx.on(
+      'agent/pre-step',
+      (/** @type {any} */ step, /** @type {() => Promise<any>} */ next) => {
+        const session = this.of(step.agent.id)
+        return session ? preStep(session, step, next) : next()
+      },
+      { prepend: true },
+    )
     ctx.on('llm/stream', (/** @type {any} */ options, /** @type {() => AsyncIterable<any>} */ next) => {
       const session = this.of(options.sessionId)
       return session ? metered(session, options, next) : next()
@@ -91,11 +102,12 @@ export class Sessions {
   /** @param {Agent} agent */
   #detach(agent) {
     const session = this.of(agent.id)
-    session?.work.descendants.delete(agent)
-    session?.meter.admitted.delete(agent.id)
+    if (!session) return
+    session.work.descendants.delete(agent)
+    session.meter.admitted.delete(agent.id)
     this.#workChanged(agent.id)
     this.#byAgent.delete(agent.id)
-    if (session?.agent !== agent) return
+    if (session.agent !== agent) return
     this.#byMeter.delete(session.meter.id)
     session.end()
     this.#confirmSync()
@@ -106,7 +118,7 @@ export class Sessions {
     const session = this.of(agentId)
     session?.touch()
     // Later in the tick, so that the harness has queued the notice of the work's end first.
-    if (session?.goal.held) setImmediate(safely('end a wait', () => session.liftAlone()))
+    if (session?.goal.held) setImmediate(safely('end a wait', () => session.decisions.liftAlone()))
   }
 
   /** @param {string} what @param {(session: Session) => void} action */
@@ -122,6 +134,28 @@ export class Sessions {
     this.#each('close a session', session => session.end())
     this.#byMeter.clear()
     this.#byAgent.clear()
+  }
+
+  /** @param {string} instance */
+  enrolled(instance) {
+    const restarted = []
+    for (const session of [...this.#byMeter.values()]) {
+      const { id, paid, total } = session.meter
+      if (!paid || paid.instance === instance) continue
+      session.meter.restart(paid)
+      session.goal.rebase(total - session.meter.total)
+      session.channel.restart()
+      this.#byMeter.delete(id)
+      this.#byMeter.set(session.meter.id, session)
+      restarted.push(id)
+    }
+    return restarted
+  }
+
+  /** @param {import('./protocol.mjs').Report} report @param {string} instance */
+  acked({ meter, usage }, instance) {
+    const session = this.#byMeter.get(meter)
+    if (session) session.meter.paid = { instance, usage }
   }
 
   /** @param {number} control */
@@ -148,58 +182,5 @@ export class Sessions {
     if ([...this.#byMeter.values()].some(({ channel }) => (channel.answer?.control ?? -1) < control)) return
     this.#syncing = undefined
     this.link?.send({ type: 'synced', control })
-  }
-}
-
-/** An event in a root session's log. @param {Session} session @param {{ type: string, time: number, data: any }} event */
-function follow(session, { type, time, data }) {
-  const { person, round, work } = session
-  if (type === 'user/message' && opensRound(data)) {
-    round.start(data.source.round)
-  } else if (type === 'tool/call') {
-    work.jobs()
-    work.calls.add(data.callId)
-    round.called(data.callId, data.name, data.arguments, time)
-  } else if (type === 'tool/result') {
-    const { callId, content } = resultOf(data)
-    work.calls.delete(callId)
-    round.returned(callId, content, time)
-    session.touch()
-  } else if (type === 'turn/end') {
-    work.calls.clear()
-    // Their Stop button would have stopped the goal too, had we not been holding it.
-    if (data.reason.kind === 'aborted' && data.reason.reason?.kind === 'user') session.yieldHold()
-  } else if (type === 'command/run' && !person.telling) {
-    session.goal.personActed()
-    if (data.name === 'goal' && data.args?.trim().toLowerCase() === 'pause') session.yieldHold()
-    session.touch()
-  }
-}
-
-/**
- * Counts one model call. Only this seam sees steps, compaction and titles alike.
- * @param {Session} session
- * @param {{ sessionId: string, purpose?: string, provider: string, model: string }} options
- * @param {() => AsyncIterable<any>} next
- */
-async function* metered(session, { sessionId, purpose = 'assistant', provider, model }, next) {
-  const { meter } = session
-  const isStep = purpose === 'assistant'
-  if (isStep) meter.admitted.delete(sessionId)
-  if (isStep && sessionId === session.agent.id) session.runs.delivered()
-  meter.streams += 1
-  /** @type {Record<string, number> | undefined} */
-  let usage
-  try {
-    for await (const chunk of next()) {
-      if (chunk.type === 'usage') usage = chunk.usage
-      yield chunk
-    }
-  } finally {
-    meter.streams -= 1
-    safely('count a model call', () => {
-      if (usage) meter.charge(session.home.fit(`${provider}/${model}`, MODEL_NAME), usage, isStep)
-      session.touch()
-    })()
   }
 }

@@ -39,7 +39,10 @@ export class Work {
   awaited({ deferJobs, deferChildren }) {
     const { jobs, children } = this.read()
     const counts = (/** @type {string} */ id) => !this.#waived.has(id)
-    const pending = { jobs: deferJobs ? jobs.filter(counts) : [], children: deferChildren ? children.filter(counts) : [] }
+    const pending = {
+      jobs: deferJobs ? jobs.filter(counts) : [],
+      children: deferChildren ? children.filter(counts) : [],
+    }
     const all = [...pending.jobs, ...pending.children]
     return { ...pending, any: all.length > 0, overdue: all.every(id => this.#overdue.has(id)) }
   }

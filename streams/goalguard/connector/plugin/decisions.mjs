@@ -1,0 +1,111 @@
+// Carries out a pause, resume or block: the guard's, or one that the connector decided alone.
+import { now } from './clock.mjs'
+import { safely } from './faults.mjs'
+import { notice } from './harness.mjs'
+import { CODE, DEFERRALS, WAITS } from './protocol.mjs'
+
+/** @typedef {import('./protocol.mjs').Decision} Decision */
+
+export class Decisions {
+  /** What came of the guard's latest. @type {{ decision: string, error: string | null } | undefined} */
+  outcome
+  /** The round count at the last deadline. */
+  overdueAt = -1
+  /** The revision at which a person last asked for a stop. @type {number | undefined} */
+  #personStoppedAt
+
+  /** @param {import('./session.mjs').Session} session */
+  constructor(session) {
+    this.session = session
+  }
+
+  /** The goal was replaced or cleared. */
+  forget() {
+    this.overdueAt = -1
+    this.#personStoppedAt = undefined
+  }
+
+  /** The guard's decision is void on any revision but the one that it judged. @param {Decision} decision */
+  obey(decision) {
+    const id = decision.id ?? ''
+    if (this.outcome?.decision === id) return
+    const goal = this.session.goal.read()
+    const current = goal !== null && goal.id === decision.goal && goal.revision === decision.revision
+    this.outcome = { decision: id, error: current ? this.#attempt(decision) : 'stale' }
+    this.#announce(decision, this.outcome.error === null)
+  }
+
+  /** @param {Decision} decision The connector's own. */
+  apply(decision) {
+    this.#announce(decision, this.#attempt(decision) === null)
+    this.session.touch()
+  }
+
+  /** Out of contact, nobody else will end a wait. */
+  liftAlone() {
+    const { goal, channel, work, ended } = this.session
+    if (ended || !goal.held || !WAITS.includes(goal.held.code) || !channel.alone) return
+    const { deferMs } = channel.allowance
+    const late = deferMs !== null && now() - goal.held.since >= deferMs
+    if (work.awaited(channel.allowance).any && !late) return
+    this.apply({ action: 'resume', code: late ? 'defer-deadline' : 'work-settled', message: '' })
+  }
+
+  /** The connector is being unloaded, and must leave no goal waiting for it. */
+  release() {
+    const code = this.session.goal.held?.code ?? ''
+    if (DEFERRALS.includes(code)) this.#attempt({ action: 'resume', code: 'unloaded', message: '' })
+  }
+
+  /** A person asked to stop the goal. If we had already stopped it, it is no longer ours to resume. */
+  handOver() {
+    const { goal, channel, person } = this.session
+    this.#personStoppedAt = goal.current()?.revision
+    if (!goal.held) return
+    goal.held = undefined
+    channel.report()
+    // After the harness's own reply, which says only that the goal cannot be paused.
+    setImmediate(() => person.tell())
+  }
+
+  /** @param {Decision} decision @param {boolean} applied */
+  #announce({ action, code }, applied) {
+    const { ctx, agent, channel, person } = this.session
+    if (applied && (action !== 'resume' || code === 'restarted')) person.tell()
+    channel.report()
+    if (applied) safely('flush the session', () => ctx.sessions.flush(agent.session))()
+  }
+
+  /** @param {Decision} decision @returns {string | null} Why it could not be applied. */
+  #attempt(decision) {
+    const { goal, home } = this.session
+    const { action, code } = decision
+    const { phase, revision } = goal.current()
+    // The guard knows its own pause from before a restart, but not that a person has just taken it over.
+    const takenOver = phase === 'paused' && revision === this.#personStoppedAt
+    const vouched = (code.startsWith('operator-') || code === 'restarted') && !takenOver
+    if (phase !== 'active' && !goal.held && !vouched) return 'not-held'
+    try {
+      if (action === 'pause') goal.pause(decision)
+      else if (action === 'block') goal.block(decision)
+      else this.#resume(decision)
+      return null
+    } catch (error) {
+      return home.fit(String(/** @type {any} */ (error).code ?? 'failed'), CODE)
+    }
+  }
+
+  /** @param {Decision} decision */
+  #resume({ code, message }) {
+    const { ctx, agent, goal, work } = this.session
+    const { phase, roundsStarted } = goal.current()
+    if (code === 'defer-deadline') {
+      work.expire()
+      this.overdueAt = roundsStarted
+      // The harness itself is waiting for children, so there is no pause to lift, only an agent to wake.
+      if (phase === 'active') return agent.followup(notice(ctx, message))
+    }
+    goal.resume(code === 'operator-resume' ? 'operator' : 'guard')
+    if (code === 'restarted') goal.disarm()
+  }
+}
