@@ -125,8 +125,12 @@ class Story:
                 return
             self.do_spend(**usage)
 
-    def do_spend(self, model="lab/listed", **tokens):
+    def do_spend(self, kind="step", model="lab/listed", **tokens):
+        """Any other kind is a title or a compaction."""
+        last_call = self.host.level["lastCall"]
         self.host.spend(model, [number(tokens.get(bucket, "0")) for bucket in BUCKETS])
+        if kind != "step":
+            self.host.level["lastCall"] = last_call
         self.host.report()
 
     def do_ask(self, kind):

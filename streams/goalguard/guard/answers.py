@@ -20,8 +20,7 @@ class Voice:
     def decide(self, verdict: Verdict, gate: Gate | None = None, *, insist: bool = False) -> None:
         """A decision made before is sent again only to a heartbeat, or to a report that names its gate (`insist`)."""
         session = self.case.session
-        # A refused call stops the goal only if that would go on by itself.
-        aimed = gate is None or gate.kind != "call" or verdict.action != "block" or self.case.stoppable
+        aimed = gate is None or gate.kind != "call" or verdict.action != "block" or self._blocks_goal(verdict)
         goal = session.report.goal if aimed else None
         subject = f"{session.report.meter} {verdict.code}"
         # A stop of the goal is one decision, whichever gates and pushes carry it.
@@ -51,7 +50,7 @@ class Voice:
             dry_run=verdict.dry,
         )
         self.answer(decision, gate.id if gate and not verdict.dry else None, restated)
-        if verdict.alert and goal and not restated and not verdict.dry:
+        if verdict.limit and goal and not restated and not verdict.dry:
             self._alert(verdict, goal.id)
 
     def answer(self, decision: Decision | None = None, gate: int | None = None, restated: bool = False) -> None:
@@ -80,6 +79,11 @@ class Voice:
             session.told = told  # the connector never gets this one
         else:
             self.spoken = True
+
+    def _blocks_goal(self, refusal: Verdict) -> bool:
+        """A limit also blocks a disarmed goal, so that a person's resume renews it. Nothing else would lift that."""
+        goal = self.case.session.report.goal
+        return self.case.stoppable or (refusal.limit and goal is not None and goal.phase == "active")
 
     def _note(self, verdict: Verdict, subject: str, identity: str) -> None:
         session = self.case.session

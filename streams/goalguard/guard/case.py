@@ -24,7 +24,7 @@ class Verdict:
     figures: Figures = field(default_factory=dict)
     message: str = ""
     dry: bool = False
-    alert: bool = False
+    limit: bool = False  # a block that only a person, an operator or the model lifts
 
 
 class Case:
@@ -51,7 +51,7 @@ class Case:
         return goal is not None and ((goal.phase == "active" and goal.armed) or goal.held in SELF_LIFTING)
 
     def limit_reached(self, code: str, rule: str, figures: Figures, message: str) -> Verdict:
-        return Verdict("block", code, rule, figures, message, dry=self.limits.dry_run, alert=True)
+        return Verdict("block", code, rule, figures, message, dry=self.limits.dry_run, limit=True)
 
 
 def count(number: int, noun: str) -> str:

@@ -1,12 +1,15 @@
 """Follows the goal from report to report: whose spend it is, who has acted, and what a resume renews."""
 
+from goalguard.guard.case import Case
+from goalguard.guard.rules import spend
 from goalguard.guard.state import GoalRecord, Session
 from goalguard_schemas.amounts import NOTHING, Amount
 from goalguard_schemas.reports import Goal, Report, Resumed
 
 
-def follow(session: Session, before: Report, charged: Amount) -> None:
+def follow(case: Case, before: Report, charged: Amount) -> None:
     """`session.report` has just replaced `before`, and brought `charged` with it."""
+    session = case.session
     report, record = session.report, session.goal
     goal, was = report.goal, before.goal
     session.person_seen |= report.acts > 0
@@ -28,9 +31,7 @@ def follow(session: Session, before: Report, charged: Amount) -> None:
         record.attended = True
     if record.blocked_round is not None and goal.rounds > record.blocked_round:
         record.blocked_round = None
-    if goal.resumed and (resume := f"{report.meter}:{goal.resumed.revision}") != record.renewed:
-        record.renewed = resume
-        _renew(record, goal.resumed)
+    _renew(case, record, report.meter, goal.resumed)
 
     if restarted and was and was.phase == "paused" and was.held:
         record.orphan = was.held, was.revision
@@ -38,10 +39,14 @@ def follow(session: Session, before: Report, charged: Amount) -> None:
         record.orphan = None
 
 
-def charge_late(session: Session, report: Report, charged: Amount) -> None:
-    """For a report of an earlier meter, which says nothing about the present."""
-    if session.goal and report.goal and report.goal.id == session.goal.id:
-        session.goal.spent += _since_start(session, report, report.goal, charged)
+def follow_late(case: Case, record: GoalRecord, report: Report, goal: Goal, charged: Amount) -> None:
+    """For an earlier meter's report on the current goal. It tells only what the current meter cannot know."""
+    record.spent += _since_start(case.session, report, goal, charged)
+    current = case.session.report.goal
+    if current and current.resumed is None:
+        _renew(case, record, report.meter, goal.resumed)
+    if current and current.revision == goal.revision and goal.phase == "paused":
+        record.orphan = (goal.held, goal.revision) if goal.held else None
 
 
 def _begin(session: Session, goal: Goal, charged: Amount) -> GoalRecord:
@@ -60,14 +65,16 @@ def _since_start(session: Session, report: Report, goal: Goal, charged: Amount) 
     return Amount(tokens, charged.picos * tokens // charged.tokens) if tokens > 0 else NOTHING
 
 
-def _renew(record: GoalRecord, resumed: Resumed) -> None:
-    if resumed.by == "guard":
+def _renew(case: Case, record: GoalRecord, meter: str, resumed: Resumed | None) -> None:
+    if resumed is None or resumed.by == "guard" or (resume := f"{meter}:{resumed.revision}") == record.renewed:
         return
-    match resumed.code:
+    record.renewed = resume
+    code = _reached(case, record, resumed) if resumed.code == "out-of-contact" else resumed.code
+    match code:
         case "round-budget":
             record.round_base = resumed.round
         case "unattended-budget":
-            record.person_round = max(record.person_round or 0, resumed.round)
+            record.person_round = resumed.round
         case "no-progress":
             record.barren = 0
         case "repeating":
@@ -75,7 +82,16 @@ def _renew(record: GoalRecord, resumed: Resumed) -> None:
     if resumed.by == "model":
         return
     record.blocked_round = None
-    if resumed.code == "token-budget":
+    if code == "token-budget":
         record.base = Amount(record.spent.tokens, record.base.picos)
-    elif resumed.code == "cost-budget":
+    elif code == "cost-budget":
         record.base = Amount(record.base.tokens, record.spent.picos)
+
+
+def _reached(case: Case, record: GoalRecord, resumed: Resumed) -> str | None:
+    """Out of contact the connector pauses at a limit, where the guard would have blocked with this code."""
+    rounds = case.limits.max_goal_rounds
+    if rounds and resumed.round - record.round_base >= rounds:
+        return "round-budget"
+    verdict = spend.judge(case)
+    return verdict.code if verdict else None

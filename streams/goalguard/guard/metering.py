@@ -45,6 +45,7 @@ def charge(case: Case, meter: Meter, event: Reported) -> Amount:
     if charged:
         meter.tokens += charged.tokens
         case.session.total += charged
+    case.session.call_size = event.report.last_call or case.session.call_size
     return charged
 
 
@@ -88,8 +89,11 @@ def _book(case: Case, event: Reported, model: str, tokens: Buckets) -> Amount:
             estimated=estimated,
         )
     )
-    session.last = Charge(model, tokens, event.rates.get(model), Amount(sum(tokens), picos), case.terms.policy_version)
-    return session.last.worth
+    worth, last_call = Amount(sum(tokens), picos), event.report.last_call
+    # A title or a compaction leaves `last_call` as it was, and its rate says nothing of the next step's.
+    if session.last is None or worth.tokens == last_call or worth.tokens > last_call != session.call_size:
+        session.last = Charge(model, tokens, event.rates.get(model), worth, case.terms.policy_version)
+    return worth
 
 
 def _alert_unpriced(case: Case, model: str, at: int) -> None:

@@ -1,5 +1,7 @@
 """The session's dealings with the ledger: it claims shares while it works, and returns them when it does not."""
 
+from collections.abc import Collection
+
 from goalguard.guard.case import Case
 from goalguard.guard.metering import FIRST_CALL_TOKENS, rate
 from goalguard.guard.state import Session, Share
@@ -22,12 +24,10 @@ def claim(case: Case, charged: Amount = NOTHING, at: int = 0, *, refresh: bool =
     if not case.pools:
         return
     working = _working(case)
-    refusing = [pool for pool, budget in case.pools.items() if refusal(case, pool) and not budget.dry_run]
+    kept = _kept(case)
     for pool in case.pools:
         share = session.shares.get(pool) or session.shares.setdefault(pool, Share())
-        # Holding one pool while waiting for another could deadlock with a session that does the reverse.
-        wanted = working and (not refusing or pool in refusing or session.report.in_flight > 0)
-        want = _want(case, share) if wanted else None
+        want = _want(case, share) if working and pool in kept else None
         if want is None and refresh and session.now - share.refreshed >= REFRESH_MS:
             share.refreshing, share.refreshed = True, session.now
         elif want == share.want and not charged:
@@ -75,7 +75,7 @@ def tokens_left(case: Case, pool: str, budget: Budget) -> int:
         first = not report.last_call and left.picos > 0
         bounds.append(max(left.picos * price.tokens // price.picos, int(first)))
     # A cheap or free model would stretch the dollars a long way, and the next call may be to a dear one.
-    most = (report.in_flight + 2 * MAX_CALLS) * (report.last_call or FIRST_CALL_TOKENS)
+    most = (report.in_flight + 2 * MAX_CALLS) * (case.session.call_size or FIRST_CALL_TOKENS)
     return max(min([*bounds, most]), 0)
 
 
@@ -87,6 +87,21 @@ def _working(case: Case) -> bool:
     return report.busy or awaits_room or bool(case.session.gates)
 
 
+def _kept(case: Case) -> Collection[str]:
+    """The pools to go on claiming from, when some refuse.
+
+    A session that waits its turn keeps only those that sort earlier. With all taking pools in one order, two
+    sessions can neither deadlock nor swap pools for ever. One that meets a spent pool keeps nothing.
+    """
+    enforced = (pool for pool, budget in case.pools.items() if not budget.dry_run)
+    refusing = {pool: share.room for pool in enforced if (share := refusal(case, pool))}
+    if not refusing or case.session.report.in_flight:
+        return case.pools
+    if "spent" in refusing.values():
+        return refusing
+    return [pool for pool in case.pools if pool in refusing or pool < min(refusing)]
+
+
 def _want(case: Case, share: Share) -> Want | None:
     session, lease_ms = case.session, case.limits.lease_ms
     expires = session.at + lease_ms
@@ -95,9 +110,9 @@ def _want(case: Case, share: Share) -> Want | None:
     if share.want and 0 <= expires - share.want.expires < lease_ms // RENEWALS and share.want.expires > session.now:
         expires = share.want.expires
     report, price = session.report, rate(case)
-    tokens = report.last_call or FIRST_CALL_TOKENS
+    tokens = session.call_size or FIRST_CALL_TOKENS
     call = Amount(tokens, -(-tokens * price.picos // price.tokens))
-    return Want(call=call, in_flight=report.in_flight, guess=not report.last_call, expires=expires)
+    return Want(call=call, in_flight=report.in_flight, guess=not session.call_size, expires=expires)
 
 
 def _send(case: Case, pool: str, charged: Amount, at: int, want: Want | None) -> None:

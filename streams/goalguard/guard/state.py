@@ -27,7 +27,7 @@ class Meter:
 
 @dataclass(slots=True)
 class Charge:
-    """The latest charge. It tells what the next call will cost, and turns dollars into tokens."""
+    """The latest ordinary charge. It tells what the next call will cost, and turns dollars into tokens."""
 
     model: str
     tokens: Buckets
@@ -123,6 +123,7 @@ class Session:
     meters: dict[str, Meter] = field(default_factory=dict)
     forgotten: int = 0  # the time of the last report of any meter that was dropped to keep the bound
     total: Amount = NOTHING
+    call_size: int = 0  # of the latest model call, which a new meter does not know
     last: Charge | None = None
     estimated: bool = False
     slices: dict[str, Slice] = field(default_factory=dict)

@@ -52,8 +52,8 @@ def _on_report(case: Case, event: Reported) -> None:
         return
     charged = metering.charge(case, meter, event)
     if report.meter != session.report.meter and event.at < session.at:
-        goals.charge_late(session, report, charged)
         if session.goal and report.goal and report.goal.id == session.goal.id:
+            goals.follow_late(case, session.goal, report, report.goal, charged)
             quiescence.follow(session.goal, report)
             quiescence.lose_running(session.goal, but=session.report.runs)
         shares.claim(case, charged, event.at)
@@ -61,7 +61,7 @@ def _on_report(case: Case, event: Reported) -> None:
 
     before, session.report, session.at = session.report, slim(report), event.at
     voice = Voice(case, f"report {report.meter}:{report.seq}", report.heartbeat)
-    goals.follow(session, before, charged)
+    goals.follow(case, before, charged)
     _follow_rules(voice, before)
     _follow_gates(session, before)
     shares.claim(case, charged, event.at, refresh=report.heartbeat)

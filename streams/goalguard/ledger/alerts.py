@@ -1,5 +1,7 @@
 """The alerts at 80% and 100% of a pool, once each in a window."""
 
+from typing import Literal
+
 from goalguard.ledger.position import Position, describe, grant_command, pool_name
 from goalguard.ledger.state import Head
 from goalguard.ledger.windows import local_time
@@ -7,27 +9,32 @@ from goalguard_schemas.ledger import Alert
 
 WARN_PERCENT = 80
 
+Kind = Literal["budget-80", "budget-100", "block"]
+_TITLES = {"budget-80": f"has passed {WARN_PERCENT}%", "budget-100": "is spent", "block": "cannot fit a large call"}
+
 
 def due(head: Head, at: Position, refused: bool) -> list[Alert]:
-    """A pool seldom reaches its limit exactly, so it is also full once a call has been `refused` as too large."""
+    """A pool seldom reaches its limit exactly, so a low one is also spent once it has `refused` a call."""
     percent = at.percent
-    alerts = []
-    if percent >= WARN_PERCENT and "budget-80" not in head.alerted:
-        alerts.append(_alert(head, at, full=False))
-    if (percent >= 100 or refused) and "budget-100" not in head.alerted:
-        alerts.append(_alert(head, at, full=True))
-    head.alerted += tuple(alert.kind for alert in alerts)
-    return alerts
+    low = percent >= WARN_PERCENT
+    holds: dict[Kind, bool] = {
+        "budget-80": low,
+        "budget-100": percent >= 100 or (low and refused),
+        "block": refused and not low,
+    }
+    kinds = [kind for kind, true in holds.items() if true and kind not in head.alerted]
+    head.alerted += tuple(kinds)
+    return [_alert(head, at, kind) for kind in kinds]
 
 
-def _alert(head: Head, at: Position, *, full: bool) -> Alert:
+def _alert(head: Head, at: Position, kind: Kind) -> Alert:
     budget = at.budget
-    effect = "This is a dry run, so nothing is blocked." if budget.dry_run else "Its goals are being blocked."
+    effect = " This is a dry run, so nothing is blocked." if budget.dry_run else " Goals are being blocked."
     return Alert(
-        key=f"{'full' if full else 'low'}/{head.key}/{at.starts_at}",
-        kind="budget-100" if full else "budget-80",
+        key=f"{kind}/{head.key}/{at.starts_at}",
+        kind=kind,
         at=head.now,
-        title=f"Budget {pool_name(head.key)} {'is spent' if full else f'has passed {WARN_PERCENT}%'}",
-        message=f"{describe(budget, at.spent, at.limit)} spent. {f'{effect} ' if full else ''}"
+        title=f"Budget {pool_name(head.key)} {_TITLES[kind]}",
+        message=f"{describe(budget, at.spent, at.limit)} spent.{'' if kind == 'budget-80' else effect} "
         f"It resets at {local_time(at.resets_at, budget.time_zone)}. To add to it: {grant_command(budget, head.key)}",
     )

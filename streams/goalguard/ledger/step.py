@@ -5,7 +5,6 @@ from goalguard.ledger import alerts, books, leases
 from goalguard.ledger.position import Position, position
 from goalguard.ledger.state import Account, Head, Pool
 from goalguard.ledger.windows import DAY, HOUR
-from goalguard_schemas.amounts import NOTHING
 from goalguard_schemas.events import Lease
 from goalguard_schemas.ledger import Alert, Claim, LedgerRecord
 
@@ -66,13 +65,12 @@ def _claim(pool: Pool, claim: Claim) -> tuple[Account | None, bool]:
     if account is None or account.epoch != claim.epoch:
         if account:
             leases.take_back(pool, account)
-        before = claim.total - claim.charged
-        account = pool.accounts[claim.session] = Account(claim.session, claim.epoch, before, before)
+        account = pool.accounts[claim.session] = Account(claim.session, claim.epoch, claim.total, claim.total)
     pool.touched.add(claim.session)
     account.number, account.serial, account.seen = claim.number, 0, pool.head.now
-    if increase := (claim.total - account.total).at_least(NOTHING):
-        books.book(pool.head, increase, claim.at)
-        leases.set_total(pool, account, account.total + increase)
+    if claim.charged:  # `total` may also have risen while the session drew on another pool
+        books.book(pool.head, claim.charged, claim.at)
+    leases.set_total(pool, account, claim.total)
     if claim.want is None:
         leases.take_back(pool, account)
         return account, not claim.charged

@@ -47,7 +47,7 @@ def wait(case: Case) -> Wait | None:
 
 def _refuse(case: Case, pool: str, share: Share) -> Verdict:
     budget = case.pools[pool]
-    figures: Figures = {"pool": pool, "nextCall": case.session.report.last_call, "resetsAt": share.resets_at or 0}
+    figures: Figures = {"pool": pool, "nextCall": case.session.call_size, "resetsAt": share.resets_at or 0}
     if budget.max_tokens:
         figures |= {"tokens": share.spent.tokens, "maxTokens": share.limit.tokens}
     if budget.max_usd:

@@ -4,6 +4,7 @@ from goalguard.guard.case import DEFERRALS, Case, Verdict, count
 from goalguard.guard.state import GoalRecord
 from goalguard_schemas.decisions import Figures, Wait
 from goalguard_schemas.reports import Goal, Report
+from goalguard_schemas.wire import CONTACT_MS
 
 Work = tuple[str, ...]
 
@@ -13,8 +14,9 @@ def pending(case: Case, *, but: Work = ()) -> tuple[Work, Work]:
     report, limits = case.session.report, case.limits
     if not report.jobs and not report.children:
         return (), ()
-    skipped = report.waived + but
-    jobs = report.jobs if limits.defer_while_jobs_pending else ()
+    # A person can waive our wait, but not the harness's own.
+    skipped = but if report.waits_for_children else report.waived + but
+    jobs = report.jobs if limits.defer_while_jobs_pending and not report.waits_for_children else ()
     children = report.children if limits.defer_while_subagents_pending else ()
     return tuple(j for j in jobs if j not in skipped), tuple(c for c in children if c not in skipped)
 
@@ -83,6 +85,8 @@ def push(case: Case) -> Verdict | None:
     figures = _figures(jobs, children) | {"waitedMs": waited, "limit": limit}
     if deferred:
         return Verdict("resume", "defer-deadline", "maxDeferMs", figures)
+    if session.now - session.heard >= CONTACT_MS:
+        return None  # nobody would hear a check-in
     # The harness is doing the waiting, and there is no pause to lift. The next check-in is a whole period away.
     record.waiting_since = session.now
     session.said.pop("resume", None)

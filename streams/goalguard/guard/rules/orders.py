@@ -71,7 +71,8 @@ def _obstacle(case: Case, order: OrderRecord, goal: Goal) -> str | None:
     if goal.phase == "paused" and not paused_by_guard(case.session):
         return "paused-by-person"
     if order.action != "resume":
-        return "already-blocked" if goal.phase == "blocked" else None
+        # A block that would lift by itself may be replaced with a stop that will not.
+        return "already-blocked" if goal.phase == "blocked" and goal.held not in ("halted", "shared-budget") else None
     if goal.revision != order.revision:
         return "goal-changed"
     if goal.phase == "active":
