@@ -61,26 +61,25 @@ def read_model(run):
 def gates(run):
     """A gate needs an answer unless a later report overtook it, or the host gave up while the ledger was asked."""
     answered = {(answer["meter"], answer["gate"]) for answer in run["decisions"] if answer["decision"]}
-    newest, asked, leases, owed = {}, {}, Counter(), {}
+    claims = defaultdict(list)
+    for claim in run["claims"]:
+        claims[claim["session"]].append(claim)
+    newest, now, leased, owed = {}, Counter(), Counter(), {}
     for event in run["events"]:
+        key = event.get("key") or _key(event)
+        now[key] = max(now[key], event["received"])
         if event["type"] == "lease":
-            leases[event["key"]] += 1
-        if event["type"] != "report":
+            leased[key, event["pool"]] = max(leased[key, event["pool"]], event["claim"])
+        if event["type"] != "report" or key not in run["hosts"] or _overtaken(event, newest.get(key)):
             continue
-        report, key = event["report"], _key(event)
-        place = (event["at"] - report["clock"], report["meter"], report["seq"])
-        last = newest.get(key, place)
-        if (place[2] < last[2]) if place[1] == last[1] else (place[0] < last[0]):
-            continue
-        newest[key] = place
+        newest[key], report = event, event["report"]
         gate = report.get("gate") and (report["meter"], report["gate"]["id"])
-        if not gate or gate in answered or key not in run["hosts"]:
+        if not gate or gate in answered:
             continue
-        host = run["hosts"][key]
-        ledger_pending = host["pools"] and report["gate"]["kind"] != "completion"
-        if not ledger_pending or asked.setdefault(gate, leases[key]) + len(host["pools"]) < leases[key]:
+        given_up = run["hosts"][key]["given up"]
+        if not any(c["received"] <= now[key] and c["number"] > leased[key, c["key"]] for c in claims[key]):
             owed[gate] = f"{key}: {report['gate']} of meter {gate[0]} was never answered"
-        elif host["given up"] is not None and list(gate) not in host["given up"]:
+        elif given_up is not None and list(gate) not in given_up:
             owed[gate] = f"{key}: {report['gate']} of meter {gate[0]} was neither answered nor given up"
     yield from owed.values()
     for key, host in run["hosts"].items():
@@ -168,6 +167,14 @@ def person_stops(host):
     for change, after in zip(changes, [*changes[1:], None], strict=False):
         if change["by"] == "person" and change["phase"] in ("paused", "blocked"):
             yield change, after
+
+
+def _overtaken(event, newest):
+    if newest is None:
+        return False
+    if event["report"]["meter"] == newest["report"]["meter"]:
+        return event["report"]["seq"] < newest["report"]["seq"]
+    return event["at"] < newest["at"]
 
 
 def _meant_to_stop(host):

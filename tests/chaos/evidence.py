@@ -16,10 +16,11 @@ def read_topics(stack):
         latest = {record.key.decode(): record.value for record in stack.records(topic)}
         return {key: json.loads(value) for key, value in latest.items() if value and not key.startswith("#")}
 
-    events = stack.records(topics.EVENTS)
-    planted = [record for record in events + stack.records(topics.LEDGER) if record.headers]
+    events, ledger = stack.records(topics.EVENTS), stack.records(topics.LEDGER)
+    planted = [record for record in events + ledger if record.headers]
     return {
         "events": [json.loads(record.value) for record in events if not record.headers],
+        "claims": [claim for r in ledger if not r.headers and (claim := json.loads(r.value))["type"] == "claim"],
         "bad records": [f"{record.topic}/{record.partition}/{record.offset}" for record in planted],
         "decisions": values(topics.DECISIONS),
         "spend": values(topics.SPEND),
@@ -31,10 +32,14 @@ def read_topics(stack):
 
 def hosts(fleet, real, events):
     """Each session's truth, by key."""
-    truth = {session.key: _account(session) for session in fleet.sessions}
+    truth = accounts(fleet)
     report = next(event["report"] for event in events if event.get("instance") == rider.INSTANCE)
     truth[f"{rider.INSTANCE}/{report['session']}/{report['createdAt']}"] = real.truth()
     return {key: account | {"pools": load.pools(account["labels"])} for key, account in truth.items()}
+
+
+def accounts(fleet):
+    return {session.key: _account(session) for session in fleet.sessions}
 
 
 def _account(session):

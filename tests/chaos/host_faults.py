@@ -7,6 +7,7 @@ from contextlib import suppress
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
 
+from goalguard.demo.fleet import person
 from goalguard.demo.fleet.outbox import MAX_WAITING
 from tests.chaos.world import PARTITIONS, until
 
@@ -53,7 +54,7 @@ async def kill_harnesses(world, random):
     victims = await _connected(world, random, 0.1)
     for instance in victims[::2]:  # so that these die with reports that only their disk holds
         instance.go_offline()
-    await until(lambda: any(instance.outbox.waiting for instance in victims), "a report that is not yet delivered")
+    await _keep_busy(victims[::2], lambda: any(i.outbox.waiting for i in victims), "a report to wait")
     unsent = sum(len(instance.outbox.waiting) for instance in victims)
     for instance in victims:
         instance.kill()
@@ -70,7 +71,7 @@ async def fill_outboxes(world, random):
     for instance in victims:
         instance.outbox.capacity = SMALL_OUTBOX
         instance.go_offline()
-    await until(lambda: sum(i.outbox.dropped for i in victims) > before + 2, "outboxes to overflow")
+    await _keep_busy(victims, lambda: sum(i.outbox.dropped for i in victims) > before + 2, "outboxes to overflow")
     await asyncio.sleep(random.uniform(0, 2))
     for instance in victims:
         instance.outbox.capacity = MAX_WAITING
@@ -83,7 +84,7 @@ async def skew_clocks(world, random):
     victims = await _connected(world, random, 0.06)
     for instance in victims:
         instance.go_offline()
-    await until(lambda: any(i.outbox.waiting for i in victims), "a report to wait")
+    await _keep_busy(victims, lambda: any(i.outbox.waiting for i in victims), "a report to wait")
     victims.sort(key=lambda instance: not instance.outbox.waiting)
     for number, instance in enumerate(victims):
         instance.skew_ms += (-1) ** number * random.randint(2, 6) * HOUR_MS
@@ -150,6 +151,20 @@ async def _connected(world, random, share, wanted=lambda _: True):
         return len(found) >= size and found
 
     return random.sample(await until(enough, f"{size} connected instances"), size)
+
+
+async def _keep_busy(instances, condition, what):
+    """Hosts whose goals are all stopped have nothing to report, so people type to them if nothing else happens."""
+    fleet = instances[0].fleet
+    with suppress(TimeoutError):
+        await fleet.until(condition, 3)
+
+    def met():
+        for session in [] if condition() else [session for instance in instances for session in instance.sessions]:
+            person.type_message(session)
+        return condition()
+
+    await until(met, what)
 
 
 async def _cut_off(instances, seconds):

@@ -1,6 +1,6 @@
 """The work that goes on under the faults: the fleet, its policy, and an operator."""
 
-import asyncio
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 
@@ -16,7 +16,7 @@ PRICES = {
 }
 # `open` has no budget. `tight` has a second one, which keeps running out.
 TEAMS = ("red", "green", "tight", "open")
-TIGHT_TOKENS_EACH = 300_000
+TIGHT_TOKENS_EACH = 100_000
 PLENTY = 10**13
 
 _ATTENDED = Habits(
@@ -77,14 +77,18 @@ async def operate(world, random, done):
         # With an id, trying again after a gateway has died does it only once.
         return await world.api(method, path, json=body | {"id": f"op-{random.getrandbits(40)}", "reason": "fault run"})
 
+    async def pause(longest_s):
+        with suppress(TimeoutError):
+            await world.fleet.until(done, random.uniform(0.4, 1) * longest_s)
+
     for turn in count():
-        await asyncio.sleep(random.uniform(2, 5))
+        await pause(5)
         halt = await act("POST", "/halts", labels={"team": random.choice(TEAMS)})
-        await asyncio.sleep(random.uniform(0.5, 2))
+        await pause(2)
         await act("POST", f"/halts/{halt['halt']['id']}/release")
-        await asyncio.sleep(random.uniform(2, 5))
+        await pause(5)
         await act("PUT", "/policy", text=policy(instances, barren_rounds=2 + turn % 3))
-        await asyncio.sleep(random.uniform(2, 5))
+        await pause(5)
         if done():
             break
         await act("POST", "/grants", budget="tight", tokens=TIGHT_TOKENS_EACH * instances // len(TEAMS))

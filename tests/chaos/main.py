@@ -6,7 +6,6 @@ import json
 import logging
 import secrets
 import shutil
-import signal
 import sys
 import tempfile
 import time
@@ -71,6 +70,7 @@ class Run:
         self.world, self.size, self.seed = world, size, seed
         self.fired = []
         self.events = 0
+        self._done = False
         self._began = time.monotonic()
         self._owed = {fault for repeated, once, _ in size.lanes for fault in (*repeated, *once)}
 
@@ -78,21 +78,21 @@ class Run:
         print(f"{time.monotonic() - self._began:6.1f} s  {text}", flush=True)
 
     def enough(self):
-        return not self._owed and len(self.fired) >= self.size.faults and self.events >= self.size.events
+        return self._done
 
     async def carry_out(self, rider):
         """Returns the evidence."""
         world, stack = self.world, self.world.stack
         urls = [gateway.url for gateway in stack.gateways]
         async with Fleet(urls, lambda name, labels: stack.token("instance", name, labels), self.seed) as world.fleet:
-            supervisor = asyncio.create_task(world.supervise())
+            world.fleet.spawn(world.supervise())
             load.enlist(world.fleet, self.size.instances)
             world.fleet.start()
             rider.rig.prompt("go")
             await until(lambda: rider.rig.rounds() and world.fleet.tokens, "work to begin")
             async with asyncio.TaskGroup() as lanes:
                 lanes.create_task(load.operate(world, Random(f"{self.seed}/operator"), self.enough))
-                lanes.create_task(self._count_events())
+                lanes.create_task(self._watch())
                 for number, lane in enumerate(self.size.lanes):
                     lanes.create_task(self._lane(Random(f"{self.seed}/lane {number}"), *lane))
             self.say("All is healed; the open goals run to their end")
@@ -104,7 +104,6 @@ class Run:
             await asyncio.to_thread(rider.rig.harness.close)
             await until(world.caught_up, "the workers to save all that they have read")
             reported = await world.reported_tokens()
-            supervisor.cancel()
             topics = await asyncio.to_thread(evidence.read_topics, stack)
             return topics | {
                 "hosts": evidence.hosts(world.fleet, rider, topics["events"]),
@@ -126,10 +125,13 @@ class Run:
                 self.say(f"{len(self.fired):3}. {fault.__name__.replace('_', ' ')}: {what} ({self.events:,} events)")
             faults = list(repeated)
 
-    async def _count_events(self):
-        while not self.enough():
-            await asyncio.sleep(2)
+    async def _watch(self):
+        """The run goes on until it has done all that it promises, however slow the machine."""
+        while not self._done:
+            await asyncio.sleep(1)
             self.events = max(self.events, await self.world.count_events())
+            if not self._owed and len(self.fired) >= self.size.faults and self.events >= self.size.events:
+                self._done = not any(checker.exercised({"hosts": evidence.accounts(self.world.fleet)}))
 
 
 def judge(run, found, verify):
@@ -154,7 +156,6 @@ def main():
     options = parser.parse_args()
     size = SHORT if options.short else FULL
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it reports each broker that is down on purpose
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder, passed = Path(tempfile.mkdtemp(prefix="goalguard-chaos-")), False
     print(f"Seed {options.seed}. Starting three brokers, Redis, two workers and two gateways", flush=True)
     try:

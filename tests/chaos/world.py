@@ -1,8 +1,8 @@
 """The cluster under test, and ways to see from outside what state it is in."""
 
 import asyncio
-import os
 import re
+import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -23,8 +23,6 @@ WAIT_S = 150
 POLL_S = 0.25
 # So that a broker that comes back leads partitions again, and its next death matters too.
 BROKER_PROPERTIES = {"leader.imbalance.check.interval.seconds": "5"}
-# Brokers that are killed every minute would spend much of a small machine on optimising their code.
-JAVA_OPTIONS = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
 
 async def until(condition, what, timeout_s=WAIT_S):
@@ -49,8 +47,6 @@ class World:
     def __enter__(self):
         with self._cleanup as cleanup:
             self.brokers = cluster(self.folder, 3, BROKER_PROPERTIES)
-            for broker in self.brokers:
-                broker.env = os.environ | {"JAVA_TOOL_OPTIONS": JAVA_OPTIONS}
             self.redis = RedisServer(self.folder / "redis", free_port())
             services = [*self.brokers, self.redis]
             for part in services:
@@ -86,7 +82,8 @@ class World:
         while True:
             for part in self.stack.parts:
                 if part not in self._held and not part.alive:
-                    self.exits[f"{part.name} {part.ending()}"] += 1
+                    if part.exit_code != -signal.SIGKILL:
+                        self.exits[f"{part.name} {part.ending()}"] += 1
                     part.start()
             await asyncio.sleep(POLL_S)
 

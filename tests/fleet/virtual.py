@@ -78,11 +78,8 @@ class VirtualGuard:
     @asynccontextmanager
     async def fleet(self, seed, **options):
         async with Fleet([], lambda *_: "", seed, dial=self._dial, start_ms=START_MS, **options) as self._fleet:
-            ticks = self._fleet.spawn(self._tick())
-            try:
-                yield self._fleet
-            finally:
-                ticks.cancel()
+            self._fleet.spawn(self._tick())
+            yield self._fleet
 
     def apply(self, kind, **fields):
         """An operator's action, such as `apply(Halt, labels={})`."""

@@ -96,7 +96,7 @@ class Connector:
                 self.meter.report()
             case "resume", _ if goal.held:
                 session.change("active", "guard")
-            case "block" | "pause", code if goal.phase == "active" or (goal.phase == "paused" and goal.held):
+            case "block" | "pause", code if goal.phase == "active" or goal.held:
                 self._deferred_at = self.meter.clock
                 session.change("blocked" if decision.action == "block" else "paused", "guard", code)
             case _:

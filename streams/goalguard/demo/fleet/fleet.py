@@ -42,6 +42,7 @@ class Fleet:
         self._issue = issue
         self._start_ms = start_ms
         self._group = asyncio.TaskGroup()
+        self._tasks: set[asyncio.Task[None]] = set()
 
     async def __aenter__(self) -> Self:
         print(f"Fleet seed: {self.seed}", file=sys.stderr)
@@ -53,6 +54,8 @@ class Fleet:
     async def __aexit__(self, *_: object) -> None:
         for instance in self.instances:
             instance.kill()
+        for task in self._tasks:
+            task.cancel()
         # The caller's own error passes as it is; only a failure inside the simulator is raised from here.
         await self._group.__aexit__(None, None, None)
 
@@ -60,7 +63,11 @@ class Fleet:
         return self._epoch_ms + round(self._loop.time() * 1000)
 
     def spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
-        return self._group.create_task(work)
+        """The task ends with the fleet, and its failure ends the fleet."""
+        task = self._group.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
 
     def add(self, name: str, labels: dict[str, str], habits: Habits, hello: Hello = HELLO) -> Instance:
         self.instances.append(Instance(self, name, labels, self._issue(name, labels), habits, hello))
@@ -88,7 +95,7 @@ class Fleet:
         """Kafka holds all that any instance has to tell."""
         return not any(instance.outbox.waiting for instance in self.instances)
 
-    async def until(self, condition: Callable[[], object], timeout_s: float = 120) -> None:
+    async def until(self, condition: Callable[[], object], timeout_s: float | None = 120) -> None:
         async with asyncio.timeout(timeout_s):
             while not condition():
                 await asyncio.sleep(POLL_S)

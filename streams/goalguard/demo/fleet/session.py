@@ -76,8 +76,10 @@ class Session:
         goal = self.goal
         assert goal
         ended = goal.held or goal.code
-        if phase == "active" or phase != goal.phase:  # else only the stop's owner changes
-            goal.revision += 2 if (phase, goal.phase) == ("blocked", "paused") else 1
+        if "active" in (phase, goal.phase):
+            goal.revision += 1
+        elif by == "guard" and "blocked" in (phase, goal.phase):
+            goal.revision += 2  # the connector resumes it first; in the other cases only the stop's owner changes
         if phase == "active" and goal.revision > 1:
             goal.resumed = Resumed(by=by, revision=goal.revision, round=goal.rounds, code=ended)
         goal.phase, goal.armed, goal.changed_by = phase, armed and phase == "active", by

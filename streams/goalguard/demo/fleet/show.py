@@ -2,6 +2,8 @@
 
 import asyncio
 import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,18 +25,23 @@ def run(instances: int = 120, seed: int | None = None, port: int | None = None) 
     with suppress(KeyboardInterrupt), tempfile.TemporaryDirectory(prefix="goalguard-fleet-") as folder:
         policy = Path(folder, "policy.yaml")
         policy.write_text(cast.POLICY, "utf-8")
-        with LocalStack(Path(folder), port or 0, policy, errors.print) as stack:
-            asyncio.run(_fill(stack, instances, seed))
+        # A signal interrupts the main thread at any line, so the event loop has a thread of its own.
+        with LocalStack(Path(folder), port or 0, policy, errors.print) as stack, ThreadPoolExecutor(1) as thread:
+            stop = threading.Event()
+            try:
+                thread.submit(asyncio.run, _fill(stack, instances, seed, stop)).result()
+            finally:
+                stop.set()
 
 
-async def _fill(stack: LocalStack, instances: int, seed: int | None) -> None:
+async def _fill(stack: LocalStack, instances: int, seed: int | None, stop: threading.Event) -> None:
     assert stack.settings.secret
     secret = stack.settings.secret.get_secret_value()
 
     def issue(name: str, labels: dict[str, str]) -> str:
         return tokens.issue(secret, role="instance", name=name, labels=labels)
 
-    async with Fleet([stack.url], issue, seed) as fleet, asyncio.TaskGroup() as journeys:
+    async with Fleet([stack.url], issue, seed) as fleet:
         cast.enlist(fleet, instances)
         for team, spent in cast.TEAMS.items():
             if hosts := [instance for instance in fleet.instances if instance.labels["team"] == team]:
@@ -42,9 +49,9 @@ async def _fill(stack: LocalStack, instances: int, seed: int | None) -> None:
         fleet.start()
         for instance in fleet.instances:
             if instance.labels["env"] == "dev" and instance.random.random() < TRAVELLERS:
-                journeys.create_task(_travel(instance))
+                fleet.spawn(_travel(instance))
         out.print(_welcome(stack, fleet))
-        await asyncio.Event().wait()
+        await fleet.until(stop.is_set, None)
 
 
 async def _travel(laptop: Instance) -> None:
