@@ -9,11 +9,11 @@ import sys
 import time
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
-from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as stock
 
 from goalguard.alerts import courier
-from goalguard.pipeline import changelog, faust_app, outputs, partition, progress, sessions, worker
+from goalguard.pipeline import changelog, outputs, partition, progress, sessions, worker
+from goalguard.pipeline.internals import app, consumer, tables
 
 
 def kill():
@@ -103,18 +103,18 @@ def rebalance_throws():
     async def throw(*_):
         raise ZeroDivisionError("unlucky")
 
-    faust_app.FencedStore.on_rebalance = throw
+    tables.FencedStore.on_rebalance = throw
 
 
 def changelog_fetch_kills():
-    hand_out = faust_app.Consumer._hand_out
+    hand_out = consumer.Consumer._hand_out
 
     async def watching(self, fetched):
         if any(source.topic.endswith("-changelog") for source in fetched):
             kill()
         await hand_out(self, fetched)
 
-    faust_app.Consumer._hand_out = watching
+    consumer.Consumer._hand_out = watching
 
 
 def patience(seconds):
@@ -149,24 +149,21 @@ def no_own_position():
         def seek(self, *_):
             pass
 
-    faust_app.AIOKafkaConsumer = GroupsOffsets
+    consumer.AIOKafkaConsumer = GroupsOffsets
 
 
 def no_own_recovery():
-    async def recover(self, *assignment):
-        await TableManager.on_rebalance(self, *assignment)
-        self.app.source.release()
-
-    faust_app.Tables.on_start, faust_app.Tables.on_rebalance = TableManager.on_start, recover
-    faust_app.FencedStore.persisted_offset = lambda *_: None
+    del tables.Tables.on_start, tables.Tables.on_rebalance
+    app.App.on_rebalance_end = lambda self: self.source.release()
+    tables.FencedStore.persisted_offset = lambda *_: None
 
 
 def no_whole_fetches():
-    del faust_app.Consumer._drain_messages
+    del consumer.Consumer._drain_messages
 
 
 def no_pause():
-    del faust_app.Consumer.on_partitions_assigned
+    del consumer.Consumer.on_partitions_assigned
 
 
 def no_hand_over():
@@ -181,12 +178,12 @@ def no_leave():
         await self.hand_over()
         await self.kafka.stop()
 
-    faust_app.Consumer.leave = leave
+    consumer.Consumer.leave = leave
 
 
 def no_own_loop():
     class Threaded(stock.AIOKafkaConsumerThread):
-        _create_worker_consumer = faust_app.Client._create_worker_consumer
+        _create_worker_consumer = consumer.Client._create_worker_consumer
 
     class Proxy:
         """Makes the worker's direct calls on the consumer in the consumer's thread."""
@@ -202,16 +199,16 @@ def no_own_loop():
                 return lambda *a: loop.call_soon_threadsafe(value, *a)
             return value
 
-    faust_app.Consumer._new_consumer_thread = lambda self: Threaded(self, loop=self.loop, beacon=self.beacon)
-    faust_app.Consumer.kafka = property(lambda self: Proxy(self._thread))
+    consumer.Consumer._new_consumer_thread = lambda self: Threaded(self, loop=self.loop, beacon=self.beacon)
+    consumer.Consumer.kafka = property(lambda self: Proxy(self._thread))
 
 
 def no_exit_on_crash():
-    del faust_app.App.crash
+    del app.App.crash
 
 
 def no_diskless():
-    del faust_app.App._create_directories
+    del app.App._create_directories
 
 
 if __name__ == "__main__":

@@ -7,9 +7,11 @@ from aiokafka import AIOKafkaConsumer
 
 from goalguard.kafka.connection import client_options
 from goalguard.pipeline.fatal import EXIT_CODE
+from goalguard.pipeline.outputs import partition_of
 from goalguard_schemas import topics
 from goalguard_schemas.ledger import Spend
 from tests.pipeline.driver import until
+from tests.services import PARTITIONS
 
 
 async def members(driver):
@@ -34,11 +36,10 @@ async def test_a_stalled_worker_cannot_overwrite_its_successor(driver):
 
 
 async def test_a_hung_worker_loses_its_partitions(driver):
-    [session], hung = driver.sessions(1), driver.start("step_hangs", "patience=3600")
-    await session.heartbeat(1000)
-    await session.report(acts=13)
-    driver.start()
-    await session.heartbeat(1000)
+    hung, other = driver.start("step_hangs", "patience=3600"), driver.start()
+    await driver.sharing(hung, other)
+    one_each = {partition_of(session.key.encode(), PARTITIONS): session for session in driver.sessions(200)}
+    await asyncio.gather(*(session.heartbeat(acts=13) for session in one_each.values()))
     assert hung.alive
     assert len(await members(driver)) == 1
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterable
 
 from goalguard.ledger import state
 from goalguard.ledger.step import step, wake_at
-from goalguard.pipeline.faust_app import Fetch
+from goalguard.pipeline.internals.consumer import Fetch
 from goalguard.pipeline.logic import Logic
 from goalguard_schemas.ledger import LEDGER_RECORD
 from goalguard_schemas.topics import LEDGER, POOLS_TABLE

@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from goalguard.clock import now_ms
 from goalguard.ledger.position import Position, position
-from goalguard.pipeline.faust_app import App
+from goalguard.pipeline.internals.app import App
 from goalguard.pipeline.ledger import POOLS
 from goalguard.pipeline.progress import Progress
 from goalguard_schemas.amounts import PICOS_PER_USD

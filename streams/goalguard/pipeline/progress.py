@@ -10,7 +10,7 @@ from aiokafka.errors import KafkaError
 
 from goalguard.errors import UserError
 from goalguard.kafka.connection import client_options
-from goalguard.pipeline.faust_app import App
+from goalguard.pipeline.internals.app import App
 from goalguard.pipeline.partition import Partition
 
 CHECK_S = 1.0

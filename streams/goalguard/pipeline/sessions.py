@@ -4,7 +4,7 @@ from collections.abc import AsyncIterable
 
 from goalguard.guard import state
 from goalguard.guard.step import step, wake_at
-from goalguard.pipeline.faust_app import Fetch
+from goalguard.pipeline.internals.consumer import Fetch
 from goalguard.pipeline.logic import Logic
 from goalguard_schemas.events import EVENT
 from goalguard_schemas.topics import EVENTS, SESSIONS_TABLE

@@ -19,7 +19,7 @@ from goalguard.kafka.control_feed import ControlFeed
 from goalguard.pipeline import ledger, server, sessions
 from goalguard.pipeline.context import Context
 from goalguard.pipeline.fatal import die, spawn
-from goalguard.pipeline.faust_app import App
+from goalguard.pipeline.internals.app import App
 from goalguard.pipeline.metrics import Metrics
 from goalguard.pipeline.outputs import Outputs
 from goalguard.pipeline.progress import Progress

@@ -1,46 +1,30 @@
-"""The one module that knows Faust's internals. The versions of Faust and aiokafka are pinned for its sake.
-
-Faust runs the agents, the group and the assignment of partitions. Stock Faust also loses and doubles table updates,
-so these parts of it are replaced, and `tests/pipeline/test_patches.py` fails without any one of them:
-
-- `FencedStore` keeps a table in `Partition`s, which write their own changelog and know their own position.
-- `Tables` leaves out Faust's recovery, which reads record by record, uncommitted ones too, and drops events as it ends.
-- `Consumer` reads a partition only once it is loaded, from that position, and hands an agent whole fetches.
-- `Client` runs aiokafka on the worker's own loop. Faust's thread would keep the partitions of a worker that hangs.
-"""
+"""Reading the source topics, and handing whole fetches to the agents."""
 
 import asyncio
 import contextlib
-import logging
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any
 
-import faust
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.errors import KafkaError
-from faust.app import BootStrategy
-from faust.stores.base import Store
-from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 from faust.types.tuples import Message
 from mode import Service
 
 from goalguard.kafka.connection import client_options
-from goalguard.pipeline.context import Context
 from goalguard.pipeline.fatal import die, spawn
-from goalguard.pipeline.logic import Logic, State
 from goalguard.pipeline.partition import Partition
+
+if TYPE_CHECKING:
+    from goalguard.pipeline.internals.app import App
 
 SESSION_TIMEOUT_MS = 6000  # how long a killed worker's partitions go unserved; brokers allow no less
 HEARTBEAT_MS = 500
 REBALANCE_TIMEOUT_MS = 30_000
 FETCH_WAIT_MS = 250  # a partition that has just been loaded waits for the fetch under way
 MAX_FETCH_RECORDS = 256  # the agents apply a fetch without a break
-NEVER_S = 10**9
-
-logging.getLogger(__name__).setLevel(logging.WARNING)  # Faust logs each start of these classes under this name
 
 
 @dataclass(slots=True)
@@ -57,67 +41,6 @@ class Fetch:
         except Exception as error:
             die(error)  # Faust would restart the agent and go on to the next fetch
         self.done.set()
-
-
-class FencedStore(Store[bytes, bytes], Generic[State]):
-    """Reads as the changelog's rows for the partitions that this worker owns. Only a step writes."""
-
-    app: "App"
-
-    def __init__(self, logic: Logic[State], table: Any) -> None:
-        super().__init__("fenced://", table.app, table, loop=table.loop)
-        self.logic = logic
-        self.partitions: dict[int, Partition[State]] = {}
-        self._generation = -1
-
-    async def on_rebalance(
-        self, assigned: set[TP], revoked: set[TP], newly_assigned: set[TP], generation_id: int = 0
-    ) -> None:
-        source = self.logic.source.name(self.app.context.settings.prefix)
-        owned = {tp.partition for tp in assigned if tp.topic == source}
-        # In a generation that this worker missed, another may have owned any of them.
-        kept = owned if generation_id == self._generation + 1 else set()
-        self._generation = generation_id
-        for number in self.partitions.keys() - kept:
-            self.partitions.pop(number).drop()
-        for number in sorted(owned - self.partitions.keys()):
-            self.partitions[number] = Partition(self.logic, number, self.app.context)
-
-    def _rows(self) -> dict[bytes, bytes]:
-        return {row: value for p in self.partitions.values() for row, value in p.states.rows().items()}
-
-    def __getitem__(self, key: bytes) -> bytes:
-        return self._rows()[key]
-
-    def __iter__(self) -> Iterator[bytes]:
-        return iter(self._rows())
-
-    def __len__(self) -> int:
-        return len(self._rows())
-
-    def _refuse(self, *_: Any, **__: Any) -> Any:
-        raise TypeError("only a step changes this table")
-
-    __setitem__ = __delitem__ = apply_changelog_batch = reset_state = backup_partition = restore_backup = _refuse
-
-
-class Tables(TableManager):
-    app: "App"
-
-    async def on_start(self) -> None:
-        await self._update_channels()
-
-    async def on_rebalance(
-        self, assigned: set[TP], revoked: set[TP], newly_assigned: set[TP], generation_id: int = 0
-    ) -> None:
-        # Loading goes on in the background, because no heartbeat is sent until this returns.
-        for table in self.values():
-            await table.on_rebalance(assigned, revoked, newly_assigned, generation_id)
-        self.app.flow_control.resume()  # this empties the agents' queues, so nothing may be read before it
-        self.app.source.resume_flow()
-        await self.app._fetcher.maybe_start()
-        self.app.rebalancing = False
-        self.app.source.release()
 
 
 class Client(driver.AIOKafkaConsumerThread):
@@ -246,56 +169,3 @@ class Consumer(driver.Consumer):
 
 class Transport(driver.Transport):
     Consumer = Consumer
-
-
-class Boot(BootStrategy):
-    enable_kafka_producer = False  # it is not idempotent, and only logs a failed write
-
-
-class App(faust.App):
-    BootStrategy = Boot
-
-    def __init__(self, context: Context, member: str | None) -> None:
-        """A worker that restarts as the same `member` gets its partitions back at once."""
-        super().__init__(
-            f"{context.settings.prefix}-workers",
-            canonical_url="goalguard://worker",
-            consumer_group_instance_id=member,
-            key_serializer="raw",
-            value_serializer="raw",
-            web_enabled=False,
-            topic_allow_declare=False,
-            topic_disable_leader=True,
-            table_standby_replicas=0,
-            stream_wait_empty=False,
-            broker_commit_interval=NEVER_S,  # it also paces a check that would report the unread changelogs as stuck
-            TableManager=Tables,
-            loop=asyncio.get_running_loop(),
-        )
-        self.context = context
-        self.stores: list[FencedStore[Any]] = []
-        self.transport = Transport(self.conf.broker_consumer, self)
-
-    @property
-    def source(self) -> Consumer:
-        assert isinstance(self.consumer, Consumer)
-        return self.consumer
-
-    def partitions(self) -> list[Partition[Any]]:
-        return [partition for store in self.stores for partition in store.partitions.values()]
-
-    def add_agent(self, logic: Logic[Any], agent: Callable[[AsyncIterable[Fetch]], Awaitable[None]]) -> None:
-        """An agent on the logic's source topic, with a table on its changelog."""
-        prefix = self.context.settings.prefix
-        raw: dict[str, Any] = {"key_type": bytes, "value_type": bytes, "acks": False}
-        changelog = self.topic(logic.changelog.name(prefix), **raw)
-        table: Any = self.Table(logic.name, changelog_topic=changelog, key_type=bytes, value_type=bytes)
-        table._data = FencedStore(logic, table)
-        self.stores.append(table._data)
-        self.agent(self.topic(logic.source.name(prefix), **raw), name=logic.name)(agent)
-
-    async def crash(self, reason: BaseException) -> None:
-        die(reason)
-
-    def _create_directories(self) -> None:
-        """A worker keeps nothing on disk."""
