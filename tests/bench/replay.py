@@ -27,7 +27,7 @@ limits: {maxBarrenRounds: 3, maxRepeatedRounds: 5, maxTokens: 20M}
 budgets: [{name: daily, per: instance, window: day, maxTokens: 10B}]
 """
 INSTANCES, SECONDS = 100, 120
-TIME = re.compile(rb"(?<![\da-f])177\d{10}(?![\da-f])")
+TIME = re.compile(rb'(?<!"picos":)(?<![\da-f])177\d{10}(?![\da-f])')
 
 
 def build(folder, events, streams):
