@@ -39,7 +39,8 @@ MUTANTS = {
     "settled-too": ("harness", "job.finishedAt === undefined", "true", CURRENT, JOB),
     "stopping-is-settled": ("harness", "job.finishedAt === undefined", "job.status === 'running'", CURRENT, STOPPING),
     "old-listener": ("harness", "changed(owner?.id)", "changed(owner)", OLDEST, SILENT),
-    "new-listener": ("harness", "changed(event.job?.owner)", "changed(event.owner)", CURRENT, SILENT),
+    # `event.owner` would be equivalent: the harness follows each settlement with an output event, which has it.
+    "new-listener": ("harness", "changed(event.job?.owner)", "changed(event.job)", CURRENT, SILENT),
     "event-filter": ("harness", "{ owners: 'all' }", "{ owner: 'nobody' }", CURRENT, SILENT),
     "forks-are-children": ("harness", PARENT, "parentSession", CURRENT, FORK),
     "no-children": ("harness", PARENT, "undefined", OLDEST, CHILD),

@@ -125,10 +125,11 @@ class Desk:
     def tidy(self):
         """Ends what a test left running, so that the next one has the harness to itself."""
         self.script = lambda call: say("ok")
-        while self.chats:
-            self.chats.pop().command("/goal clear")
+        chats, self.chats = self.chats, []
+        for chat in chats:
+            chat.command("/goal clear")
         self.open_latches()
-        self.rig.wait(lambda: self.press("idle"))
+        chats[-1].rest()
         assert "goalguard: could not" not in self.stderr, self.stderr
 
     def press(self, action, session=None, argument=None):
@@ -205,7 +206,7 @@ class Chat:
         try:
             return self.desk.rig.wait(condition, self.desk.patience_s)
         except TimeoutError as error:
-            error.add_note(f"changes {self.changes}, rounds {self.rounds}, rows {self.rows}\n{self.desk.stderr}")
+            error.add_note(f"changes {self.changes}, rounds {self.rounds}, rows {self.rows[-3:]}\n{self.desk.stderr}")
             raise
 
     def until(self, change, times=1):

@@ -37,7 +37,7 @@ def test_no_round_runs_during_a_three_second_job_and_one_runs_after_it(desk):
 def test_a_goal_waits_for_the_last_of_its_jobs_and_hears_of_one_that_ends_during_the_gate(desk, network):
     first, second = desk.latch(), desk.latch()
     chat = start(desk, [first.job(), second.job(), lambda _: network.stall() or say("started")])
-    chat.wait(lambda: chat.decisions()[1:])
+    chat.wait(lambda: any(decision.action == "pause" for decision in chat.decisions()))
     calls = len(chat.calls)
     first.open()
     chat.wait(lambda: chat.press("inbox"))

@@ -44,8 +44,9 @@ export async function guardCommand(session, input, signal, doubt) {
     .replace(/^goalguard: (the|this|an) /, (_, word) => `${word[0].toUpperCase()}${word.slice(1)} `)
     .replace(/^goalguard: /, '')
   const first = `goalguard: ${state}${code ? ` (${code})` : ''}. ${sentence}`
-  const lines = [first, ...(asked ? gauges(session) : []), ...notes(session), contact(session)]
-  return { kind: 'success', text: [...lines, ...(doubt ? [`Warning: ${doubt}`] : [])].join('\n') }
+  const details = [...(asked ? gauges(session) : []), ...notes(session)]
+  const parts = [first, details.join('\n'), contact(session), doubt && `Warning: ${doubt}`]
+  return { kind: 'success', text: parts.filter(Boolean).join('\n\n') }
 }
 
 /** @param {Session} session @param {AbortSignal} signal */
@@ -71,7 +72,7 @@ function proceed(session) {
       kind: 'error',
       text: 'A wait for a shared budget cannot be skipped.\nIt ends when other sessions give back what they hold.',
     }
-  if (!waiting && !work.any) {
+  if (!waiting && !(work.any && session.goal.read()?.armed)) {
     const { children } = session.work.read()
     const text =
       children.length && waitsForChildren(session.ctx)
@@ -80,7 +81,7 @@ function proceed(session) {
     return { kind: 'error', text }
   }
   session.proceed()
-  const said = [waiting ? 'The goal goes on.' : 'Noted.', work.any && `goalguard will no longer wait for ${names}.`]
+  const said = ['The goal goes on.', work.any && `goalguard will no longer wait for ${names}.`]
   return { kind: 'success', text: said.filter(Boolean).join('\n') }
 }
 
@@ -214,9 +215,7 @@ function contact(session) {
 /** In the host's time zone, with the date unless it is today. @param {number} epochMs */
 function time(epochMs) {
   const date = new Date(epochMs)
-  const day = date.toDateString() === new Date().toDateString() ? {} : { day: 'numeric', month: 'short' }
-  return date.toLocaleString(
-    'en-GB',
-    /** @type {Intl.DateTimeFormatOptions} */ ({ ...day, hour: '2-digit', minute: '2-digit', timeZoneName: 'short' }),
-  )
+  const hour = date.toLocaleTimeString('en-GB', { hour: '2-digit', minute: '2-digit', timeZoneName: 'short' })
+  if (date.toDateString() === new Date().toDateString()) return hour
+  return `${hour} on ${date.toLocaleDateString('en-GB', { day: 'numeric', month: 'short' })}`
 }

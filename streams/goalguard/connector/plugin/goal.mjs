@@ -42,9 +42,13 @@ export class GoalWatch {
     this.#stop = this.read()?.code ?? null
   }
 
-  /** The harness's view, or the last one once the agent is gone. @returns {any} */
+  /** The harness's view, or the last one if it has none to give. @returns {any} */
   current() {
-    if (this.agents.get(this.agent.id) === this.agent) this.view = this.goals.get(this.agent)
+    try {
+      this.view = this.goals.get(this.agent)
+    } catch {
+      // The agent is gone or the harness is shutting down, and the last report must still go out.
+    }
     return this.view
   }
 

@@ -135,6 +135,6 @@ export function resultOf({ message }) {
  */
 export function notice(ctx, text) {
   const from = waitsForChildren(ctx) ? { kind: 'goalguard' } : { kind: 'plugin', plugin: 'goalguard' }
-  const source = { ...from, form: 'notice', summary: text.slice(0, 100) }
+  const source = { ...from, form: 'notice', summary: text.replace(/^goalguard: /, '').slice(0, 100) }
   return { id: randomUUID(), role: 'user', content: [{ type: 'text', text }], source }
 }
