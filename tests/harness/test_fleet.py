@@ -128,3 +128,20 @@ def test_an_operator_cannot_lift_a_persons_pause(desk, guard):
     chat.rest()
     assert order(guard, chat, "resume") == "refused"
     assert chat.changes == ["create", "pause"]
+
+
+@pytest.mark.parametrize(("action", "phase"), [("block", "blocked"), ("pause", "paused")])
+def test_an_operators_stop_outlasts_the_halt_under_it(desk, guard, action, phase):
+    latch = desk.latch()
+    chat = desk.goal(each_round(lambda n: [latch.job(), say("started")]))
+    chat.until("pause")
+    halt = guard.api("POST", "/halts", json={"labels": {"team": "payments"}, "reason": "incident"}).json()["halt"]
+    try:
+        chat.until("block:halted")
+        assert order(guard, chat, action) == "done"
+    finally:
+        guard.api("POST", f"/halts/{halt['id']}/release", json={"reason": "over"}).raise_for_status()
+    latch.open()
+    chat.rest()
+    assert f"(operator-{action})" in chat.command("/guard")
+    assert (chat.goal["phase"], chat.rounds) == (phase, [1])

@@ -101,15 +101,13 @@ export class GoalWatch {
 
   /** @param {{ code: string, message: string }} reason */
   pause({ code, message }) {
-    if (this.current().phase !== 'paused') this.#write('pause')
+    if (this.current().phase !== 'paused') this.#stopAs('pause')
     this.#hold(code, message)
   }
 
   /** @param {{ code: string, message: string }} reason */
   block({ code, message }) {
-    // The harness blocks only an active goal. No round can start between the two changes.
-    if (this.current().phase === 'paused') this.#write('resume')
-    this.#write('block', { code, message })
+    this.#stopAs('block', { code, message })
     this.#hold(code, message)
   }
 
@@ -129,6 +127,16 @@ export class GoalWatch {
   /** Undoes `disarm`. It ends no stop, so it is not reported as a resume. */
   rearm() {
     this.#write('resume')
+  }
+
+  /**
+   * The harness stops only an active goal. No round can start between the two changes.
+   * @param {'pause' | 'block'} operation
+   * @param {object} [reason]
+   */
+  #stopAs(operation, reason) {
+    if (['paused', 'blocked'].includes(this.current().phase)) this.#write('resume')
+    this.#write(operation, reason)
   }
 
   /** @param {string} code @param {string} message */
