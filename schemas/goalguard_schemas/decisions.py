@@ -33,9 +33,7 @@ class Bounds(Part):
 
     last_round: Annotated[Count | None, Field(description="Out of contact, no later round starts.")] = None
     mark: Annotated[Count | None, Field(description="Out of contact, no round starts at this token total.")] = None
-    ceiling: Annotated[Count | None, Field(description="At this token total, a model call must ask first.")] = (
-        None
-    )
+    ceiling: Annotated[Count | None, Field(description="At this token total, a model call must ask first.")] = None
 
 
 class Allowance(Model):

@@ -42,6 +42,7 @@ class Goal(Model):
     held: Code | None = Field(
         None, description="The code of goalguard's own pause or block, while nobody else has touched it."
     )
+    taken_over: bool = Field(False, description="A person asked to pause this revision, which was paused already.")
     person_round: Count | None = Field(
         None, description="Rounds started when a person last acted: 0 if before the goal, null if never."
     )

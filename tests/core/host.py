@@ -33,6 +33,7 @@ class Host:
         self.level = {"usage": {}, "acts": 0, "jobs": [], "children": [], "waived": [], "runs": [], "lastCall": 0}
         if self.goal:
             self.goal |= {"armed": False, "held": None, "resumed": None, "personRound": None, "baseTokens": 0}
+            self.goal["takenOver"] = False
 
     @property
     def tokens(self):
@@ -91,7 +92,7 @@ class Host:
         self.ended_round = None
 
     def change(self, phase, *, held=None, code=None):
-        self.goal |= {"phase": phase, "armed": phase == "active", "held": held, "code": code}
+        self.goal |= {"phase": phase, "armed": phase == "active", "held": held, "code": code, "takenOver": False}
         self.goal["revision"] += 1
 
     def resume(self, by):

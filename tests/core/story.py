@@ -156,7 +156,7 @@ class Story:
         elif action == "edits":
             host.goal["revision"] += 1
         elif action == "pauses" and host.goal["phase"] == "paused":
-            host.goal["held"] = None  # the harness refuses, and the revision stays
+            host.goal |= {"held": None, "takenOver": True}  # the harness refuses, and the revision stays
         elif action == "pauses":
             host.change("paused")
         host.report()

@@ -35,7 +35,7 @@ def follow(case: Case, before: Report, charged: Amount) -> None:
 
     if restarted and was and was.phase == "paused" and was.held:
         record.orphan = was.held, was.revision
-    if record.orphan and (goal.phase, goal.revision) != ("paused", record.orphan[1]):
+    if record.orphan and (goal.taken_over or (goal.phase, goal.revision) != ("paused", record.orphan[1])):
         record.orphan = None
 
 
