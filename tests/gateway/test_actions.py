@@ -92,7 +92,8 @@ def test_a_grant_sent_twice_adds_once_frees_the_goal_and_is_gone_at_expiry(stack
     again = json.loads(stack.cli(*command, "--json").stdout)
     assert (again["repeated"], again["pool"]["limit"]["usd"], again["stillBlocking"]) == (True, "60.00", [])
     assert again["grant"]["expires"] - again["grant"]["at"] == 4 * 3_600_000
-    assert post(stack, "/grants", id="inc-7", budget="team-daily", scope="twice", usd="51").status_code == 409
+    for other in ({"usd": "51", "forMs": 4 * 3_600_000}, {"usd": "50", "forMs": 3_600_000}, {"usd": "50"}):
+        assert post(stack, "/grants", id="inc-7", budget="team-daily", scope="twice", **other).status_code == 409
 
     assert post(stack, "/grants/inc-7/revoke").json()["pool"]["limit"]["usd"] == "10.00"
     brief = post(stack, "/grants", budget="team-daily", scope="twice", usd="50", forMs=1000).json()["grant"]

@@ -9,18 +9,23 @@ import httpx
 import psutil
 import pytest
 import trustme
+from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from websockets.exceptions import ConnectionClosed
 
+from goalguard.clock import now_ms
 from goalguard.kafka.connection import client_options
 from goalguard.local.ports import free_port
 from goalguard.local.programs import Program
 from goalguard.local.redis_server import RedisServer
 from goalguard.policy import files
 from goalguard_schemas import topics
+from goalguard_schemas.fleet import Presence
 from tests.gateway.host import Host
 from tests.services import Stack, cli, environment, fresh_settings, run, wait_for
+
+LATER = "budgets: [{name: each, per: instance, window: day, maxTokens: 1M}]"
 
 
 @pytest.fixture(scope="module")
@@ -115,6 +120,7 @@ def test_a_gateway_with_tls_applies_its_policy_once_and_its_view_agent_never_out
         os.kill(gateway.pid, signal.SIGKILL)
         wait_for(lambda: not alive(second))
 
+        stack.api("PUT", "/policy", json={"text": LATER}).raise_for_status()
         gateway.start()
         third = wait_for(lambda: view_agent(gateway))
         gateway.signal(signal.SIGTERM)
@@ -123,7 +129,42 @@ def test_a_gateway_with_tls_applies_its_policy_once_and_its_view_agent_never_out
         wait_for(lambda: not alive(third))
     finally:
         gateway.kill()
-    assert stack.api("GET", "/policy").json()["version"] == 2
+    in_force = stack.api("GET", "/policy").json()
+    assert (in_force["version"], in_force["text"]) == (3, LATER)
+
+
+def test_with_redis_down_no_spend_is_taken_back(stack):
+    stack.api("PUT", "/policy", json={"text": LATER}).raise_for_status()
+    body = {"budget": "each", "scope": "laptop", "reason": "x"}
+    before = stack.api("GET", "/audit").json()
+    assert stack.api("POST", "/corrections", json=body | {"tokens": -(10**12)}).status_code == 503
+    assert stack.api("GET", "/audit").json() == before
+    assert stack.api("POST", "/corrections", json=body | {"tokens": 5}).is_success
+
+
+def test_a_lead_still_sees_what_concerns_a_host_that_has_been_quiet_for_weeks(make_stack):
+    stack = make_stack(workers=0, gateways=0, redis=False, policy=LATER)
+    hello = {"type": "hello", "connector": "0.1.0", "harness": "0.2.1rc2"}
+    fields = {"key": "away/gateway", "instance": "away", "labels": {"team": "a"}, "connections": 0, "synced": 0}
+    farewell = Presence(**fields, at=now_ms() - 20 * topics.DAY_MS, hello=hello)
+
+    async def write():
+        async with AIOKafkaProducer(**client_options(stack.settings)) as producer:
+            name = topics.INSTANCES.name(stack.settings.prefix)
+            await producer.send_and_wait(name, farewell.to_json(), farewell.key.encode(), timestamp_ms=farewell.at)
+
+    with stack:
+        run(write())
+        gateway = stack.add_gateway(wait=False)
+        wait_for(lambda: "listening" in gateway.tail())
+        grant = {"budget": "each", "scope": "away", "tokens": 5, "reason": "x", "id": "granted"}
+        stack.api("POST", "/grants", json=grant).raise_for_status()
+        halt = stack.api("POST", "/halts", json={"labels": {"instance": "away"}, "reason": "x", "id": "halted"})
+        assert halt.json()["matched"] == 0
+        for team, theirs in (("a", True), ("b", False)):
+            lead = stack.token("lead", "lena", {"team": team})
+            for path, entry in (("/grants", "granted"), ("/audit", "granted"), ("/halts", "halted")):
+                assert (entry in stack.api("GET", path, token=lead).raise_for_status().text) is theirs, path
 
 
 def test_a_gateway_that_cannot_start_says_why(stack):

@@ -14,7 +14,7 @@ PORT = 8750
 def gateway(
     host: Annotated[str, typer.Option(help="The address to listen on; 0.0.0.0 for all.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = PORT,
-    policy: Annotated[Path | None, typer.Option(help="Apply this policy at start, if it differs.")] = None,
+    policy: Annotated[Path | None, typer.Option(help="Apply this policy, unless it was the last given so.")] = None,
     tls_cert: Annotated[Path | None, typer.Option(help="Serve HTTPS with this PEM certificate chain.")] = None,
     tls_key: Annotated[Path | None, typer.Option(help="Its PEM private key.")] = None,
 ) -> None:

@@ -1,8 +1,5 @@
 """Enrolment: a host gets an identity of its own."""
 
-import re
-import secrets
-
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import PlainTextResponse
 from pydantic import Field
@@ -16,8 +13,6 @@ from goalguard.gateway.tokens_api import record_issue
 from goalguard_schemas.base import Labels, Model
 
 router = APIRouter(prefix="/v1")
-
-MAX_HINT_CHARS = 40
 
 
 class Enrolment(Model):
@@ -37,13 +32,12 @@ class Enrolled(Model):
 async def enrol(caller: Enroller, gateway: Gateway, body: Enrolment | None = None) -> Enrolled:
     body = body or Enrolment()
     previous = _previous(body.previous, caller, gateway)
-    name = previous.name if previous else _new_id(body.name or caller.name)
-    labels = body.labels
-    if previous and "labels" not in body.model_fields_set:
-        labels = {label: value for label, value in previous.labels.items() if _may_give(caller, label, value)}
-    if refused := [f"{label}={value}" for label, value in labels.items() if not _may_give(caller, label, value)]:
+    name = previous.name if previous else tokens.mint_instance_id(body.name or caller.name)
+    if refused := [f"{label}={value}" for label, value in body.labels.items() if not _may_give(caller, label, value)]:
         allowed = caller.reach or "none"
         raise HTTPException(403, f"This enrolment token does not allow {refused[0]}. Its labels are: {allowed}.")
+    # The old token vouches for its labels, even those that this caller could not give.
+    labels = previous.labels if previous and "labels" not in body.model_fields_set else body.labels
     identity = tokens.describe("instance", name, _fixed(caller) | labels, caller.identity_ms)
     if caller.role == "admin":
         await record_issue(gateway, identity, caller, "enrolled")
@@ -70,12 +64,6 @@ def _previous(token: str | None, caller: Caller, gateway: Parts) -> Caller | Non
     if previous is None or previous.role != "instance" or previous.revoked(gateway.history.revoked):
         return None
     return previous if _fixed(caller).items() <= previous.labels.items() else None
-
-
-def _new_id(hint: str) -> str:
-    """Many hosts share a name, and none may take another's id by giving it."""
-    stem = "-".join(re.findall("[a-z0-9]+", hint.lower()))[:MAX_HINT_CHARS].strip("-")
-    return f"{stem or 'host'}-{secrets.token_hex(5)}"
 
 
 def _may_give(caller: Caller, label: str, value: str) -> bool:

@@ -1,6 +1,5 @@
 """Grants, which raise a pool's limit for a time, and corrections, which put its spend right."""
 
-from contextlib import suppress
 from decimal import Decimal
 from typing import Annotated, Literal
 
@@ -12,6 +11,7 @@ from goalguard.gateway import pools
 from goalguard.gateway.access import Gateway, Operator, Viewer
 from goalguard.gateway.bodies import Action, Lifetime
 from goalguard.gateway.effect import Effect, amount_of, effect_on
+from goalguard.gateway.journal import Conflict
 from goalguard.gateway.parts import Parts
 from goalguard.ledger.position import pool_name
 from goalguard.ledger.windows import bounds
@@ -48,6 +48,9 @@ class OnPool(Action):
 
 class NewGrant(OnPool):
     for_ms: Lifetime | None = Field(None, description="Null lasts until the budget's window ends.")
+
+    def expires(self, budget: Budget, made: int) -> int:
+        return made + self.for_ms if self.for_ms else bounds(budget.window, budget.time_zone, made)[1]
 
 
 class Change(Model):
@@ -94,11 +97,13 @@ async def grant(body: NewGrant, caller: Operator, gateway: Gateway) -> Granted:
         raise HTTPException(400, "A grant adds to a budget. To lower one, change the policy.")
     pool = await pools.choose(budget, body.scope, caller, gateway)
     now, repeated = now_ms(), body.id in gateway.history.entries
-    expires = now + body.for_ms if body.for_ms else bounds(budget.window, budget.time_zone, now)[1]
+    expires = body.expires(budget, now)
     entry = Grant(
         id=body.entry_id("grant"), who=caller.who, at=now, reason=body.reason, pool=pool, amount=amount, expires=expires
     )
     entry = await gateway.journal.append(entry, may_differ=("expires",))
+    if entry.expires != body.expires(budget, entry.at):
+        raise Conflict(f"The id {entry.id} already belongs to a grant that lasts another time. Choose another.")
     row = _row(entry, _revoked(entry, gateway))
     return Granted(**dict(await effect_on(pool, caller, gateway)), grant=row, repeated=repeated)
 
@@ -136,14 +141,20 @@ async def correct(body: OnPool, caller: Operator, gateway: Gateway) -> Corrected
 
 async def _check_spent(budget: Budget, pool: str, amount: Amount, gateway: Parts) -> None:
     """Taking back more than was spent would hide later spend."""
-    with suppress(Unavailable):
+    if amount.tokens >= 0 and amount.picos >= 0:
+        return
+    try:
         await gateway.view.catch_up()
         row = await pools.row(budget, pool.partition("/")[2], gateway)
-        spent = amount_of(row.spent) if row else Amount()
-        after = spent + amount
-        if after.tokens < 0 or after.picos < 0:
-            figure = f"{spent.tokens:,} tokens" if after.tokens < 0 else f"${to_usd(spent.picos)}"
-            raise HTTPException(400, f"{pool_name(pool)} has spent only {figure} in this window. Nothing was changed.")
+    except Unavailable as error:
+        raise Unavailable(
+            f"Nothing was changed, since this cannot be checked against the spend. A grant still works. {error}"
+        ) from None
+    spent = amount_of(row.spent) if row else Amount()
+    after = spent + amount
+    if after.tokens < 0 or after.picos < 0:
+        figure = f"{spent.tokens:,} tokens" if after.tokens < 0 else f"${to_usd(spent.picos)}"
+        raise HTTPException(400, f"{pool_name(pool)} has spent only {figure} in this window. Nothing was changed.")
 
 
 def _revoked(grant: Grant, gateway: Parts) -> bool:

@@ -1,5 +1,7 @@
 """The policy in force, and changing it."""
 
+import logging
+
 from fastapi import APIRouter
 from starlette.concurrency import run_in_threadpool
 
@@ -13,6 +15,7 @@ from goalguard_schemas.base import Model
 from goalguard_schemas.control import STARTER, PolicyApplied
 from goalguard_schemas.policy import Policy
 
+log = logging.getLogger(__name__)
 router = APIRouter(prefix="/v1")
 
 GATEWAY = "gateway"  # who applies a policy at start-up
@@ -62,10 +65,13 @@ async def apply(body: NewPolicy, caller: Admin, gateway: Gateway) -> Applied:
 
 
 async def apply_at_start(gateway: Parts, given: tuple[Policy, str] | None) -> None:
-    applied = gateway.history.latest.policy_version > 0
-    if given and not (applied and given[1] == _in_force(gateway).text):
+    """A file is applied once, or each restart would undo a later `policy apply`."""
+    last = next((e.text for e in gateway.journal.all(PolicyApplied) if e.who == GATEWAY and e.id != STARTER), None)
+    if given and given[1] != last:
         await _append(gateway, new_id("policy"), GATEWAY, "given with --policy", *given)
-    elif not applied:
+    elif given and given[1] != _in_force(gateway).text:
+        log.warning("--policy has not changed since it was applied, so the policy that replaced it stays in force")
+    elif not gateway.history.latest.policy_version:
         await _append(
             gateway, STARTER, GATEWAY, "no policy had been applied", files.parse(files.STARTER), files.STARTER
         )

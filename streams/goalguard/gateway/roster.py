@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -34,6 +35,8 @@ class Member:
 class Roster:
     def __init__(self) -> None:
         self._records: dict[str, Presence] = {}  # by key, oldest first
+        # By instance, oldest first. They outlast the records, since they say whose a grant or an audit entry is.
+        self._labels: OrderedDict[str, dict[str, str]] = OrderedDict()
         self._loaded = asyncio.Event()
 
     async def follow(self, instances: Tail) -> None:
@@ -46,6 +49,12 @@ class Roster:
             presence = Presence.model_validate_json(value)
         except ValidationError:
             log.warning("the presence record %r cannot be read, and is skipped", key)
+            return
+        self._labels[presence.instance] = presence.labels
+        self._labels.move_to_end(presence.instance)
+        if len(self._labels) > MAX_REMEMBERED:
+            self._labels.popitem(last=False)
+        if presence.at < now_ms() - REMEMBER_MS:
             return
         self._records.pop(presence.key, None)
         self._records[presence.key] = presence
@@ -70,5 +79,5 @@ class Roster:
         return [members[name] for name in sorted(members)]
 
     def labels(self, instance: str) -> dict[str, str]:
-        """As last seen; none for an instance that is not remembered."""
-        return next((each.labels for each in reversed(self._records.values()) if each.instance == instance), {})
+        """As last seen, for at least as long as the topic keeps them; none for an instance that is not remembered."""
+        return self._labels.get(instance, {})

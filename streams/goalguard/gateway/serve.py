@@ -16,7 +16,6 @@ import uvicorn
 from aiokafka.errors import KafkaError
 from fastapi import FastAPI
 
-from goalguard.clock import now_ms
 from goalguard.errors import UserError
 from goalguard.gateway import app, tokens
 from goalguard.gateway.child import keep_view_agent
@@ -25,7 +24,7 @@ from goalguard.gateway.parts import Parts
 from goalguard.gateway.policy_api import apply_at_start
 from goalguard.gateway.presence import Announcer
 from goalguard.gateway.probe import Probe
-from goalguard.gateway.roster import REMEMBER_MS, Roster
+from goalguard.gateway.roster import Roster
 from goalguard.gateway.switchboard import Switchboard
 from goalguard.gateway.tail import tail
 from goalguard.gateway.writer import Writer
@@ -93,7 +92,7 @@ async def _start(settings: Settings, secret: str, name: str, stack: AsyncExitSta
     writer = await stack.enter_async_context(Writer(settings, partitions))
     feed = await stack.enter_async_context(ControlFeed(settings))
     decisions = await stack.enter_async_context(tail(settings, DECISIONS, partitions))
-    instances = await stack.enter_async_context(tail(settings, INSTANCES, 1, since=now_ms() - REMEMBER_MS))
+    instances = await stack.enter_async_context(tail(settings, INSTANCES, 1, since=0))
     announcer, roster = Announcer(writer, name), Roster()
     switchboard, probe = Switchboard(feed, announcer), Probe(writer, feed.history, name)
 

@@ -17,6 +17,7 @@ from goalguard_schemas.topics import DAY_MS
 
 MIN_SECRET_CHARS = 32
 MAX_NAME_CHARS = 100
+MAX_HINT_CHARS = 40
 USUAL_LIFETIME_MS = 90 * DAY_MS
 RESERVED_LABELS = ("instance", "session")
 ANY_VALUE = "*"  # in an enrolment token's label: the host chooses the value
@@ -76,6 +77,16 @@ def is_admin(who: str) -> bool:
 
 def is_token_id(text: str) -> bool:
     return re.fullmatch("token-[0-9a-f]{12}", text) is not None
+
+
+def mint_instance_id(hint: str) -> str:
+    """Many hosts share a name, and none may take another's id by giving it."""
+    stem = "-".join(re.findall("[a-z0-9]+", hint.lower()))[:MAX_HINT_CHARS].strip("-")
+    return f"{stem or 'host'}-{secrets.token_hex(5)}"
+
+
+def is_minted_instance_id(text: str) -> bool:
+    return re.fullmatch(f"[a-z0-9-]{{1,{MAX_HINT_CHARS}}}-[0-9a-f]{{10}}", text) is not None
 
 
 def instance_handle(instance: str) -> str:

@@ -85,6 +85,10 @@ async def revoke(name: str, body: Action, caller: Admin, gateway: Gateway) -> Re
         handle, detail = name, f"Revoked {name}. No gateway issued it, so check the id: only the secret could have."
     elif theirs := [e.token for e in issued if e.name == name and _row(e, gateway).state == "active"]:
         raise HTTPException(404, f"Name the token by its id. Those of {name} are: {', '.join(theirs)}.")
+    elif tokens.is_minted_instance_id(name):
+        # What an enrolment token mints is recorded nowhere, and a lost laptop may have been off for weeks.
+        handle = tokens.instance_handle(name)
+        detail = f"Revoked every token of the instance {name}. It was not seen in the last day, so check the id."
     else:
         raise HTTPException(404, "No token or instance has that id. See `goalguard token list` and `goalguard status`.")
     if handle not in gateway.history.revoked:
