@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from goalguard.errors import UserError
@@ -29,6 +29,12 @@ class Settings(BaseSettings):
     kafka_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
     kafka_user: str | None = None
     kafka_password: SecretStr | None = None
+
+    @field_validator("url", *SECRETS, mode="before")
+    @classmethod
+    def _trim(cls, value: object) -> object:
+        """A value that was pasted, or came from a file or a secret store, often ends in a line break."""
+        return value.strip() or None if isinstance(value, str) else value
 
 
 def home() -> Path:
@@ -55,7 +61,7 @@ def _from_files() -> dict[str, str]:
         variable = f"GOALGUARD_{name.upper()}_FILE"
         if path := os.environ.get(variable):
             try:
-                values[name] = Path(path).read_text("utf-8-sig").strip()
+                values[name] = Path(path).read_text("utf-8-sig")
             except (OSError, UnicodeError) as error:
                 raise UserError(f"{variable}: cannot read {path}: {error}") from None
     return values

@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +12,11 @@ import jwt
 import pytest
 from websockets.exceptions import InvalidStatus
 
+from goalguard.cli.client import call
+from goalguard.cli.options import parse_labels
+from goalguard.errors import UserError
 from goalguard.gateway import app, limits, tokens
+from goalguard.settings import Settings
 from goalguard_schemas import topics
 from tests.gateway.host import Host, dial
 from tests.services import cli, environment, wait_for
@@ -128,6 +133,13 @@ def test_one_runner_is_revoked_by_its_instance_id_and_cannot_take_it_back(stack)
     assert stack.api("POST", "/tokens/nobody/revoke", json={"reason": "typo"}).status_code == 404
 
 
+def test_a_runner_that_is_away_can_be_revoked(stack):
+    runner = enrol(stack, create(stack, "enrolment")["token"], name="x" * 99).json()
+    revoked = stack.api("POST", f"/tokens/{runner['instance']}/revoke", json={"reason": "lost"})
+    assert "not seen in the last day" in revoked.json()["detail"]
+    assert handshake_status(stack.url, runner["token"]) == 401
+
+
 def test_runners_get_identities_of_their_own_within_the_tokens_labels(stack):
     runners = create(stack, "enrolment", labels={"env": "ci", "repo": "*"}, identityMs=3_600_000)["token"]
     entries = len(stack.records(topics.CONTROL))
@@ -153,6 +165,8 @@ def test_enrolling_again_keeps_the_id_where_the_caller_may(stack):
     for team, kept in (("a", True), ("c", False)):
         token = create(stack, "enrolment", labels={"team": team})["token"]
         assert (enrol(stack, token, previous=home["token"]).json()["instance"] == home["instance"]) is kept
+    upgraded = enrol(stack, create(stack, "enrolment")["token"], previous=home["token"]).json()
+    assert (upgraded["instance"], upgraded["labels"]) == (home["instance"], {"team": "a"})
     forged = tokens.issue("another secret of sufficient length", role="instance", name=home["instance"])
     assert enrol(stack, None, previous=forged).json()["instance"] != home["instance"]
 
@@ -178,6 +192,34 @@ def test_the_first_admin_comes_from_the_secret_and_no_token_is_ever_recorded(sta
     assert stack.api("GET", "/me", token=lead["token"]).json()["labels"] == {"team": "a"}
     kept = b"".join(record.value for record in stack.records(topics.CONTROL)).decode() + stack.gateway.log.read_text()
     assert "eyJ" not in kept
+
+
+def test_a_pasted_token_is_trimmed_and_never_shown(stack):
+    token = stack.token(name="pasted")
+    pasted = Settings(url=f"{stack.url}\n", token=f" {token} \r\n")
+    assert call("GET", "/me", using=pasted)["name"] == "pasted"
+    for stray in ("\n", " ", "\u200b"):
+        with pytest.raises(UserError, match="GOALGUARD_TOKEN holds") as refused:
+            call("GET", "/me", using=Settings(url=stack.url, token=token[:60] + stray + token[60:]))
+        assert token[:20] not in str(refused.value)
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_a_gateway_on_this_machine_is_not_called_through_a_proxy(stack, monkeypatch, host):
+    with socket.socket() as proxy:
+        proxy.bind(("127.0.0.1", 0))  # and never listens, so a call through it fails
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        local = Settings(url=f"http://{host}:{stack.gateway.port}", token=stack.token())
+        assert call("GET", "/me", using=local)["role"] == "admin"
+
+
+def test_several_labels_in_one_option_are_refused():
+    for typed in ("team=payments,env=ci", "team=payments, env=ci", "team=payments env=ci", "team=payments;env=ci"):
+        with pytest.raises(UserError, match="Repeat --label"):
+            parse_labels([typed])
+    assert parse_labels(["team=Risk, EU", "key=a=b"]) == {"team": "Risk, EU", "key": "a=b"}
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The CLI's calls to the gateway's HTTP API."""
 
+import ipaddress
+import re
 from typing import Any
 
 import httpx
@@ -10,24 +12,37 @@ from goalguard.errors import UserError
 TIMEOUT_S = 30
 
 
-def call(method: str, path: str, *, params: dict[str, Any] | None = None, body: object = None) -> Any:
+def call(
+    method: str,
+    path: str,
+    *,
+    params: dict[str, Any] | None = None,
+    body: object = None,
+    using: settings.Settings | None = None,
+) -> Any:
     """The JSON answer to `/v1` + `path`. The API's errors are `{"detail": sentence}`."""
-    found = settings.load()
+    found = using or settings.load()
     if not found.url:
         raise UserError(
             f"No stack in {settings.home()}. Start one with `goalguard up`, or set GOALGUARD_URL and GOALGUARD_TOKEN."
         )
     if not found.token:
         raise UserError(f"No token for {found.url}. Set GOALGUARD_TOKEN or GOALGUARD_TOKEN_FILE.")
+    token = found.token.get_secret_value()
+    if not re.fullmatch("[!-~]+", token):  # httpx would refuse it too, but quotes it
+        raise UserError("GOALGUARD_TOKEN holds a space, a line break or another character that no token has.")
     try:
-        response = httpx.request(
-            method,
-            f"{found.url.rstrip('/')}/v1{path}",
-            params={name: value for name, value in (params or {}).items() if value is not None},
-            json=body,
-            headers={"authorization": f"Bearer {found.token.get_secret_value()}"},
-            timeout=TIMEOUT_S,
-        )
+        url = httpx.URL(f"{found.url.rstrip('/')}/v1{path}")
+        # Given a transport, httpx ignores HTTP_PROXY. A proxy cannot reach this machine, and would get the token.
+        with httpx.Client(transport=httpx.HTTPTransport() if _is_this_machine(url.host) else None) as client:
+            response = client.request(
+                method,
+                url,
+                params={name: value for name, value in (params or {}).items() if value is not None},
+                json=body,
+                headers={"authorization": f"Bearer {token}"},
+                timeout=TIMEOUT_S,
+            )
         document = response.json()
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise UserError(f"No answer from {found.url} ({error}). Is `goalguard up` or the gateway running?") from None
@@ -36,3 +51,11 @@ def call(method: str, path: str, *, params: dict[str, Any] | None = None, body: 
     if response.is_error:
         raise UserError(str(document.get("detail", response.reason_phrase)))
     return document
+
+
+def _is_this_machine(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.rstrip(".").rpartition(".")[2] == "localhost"
+    return address.is_loopback or address.is_unspecified

@@ -1,5 +1,6 @@
 """Options that several commands take."""
 
+import re
 from typing import Annotated
 
 import typer
@@ -16,6 +17,10 @@ def parse_labels(pairs: list[str] | None) -> dict[str, str]:
     labels: dict[str, str] = {}
     for pair in pairs or ():
         name, _, value = (part.strip() for part in pair.partition("="))
+        if re.search(r"[,;\s][A-Za-z][\w.-]*\s*=", value):
+            raise UserError(
+                f"--label {pair!r} holds several labels. Repeat --label for each: --label team=payments --label env=ci."
+            )
         if labels.setdefault(name, value) != value:
             raise UserError(f"--label {name} is given twice, as {labels[name]!r} and {value!r}. Give one.")
         try:
