@@ -15,7 +15,9 @@ import pytest
 import redis
 from dotenv import dotenv_values
 
+from goalguard.local import admin
 from goalguard.local.ports import free_port
+from goalguard.settings import Settings
 from tests.gateway.host import Host
 from tests.services import WAIT_S, cli, wait_for
 from tests.stack.processes import named, running
@@ -91,6 +93,16 @@ def test_it_is_ready_when_it_says_so_and_its_link_signs_in(up):
     url, _, token = up.announcement["console"].partition("/#token=")
     assert httpx.get(f"{url}/readyz", timeout=WAIT_S).status_code == 200
     assert up.api("GET", "/me", token)["role"] == "admin"
+    listed = {row["id"] for row in up.api("GET", "/tokens")["tokens"]}
+    assert listed == {up.api("GET", "/me", token)["id"], up.api("GET", "/me")["id"]}
+
+
+def test_a_revoked_admin_token_is_replaced(up):
+    stored = Settings(_env_file=up.home / "stack.env", token=None)
+    first = admin.stored_token(stored)
+    up.api("POST", f"/tokens/{up.api('GET', '/me', first)['id']}/revoke", json={"reason": "leaked"})
+    second = admin.stored_token(Settings(_env_file=up.home / "stack.env", token=first))
+    assert up.api("GET", "/me", second)["expires"] is None
 
 
 def test_credentials_are_private(up):
@@ -137,9 +149,12 @@ def test_after_sigkill_it_starts_with_its_data_and_after_sigterm_nothing_is_left
         session = host.session().goal(rounds=3)
         assert session.gate().decision.code == "round-budget"
     orphans = up.descendants()
+    admin_token = up.variables["GOALGUARD_TOKEN"]
     up.end()
-    up.start()
+    up.start("--policy", up.home.with_name("policy.yaml"))
     assert up.announced()["url"] == url
+    assert up.variables["GOALGUARD_TOKEN"] == admin_token
+    assert "has replaced it since" in up.errors.read_text()
     assert not running(orphans)
     with Host(url, token) as session.host:
         assert session.gate().decision.code == "round-budget"

@@ -1,9 +1,7 @@
 """The whole stack on one machine: Kafka, Redis, a worker and a gateway."""
 
 import asyncio
-import getpass
 import os
-import re
 import secrets
 import signal
 import threading
@@ -14,9 +12,10 @@ from typing import Self
 
 from dotenv import dotenv_values
 
+from goalguard.cli.client import call
 from goalguard.errors import UserError
-from goalguard.gateway import tokens
 from goalguard.kafka import provision
+from goalguard.local import admin
 from goalguard.local import home as home_files
 from goalguard.local.broker import Broker
 from goalguard.local.part import Part
@@ -26,11 +25,9 @@ from goalguard.local.redis_server import RedisServer
 from goalguard.local.supervisor import Supervisor
 from goalguard.policy import files as policy_files
 from goalguard.settings import Settings
-from goalguard_schemas.topics import DAY_MS
 
 PARTITIONS = 4
 START_ATTEMPTS = 3
-LINK_MS = 7 * DAY_MS  # the link lies about in terminals and logs, so it runs out
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # These name another stack, and must not reach this one's parts.
@@ -82,7 +79,11 @@ class LocalStack:
             folder.mkdir(0o700, exist_ok=True)
         kafka = Broker(self.home / "kafka", ports["kafka"], [ports["controller"]], log=self.logs / "kafka.log")
         redis = RedisServer(self.home / "redis", ports["redis"], log=self.logs / "redis.log")
-        self._publish(ports["gateway"], kafka.address, redis.url)
+        self.url = f"http://{HOST}:{ports['gateway']}"
+        last = dotenv_values(self.home / "stack.env", encoding="utf-8-sig")
+        secret = last.get("GOALGUARD_SECRET") or secrets.token_hex(32)
+        values = {"url": self.url, "secret": secret, "kafka": kafka.address, "redis": redis.url}
+        self._publish(values | {"token": last.get("GOALGUARD_TOKEN") or ""})
         worker = Program("worker", ports["worker"], self.env, self.logs / "worker.log")
         gateway = Program("gateway", ports["gateway"], self.env, self.logs / "gateway.log")
         self.parts = {part.name: part for part in (kafka, redis, worker, gateway)}
@@ -95,15 +96,21 @@ class LocalStack:
         self._bring_up(redis, kafka)
         asyncio.run(provision.create(self.settings, PARTITIONS))
         self._say("Starting the worker and the gateway")
-        plain = gateway.command
         if policy:
-            # A copy, since the file may be a pipe or may change. Only this first start gets it:
-            # a restart would otherwise undo a later `policy apply`.
+            # A copy, since the file may be a pipe or may change before the gateway is restarted.
             (copy := self.home / "start-policy.yaml").write_text(policy, "utf-8")
             self._cleanup.callback(copy.unlink, missing_ok=True)
-            gateway.command = (*plain, "--policy", copy)
+            gateway.command = (*gateway.command, "--policy", copy)
         self._bring_up(worker, gateway, needs=kafka)
-        gateway.command = plain
+
+        self.token = admin.stored_token(self.settings)
+        self._publish(values | {"token": self.token})
+        self.link = f"{self.url}/#token={admin.link_token(self.settings)}"
+        if policy and (in_force := call("GET", "/policy", using=self.settings))["text"] != policy:
+            self._say(
+                f"{self._policy} was applied before, and {in_force['who']} has replaced it since. "
+                "To go back to it, use `goalguard policy apply`."
+            )
 
     def _bring_up(self, *parts: Part, needs: Part | None = None) -> None:
         for part in parts:
@@ -120,20 +127,13 @@ class LocalStack:
                     part.start()
             self._supervisor.watch(part, needs)
 
-    def _publish(self, port: int, kafka: str, redis: str) -> None:
+    def _publish(self, values: dict[str, str]) -> None:
         """Leaves the addresses and credentials where the other commands look for them."""
-        file = self.home / "stack.env"
-        last = dotenv_values(file, encoding="utf-8-sig")
-        secret = last.get("GOALGUARD_SECRET") or secrets.token_hex(32)
-        self.url = f"http://{HOST}:{port}"
-        self.token = tokens.issue(secret, role="admin", name=_login_name())
-        self.link = f"{self.url}/#token={tokens.issue(secret, role='admin', name=_login_name(), ttl_ms=LINK_MS)}"
-        values = {"url": self.url, "token": self.token, "secret": secret, "kafka": kafka, "redis": redis}
         # Every other field is given its default, or it would be read from the environment.
         defaults = {name: field.default for name, field in Settings.model_fields.items()}
         self.settings = Settings.model_validate(defaults | values)
         variables = {f"GOALGUARD_{name.upper()}": value for name, value in values.items()}
-        home_files.write_variables(file, variables)
+        home_files.write_variables(self.home / "stack.env", variables)
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN)}
         self.env = inherited | variables | {"GOALGUARD_HOME": str(self.home)}
 
@@ -147,10 +147,3 @@ class LocalStack:
             for number in _STOP_SIGNALS:
                 if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                     self._cleanup.callback(signal.signal, number, signal.signal(number, interrupt))
-
-
-def _login_name() -> str:
-    try:
-        return re.sub(r"[^A-Za-z0-9_.@-]", "-", getpass.getuser())[: tokens.MAX_NAME_CHARS]
-    except (KeyError, OSError):  # a container's user may have no name
-        return "local"
