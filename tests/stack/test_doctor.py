@@ -6,12 +6,15 @@ import trustme
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.admin.config_resource import ConfigResource
 
+from goalguard.doctor import gateway as gateway_checks
 from goalguard.doctor import kafka as doctor
+from goalguard.doctor import redis as redis_checks
 from goalguard.errors import UserError
 from goalguard.kafka.connection import client_options
 from goalguard.local.ports import free_port, is_listening
 from goalguard.local.redis_server import RedisServer
 from goalguard.settings import Settings
+from goalguard.views.store import Store
 from tests.services import cli, environment, fresh_settings, run, wait_for
 
 
@@ -39,12 +42,31 @@ def test_every_problem_is_reported_in_one_run(kafka, tmp_path):
     assert not found
 
 
-def test_the_probe_fails_with_no_worker(make_stack):
-    with make_stack(workers=0, redis=False) as stack:
+def test_the_probe_fails_and_views_go_stale_with_no_worker(make_stack, monkeypatch):
+    with make_stack(
+        workers=0,
+    ) as stack:
         wait_for(lambda: is_listening(stack.gateway.port), "the gateway")
         found = problems(stack.env)
+        for name in ("GOALGUARD_URL", "GOALGUARD_TOKEN"):
+            monkeypatch.setenv(name, stack.env[name])
+        wait_for(lambda: "stale. The workers are down" in gateway_checks._views().message, "a stale view")
+        assert gateway_checks._views().status == "warning"
     assert list(found) == ["probe"]
     assert "goalguard worker" in found["probe"]
+
+
+def test_a_host_with_kafka_and_no_gateway_address_has_no_gateway_problem():
+    findings = gateway_checks.check(Settings(kafka="kafka.test:9092"))
+    assert {finding.check: finding.status for finding in findings} == {"gateway": "not checked", "probe": "not checked"}
+
+
+def test_an_unknown_option_in_the_redis_address_is_named():
+    settings = Settings(redis=f"redis://127.0.0.1:{free_port()}?ssl=true")
+    [finding] = redis_checks.check(settings)
+    assert (finding.status, "rediss://" in finding.message) == ("problem", True)
+    with pytest.raises(UserError, match="rediss://"):
+        Store(settings, 1)
 
 
 def test_settings_that_delete_records_are_found(settings):

@@ -18,13 +18,13 @@ from goalguard.ledger.windows import DAY, HOUR
 from goalguard.local.ports import free_port
 from goalguard.local.redis_server import RedisServer
 from goalguard.pipeline.changelog import POSITION, Position
-from goalguard.views import agent, lease, progress, trail
+from goalguard.views import agent, instances, lease, progress, trail
 from goalguard.views.errors import NotFound, Unavailable
 from goalguard.views.model import ReadModel
-from goalguard.views.store import Store
+from goalguard.views.store import SCAN_ROWS, Store
 from goalguard_schemas import topics
 from goalguard_schemas.events import Reported
-from goalguard_schemas.fleet import DeadLetter
+from goalguard_schemas.fleet import DeadLetter, Presence
 from goalguard_schemas.ledger import Spend
 from tests import services
 
@@ -212,6 +212,31 @@ async def test_a_wiped_or_killed_redis_is_rebuilt_and_never_reads_as_zero(rig, s
         await recovered()
         await rig.spend("b", 1, 10)
         await rig.until(rig.total, lambda total: total.tokens == 6)
+
+
+async def test_an_agent_that_may_have_missed_a_tombstone_starts_afresh(rig):
+    store = Store(rig.settings, services.WAIT_S)
+    holder = lease.Lease(store)
+    await holder.acquire()
+    for away_ms, kept in ((60_000, True), (int(topics.SESSIONS_TABLE.config["delete.retention.ms"]), False)):
+        await store.redis.hset(store.progress, progress.TABLES, now_ms() - away_ms)
+        assert (progress.TABLES in await holder.acquire()) is kept
+    await store.redis.aclose()
+
+
+async def test_other_work_runs_while_many_instances_are_listed(rig, monkeypatch):
+    store, done, row = Store(rig.settings, services.WAIT_S), [], instances._row
+    hello = {"type": "hello", "connector": "0.1.0", "harness": "0.2.1rc2"}
+    fields = {"labels": {}, "at": now_ms(), "connections": 1, "synced": 0, "hello": hello}
+    fleet = [Presence(key=f"h{n}/g", instance=f"h{n}", **fields) for n in range(3 * SCAN_ROWS)]
+    await store.redis.hset(store.presence, mapping={presence.key: presence.to_json() for presence in fleet})
+    monkeypatch.setattr(instances, "_row", lambda *given: done.append(1) or row(*given))
+    reading = asyncio.create_task(instances.read(store, History(), now_ms()))
+    while not done and not reading.done():
+        await asyncio.sleep(0)
+    assert len(done) <= SCAN_ROWS
+    assert len(await reading) == len(fleet)
+    await store.redis.aclose()
 
 
 async def test_an_agent_that_stalls_loses_the_lease_and_its_write(rig):

@@ -9,10 +9,12 @@ from goalguard.settings import Settings
 
 def check(settings: Settings) -> list[Finding]:
     findings = _secret(settings)
+    unreached = Finding("probe", "not checked", "It goes through the gateway.")
+    if settings.kafka and not settings.url:  # as on a worker's host
+        return [*findings, Finding("gateway", "not checked", "GOALGUARD_URL is not set."), unreached]
     try:
         me = call("GET", "/me")
     except UserError as error:
-        unreached = Finding("probe", "not checked", "It goes through the gateway.")
         return [*findings, Finding("gateway", "problem", str(error)), unreached]
     findings.append(Finding("gateway", "ok", f"{settings.url} knows you as {me['name']} ({me['role']})."))
     return [*findings, _views(), _probe()]
@@ -33,9 +35,11 @@ def _secret(settings: Settings) -> list[Finding]:
 
 def _views() -> Finding:
     try:
-        call("GET", "/budgets")
+        view = call("GET", "/budgets")["view"]
     except UserError as error:
         return Finding("views", "warning", str(error))
+    if view["state"] != "live":
+        return Finding("views", "warning", f"The read model is {view['state']}. {view['message']}")
     return Finding("views", "ok", "The gateway reads its read model.")
 
 

@@ -4,6 +4,7 @@ import redis
 
 from goalguard.doctor.finding import Finding
 from goalguard.settings import Settings
+from goalguard.views.store import BAD_URL
 
 TIMEOUT_S = 10
 
@@ -15,8 +16,8 @@ def check(settings: Settings) -> list[Finding]:
     try:
         with redis.Redis.from_url(url, socket_timeout=TIMEOUT_S, socket_connect_timeout=TIMEOUT_S) as client:
             memory = client.info("memory")
-    except ValueError:
-        problem = "GOALGUARD_REDIS is not a Redis address. Write redis://:PASSWORD@HOST:PORT, or rediss:// for TLS."
+    except (TypeError, ValueError):
+        problem = BAD_URL
     except redis.AuthenticationError:
         problem = "Redis refused the login: wrong or missing password. Check the one in GOALGUARD_REDIS."
     except redis.RedisError as error:

@@ -1,5 +1,6 @@
 """Which instances are connected, and whether their connectors can be relied on."""
 
+import asyncio
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +11,7 @@ from goalguard.clock import now_ms
 from goalguard.control import History
 from goalguard.gateway.tokens import instance_handle
 from goalguard.views.records import Record, parsed
-from goalguard.views.store import Store
+from goalguard.views.store import SCAN_ROWS, Store
 from goalguard_schemas.base import PROBE, Model
 from goalguard_schemas.control import TokenIssued
 from goalguard_schemas.fleet import PRESENCE_MS, Presence
@@ -55,7 +56,10 @@ async def read(store: Store, history: History, as_of: int) -> list[InstanceRow]:
             by_instance[presence.instance].append(presence)
     ours = _release(version("goalguard"))
     rows = {row.instance: row for row in _enrolled(history, as_of)}
-    rows |= {instance: _row(presences, as_of, ours) for instance, presences in by_instance.items()}
+    for count, (instance, presences) in enumerate(by_instance.items(), 1):
+        rows[instance] = _row(presences, as_of, ours)
+        if count % SCAN_ROWS == 0:
+            await asyncio.sleep(0)  # gates are answered on this loop
     return sorted(rows.values(), key=lambda r: (STATES.index(r.state), 0 if r.online else -(r.seen or 0), r.instance))
 
 

@@ -11,10 +11,12 @@ from redis.exceptions import WatchError
 from goalguard.clock import now_ms
 from goalguard.views.progress import TABLES
 from goalguard.views.store import SCAN_ROWS, Store
+from goalguard_schemas.topics import SESSIONS_TABLE
 
 LEASE_MS = 6_000
 RETRY_S = 0.5
-MAX_ABSENCE_MS = 12 * 3_600_000  # Kafka drops tombstones after a day, and an agent that missed one would keep the row
+# Kafka drops tombstones after a time, and an agent that missed one would keep the row.
+MAX_ABSENCE_MS = int(SESSIONS_TABLE.config["delete.retention.ms"]) // 2
 LAYOUT = "1"  # raise it when a key or row changes shape: the next agent then rebuilds
 
 

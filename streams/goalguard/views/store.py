@@ -17,6 +17,10 @@ from goalguard.settings import Settings
 T = TypeVar("T")
 
 SCAN_ROWS = 200  # the gateway parses no more than this between two turns of its loop
+BAD_URL = (
+    "GOALGUARD_REDIS is not a Redis address, or has an unknown option. "
+    "Write redis://:PASSWORD@HOST:PORT, or rediss:// for TLS."
+)
 
 
 class Store:
@@ -32,8 +36,9 @@ class Store:
                 socket_connect_timeout=timeout_s,
                 retry=Retry(NoBackoff(), 0),
             )
-        except ValueError:
-            raise UserError("GOALGUARD_REDIS is not a Redis URL. Write it as redis://HOST:PORT.") from None
+            self.redis.connection_pool.make_connection()  # dials nothing, but refuses an unknown option in the URL
+        except (TypeError, ValueError):
+            raise UserError(BAD_URL) from None
         self.prefix = f"{settings.prefix}:"
         self.lease = self.key("lease")  # the id of the active view agent
         self.progress = self.key("progress")  # hash: offsets, and how far in time each lane has read
