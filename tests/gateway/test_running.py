@@ -25,7 +25,7 @@ from goalguard_schemas.fleet import Presence
 from tests.gateway.host import Host
 from tests.services import Stack, cli, environment, fresh_settings, run, wait_for
 
-LATER = "budgets: [{name: each, per: instance, window: day, maxTokens: 1M}]"
+LATER = "budgets: [{name: all, window: day, maxTokens: 1M}, {name: each, per: instance, window: day, maxTokens: 1M}]"
 
 
 @pytest.fixture(scope="module")
@@ -135,7 +135,7 @@ def test_a_gateway_with_tls_applies_its_policy_once_and_its_view_agent_never_out
 
 def test_with_redis_down_no_spend_is_taken_back(stack):
     stack.api("PUT", "/policy", json={"text": LATER}).raise_for_status()
-    body = {"budget": "each", "scope": "laptop", "reason": "x"}
+    body = {"budget": "all", "reason": "x"}
     before = stack.api("GET", "/audit").json()
     assert stack.api("POST", "/corrections", json=body | {"tokens": -(10**12)}).status_code == 503
     assert stack.api("GET", "/audit").json() == before

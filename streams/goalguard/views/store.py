@@ -36,7 +36,8 @@ class Store:
                 socket_connect_timeout=timeout_s,
                 retry=Retry(NoBackoff(), 0),
             )
-            self.redis.connection_pool.make_connection()  # dials nothing, but refuses an unknown option in the URL
+            # This dials nothing, but refuses an unknown option in the URL.
+            self.redis.connection_pool.make_connection()  # type: ignore[no-untyped-call]
         except (TypeError, ValueError):
             raise UserError(BAD_URL) from None
         self.prefix = f"{settings.prefix}:"
