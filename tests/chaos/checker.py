@@ -95,9 +95,13 @@ def stranded(run):
 
 def people(run):
     """While a person's stop stands, nobody else changes the goal, and a guard that knows of it does not try."""
+    reports = (event["report"] for event in run["events"] if event["type"] == "report")
+    calls = {(r["meter"], r["gate"]["id"]) for r in reports if r.get("gate") and r["gate"]["kind"] == "call"}
     pushed = defaultdict(list)
     for answer in run["decisions"]:
-        if answer["decision"] and answer["decision"]["action"] in ("pause", "resume", "block"):
+        # At a call gate, `pause` only holds the call.
+        commands = ("resume", "block") if (answer["meter"], answer["gate"]) in calls else ("pause", "resume", "block")
+        if answer["decision"] and answer["decision"]["action"] in commands:
             pushed[answer["key"]].append(answer)
     for key, host in run["hosts"].items():
         for stop, after in person_stops(host):

@@ -20,8 +20,10 @@ from tests.chaos import host_faults as hosts
 from tests.chaos import process_faults as processes
 from tests.chaos.rider import Rider
 from tests.chaos.world import World, until
+from tests.services import cli
 
 FINISH_S = 120
+VERIFY_S = 900
 MAX_SHOWN = 5
 # Faults of one lane come one at a time. The lanes run at once, so a broker can die in a worker's takeover.
 WORKERS = (processes.kill_worker, processes.stall_worker, processes.roll_workers)
@@ -52,8 +54,8 @@ FULL = Size(
     faults=50,
     events=200_000,
     lanes=(
-        (WORKERS, (), (6, 16)),
-        ((*SERVICES, processes.roll_gateways), (processes.roll_brokers,), (6, 16)),
+        (WORKERS, (), (3, 9)),
+        ((*SERVICES, processes.roll_gateways), (processes.roll_brokers,), (3, 9)),
         (HOSTS, (), (1, 5)),
     ),
 )
@@ -84,7 +86,8 @@ class Run:
         """Returns the evidence."""
         world, stack = self.world, self.world.stack
         urls = [gateway.url for gateway in stack.gateways]
-        async with Fleet(urls, lambda name, labels: stack.token("instance", name, labels), self.seed) as world.fleet:
+        world.fleet = Fleet(urls, lambda name, labels: stack.token("instance", name, labels), self.seed)
+        async with world.observed(), world.fleet:
             world.fleet.spawn(world.supervise())
             load.enlist(world.fleet, self.size.instances)
             world.fleet.start()
@@ -165,7 +168,7 @@ def main():
                 run = Run(world, size, options.seed)
                 found = asyncio.run(run.carry_out(rider))
             run.say("Checking")
-            verify = world.stack.cli("replay", "--verify", check=False)
+            verify = cli("replay", "--verify", env=world.stack.env, check=False, timeout=VERIFY_S)
             run.say(verify.stderr.strip().rpartition("\n")[2])
         passed = judge(run, found, verify)
         if not passed:

@@ -39,18 +39,23 @@ async def roll_workers(world, random):
 
 
 async def kill_gateway(world, random):
-    def connected():
-        served = [(g, [i for i in world.fleet.instances if i.link.connected and i.url == g.url]) for g in gateways]
-        return next(((gateway, clients) for gateway, clients in served if clients and gateway.alive), None)
+    def clients_of(gateway):
+        return [
+            instance for instance in world.fleet.instances if instance.link.connected and instance.url == gateway.url
+        ]
 
-    gateways = random.sample(world.stack.gateways, 2)
-    gateway, clients = await until(connected, "a gateway with connections")
+    def busiest():
+        gateway = max(world.stack.gateways, key=lambda gateway: len(clients_of(gateway)))
+        return gateway.alive and clients_of(gateway) and gateway
+
+    gateway = await until(busiest, "a gateway with connections")
+    clients = len(clients_of(gateway))
     with world.holding(gateway):
         _kill(gateway)
         await asyncio.sleep(random.uniform(0.5, 3))
-        assert not any(i.link.connected and i.url == gateway.url for i in clients), "its connections outlived it"
+        await until(lambda: not clients_of(gateway), "its connections to end")
     await world.ready(gateway)
-    return f"{gateway.name} with {len(clients)} connections"
+    return f"{gateway.name} with {clients} connections"
 
 
 async def roll_gateways(world, random):

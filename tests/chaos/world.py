@@ -5,7 +5,7 @@ import re
 import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 
 import httpx
 import redis
@@ -127,17 +127,22 @@ class World:
         replicas = await self.replicas(broker)
         return replicas and all(len(in_sync) == 3 for _, in_sync in replicas)
 
+    @asynccontextmanager
+    async def observed(self):
+        """Inside it, offsets can be looked up. The consumer has no partitions, so it never joins the group."""
+        options = {"group_id": f"{self.settings.prefix}-workers", "enable_auto_commit": False}
+        async with self._http, AIOKafkaConsumer(bootstrap_servers=self.settings.kafka, **options) as self._observer:
+            yield
+
     async def count_events(self):
-        with suppress(KafkaError):
-            return sum((await self._ends("events")).values())
+        with suppress(KafkaError, TimeoutError):
+            return sum((await asyncio.wait_for(self._ends("events"), 5)).values())
         return 0
 
     async def caught_up(self):
         """Workers commit an offset only after the snapshot that covers it, and after all that it gave rise to."""
         ends = await self._ends("events", "ledger")
-        group = f"{self.settings.prefix}-workers"
-        async with AIOKafkaConsumer(bootstrap_servers=self.settings.kafka, group_id=group) as consumer:
-            saved = [await consumer.committed(partition) or 0 for partition in ends]
+        saved = [await self._observer.committed(partition) or 0 for partition in ends]
         return saved == list(ends.values()) and ends == await self._ends("events", "ledger")
 
     async def reported_tokens(self):
@@ -151,14 +156,7 @@ class World:
 
     async def _ends(self, *topics):
         names = [f"{self.settings.prefix}-{topic}" for topic in topics]
-        partitions = [TopicPartition(name, number) for name in names for number in range(PARTITIONS)]
-        consumer = AIOKafkaConsumer(bootstrap_servers=self.settings.kafka, request_timeout_ms=3000)
-        try:
-            await consumer.start()
-            consumer.assign(partitions)
-            return await consumer.end_offsets(partitions)
-        finally:
-            await consumer.stop()
+        return await self._observer.end_offsets([TopicPartition(name, n) for name in names for n in range(PARTITIONS)])
 
     def redis_state(self):
         """Its run id and the number of its keys."""

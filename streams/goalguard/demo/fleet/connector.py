@@ -35,7 +35,6 @@ class Connector:
         self.session = session
         self.meter = Meter(self)
         self.waived: set[str] = set()
-        self.taken_over_at: int | None = None  # the revision at which a person made a stop theirs
         self._deferred_at = 0
         self._attended: deque[int] = deque(maxlen=MAX_ATTENDED_CALLS)
 
@@ -85,7 +84,7 @@ class Connector:
             self.meter.report()
             return
         self.meter.outcome = Outcome(decision=decision.id)
-        stopped = goal.phase == "blocked" or (goal.phase == "paused" and goal.revision != self.taken_over_at)
+        stopped = goal.phase == "blocked" or (goal.phase == "paused" and goal.revision != goal.taken_over_at)
         match decision.action, decision.code:
             case "resume", "operator-resume" if stopped:
                 session.change("active", "operator")

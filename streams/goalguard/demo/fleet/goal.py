@@ -21,6 +21,7 @@ class Goal:
     code: str | None = None
     held: str | None = None
     resumed: reports.Resumed | None = None
+    taken_over_at: int | None = None  # the revision at which a person made a pause theirs
     changed_by: reports.Actor = "person"  # ground truth: unlike `held`, it outlives a restart
 
     @property
@@ -37,6 +38,7 @@ class Goal:
             base_tokens=self.base_tokens,
             code=self.code,
             held=self.held,
+            taken_over=self.taken_over_at == self.revision,
             person_round=self.person_round,
             resumed=self.resumed,
         )

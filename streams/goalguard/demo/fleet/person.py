@@ -20,8 +20,9 @@ def pause(session: Session) -> None:
     if (goal := session.goal) and (goal.phase in ("active", "paused") or goal.held):
         _act(session)
         session.meter.give_up_gates()
+        if goal.phase == "paused":
+            goal.taken_over_at = goal.revision
         session.change("blocked" if goal.phase == "blocked" else "paused", "person", goal.code)
-        session.connector.taken_over_at = goal.revision
 
 
 def resume(session: Session) -> None:
@@ -57,6 +58,7 @@ async def come_back(session: Session) -> None:
         else:
             session.given_up = True
             session.wake()
+            return
 
 
 def needs_a_person(goal: Goal) -> bool:

@@ -61,7 +61,8 @@ class Session:
         self.connector = self.instance.fleet.connector(self)
         self.meter = self.connector.meter
         if goal := self.goal:
-            goal.armed, goal.held, goal.resumed, goal.person_round, goal.base_tokens = False, None, None, None, 0
+            goal.armed, goal.base_tokens = False, 0
+            goal.held = goal.resumed = goal.person_round = goal.taken_over_at = None
         self.instance.meters[self.meter.id] = self.meter
         self.meter.report(heartbeat=True)
         for work in (self._drive(), self.connector.keep_beating(), person.attend(self), person.come_back(self)):
