@@ -154,14 +154,18 @@ class _Watch:
             self._begin_wait(reason["code"], reason["message"])
 
     def _see_turn_end(self, reason: dict[str, Any]) -> None:
-        """These two disarm the goal, and leave its phase active."""
+        """These disarm the goal, and leave its phase active."""
         if reason["kind"] == "error" and not (self._stop and self._stop[0] == "blocked"):
             self._stop, self.wait = ("failed", "error", reason["error"]["message"]), None
         elif reason["kind"] == "max-tokens":
             self._stop, self.wait = ("failed", "max-tokens", "The model's reply reached its length limit."), None
+        elif reason["kind"] == "aborted" and self.goal:
+            self._stop, self.wait = ("paused", "disarmed", "The turn was stopped, which stops the goal too."), None
 
     def _see_guard_row(self, state: str, code: str, message: str) -> None:
         if state == "waiting":
+            if not self.goal and code in ("jobs-pending", "subagents-pending"):  # deferred before the prompt
+                self.goal = {"phase": "paused"}
             self._begin_wait(code, message)
         elif state in ("paused", "refused") and self.goal.get("phase") != "blocked":
             self._stop, self.wait = ("paused" if state == "paused" else "blocked", code or None, message), None

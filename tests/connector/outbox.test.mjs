@@ -125,3 +125,15 @@ test('under a new instance, a dead meter reports only what the old one was not c
     [{ 'lab/listed': [200, 0, 18000, 0] }],
   )
 })
+
+test('on a full disk an adopted file is read once, and kept until its reports are safe', t => {
+  const dead = new Outbox(scratch())
+  dead.add(report('a', 1), true)
+  const full = t.mock.method(fs, 'writeFileSync', () => assert.fail('ENOSPC'))
+  const outbox = adopter(dead.directory)
+  outbox.tend()
+  assert.deepEqual([names(outbox), fs.readdirSync(outbox.directory).length], [['a1'], 1])
+  full.mock.restore()
+  outbox.tend()
+  assert.deepEqual([names(outbox), fs.readdirSync(outbox.directory)], [['a1'], [path.basename(outbox.file)]])
+})

@@ -15,7 +15,7 @@ from goalguard.demo.model import say
 from goalguard.gateway import tokens
 from goalguard.local.ports import free_port
 from goalguard.settings import Settings
-from tests.harness.desk import Desk, each_round, set_policy, step
+from tests.harness.desk import Desk, delegate, each_round, set_policy, step
 from tests.services import environment, read_topic, run, wait_for
 
 
@@ -100,6 +100,40 @@ def test_the_guards_deferral_ends_at_its_deadline_without_the_guard(desk, networ
     network.cut()
     chat.until("complete")
     assert chat.changes == ["create", "pause", "resume", "complete"]
+
+
+def test_alone_an_overdue_job_does_not_prolong_the_wait_for_a_new_one(desk, network, limits):
+    limits(maxDeferMs="1s")
+    server, build, slow = desk.latch(), desk.latch(), desk.latch()
+    plan = {1: [server.job(), say("serving")], 2: [lambda _: slow.then(build.job()), say("building")]}
+    chat = desk.chat(each_round(lambda n: plan.get(n) or [chat.update_goal("complete")]))
+    chat.command("/goal Get the build green")
+    chat.wait(lambda: slow.reached)
+    limits(maxDeferMs="1h")
+    wait_for(lambda: "3600000" in (desk.home / "goalguard/allowance.json").read_text(), "the new allowance")
+    network.cut()
+    slow.open()
+    chat.until("pause", 2)
+    build.open()
+    chat.until("complete")
+
+
+def test_a_child_with_no_share_left_waits_for_contact(desk, network, guard):
+    set_policy(guard, limits={}, budgets=[{"name": "outage", "window": "month", "maxTokens": 10**9}])
+    latch = desk.latch()
+
+    def others(call):
+        if call.is_child and not call.results:
+            return latch.then(step("large", input_tokens=50_000_000))
+        return say("FINDING kept" if call.is_child else "ok")
+
+    chat = desk.goal(each_round(lambda n: [delegate("work"), say("waiting")] if n == 1 else [], others))
+    chat.wait(lambda: latch.reached and len(chat.events("turn/end")) == 2)
+    network.cut()
+    latch.open()
+    chat.told("goalguard: waiting (out-of-contact).")
+    network.restore()
+    chat.wait(lambda: chat.heard("FINDING kept"))
 
 
 def test_jobs_are_read_afresh_after_a_sleep(desk, network):

@@ -127,6 +127,7 @@ def test_an_operator_cannot_lift_a_persons_pause(desk, guard):
     chat.command("/goal pause")
     chat.rest()
     assert order(guard, chat, "resume") == "refused"
+    assert chat.reports()[-1].goal.taken_over
     assert chat.changes == ["create", "pause"]
 
 

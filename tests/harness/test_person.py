@@ -2,7 +2,8 @@
 
 import pytest
 
-from goalguard.demo.model import say
+from goalguard.demo.model import say, tool
+from goalguard.sdk import run_goal
 from tests.harness.desk import each_round, step
 
 
@@ -173,3 +174,36 @@ def test_the_connectors_own_row_is_not_a_person(desk, limits):
     latch.open()
     chat.until("block:unattended-budget")
     assert chat.rounds == [1, 2]
+
+
+def test_a_message_that_is_held_survives_the_stop_button(desk, network, limits):
+    limits(maxTokens=1_000, attendedCalls=0)
+    chat = desk.goal(lambda call: say("hm", input_tokens=5_000))
+    chat.until("block:token-budget")
+    chat.rest()
+    network.stall()
+    chat.type("do not lose this")
+    chat.told("The guard is slow to answer")
+    chat.press("stop")
+    chat.wait(lambda: desk.press("idle"))
+    assert chat.press("inbox") == ["do not lose this"]
+
+
+def test_a_script_that_joins_a_deferral_waits_for_the_goals_end(desk):
+    chat, latch = deferred(desk)
+    session = desk.rig.harness.start_session(chat.id)
+    assert run_goal(session, "how is it going?", timeout=60, on_wait=lambda *_: latch.open()).state == "complete"
+
+
+def test_a_script_learns_that_a_stopped_turn_has_stopped_the_goal(desk):
+    slow = desk.latch()
+
+    def script(call):
+        if not call.results:
+            return tool("create_goal", objective="Get the build green")
+        chat.press("stop")
+        return slow.then(say("too late"))
+
+    chat = desk.chat(script)
+    end = run_goal(desk.rig.harness.start_session(chat.id), "make it a goal", timeout=60)
+    assert (end.state, end.code) == ("paused", "disarmed")

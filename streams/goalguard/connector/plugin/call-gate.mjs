@@ -21,7 +21,10 @@ const UNANSWERED = {
 export async function callGate(step) {
   const { session } = step
   const { channel, meter, person } = session
-  const began = now()
+  const began = now() - (step.attended && person.keptWaiting ? PATIENCE_MS : 0)
+  if (step.attended) person.keptWaiting = false
+  /** @type {string | undefined} */
+  let explained
   meter.admitted.delete(step.agent.id)
   /** @type {import('./channel.mjs').Gate | undefined} */
   let gate
@@ -40,15 +43,18 @@ export async function callGate(step) {
       if (decision?.action === 'block') return refuse(step, decision)
       const interruption = step.interruption(true)
       if (interruption) return interruption
-      if (lacks && channel.alone) return refuseAlone(step, outOfContact(lacks))
-      if (decision?.action === 'pause') explain(step, decision)
-      else if (impatient && !decision) explain(step, UNANSWERED)
+      const alone = lacks && channel.alone ? outOfContact(lacks) : undefined
+      // A root can be resumed, but a refused child is gone for good. So a child waits for contact.
+      if (alone && step.root) return refuseAlone(step, alone)
       if (!gate || decision?.action === 'allow') {
         // Another child took the room that the guard gave. Asking again at once, for ever, would spin.
         if (asked++ > 1) await session.nextChange(step.signal)
         if (gate) channel.close(gate)
         gate = channel.open('call')
       }
+      const wait = alone ?? (decision?.action === 'pause' ? decision : impatient && !decision ? UNANSWERED : undefined)
+      if (wait && wait.code !== explained) explain(step, wait)
+      explained = wait?.code
       await session.nextChange(step.signal)
     }
   } finally {

@@ -182,6 +182,9 @@ function amount(value, unit) {
 function notes(session) {
   const { person, channel, refusal } = session
   const lines = []
+  // The headline is then about the goal, and would not say why a turn is held.
+  const stopped = session.goal.held || session.goal.current()?.phase === 'blocked'
+  if (stopped && refusal?.action === 'pause' && channel.gates.has('call')) lines.push(refusal.message)
   if (session.standing?.code === 'halted' && !session.goal.held && !refusal)
     lines.push('An operator has halted this host.')
   const unread = session.runs.pending().length

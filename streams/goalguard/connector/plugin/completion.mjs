@@ -92,7 +92,9 @@ export function gateCompletion(ctx, sessionOf) {
       const run = session.runs.get(session.home.fit(args.run_id.trim(), ID))
       if (!run)
         throw new Error('No unacknowledged run has that run_id. goal_quiescence_status lists those that there are.')
-      if (run.state === 'running') throw new Error(`That run is ${NEXT_STEP.running}.`)
+      // After a reload of the connector, the guard takes a run for lost that is still going.
+      const live = run.inherited && session.work.read().children.some(id => session.home.fit(id, ID) === run.child)
+      if (run.state === 'running' || live) throw new Error(`That run is ${NEXT_STEP.running}.`)
       const text = await evidence(ctx, run)
       offers.set(exec.token, { run, text })
       return text
@@ -117,6 +119,8 @@ async function denial(session, signal) {
   // This process may know of more runs than a report can hold, or of one that began during the hold.
   const pending = channel.allowance.quiescence && !session.ended ? session.runs.pending() : []
   if (pending.length) return `${DENIAL}: the goal cannot be completed yet. ${list(pending)}`
+  if (!channel.answer && !channel.alone && channel.allowance.quiescence && !session.ended)
+    return `${DENIAL}: the guard has not yet said whether runs from before a restart are unread. Try again in a moment.`
   if (gate.decision?.action === 'deny')
     return gate.decision.message.startsWith(DENIAL) ? gate.decision.message : `${DENIAL}: ${gate.decision.message}`
 }

@@ -11,8 +11,6 @@ export class Decisions {
   outcome
   /** The round count at the last deadline. */
   overdueAt = -1
-  /** The revision at which a person last asked for a stop. @type {number | undefined} */
-  #personStoppedAt
 
   /** @param {import('./session.mjs').Session} session */
   constructor(session) {
@@ -22,7 +20,6 @@ export class Decisions {
   /** The goal was replaced or cleared. */
   forget() {
     this.overdueAt = -1
-    this.#personStoppedAt = undefined
   }
 
   /** The guard's decision is void on any revision but the one that it judged. @param {Decision} decision */
@@ -47,7 +44,8 @@ export class Decisions {
     if (ended || !goal.held || !WAITS.includes(goal.held.code) || !channel.alone) return
     const { deferMs } = channel.allowance
     const late = deferMs !== null && now() - goal.held.since >= deferMs
-    if (work.awaited(channel.allowance).any && !late) return
+    const pending = work.awaited(channel.allowance)
+    if (pending.any && !pending.overdue && !late) return
     this.apply({ action: 'resume', code: late ? 'defer-deadline' : 'work-settled', message: '' })
   }
 
@@ -60,12 +58,11 @@ export class Decisions {
   /** A person asked to stop the goal. If we had already stopped it, it is no longer ours to resume. */
   handOver() {
     const { goal, channel, person } = this.session
-    this.#personStoppedAt = goal.current()?.revision
-    if (!goal.held) return
-    goal.held = undefined
+    const { held } = goal
+    goal.handOver()
     channel.report()
     // After the harness's own reply, which says only that the goal cannot be paused.
-    setImmediate(() => person.tell())
+    if (held) setImmediate(() => person.tell())
   }
 
   /** @param {Decision} decision @param {boolean} applied */
@@ -78,13 +75,14 @@ export class Decisions {
 
   /** @param {Decision} decision @returns {string | null} Why it could not be applied. */
   #attempt(decision) {
-    const { goal, home } = this.session
+    const { goal, home, round, work } = this.session
     const { action, code } = decision
-    const { phase, revision } = goal.current()
-    // The guard knows its own pause from before a restart, but not that a person has just taken it over.
-    const takenOver = phase === 'paused' && revision === this.#personStoppedAt
+    const { phase, takenOver } = /** @type {import('./protocol.mjs').Goal} */ (goal.read())
+    // The guard knows its own pause from before a restart, but may not have heard that a person took it over.
     const vouched = (code.startsWith('operator-') || code === 'restarted') && !takenOver
     if (phase !== 'active' && !goal.held && !vouched) return 'not-held'
+    // After an idle round, overdue work is waited for afresh.
+    if (action === 'pause' && WAITS.includes(code) && round.freeze()?.calls === 0) work.renew()
     try {
       if (action === 'pause') goal.pause(decision)
       else if (action === 'block') goal.block(decision)

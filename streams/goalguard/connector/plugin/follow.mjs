@@ -1,7 +1,7 @@
 // What a session's log and its model calls add to its level.
 import { safely } from './faults.mjs'
 import { opensRound, resultOf } from './harness.mjs'
-import { MODEL_NAME } from './protocol.mjs'
+import { DEFERRALS, MODEL_NAME } from './protocol.mjs'
 
 /** @typedef {import('./session.mjs').Session} Session */
 
@@ -27,6 +27,9 @@ export function follow(session, { type, time, data }) {
     work.calls.clear()
     // Their Stop button would have stopped the goal too, had we not been holding it.
     if (data.reason.kind === 'aborted' && data.reason.reason?.kind === 'user') session.decisions.handOver()
+    // Otherwise neither they nor a script that has just attached would know that the goal still waits.
+    const waits = () => DEFERRALS.includes(session.goal.held?.code ?? '')
+    if (person.inTurn && data.reason.kind === 'completed' && waits()) setImmediate(() => waits() && person.tell())
   } else if (type === 'command/run' && !person.telling) {
     session.goal.personActed()
     if (data.name === 'goal' && data.args?.trim().toLowerCase() === 'pause') session.decisions.handOver()
@@ -56,7 +59,9 @@ export async function* metered(session, { sessionId, purpose = 'assistant', prov
   } finally {
     meter.streams -= 1
     safely('count a model call', () => {
-      if (usage) meter.charge(session.home.fit(`${provider}/${model}`, MODEL_NAME), usage, isStep)
+      // A local model may be named by its file, and paths stay on the host.
+      const name = /^[/~.]|^[A-Za-z]:/.test(model) ? `${provider}/${session.home.hide(model)}` : `${provider}/${model}`
+      if (usage) meter.charge(session.home.fit(name, MODEL_NAME), usage, isStep)
       session.touch()
     })()
   }

@@ -19,6 +19,8 @@ export class GoalWatch {
   acts = 0
   /** True while the connector is changing the goal; the harness announces changes synchronously. */
   writing = false
+  /** The revision at which a person last asked for a stop. @type {number | undefined} */
+  #stoppedAt
   /**
    * @type {{ id?: string, baseTokens: number, byModel: boolean, personRound: number | null, resumed: Resumed | null }}
    */
@@ -65,12 +67,19 @@ export class GoalWatch {
       rounds: view.roundsStarted,
       code: view.blockedReason ? this.home.fit(view.blockedReason.code, CODE) : null,
       held: this.held?.code ?? null,
+      takenOver: view.phase === 'paused' && view.revision === this.#stoppedAt,
     }
   }
 
   /** The meter's total has fallen by this much. @param {number} tokens */
   rebase(tokens) {
     this.#seen.baseTokens = Math.max(this.#seen.baseTokens - tokens, 0)
+  }
+
+  /** A person asked for a stop. If the goal was stopped already, it is no longer ours to resume. */
+  handOver() {
+    this.#stoppedAt = this.current()?.revision
+    this.held = undefined
   }
 
   personActed() {
@@ -90,6 +99,7 @@ export class GoalWatch {
     const byDriver = operation === 'block' && DRIVER_CODES.includes(view.blockedReason.code)
     const by = byModel ? 'model' : byDriver ? 'driver' : 'person'
     if (view?.id !== this.#seen.id) {
+      this.#stoppedAt = undefined
       this.#seen = { id: view?.id, baseTokens: total, byModel, personRound: this.acts ? 0 : null, resumed: null }
     }
     if (by === 'person') this.personActed()

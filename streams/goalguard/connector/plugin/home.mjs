@@ -40,7 +40,12 @@ export class Home {
    * @param {RegExp} pattern
    */
   fit(name, pattern) {
-    return pattern.test(name) ? name : `hash-${this.hash(name).slice(0, 24)}`
+    return pattern.test(name) ? name : this.hide(name)
+  }
+
+  /** @param {string} name */
+  hide(name) {
+    return `hash-${this.hash(name).slice(0, 24)}`
   }
 
   /** @returns {Allowance | undefined} */

@@ -102,6 +102,7 @@ export class Link {
     const expecting = !this.welcome || this.outbox.entries.some(entry => entry.sent)
     if (this.#attempt && expecting && now() - this.#waitingSince > STALL_MS) this.#lost(this.#attempt)
     this.outbox.tend()
+    if (this.welcome) this.outbox.readdress(this.welcome.instance, [])
     this.#pump()
   }
 

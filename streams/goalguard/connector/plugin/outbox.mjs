@@ -24,6 +24,8 @@ export class Outbox {
   /** Oldest first. @type {Entry[]} */
   entries = []
   #lines = 0
+  /** Adopted files, which stay until their reports are safe in our own. @type {Set<string>} */
+  #adopted = new Set()
 
   /** @param {string} directory */
   constructor(directory) {
@@ -78,22 +80,22 @@ export class Outbox {
   /** Shows that this process lives, and takes over the reports of any that does not. */
   tend() {
     this.#onDisk(() => {
-      if (this.#lines && !fs.existsSync(this.file)) this.#rewrite()
+      if (this.#adopted.size || (this.#lines && !fs.existsSync(this.file))) this.#rewrite()
       else if (this.#lines) fs.utimesSync(this.file, new Date(), new Date())
       const files = fs.readdirSync(this.directory).map(name => path.join(this.directory, name))
       const claimed = files.flatMap(file => this.#claim(file) ?? [])
       if (!claimed.length) return
       const adopted = claimed.map(read).sort((a, b) => (a[0]?.at ?? 0) - (b[0]?.at ?? 0))
       this.entries = [...adopted.flat(), ...this.entries]
+      for (const file of claimed) this.#adopted.add(file)
       this.#save()
-      for (const file of claimed) fs.rmSync(file, { force: true })
     })
   }
 
   /** Of several processes that start at once, only one can rename the file. @param {string} file */
   #claim(file) {
     const owner = Number(FILE_NAME.exec(path.basename(file))?.[1])
-    if (!owner || file === this.file) return
+    if (!owner || file === this.file || this.#adopted.has(file)) return
     try {
       if (lives(owner) && Date.now() - fs.statSync(file).mtimeMs < ABANDONED_MS) return
       const mine = this.#newName()
@@ -125,9 +127,12 @@ export class Outbox {
       .filter(entry => entry.kept)
       .map(({ at, report, paid }) => JSON.stringify({ at, report, paid }))
     this.#lines = lines.length
-    if (!lines.length) return fs.rmSync(this.file, { force: true })
-    fs.writeFileSync(`${this.file}.new`, lines.join('\n'), PRIVATE)
-    fs.renameSync(`${this.file}.new`, this.file)
+    if (lines.length) {
+      fs.writeFileSync(`${this.file}.new`, lines.join('\n'), PRIVATE)
+      fs.renameSync(`${this.file}.new`, this.file)
+    } else fs.rmSync(this.file, { force: true })
+    for (const file of this.#adopted) fs.rmSync(file, { force: true })
+    this.#adopted.clear()
   }
 
   /** A full disk costs durability only: the reports still go out from memory. @param {() => unknown} action */

@@ -13,6 +13,8 @@ const MAX_REMEMBERED = 64
 export class Person {
   /** The current turn has a message of theirs in it. */
   inTurn = false
+  /** Their message has already spent its patience behind another step. */
+  keptWaiting = false
   /** True while the connector runs `/guard` itself, which the harness logs as a person's command. */
   telling = false
   /** A message that is put back is announced again. @type {string[]} */

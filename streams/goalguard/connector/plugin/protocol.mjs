@@ -24,7 +24,7 @@ export const DEFERRALS = [...WAITS, 'budget-wait', 'out-of-contact']
  *   code: string | null }} Resumed
  * @typedef {{ id: string, revision: number, phase: string, armed: boolean, rounds: number, baseTokens: number,
  *   byModel: boolean, code: string | null, held: string | null, personRound: number | null,
- *   resumed: Resumed | null }} Goal
+ *   takenOver: boolean, resumed: Resumed | null }} Goal
  * @typedef {{ number: number, calls: number, fingerprints: string[], toolMs: number }} Round
  * @typedef {{ id: string, child: string, state: 'running' | 'settled' | 'lost' | 'acknowledged' }} Run
  * @typedef {{ meter: string, seq: number, gate?: { id: number, kind: GateKind }, heartbeat?: boolean,

@@ -109,8 +109,9 @@ export class Step {
   /** Sees that nothing is lost with the step. @param {Verdict} verdict */
   stop(verdict) {
     const { person, goal } = this.session
-    if (this.signal.aborted) return
     if (this.root) person.putBack(this.messages.filter(message => !opensRound(message)))
+    if (this.signal.aborted) return
+    if (verdict === 'yield') person.keptWaiting = true
     if (this.refusal) explain(this, this.refusal)
     if (!this.root) {
       // A bare refusal would tell the parent that the child declined its task.

@@ -51,6 +51,10 @@ export class Work {
     this.#mark(this.#waived)
   }
 
+  renew() {
+    this.#overdue.clear()
+  }
+
   expire() {
     this.#mark(this.#overdue)
   }
