@@ -13,10 +13,10 @@ MAX_KINDS = 1000
 _BUILT_IN = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
 
 
-def configure(part: str) -> None:
+def configure(part: str, *, as_json: bool = False) -> None:
     """Call once at start. `extra={...}` on a log call adds fields to its line."""
     handler = logging.StreamHandler()
-    handler.setFormatter(Lines(part, plain=sys.stderr.isatty()))
+    handler.setFormatter(Lines(part, plain=sys.stderr.isatty() and not as_json))
     handler.addFilter(Repeats())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("goalguard").setLevel(logging.INFO)

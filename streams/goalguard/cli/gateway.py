@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from goalguard.cli.output import JsonLogs
+
 app = typer.Typer()
 
 PORT = 8750
@@ -17,6 +19,7 @@ def gateway(
     policy: Annotated[Path | None, typer.Option(help="Apply this policy, unless it was the last given so.")] = None,
     tls_cert: Annotated[Path | None, typer.Option(help="Serve HTTPS with this PEM certificate chain.")] = None,
     tls_key: Annotated[Path | None, typer.Option(help="Its PEM private key.")] = None,
+    as_json: JsonLogs = False,
 ) -> None:
     """Run a gateway: connectors' sockets, the HTTP API and the console."""
     import asyncio
@@ -25,5 +28,5 @@ def gateway(
     from goalguard.gateway.serve import Address, serve
     from goalguard.policy import files
 
-    logs.configure("gateway")
+    logs.configure("gateway", as_json=as_json)
     asyncio.run(serve(settings.load(), Address(host, port, tls_cert, tls_key), files.read(policy) if policy else None))

@@ -12,6 +12,7 @@ out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 errors = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+JsonLogs = Annotated[bool, typer.Option("--json", help="Log JSON lines even on a terminal.")]
 
 
 def print_json(document: object) -> None:

@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from goalguard.cli.output import JsonLogs
+
 app = typer.Typer()
 
 
@@ -16,8 +18,11 @@ def worker(
             min=0, max=65535, help="Their port; 0 takes a free one. With a fixed port, a restart is seconds quicker."
         ),
     ] = 0,
+    as_json: JsonLogs = False,
 ) -> None:
     """Run one worker, which makes the decisions. Start more to share the load."""
+    from goalguard import logs
     from goalguard.pipeline.worker import run
 
+    logs.configure("worker", as_json=as_json)
     run(host, port)

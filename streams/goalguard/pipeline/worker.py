@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from prometheus_client import REGISTRY
 
-from goalguard import logs, settings
+from goalguard import settings
 from goalguard.alerts.courier import Courier
 from goalguard.alerts.destinations import destinations
 from goalguard.kafka import provision
@@ -31,7 +31,6 @@ log = logging.getLogger(__name__)
 
 
 def run(host: str, port: int) -> None:
-    logs.configure("worker")
     found = settings.load()
     listener = server.listen(host, port)
     # Holding the port proves that the last process of this name has ended.
