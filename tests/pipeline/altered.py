@@ -11,6 +11,7 @@ import time
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from faust.transport.drivers import aiokafka as stock
 
+from goalguard import logs
 from goalguard.alerts import courier
 from goalguard.pipeline import changelog, outputs, partition, progress, sessions, worker
 from goalguard.pipeline.internals import app, consumer, tables
@@ -215,4 +216,5 @@ if __name__ == "__main__":
     for alteration in sys.argv[2:]:
         name, *value = alteration.split("=")
         globals()[name](*value)
+    logs.configure("worker")
     worker.run("127.0.0.1", int(sys.argv[1]))

@@ -61,11 +61,11 @@ def test_each_metric_and_label_in_the_rules_is_exported(stack):
             for family in text_string_to_metric_families(page.raise_for_status().text):
                 for sample in family.samples:
                     labels.setdefault(sample.name, set()).update(sample.labels)
-        return "goalguard_budget_limit" in labels and labels
+        return {"goalguard_budget_limit", "goalguard_worker_lag_records"} <= labels.keys() and labels
 
     with Host(stack.url, stack.token("instance")) as host:
         host.session().goal().gate()
-        labels = wait_for(exported, "a budget's metrics")
+        labels = wait_for(exported, "the metrics that appear with a budget and the first lag reading")
     for rule in RULES:
         metrics = re.findall(r"\b(?:goalguard|process)_\w+", rule["expr"])
         used = re.findall(r"(\w+)[=!][=~]?\"", rule["expr"]) + re.findall(r"\$labels\.(\w+)", str(rule["annotations"]))
