@@ -16,7 +16,7 @@ Buckets = tuple[Count, Count, Count, Count]
 Rates = tuple[Count, Count, Count, Count]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one takes three times as long to make
 class Amount:
     tokens: int = 0
     picos: int = 0

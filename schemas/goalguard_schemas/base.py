@@ -18,15 +18,17 @@ Labels = Annotated[dict[LabelName, LabelValue], Field(max_length=MAX_LABELS)]
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 Time = Annotated[int, Field(ge=0, lt=10**14)]
 
+CONFIG = ConfigDict(
+    alias_generator=to_camel,
+    validate_by_name=True,
+    validate_by_alias=True,
+    serialize_by_alias=True,
+    extra="forbid",
+)
+
 
 class Model(BaseModel):
-    model_config = ConfigDict(
-        alias_generator=to_camel,
-        validate_by_name=True,
-        validate_by_alias=True,
-        serialize_by_alias=True,
-        extra="forbid",
-    )
+    model_config = CONFIG
 
     def to_json(self) -> bytes:
         return self.__pydantic_serializer__.to_json(self)
@@ -36,7 +38,7 @@ class Part:
     """For the slotted dataclasses that a step makes several of for each answer. They are checked when read."""
 
     __slots__ = ()
-    __pydantic_config__ = Model.model_config
+    __pydantic_config__ = CONFIG
 
 
 class Record(Model):

@@ -36,21 +36,24 @@ class Bounds(Part):
     ceiling: Annotated[Count | None, Field(description="At this token total, a model call must ask first.")] = None
 
 
-class Allowance(Model):
+@dataclass(slots=True, kw_only=True)
+class Allowance(Part):
     """How far the session may go alone."""
 
-    goal: Id | None = Field(None, description="The goal that `bounds` and `notices` are for.")
-    bounds: Bounds = Field(description="In the meter's totals.")
-    fresh: Bounds = Field(description="For any other unfinished goal, counted from its `baseTokens`.")
-    share: Count | None = Field(
-        None,
-        description="A model call starts only if the meter's total + (calls in flight + 1) * max(last call, 1) "
-        "is at most this. 0 under a halt; null where no budget or halt applies.",
-    )
-    share_until: Time = Field(0, description="The meter's `clock` at which a share becomes 0.")
-    notices: bool = Field(True, description="Whether a root turn with no person and no round in it may start.")
+    goal: Annotated[Id | None, Field(description="The goal that `bounds` and `notices` are for.")] = None
+    bounds: Annotated[Bounds, Field(description="In the meter's totals.")]
+    fresh: Annotated[Bounds, Field(description="For any other unfinished goal, counted from its `baseTokens`.")]
+    share: Annotated[
+        Count | None,
+        Field(
+            description="A model call starts only if the meter's total + (calls in flight + 1) * max(last call, 1) "
+            "is at most this. 0 under a halt; null where no budget or halt applies."
+        ),
+    ] = None
+    share_until: Annotated[Time, Field(description="The meter's `clock` at which a share becomes 0.")] = 0
+    notices: Annotated[bool, Field(description="Whether a root turn with no person or round in it may start.")] = True
     offline_rounds: Count
-    attended_calls: Count = Field(description="Model calls an hour that people get beyond all of the above.")
+    attended_calls: Annotated[Count, Field(description="Model calls an hour that people get beyond all of the above.")]
     defer_jobs: bool
     defer_children: bool
     defer_ms: Count | None

@@ -9,8 +9,8 @@ from itertools import cycle, islice
 from aiokafka import AIOKafkaConsumer
 
 from goalguard.clock import now_ms
+from goalguard.kafka.lanes import partition_of
 from goalguard.pipeline.changelog import Changelog, Position
-from goalguard.pipeline.outputs import partition_of
 from goalguard_schemas import topics
 from tests.bench import workload
 from tests.bench.ground import PARTITIONS, WAIT_S, by_partition, ground, say

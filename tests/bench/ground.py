@@ -10,10 +10,10 @@ import psutil
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
 from goalguard.kafka import provision
+from goalguard.kafka.lanes import partition_of, write
 from goalguard.local.part import Part
 from goalguard.local.ports import free_port, is_listening
 from goalguard.local.programs import Program
-from goalguard.pipeline.outputs import fill, partition_of
 from goalguard_schemas import topics
 from tests import services
 from tests.bench import workload
@@ -104,12 +104,8 @@ class Ground:
         return workers
 
     async def write(self, topic, partitioned):
-        async def write_one(number, records):
-            while records:
-                batch = fill(self.producer, records)
-                await (await self.producer.send_batch(batch, self.name(topic), partition=number))
-
-        await asyncio.gather(*(write_one(number, deque(records)) for number, records in partitioned.items()))
+        name = self.name(topic)
+        await asyncio.gather(*(write(self.producer, name, number, deque(part)) for number, part in partitioned.items()))
 
     async def length(self, *of):
         partitions = [partition for topic in of for partition in self.partitions(topic)]

@@ -1,6 +1,7 @@
 """Memory for each session, cost for each event as sessions grow tenfold, and memory as sessions come and go."""
 
 import asyncio
+from statistics import median
 
 from goalguard.clock import now_ms
 from goalguard.guard.state import SESSION_MS
@@ -10,6 +11,7 @@ from tests.bench.ground import by_partition, cpu_s, ground, resident, say
 
 IDLE_CPU_S = 0.08  # in one second
 WAVES = 8
+TURNS = 5
 WAKING_S = 10  # each session reports once in this time
 
 
@@ -22,23 +24,34 @@ async def idle(worker):
             return
 
 
-async def live(broker, sessions, events):
-    """Resident bytes with that many sessions in mid-life and all in use, and the CPU time of a further event."""
+async def live(broker, sessions, turn):
+    """Resident bytes with that many sessions in mid-life and all in use, and the CPU time of a further event.
+
+    Those come in turns of one event a session, so that in a small fleet too each costs a row of the changelog.
+    """
     async with ground(broker) as here:
         await here.write(topics.SESSIONS_TABLE, by_partition(workload.rows(sessions)))
-        openings = workload.records(workload.openings(sessions))
-        waking = [by_partition(openings[second::WAKING_S]) for second in range(WAKING_S)]
-        backlog = by_partition(workload.records(workload.schedule(sessions, events)))
+        openings = workload.openings(sessions)
+        records = workload.records(openings)
+        waking = [by_partition(records[second::WAKING_S]) for second in range(WAKING_S)]
+        turns = []
+        for number in range(TURNS):
+            lap, first = divmod(number, sessions // turn)
+            plan = [(copy, copy.track.steps[copy.start + lap]) for copy, _ in openings[first :: sessions // turn]]
+            turns.append(by_partition(workload.records(plan)))
         [worker] = await here.workers(1)
         for events_of_a_second in waking:
             await here.write(topics.EVENTS, events_of_a_second)
             await asyncio.sleep(1)
         await here.committed()
+        memory, costs = resident(worker), []
         await idle(worker)
-        memory, cpu = resident(worker), cpu_s(worker)
-        await here.write(topics.EVENTS, backlog)
-        await here.committed()
-        return memory, (cpu_s(worker) - cpu) / events
+        for events in turns:
+            cpu = cpu_s(worker)
+            await here.write(topics.EVENTS, events)
+            await here.committed()
+            costs.append((cpu_s(worker) - cpu) / turn)
+        return memory, median(costs)
 
 
 async def churn(broker, sessions):
@@ -62,7 +75,7 @@ async def churn(broker, sessions):
 async def measure(broker, size):
     empty, *waves = await churn(broker, size.sessions // 2)
     few, many = size.sessions, 10 * size.sessions
-    (few_bytes, few_s), (many_bytes, many_s) = [await live(broker, count, size.events) for count in (few, many)]
+    (few_bytes, few_s), (many_bytes, many_s) = [await live(broker, count, few) for count in (few, many)]
     each = {count: (total - empty) / count / 1000 for count, total in ((few, few_bytes), (many, many_bytes))}
     say(f"An empty worker has {empty / 1e6:.0f} MB")
     for count, seconds in (few, few_s), (many, many_s):

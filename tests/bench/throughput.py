@@ -1,4 +1,4 @@
-"""Events a CPU-second: each contender drains the same backlog, and must give the pure step's answers."""
+"""Events a CPU-second: each contender drains the same backlog, and must give the pure step's outputs."""
 
 import gc
 import time
@@ -21,9 +21,9 @@ class Backlog:
         warm_up = workload.records(workload.schedule(WARM_UP_SESSIONS, 4 * WARM_UP_SESSIONS, first=sessions))
         records = workload.records(workload.schedule(sessions, events))
         self.events, self.warm_up, self.records = events, by_partition(warm_up), by_partition(records)
-        self.answers, self.outputs = set(), 0
+        self.answers, self.spend = set(), {}
         self._step(warm_up)
-        self.warm_up_outputs, began = self.outputs, time.process_time()
+        self.warm_up_answers, began = len(self.answers), time.process_time()
         self._step(records)
         self.pure = events / (time.process_time() - began)
 
@@ -35,9 +35,10 @@ class Backlog:
             sessions[key], outputs = step(sessions.get(key), EVENT.validator.validate_json(value), history)
             for output in outputs:
                 written = output.to_json()
-                self.outputs += type(output) in (Answer, Spend)
                 if type(output) is Answer:
                     self.answers.add(hash(written))
+                elif type(output) is Spend:
+                    self.spend[output.key.encode()] = written
         gc.enable()
 
 
@@ -47,22 +48,24 @@ async def drain(broker, backlog, contender, workers=1):
 
         async def written(count):
             async def reached():
-                return await here.length(topics.DECISIONS, topics.SPEND) >= count
+                return await here.length(topics.DECISIONS) >= count
 
             await here.until(reached)
 
         parts = await here.workers(workers) if contender == "goalguard" else [here.script(f"peers.{contender}")]
         await here.write(topics.EVENTS, backlog.warm_up)
-        await written(backlog.warm_up_outputs)
+        await written(backlog.warm_up_answers)
         cpu, began = cpu_s(*parts), time.monotonic()
         await here.write(topics.EVENTS, backlog.records)
-        await written(backlog.outputs)
+        await written(len(backlog.answers))
         wall = time.monotonic() - began
         if contender != "bare":
             await here.committed()
         cpu = cpu_s(*parts) - cpu
         answers = {hash(record.value) for record in await read_topic(here.settings, topics.DECISIONS)}
         assert answers == backlog.answers, f"{contender} did not give the answers that the rules give"
+        spend = {record.key: record.value for record in await read_topic(here.settings, topics.SPEND)}
+        assert spend == backlog.spend, f"{contender} did not book the spend that the rules book"
     return backlog.events / cpu, backlog.events / wall
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from bisect import bisect_left
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
 
@@ -133,7 +133,7 @@ def _track(events):
     mature, shift = virtual.START_MS + MATURE_AFTER_S * 1000, now_ms() - virtual.START_MS - RECORDED_S * 1000
     session, steps, rules = None, [], history(LIMITS)
     for recorded in events:
-        report = recorded.report.model_copy(update={"session": _SESSION})
+        report = replace(recorded.report, session=_SESSION)
         at = recorded.at + shift if recorded.at < mature else _TIME
         listed = {model: rates(model, virtual.START_MS) for model in report.usage}
         change = {"instance": _INSTANCE, "labels": {"team": _TEAM, "env": "ci"}, "report": report, "rates": listed}

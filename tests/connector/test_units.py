@@ -52,7 +52,7 @@ def test_constants_match_the_schemas():
 
 
 def test_the_first_allowance_is_the_policys_defaults():
-    first, limits = Allowance.model_validate(exports("allowance.mjs")["FIRST"]), Limits()
+    first, limits = TypeAdapter(Allowance).validate_python(exports("allowance.mjs")["FIRST"]), Limits()
     assert (first.offline_rounds, first.attended_calls) == (limits.offline_rounds, limits.attended_calls)
     assert (first.defer_ms, first.quiescence) == (limits.max_defer_ms, limits.require_quiescence)
 

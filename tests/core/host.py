@@ -44,7 +44,7 @@ class Host:
         armed = bool(self.goal and self.goal["phase"] == "active" and self.goal["armed"])
         level = {"busy": armed or bool(self.gate or self.level["children"])} | self.level | extra
         head = {"session": "main", "createdAt": 1, "meter": f"m{self.meters}", "seq": self.seq}
-        report = Report.model_validate(head | {"clock": self.world.now - self.minted, "goal": self.goal} | level)
+        report = Report(**head | {"clock": self.world.now - self.minted, "goal": self.goal} | level)
         self.outbox.append((self.world.now, report))
         if self.online:
             self.flush()

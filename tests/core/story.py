@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 import yaml
+from pydantic import TypeAdapter
 
 from goalguard.guard import state as sessions
 from goalguard.guard.standing import standing
@@ -19,13 +20,14 @@ from goalguard.ledger.position import position
 from goalguard.simulation import Simulation
 from goalguard_schemas import control
 from goalguard_schemas.amounts import Amount, to_picos, to_usd
-from goalguard_schemas.decisions import Answer
+from goalguard_schemas.decisions import Allowance, Answer
 from goalguard_schemas.events import Order
 from goalguard_schemas.policy import Policy
 from goalguard_schemas.wire import HEARTBEAT_MS
 from tests.core.host import BUCKETS, Host
 from tests.core.transcript import Transcript, flat
 
+ALLOWANCE = TypeAdapter(Allowance)
 UNITS = {"k": 10**3, "M": 10**6, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 
 
@@ -289,7 +291,7 @@ class Story:
             self.transcript.mute = True
             self.host.heartbeat()
             self.transcript.mute = False
-            say(f"allowance: {flat(self.host.allowance.model_dump(exclude_none=True))}")
+            say(f"allowance: {flat(ALLOWANCE.dump_python(self.host.allowance, exclude_none=True))}")
         else:
             self.transcript.standing(standing(session, self.history))
 

@@ -172,7 +172,7 @@ def test_a_record_stays_bounded():
             story.run("restart")
             story.run("person resumes")
     [session] = story.simulation.sessions.values()
-    assert (len(session.goal.runs), len(session.meters), len(session.goal.seen)) == (MAX_RUNS, 32, 20)
+    assert (len(session.goal.runs), len(session.meters), session.goal.seen.count(";")) == (MAX_RUNS, 32, 20)
     assert len(session.slices) <= 32
     assert len(state.dump(session)) < 50_000
     assert session.total.tokens == 300_000

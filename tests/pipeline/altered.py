@@ -13,6 +13,7 @@ from faust.transport.drivers import aiokafka as stock
 
 from goalguard import logs
 from goalguard.alerts import courier
+from goalguard.kafka import lanes
 from goalguard.pipeline import changelog, outputs, partition, progress, sessions, worker
 from goalguard.pipeline.internals import app, consumer, tables
 
@@ -64,13 +65,13 @@ def killed(point):
 
 def slow_outputs():
     """Outputs take longer than a snapshot does, as when their broker is the slow one."""
-    drain = outputs.Outputs._drain
+    drain = lanes.Lane._drain
 
-    async def slow(self, *lane):
+    async def slow(self):
         await asyncio.sleep(1.5)
-        await drain(self, *lane)
+        await drain(self)
 
-    outputs.Outputs._drain = slow
+    lanes.Lane._drain = slow
 
 
 def saves_late():

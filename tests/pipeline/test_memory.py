@@ -56,7 +56,7 @@ async def test_a_snapshot_is_the_state_at_its_start_whatever_happens_meanwhile()
             truth[key] = set() if word == "delete" else truth.get(key, set()) | {word}
         assert (states.get(key) or {"all": set()})["all"] == truth.get(key, set())
         if dice.random() < 0.02:
-            states.trim(dice.randrange(50))
+            states.trim()
 
     interleaved = 0
     for _ in range(100):

@@ -6,8 +6,8 @@ import signal
 from aiokafka import AIOKafkaConsumer
 
 from goalguard.kafka.connection import client_options
+from goalguard.kafka.lanes import partition_of
 from goalguard.pipeline.fatal import EXIT_CODE
-from goalguard.pipeline.outputs import partition_of
 from goalguard_schemas import topics
 from goalguard_schemas.ledger import Spend
 from tests.pipeline.driver import until

@@ -5,7 +5,7 @@ import base64
 from goalguard.clock import now_ms
 from goalguard.guard.state import SESSION_MS
 from goalguard.kafka import provision
-from goalguard.pipeline.outputs import partition_of
+from goalguard.kafka.lanes import partition_of
 from goalguard_schemas import topics
 from goalguard_schemas.events import Tick
 from goalguard_schemas.fleet import DeadLetter

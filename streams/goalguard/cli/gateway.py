@@ -22,11 +22,11 @@ def gateway(
     as_json: JsonLogs = False,
 ) -> None:
     """Run a gateway: connectors' sockets, the HTTP API and the console."""
-    import asyncio
+    import uvloop
 
     from goalguard import logs, settings
     from goalguard.gateway.serve import Address, serve
     from goalguard.policy import files
 
     logs.configure("gateway", as_json=as_json)
-    asyncio.run(serve(settings.load(), Address(host, port, tls_cert, tls_key), files.read(policy) if policy else None))
+    uvloop.run(serve(settings.load(), Address(host, port, tls_cert, tls_key), files.read(policy) if policy else None))

@@ -5,7 +5,6 @@ import logging
 from contextlib import suppress
 from typing import Any
 
-from aiokafka.errors import KafkaError
 from fastapi import APIRouter, HTTPException, WebSocket, WebSocketDisconnect
 from fastapi.responses import JSONResponse
 from pydantic import ValidationError
@@ -122,13 +121,8 @@ class _Connection:
             rates={model: rates for model in report.usage if (rates := prices.rates(model, at, report.last_call))},
             report=report,
         )
-        try:
-            written = await writer.event(key, route.partition, event)
-        except KafkaError:
-            link.write_failed()
-            await asyncio.Future()  # no later report may overtake this one; the task ends with the socket
         metrics.REPORTS.inc()
-        await link.ack_when(written, Ack(meter=report.meter, seq=report.seq))
+        await link.ack_when(writer.event(key, route.partition, event), Ack(meter=report.meter, seq=report.seq))
 
     async def _refuse(self, kind: str, refused: Refused) -> None:
         metrics.REFUSALS.labels(kind).inc()

@@ -29,7 +29,7 @@ class Link:
         self._socket = socket
         self._frames: deque[str] = deque()
         self._queued = asyncio.Event()
-        self._unacked: deque[tuple[asyncio.Future[object], float, str]] = deque()
+        self._unacked: deque[tuple[asyncio.Future[None], float, str]] = deque()
         self._acked = asyncio.Event()
 
     def tell(self, frame: Model) -> None:
@@ -47,7 +47,7 @@ class Link:
             log.warning("closing a connection of %s: %s", self.caller.name, reason)
             self.closing.set_result((code, reason))
 
-    async def ack_when(self, written: asyncio.Future[object], ack: Model) -> None:
+    async def ack_when(self, written: asyncio.Future[None], ack: Model) -> None:
         """Returns at once, unless so many reports are on their way that the sender must wait."""
         self._unacked.append((written, time.monotonic(), ack.to_json().decode()))
         written.add_done_callback(self._settle)
@@ -71,7 +71,7 @@ class Link:
             while self._frames:
                 await self._socket.send_text(self._frames.popleft())
 
-    def _settle(self, written: asyncio.Future[object]) -> None:
+    def _settle(self, written: asyncio.Future[None]) -> None:
         if _failed(written):
             self.write_failed()
         while self._unacked and self._unacked[0][0].done() and not _failed(self._unacked[0][0]):
@@ -79,5 +79,5 @@ class Link:
             self._acked.set()
 
 
-def _failed(written: asyncio.Future[object]) -> bool:
+def _failed(written: asyncio.Future[None]) -> bool:
     return written.cancelled() or written.exception() is not None

@@ -95,7 +95,7 @@ class Probe:
         clock, now = int((time.monotonic() - self._minted) * 1000), now_ms()
         report = Report(session=session, created_at=0, meter=self._meter, seq=seq, clock=clock, heartbeat=True)
         event = Reported(received=now, at=now, control=self._history.version, instance=self._instance, report=report)
-        await (await self._writer.event(key, partition, event))
+        await asyncio.shield(self._writer.event(key, partition, event))
 
     def _one_session_a_partition(self) -> dict[int, tuple[str, bytes]]:
         sessions: dict[int, tuple[str, bytes]] = {}

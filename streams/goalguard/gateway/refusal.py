@@ -1,17 +1,13 @@
 """Says why a frame is refused without repeating any of it: a broken connector could have put a prompt anywhere."""
 
-from typing import get_args
-
 from pydantic import BaseModel, ValidationError
 
-from goalguard_schemas import reports, wire
-from goalguard_schemas.base import Count, Id, Model
-from goalguard_schemas.wire import Refused
+from goalguard_schemas.base import Count, Id
+from goalguard_schemas.wire import UPSTREAM, Refused
 
 MAX_PROBLEMS = 3
 
-_MODELS = [*get_args(wire.Upstream), *(m for m in vars(reports).values() if isinstance(m, type(Model)))]
-_FIELDS = {field.alias for model in _MODELS for field in model.model_fields.values()}
+_FIELDS = {name for part in UPSTREAM.json_schema()["$defs"].values() for name in part["properties"]}
 
 
 class _Numbered(BaseModel):

@@ -6,19 +6,20 @@ from typing import Self
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
-from aiokafka.partitioner import murmur2
 
 from goalguard.errors import UserError
 from goalguard.gateway import metrics
 from goalguard.gateway.limits import WRITE_TIMEOUT_S
 from goalguard.kafka.connection import client_options
+from goalguard.kafka.lanes import MAX_BATCH_BYTES, Lane, partition_of
 from goalguard.settings import Settings
 from goalguard_schemas import topics
 from goalguard_schemas.base import Record
+from goalguard_schemas.events import Reported
 
 log = logging.getLogger(__name__)
 
-MAX_BATCH_BYTES = 262_144
+PATIENCE_S = 0.05  # how long a report with no gate may wait for company
 
 
 class NotWritten(UserError):
@@ -32,8 +33,7 @@ class Writer:
         self._events = topics.EVENTS.name(settings.prefix)
 
     async def __aenter__(self) -> Self:
-        # Not idempotent: that mode retries for ever, and a repeated report or entry does no harm. Order still holds,
-        # since aiokafka keeps one batch in flight for each partition.
+        # Not idempotent: that mode retries for ever, and a repeated report or entry does no harm.
         self._producer = AIOKafkaProducer(
             **client_options(self._settings),
             acks="all",
@@ -46,18 +46,18 @@ class Writer:
         except BaseException:
             await self._producer.stop()
             raise
+        self._lanes = [Lane(self._producer, self._events, number) for number in range(self.partitions)]
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._producer.stop()
 
     def partition(self, key: bytes) -> int:
-        return int(murmur2(key) & 0x7FFFFFFF) % self.partitions
+        return partition_of(key, self.partitions)
 
-    async def event(self, key: bytes, partition: int, event: Record) -> asyncio.Future[object]:
+    def event(self, key: bytes, partition: int, event: Reported) -> asyncio.Future[None]:
         """Queues an event behind those before it. The future ends when Kafka holds it."""
-        written: asyncio.Future[object] = await self._producer.send(self._events, event.to_json(), key, partition)
-        return written
+        return self._lanes[partition].add(key, event.to_json(), 0 if event.report.gate else PATIENCE_S)
 
     async def write(self, topic: topics.Topic, key: str, record: Record) -> int:
         """Returns the record's offset once Kafka holds it."""

@@ -65,7 +65,7 @@ class GoalRecord:
     idle: bool = False
     barren: int = 0
     repeated: int = 0
-    seen: list[str] = field(default_factory=list)  # the fingerprints of each recent round, joined
+    seen: str = ""  # the fingerprints of recent rounds, with ";" after each round
 
     waiting_since: int | None = None
     overdue: tuple[str, ...] = ()
@@ -150,14 +150,4 @@ def dump(session: Session) -> bytes:
 
 
 def load(row: bytes) -> Session:
-    session = _SESSION.validate_json(row)
-    slim(session.report)
-    return session
-
-
-def slim(report: Report) -> Report:
-    """Pydantic's note of which fields were given is a quarter of a session's memory, and nothing reads it."""
-    report.model_fields_set.clear()
-    if report.goal:
-        report.goal.model_fields_set.clear()
-    return report
+    return _SESSION.validate_json(row)

@@ -5,7 +5,7 @@ from goalguard.guard import allowance, goals, metering, shares
 from goalguard.guard.answers import Voice
 from goalguard.guard.case import Case, Output, Verdict
 from goalguard.guard.rules import AT_GATE, PUSHED, budgets, deferral, orders, progress, quiescence
-from goalguard.guard.state import SESSION_MS, Session, slim
+from goalguard.guard.state import SESSION_MS, Session
 from goalguard_schemas.events import Event, Lease, Order, Reported
 from goalguard_schemas.reports import Gate, GateKind, Report
 from goalguard_schemas.wire import CONTACT_MS
@@ -59,7 +59,7 @@ def _on_report(case: Case, event: Reported) -> None:
         shares.claim(case, charged, event.at)
         return
 
-    before, session.report, session.at = session.report, slim(report), event.at
+    before, session.report, session.at = session.report, report, event.at
     voice = Voice(case, f"report {report.meter}:{report.seq}", report.heartbeat)
     goals.follow(case, before, charged)
     _follow_rules(voice, before)

@@ -17,6 +17,7 @@ _JAVA_OPTIONS = (
     # A small broker on a shared machine gains more from a quick start than from the optimising compiler.
     "-XX:TieredStopAtLevel=1",
     "-XX:+UseSerialGC",
+    "-XX:MaxTenuringThreshold=1",  # or each pause copies the same long-lived objects again, with every gate waiting
     "-XX:-UsePerfData",
     "--enable-native-access=ALL-UNNAMED",
     "--sun-misc-unsafe-memory-access=allow",

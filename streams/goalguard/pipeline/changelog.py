@@ -12,7 +12,7 @@ from aiokafka.errors import ProducerFenced
 
 from goalguard.errors import UserError
 from goalguard.kafka.connection import client_options
-from goalguard.pipeline.outputs import MAX_BATCH_BYTES, fill
+from goalguard.kafka.lanes import MAX_BATCH_BYTES, write
 from goalguard.settings import Settings
 from goalguard_schemas.base import Model
 
@@ -78,8 +78,7 @@ class Changelog:
         rows.append((POSITION, position.to_json()))
         try:
             await self._producer.begin_transaction()
-            while rows:
-                await (await self._producer.send_batch(fill(self._producer, rows), topic, partition=partition))
+            await write(self._producer, topic, partition, rows)
             await self._producer.commit_transaction()
         except ProducerFenced:
             raise UserError(f"Another worker has taken over {self._name}. Exiting, to rejoin on restart.") from None

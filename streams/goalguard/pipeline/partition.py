@@ -1,7 +1,7 @@
 """One partition of an agent's source topic, with its part of the table.
 
-Outputs are sent at once. A snapshot then waits until Kafka holds them, and only the snapshot moves the position.
-A worker killed at any point is followed by one that redoes the same records on the same state, with the same outputs.
+Outputs leave at once, and spend with each snapshot. A snapshot waits until Kafka holds them, and only it moves the
+position. So a worker killed at any point is followed by one that redoes the same records on the same state.
 """
 
 import asyncio
@@ -17,11 +17,12 @@ from pydantic import ValidationError
 
 from goalguard.clock import now_ms
 from goalguard.errors import UserError
+from goalguard.kafka.lanes import partition_of
 from goalguard.pipeline.changelog import POSITION, Changelog, Position, locate
 from goalguard.pipeline.context import Context
 from goalguard.pipeline.fatal import die, spawn
 from goalguard.pipeline.logic import Logic, Output, State
-from goalguard.pipeline.outputs import MAX_RECORD_BYTES, partition_of
+from goalguard.pipeline.outputs import MAX_RECORD_BYTES
 from goalguard.pipeline.states import States
 from goalguard.pipeline.ticks import Ticks
 from goalguard_schemas import topics
@@ -35,7 +36,7 @@ SNAPSHOT_S = 1.0
 BEHIND_SNAPSHOT_S = 5.0  # with a backlog, fewer snapshots let it end sooner
 BEHIND_RECORDS = 1000
 IDLE_SNAPSHOT_S = 3600  # a broker forgets a transactional id that goes unused
-MAX_DECODED = 256  # decoded, a session takes four times the memory; decoding it again costs half a step
+TRIM_S = 20  # a live session reports every 5 s, and decoding it again would cost most of a step
 MAX_UNSAVED_RECORDS = 20_000
 MAX_CAUSE_CHARS = 500
 MAX_DEAD_LETTER_BYTES = 4096
@@ -43,7 +44,6 @@ MAX_DEAD_LETTER_BYTES = 4096
 DESTINATIONS = {
     Answer: topics.DECISIONS,
     Claim: topics.LEDGER,
-    Spend: topics.SPEND,
     Alert: topics.ALERTS,
     Lease: topics.EVENTS,
 }
@@ -69,6 +69,7 @@ class Partition(Generic[State]):
         self._destinations = {kind: (topic.name(prefix), topic.single) for kind, topic in DESTINATIONS.items()}
         self._changelog = Changelog(context.settings, logic.changelog.name(prefix), number)
         self._ticks = Ticks(logic, self.states, history, partial(context.outputs.send, self.source.topic, number))
+        self._spend: dict[str, Spend] = {}  # nobody waits for these, and only the latest of a key counts
         self._saving = asyncio.Lock()
         self._saved_at = time.monotonic()
         self._claiming = spawn(self._changelog.claim())
@@ -118,6 +119,7 @@ class Partition(Generic[State]):
                 return
             position = Position(offset=self.applied, timestamp=self.timestamp, partitions=self._context.partitions)
             try:
+                self._send_spend()
                 changes = await self.states.snapshot()
                 await self._context.outputs.written()
                 await self._changelog.write(changes, position)
@@ -142,18 +144,21 @@ class Partition(Generic[State]):
         log.info("loaded %s %d", self._logic.name, self.source.partition, extra={"keys": len(self.states)})
 
     async def _keep_up(self) -> None:
-        # Partitions take turns, so that their snapshots do not all fall on the same gates.
-        await asyncio.sleep(SNAPSHOT_S * self.source.partition / self._context.partitions)
+        # Each partition has its own moment, so that their snapshots do not all fall on the same gates.
+        moment = SNAPSHOT_S * self.source.partition / self._context.partitions
+        trimmed_at = time.monotonic()
         while True:
-            await asyncio.sleep(TICK_S)
-            behind, age = self.lag > BEHIND_RECORDS, time.monotonic() - self._saved_at
-            if self.held or (behind and age < BEHIND_SNAPSHOT_S):
+            await asyncio.sleep(TICK_S - (time.monotonic() - moment) % TICK_S)
+            now = time.monotonic()
+            age = now - self._saved_at
+            if self.held or (self.lag > BEHIND_RECORDS and age < BEHIND_SNAPSHOT_S):
                 continue
-            if age >= SNAPSHOT_S:
+            if age > (now - moment) % SNAPSHOT_S:
                 await self.save(even_unchanged=age >= IDLE_SNAPSHOT_S)
             await self._ticks.run()
-            if not behind:
-                self.states.trim(MAX_DECODED)
+            if now - trimmed_at >= TRIM_S:
+                self.states.trim()
+                trimmed_at = now
 
     def _check_key(self, key: bytes | None, content: str) -> None:
         if key != content.encode():
@@ -173,7 +178,7 @@ class Partition(Generic[State]):
         key, failed = record.key, False
         try:
             outputs = self.states.step(key, event)
-            encoded = [(output, output.to_json()) for output in outputs]
+            encoded = [(output, output.to_json()) for output in outputs if type(output) is not Spend]
             for output, value in encoded:
                 if len(value) > MAX_RECORD_BYTES:
                     raise BadRecord(f"its {type(output).__name__} would have more than {MAX_RECORD_BYTES} bytes")
@@ -186,6 +191,9 @@ class Partition(Generic[State]):
             self._ticks.changed.add(key)
             for output, value in encoded:
                 self._send(key, output, value)
+            for output in outputs:
+                if type(output) is Spend:
+                    self._spend[output.key] = output
         if type(event) is Tick:
             self._ticks.arrived(key, failed=failed)
 
@@ -196,6 +204,13 @@ class Partition(Generic[State]):
         context.outputs.send(topic, number, key, value)
         if type(output) is Answer and (decision := output.decision) and not output.restated:
             context.decisions[decision.action, decision.code, decision.dry_run] += 1
+
+    def _send_spend(self) -> None:
+        """All records of a key come from one partition, which is all that compaction needs."""
+        topic, send = topics.SPEND.name(self._context.settings.prefix), self._context.outputs.send
+        for key, spend in self._spend.items():
+            send(topic, self.source.partition, key.encode(), spend.to_json())
+        self._spend.clear()
 
     def _skip(self, record: ConsumerRecord, error: Exception) -> None:
         self._dead_letter(record.offset, _cause(error), record.value, error)

@@ -3,14 +3,13 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
 from typing import Any, Generic
 
 from goalguard.control import History
 from goalguard.pipeline.logic import Logic, Output, Rows, State
 from goalguard.pipeline.outputs import MAX_RECORD_BYTES
 
-KEYS_PER_SLICE = 32  # between turns of the event loop, so that a gate never waits for a whole snapshot
+KEYS_PER_SLICE = 8  # between turns of the event loop, so that a gate never waits for a whole snapshot
 MANY_ROWS = 16
 
 Changes = deque[tuple[bytes, bytes | None]]
@@ -26,6 +25,7 @@ class States(Generic[State]):
         self._journal: dict[bytes, list[bytes]] = {}  # the records applied since the key was saved
         self._deleted: set[bytes] = set()  # their saved rows are void, even if the key has a new state by now
         self._unsaved: set[bytes] = set()  # keys that the snapshot under way has yet to take
+        self._lively: set[bytes] = set()
         self._changes: Changes = deque()
 
     def __contains__(self, key: bytes) -> bool:
@@ -77,6 +77,7 @@ class States(Generic[State]):
     async def snapshot(self) -> Changes:
         """The rows that differ from the last snapshot, as they stood when this call began."""
         self._unsaved, self._journal = set(self._journal), {}
+        self._lively |= self._unsaved
         self._changes = deque()
         while self._unsaved:
             for _ in range(min(KEYS_PER_SLICE, len(self._unsaved))):
@@ -84,9 +85,10 @@ class States(Generic[State]):
             await asyncio.sleep(0)
         return self._changes
 
-    def trim(self, keep: int) -> None:
-        """Leaves the newest `keep` states decoded, with any that has changed, or has many rows and so is dear."""
-        for key in list(islice(self._decoded, max(len(self._decoded) - keep, 0))):
+    def trim(self) -> None:
+        """Leaves decoded the states that were saved since the last call, have changed, or have many rows."""
+        idle, self._lively = self._decoded.keys() - self._lively, set()
+        for key in idle:
             if key not in self._journal and key not in self._unsaved and len(self._saved.get(key, ())) < MANY_ROWS:
                 del self._decoded[key]
 

@@ -9,6 +9,7 @@ import socket
 import uuid
 from typing import NoReturn
 
+import uvloop
 from prometheus_client import REGISTRY
 
 from goalguard import settings
@@ -35,7 +36,7 @@ def run(host: str, port: int) -> None:
     listener = server.listen(host, port)
     # Holding the port proves that the last process of this name has ended.
     member = f"{socket.gethostname()}-{uuid.getnode():x}-{host}-{port}".replace(":", "_") if port else None
-    asyncio.run(_run(found, listener, member))
+    uvloop.run(_run(found, listener, member))
 
 
 async def _run(found: settings.Settings, listener: socket.socket, member: str | None) -> None:

@@ -5,7 +5,8 @@ them as a connector that obeyed would have: without the marks of the guard that 
 says to wait, and with no spend from a goal that it has stopped.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from goalguard.guard.metering import MAX_METERS
 from goalguard.ledger.prices import cost, rates_for
@@ -89,11 +90,11 @@ class StandIn:
         share = allowance.share
         return share is not None and (report.clock >= allowance.share_until or total + max(before.last_call, 1) > share)
 
-    def show(self, event: Reported, reading: Reading, seen: list[str]) -> Reported:
+    def show(self, event: Reported, reading: Reading, seen: str) -> Reported:
         """Rewrites `event` in place. `seen` holds the fingerprints of the rounds that the guard remembers."""
         report, course = event.report, self.course
         self.seq += 1
-        changes: dict[str, object] = {"seq": self.seq, "heartbeat": False, "in_flight": 0, "outcome": None}
+        changes: dict[str, Any] = {"seq": self.seq, "heartbeat": False, "in_flight": 0, "outcome": None}
         if reading.withheld:
             changes["usage"] = {m: _less(now, reading.withheld.get(m, _UNUSED)) for m, now in report.usage.items()}
         gate = report.gate if report.gate and report.gate.id > reading.gate else None
@@ -112,7 +113,8 @@ class StandIn:
             changes["round"], changes["goal"] = ended, self._goal(course, reading)
         changes["gate"] = Gate(id=self.seq, kind=gate.kind) if gate else None
         self.call = self.seq if gate and gate.kind == "call" else self.call
-        vars(report).update(changes)
+        for name, value in changes.items():
+            setattr(report, name, value)
         return event
 
     def again(self, at: int, *, call: bool = False) -> Reported:
@@ -122,7 +124,7 @@ class StandIn:
         self.seq += 1
         self.call = self.seq if call else self.call
         goal = self._goal(course, self.reading(last.report)) if course else None
-        changes = {
+        changes: dict[str, Any] = {
             "seq": self.seq,
             "clock": last.report.clock + max(at - last.at, 0),
             "gate": Gate(id=self.seq, kind="call") if call else None,
@@ -131,7 +133,7 @@ class StandIn:
             "busy": call or (goal is not None and goal.phase == "active" and last.report.busy),
         }
         at = max(at, last.at)
-        return last.model_copy(update={"received": at, "at": at, "report": last.report.model_copy(update=changes)})
+        return last.model_copy(update={"received": at, "at": at, "report": replace(last.report, **changes)})
 
     def _goal(self, course: Course, reading: Reading) -> Goal | None:
         goal = course.goal
@@ -143,7 +145,7 @@ class StandIn:
             return goal
         if goal.person_round != course.person[0]:
             course.person = goal.person_round, min(goal.person_round or 0, course.rounds)
-        changes: dict[str, object] = {
+        changes: dict[str, Any] = {
             "revision": goal.revision + course.changes,
             "rounds": course.rounds,
             "person_round": course.person[1],
@@ -154,13 +156,12 @@ class StandIn:
             changes |= {"phase": "paused", "armed": False, "code": None, "held": course.held}
         elif goal.held:
             changes |= {"phase": "active", "armed": False, "code": None, "held": None}
-        return goal.model_copy(update=changes)
+        return replace(goal, **changes)
 
 
-def _nothing_new(ended: Round, seen: list[str]) -> bool:
+def _nothing_new(ended: Round, seen: str) -> bool:
     """Such a round only passed the time. Any other did work that would have been done after the wait."""
-    known = " ".join(seen)
-    return not ended.calls or (bool(ended.fingerprints) and all(mark in known for mark in ended.fingerprints))
+    return not ended.calls or (bool(ended.fingerprints) and all(mark in seen for mark in ended.fingerprints))
 
 
 def _less(now: Buckets, was: Buckets) -> Buckets:

@@ -67,7 +67,7 @@ class WhatIf:
             course.acts = report.acts
         reading.usage = usage
         if late:
-            self._simulation.feed(standin.show(event, Reading(withheld=reading.withheld), []))
+            self._simulation.feed(standin.show(event, Reading(withheld=reading.withheld), ""))
             return
         self._show(key, event, standin, reading)
 
@@ -78,7 +78,7 @@ class WhatIf:
             standin.allowance = None
         course = standin.course = _follow(standin.course, goal, restarted)
         before = self._sessions.get(key) if course and course.early else None
-        produced = self._feed(standin, standin.show(event, reading, before.goal.seen if before and before.goal else []))
+        produced = self._feed(standin, standin.show(event, reading, before.goal.seen if before and before.goal else ""))
         session = self._sessions[key]
         counted = session.goal.spent if session.goal else None
         spent = course.spent if course and course.spent is not None else counted

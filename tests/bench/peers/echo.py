@@ -1,9 +1,9 @@
 """A gate's hops with nothing on them. With a port it is the gateway's two; without, it is the worker's."""
 
-import asyncio
 import gc
 import sys
 
+import uvloop
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from websockets.asyncio.server import serve
 
@@ -46,4 +46,4 @@ async def main():
         await (gateway if PORT else worker)(producer)
 
 
-asyncio.run(main())
+uvloop.run(main())

@@ -1,5 +1,7 @@
 """The day's earlier work, so that the demo's budgets have a past. It arrives as a laptop's does: from the outbox."""
 
+from typing import Literal
+
 from goalguard.demo.fleet.instance import Instance
 from goalguard.demo.fleet.outbox import Letter
 from goalguard.demo.fleet.truth import add_usage
@@ -37,7 +39,7 @@ def _add_session(instance: Instance, usd: float, start: int, length_ms: int) -> 
         times = usd * PICOS_PER_USD / REPORTS / sum(tokens * price for tokens, price in zip(call, prices, strict=True))
         add_usage(usage, model, (int(call[0] * times), int(call[1] * times), int(call[2] * times), 0))
         calls += round(times)
-        phase = "complete" if last else "active"
+        phase: Literal["complete", "active"] = "complete" if last else "active"
         report = Report(
             session=f"session-{name}",
             created_at=start,

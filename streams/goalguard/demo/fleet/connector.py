@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 from collections import deque
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from goalguard.demo.fleet.goal import Goal
@@ -43,7 +44,7 @@ class Connector:
         if self.meter.allowance:
             return self.meter.allowance
         last = self.session.instance.last_allowance or FIRST_ALLOWANCE
-        return last.model_copy(update={"goal": None, "share": None if last.share is None else 0})
+        return replace(last, goal=None, share=None if last.share is None else 0)
 
     async def keep_beating(self) -> None:
         while True:

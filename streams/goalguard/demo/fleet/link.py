@@ -6,6 +6,7 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol
 
 from websockets.asyncio.client import connect
@@ -124,7 +125,7 @@ class Link:
         instance, report = self._instance, letter.report
         meter = instance.meters.get(report.meter)
         if report.gate and not (meter and meter.holds(report.gate.id)):  # a hold that is over must not be decided
-            report = report.model_copy(update={"gate": None, "heartbeat": False})
+            report = replace(report, gate=None, heartbeat=False)
         instance.counts["reports"] += 1
         self._unacked += 1
         if self._unacked == 1:

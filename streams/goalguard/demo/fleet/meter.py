@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from goalguard.demo.fleet.truth import Hold, add_usage
@@ -71,7 +71,7 @@ class Meter:
         self.total += self.last_call
 
     def acknowledge(self, run: Run) -> None:
-        self.runs[run.id] = run.model_copy(update={"state": "acknowledged"})
+        self.runs[run.id] = replace(run, state="acknowledged")
         self._acknowledged_at[run.id] = self.seq + 1
 
     def report(self, gate: Gate | None = None, *, heartbeat: bool = False, ended: bool = False) -> None:
@@ -90,7 +90,7 @@ class Meter:
             clock=self.clock,
             gate=gate,
             heartbeat=heartbeat,
-            goal=session.goal and session.goal.level(),
+            goal=session.goal.level() if session.goal else None,
             round=self.round if gate and gate.kind == "round" else None,
             usage=self.usage,
             last_call=self.last_call,

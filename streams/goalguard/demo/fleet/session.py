@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Coroutine
+from dataclasses import replace
 from random import Random
 from typing import TYPE_CHECKING, Literal
 
@@ -202,7 +203,7 @@ class Session:
             if not await self._call(attended=False):
                 break
         self.children.remove(child)
-        self.meter.runs[run.id] = run.model_copy(update={"state": "settled"})
+        self.meter.runs[run.id] = replace(run, state="settled")
         self.meter.report()
         self.notify()
 

@@ -17,12 +17,12 @@ def follow(case: Case, ended: Round, record: GoalRecord) -> None:
         # An agent with work pending has nothing to do but wait. Nor does an empty round end a run of repeats.
         record.barren += not any(pending(case))
     else:
-        seen = " ".join(record.seen)
-        repeats = bool(ended.fingerprints) and all(fingerprint in seen for fingerprint in ended.fingerprints)
+        repeats = bool(ended.fingerprints) and all(fingerprint in record.seen for fingerprint in ended.fingerprints)
         record.barren = 0
         record.repeated = record.repeated + 1 if repeats and ended.tool_ms <= POLLING_MS else 0
-    record.seen.append(" ".join(ended.fingerprints))
-    del record.seen[:-REMEMBERED_ROUNDS]
+    record.seen += " ".join(ended.fingerprints) + ";"
+    if record.seen.count(";") > REMEMBERED_ROUNDS:
+        record.seen = record.seen.partition(";")[2]
 
 
 def judge(case: Case) -> Verdict | None:

@@ -57,11 +57,12 @@ def tokens_until(case: Case, spent: Amount, percent: int | None) -> int | None:
     limits = case.limits
     if percent is None or limits.dry_run:
         return None
-    left = [-(-limits.max_tokens * percent // 100) - spent.tokens] if limits.max_tokens else []
-    if limits.max_usd:
-        picos, price = -(-to_picos(limits.max_usd) * percent // 100) - spent.picos, rate(case)
+    left = -(-most * percent // 100) - spent.tokens if (most := limits.max_tokens) else None
+    if usd := limits.max_usd:
+        picos, price = -(-to_picos(usd) * percent // 100) - spent.picos, rate(case)
         if picos <= 0:
             return 0
         if price.picos:
-            left.append(-(-picos * price.tokens // price.picos))
-    return max(min(*left, MAX_MARK), 0) if left else None
+            tokens = -(-picos * price.tokens // price.picos)
+            left = tokens if left is None else min(left, tokens)
+    return None if left is None else max(min(left, MAX_MARK), 0)

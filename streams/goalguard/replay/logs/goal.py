@@ -1,6 +1,7 @@
 """The root session's goal, as the connector's goal.mjs follows it."""
 
-from typing import Literal
+from dataclasses import replace
+from typing import Any, Literal
 
 from goalguard.replay.logs.entries import GoalChanged
 from goalguard.replay.logs.names import CODE, fit
@@ -16,9 +17,9 @@ class GoalWatch:
         self.goal: Goal | None = None
         self.acts = 0
 
-    def update(self, **changes: object) -> None:
+    def update(self, **changes: Any) -> None:
         if self.goal:
-            self.goal = self.goal.model_copy(update=changes)
+            self.goal = replace(self.goal, **changes)
 
     def restart(self) -> None:
         self.acts = 0

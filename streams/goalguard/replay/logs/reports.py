@@ -103,7 +103,7 @@ class Level:
         self._round: RoundLog | None = None
         self._calls: dict[str, log.ToolCalled] = {}
         self._running = self._offered = self._in_command = False
-        self._reported: dict[str, object] = {}
+        self._reported: dict[str, Any] = {}
         self._watch.restart()
         self._work.restart()
 
@@ -210,7 +210,7 @@ class Level:
     def _report(self, *, gate: GateKind | None = None, ended: bool = False) -> None:
         goal, children = self._watch.goal, self._work.children
         driven = goal is not None and goal.phase == "active" and goal.armed
-        level = self._work.level() | {
+        level: dict[str, Any] = self._work.level() | {
             "goal": goal,
             "usage": self._usage,
             "last_call": self._last_call,

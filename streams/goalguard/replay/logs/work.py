@@ -1,9 +1,11 @@
 """The jobs and children that a goal could wait for, and the child runs that hold up its completion."""
 
 import re
+from dataclasses import replace
+from typing import Any
 
 from goalguard.replay.logs.names import fit
-from goalguard_schemas.reports import MAX_RUNS, MAX_WORK, Run
+from goalguard_schemas.reports import MAX_RUNS, MAX_WORK, Run, RunState
 
 MAX_KEPT_RUNS = 1024
 
@@ -26,7 +28,7 @@ class Work:
         """A foreground command is a job too, so a job counts only once it has outlived its call."""
         return tuple(job for job, call in self._jobs.items() if call is None)[:MAX_WORK]
 
-    def level(self) -> dict[str, object]:
+    def level(self) -> dict[str, Any]:
         jobs, children = self.jobs, tuple(self.children)[:MAX_WORK]
         runs = sorted(self._runs.values(), key=lambda run: run.state != "acknowledged")[:MAX_RUNS]
         self._runs = {name: run for name, run in self._runs.items() if run.state != "acknowledged"}
@@ -78,5 +80,5 @@ class Work:
         self.children.clear()
         self._move([run for run in self._runs.values() if run.state == "running"], "lost")
 
-    def _move(self, runs: list[Run], state: str) -> None:
-        self._runs |= {run.id: run.model_copy(update={"state": state}) for run in runs}
+    def _move(self, runs: list[Run], state: RunState) -> None:
+        self._runs |= {run.id: replace(run, state=state) for run in runs}
