@@ -23,7 +23,7 @@ from goalguard.local.ports import free_port
 from goalguard.local.programs import Program
 from goalguard.local.redis_server import RedisServer
 from goalguard.settings import Settings
-from goalguard_schemas.topics import TOPICS
+from goalguard_schemas.topics import EVENTS, TOPICS
 
 PARTITIONS = 4
 WAIT_S = 120
@@ -141,6 +141,18 @@ async def read_topic(settings, topic):
             while await consumer.position(partition) < end:
                 records += (await consumer.getmany(partition, timeout_ms=100)).get(partition, [])
     return records
+
+
+async def until_saved(settings):
+    """Returns once the workers' snapshots, and so the spend topic, cover every event that is now on the topic."""
+    async with connected(settings) as client:
+        count = (await provision.describe(client, settings.prefix))[EVENTS].partitions
+    partitions = [TopicPartition(EVENTS.name(settings.prefix), number) for number in range(count)]
+    group = {"group_id": f"{settings.prefix}-workers", "enable_auto_commit": False}
+    async with AIOKafkaConsumer(**client_options(settings), **group) as consumer, asyncio.timeout(WAIT_S):
+        for partition, end in (await consumer.end_offsets(partitions)).items():
+            while (await consumer.committed(partition) or 0) < end:
+                await asyncio.sleep(0.1)
 
 
 class Stack:

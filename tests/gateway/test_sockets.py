@@ -134,7 +134,7 @@ def test_a_bad_frame_is_refused_and_none_of_it_is_kept(stack):
     letters = records(stack, topics.DEAD_LETTERS, f"gateway/{laptop.instance}")
     assert [DeadLetter.model_validate_json(letter).cause for letter in letters][2:] == [
         "report.jobs.0: string_pattern_mismatch",
-        "report.*: extra_forbidden",
+        "report.*: unexpected_keyword_argument",
         "frame: json_invalid",
         "frame: union_tag_invalid",
         "frame: not text",

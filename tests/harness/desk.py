@@ -15,7 +15,7 @@ from goalguard_schemas.decisions import Answer
 from goalguard_schemas.events import EVENT
 from goalguard_schemas.ledger import Spend
 from goalguard_schemas.topics import DECISIONS, EVENTS, SPEND
-from tests.services import wait_for
+from tests.services import run, until_saved, wait_for
 
 HEARTBEAT_MS = 500
 NESTING = [{"id": "subagent", "config": {"maxDepth": 2}}]  # 0.2 allows no grandchildren by default
@@ -267,5 +267,6 @@ class Chat:
 
     def charged(self):
         """Tokens that the guard has booked to this session."""
+        run(until_saved(self.desk.stack.settings))
         parts = {spend.key: spend for spend in map(Spend.model_validate_json, self._records(SPEND))}
         return sum(sum(spend.tokens) for spend in parts.values())

@@ -234,10 +234,12 @@ def test_with_the_whole_stack_killed_nothing_is_stranded_and_the_total_is_exact(
     with ExitStack() as cleanup:
         with goalguard_up(home, port, policy):
             values = dotenv_values(home / "stack.env")
+            settings = Settings(kafka=values["GOALGUARD_KAFKA"])
             stack = SimpleNamespace(
+                settings=settings,
                 url=values["GOALGUARD_URL"],
                 token=lambda role, name, labels: tokens.issue(values["GOALGUARD_SECRET"], role=role, name=name),
-                records=lambda topic: run(read_topic(Settings(kafka=values["GOALGUARD_KAFKA"]), topic)),
+                records=lambda topic: run(read_topic(settings, topic)),
             )
             desk = cleanup.enter_context(Desk(stack, tmp_path, contactMs=3_000))
             latch = desk.latch()

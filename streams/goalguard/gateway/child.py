@@ -4,7 +4,7 @@ import asyncio
 import logging
 import sys
 import time
-from asyncio.subprocess import DEVNULL, PIPE
+from subprocess import DEVNULL, PIPE, Popen
 
 from goalguard.tether import TETHER
 
@@ -26,15 +26,14 @@ async def keep_view_agent() -> None:
 
 
 async def _run_once() -> int:
-    tether = await asyncio.create_subprocess_exec(*TETHER, stdin=PIPE, process_group=0)
+    tether = Popen(TETHER, stdin=PIPE, process_group=0)  # uvloop's own subprocesses take no process group
     try:
-        command = sys.executable, "-P", "-m", "goalguard.views"
-        agent = await asyncio.create_subprocess_exec(*command, stdin=DEVNULL, process_group=tether.pid)
+        agent = Popen((sys.executable, "-P", "-m", "goalguard.views"), stdin=DEVNULL, process_group=tether.pid)
+        ended = asyncio.create_task(asyncio.to_thread(agent.wait))
         try:
-            return await agent.wait()
+            return await asyncio.shield(ended)
         finally:
-            if agent.returncode is None:
-                agent.terminate()
-                await asyncio.wait([asyncio.create_task(agent.wait())], timeout=STOP_S)
+            agent.terminate()
+            await asyncio.wait([ended], timeout=STOP_S)
     finally:
-        await tether.communicate(b"\n")
+        tether.communicate(b"\n")
