@@ -206,3 +206,25 @@ def test_a_pool_writes_only_the_rows_that_changed_and_deletes_all_when_it_expire
     assert rows_after(tick(86_399_999), pool)[1] == {"all/": True}
     assert rows_after(tick(86_400_000), pool) == (None, {"all/": False, a: False, b: False})
     assert ledger.step(None, tick(0), story.history) == (None, [])
+
+
+def test_a_meter_forgets_no_model_and_takes_no_more_than_its_bound():
+    story = Story()
+    story.run("goal")
+    for n in range(70):
+        story.host.level["usage"] = {}  # no connector drops a model, but another producer might
+        story.run(f"spend model=lab/m{n} input=1k")
+        [session] = story.simulation.sessions.values()
+        assert len(session.slices) <= 32
+    story.run("spend model=lab/m0 input=3k")
+    assert (len(session.meters["m1"].usage), session.total.tokens) == (64, 66_000)
+
+
+def test_the_oldest_meter_makes_room_and_its_resent_reports_are_not_charged_again():
+    story = Story()
+    story.run("spend input=1k")
+    first = story.host.sent[-1]
+    story.run("restart times=32")
+    story.host.send(*first)
+    [session] = story.simulation.sessions.values()
+    assert (list(session.meters), session.total.tokens) == ([f"m{n}" for n in range(2, 34)], 1000)

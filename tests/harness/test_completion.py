@@ -181,8 +181,8 @@ def test_the_gate_can_be_switched_off(desk, limits):
     lead.finish()
 
 
-def test_after_a_restart_the_unread_and_the_lost_are_named(own_desk):
-    with own_desk() as desk:
+def test_after_a_restart_the_unread_and_the_lost_are_named(own_desk, network):
+    with own_desk(contactMs=300_000) as desk:
         lead = Lead(desk)
         lead.delegate("TASK read")
         lead.ack(*run_ids(lead.status()))
@@ -190,8 +190,12 @@ def test_after_a_restart_the_unread_and_the_lost_are_named(own_desk):
         lead.delegate("TASK hang")
         before = run_ids(lead.complete())
 
+        network.stall()
         desk.restart()
         desk.rig.resume(lead.chat.id)
+        lead.chat.ask("back again")  # the kill may have left the last denial as the end of the history
+        assert "has not yet said" in lead.complete(), "a slow guard does not open the gate"
+        network.restore()
         lead.chat.rest()
         unread, lost = run_ids(lead.complete())
         assert [unread, lost] == before

@@ -24,7 +24,7 @@ def test_no_objective_prompt_command_or_output_reaches_a_topic(own_desk, guard, 
             return say(MARKER) if call.results else tool("send_message", agent_id=chat.id, message=MARKER)
         return say(MARKER)
 
-    with own_desk(model=f"model {MARKER}", patches=[[{"id": "session-title-llm", "disabled": False}]]) as desk:
+    with own_desk(model=f"/models/{MARKER}.gguf", patches=[[{"id": "session-title-llm", "disabled": False}]]) as desk:
         work = [bash(f"echo {MARKER}"), bash(f"sleep 1; echo {MARKER}", run_in_background=True), delegate(MARKER)]
         plan = {1: [*work, tool(MARKER, **{MARKER: MARKER}), say(MARKER)], 3: []}
         chat = desk.chat(session=f"session {MARKER}")

@@ -20,7 +20,7 @@ import tests.core.test_scenarios  # loaded before the forks, so that each loads 
 ROOT = Path(goalguard.__file__).parent
 RELOADED = ("goalguard.guard", "goalguard.ledger", "goalguard.simulation", "tests.core.")
 RECORDS = ("goalguard.guard.state", "goalguard.ledger.state")  # slow to load, and seldom the mutant
-SECONDS = 60
+CPU_SECONDS = 8  # several times what all the checks take
 SWAPS = {
     ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.FloorDiv, ast.FloorDiv: ast.Mult, ast.Mod: ast.Mult,
     ast.Lt: ast.LtE, ast.LtE: ast.Lt, ast.Gt: ast.GtE, ast.GtE: ast.Gt, ast.Eq: ast.NotEq, ast.NotEq: ast.Eq,
@@ -107,7 +107,7 @@ def first_failure(path, tree, order):
     if child := os.fork():
         code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         return None if code == 0 else order[max(code, 1) - 1]
-    signal.alarm(SECONDS)
+    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
     place = 1
     try:
         load_mutant(path, tree)

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from goalguard.connector import install, patch, script, survey
 from goalguard.errors import UserError
 from goalguard.gateway import tokens
+from tests.services import cli
 
 ROWS = "# mine 🚀\n- id: model   # keep\n  config:\n    key: !!js process.env.KEY\n\n# the end\n"
 PATCHES = {
@@ -205,6 +206,14 @@ def test_the_harness_version_is_judged(version, expected, home, monkeypatch):
     monkeypatch.setenv("PATH", str(home))
     found = survey.warnings(home, survey.harness_version(home))
     assert [expected in warning for warning in found] == ([True] if expected else [])
+
+
+def test_a_harness_that_would_not_start_with_the_connector_is_left_alone(home, tmp_path):
+    (tmp_path / "dsh").write_text("#!/bin/sh\necho 0.1.0-rc.8\n")
+    (tmp_path / "dsh").chmod(0o755)
+    result = cli("connect", "--dsh-home", home, env=os.environ | {"PATH": str(tmp_path)}, check=False)
+    assert (result.returncode, list(home.iterdir())) == (1, [])
+    assert "would not start" in " ".join(result.stderr.split())
 
 
 def test_the_installer_and_the_connector_support_the_same_versions(home):

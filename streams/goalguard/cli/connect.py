@@ -35,12 +35,13 @@ def connect(
 
     home, labels = _home(dsh_home), parse_labels(label)
     install.check(home)
+    harness = survey.harness_version(home)
+    survey.refuse_if_harmful(harness)
     previous = install.stored_token(home)
     body = {"name": name or socket.gethostname().partition(".")[0], "labels": labels, "previous": previous}
     enrolled = call("POST", "/enrol", body={key: value for key, value in body.items() if value})
     url = str(settings.load().url).rstrip("/")
     install.install(home, url, enrolled.pop("token"))
-    harness = survey.harness_version(home)
     warnings = survey.warnings(home, harness)
     if json:
         print_json({**enrolled, "home": str(home), "url": url, "harness": harness, "warnings": warnings})

@@ -12,6 +12,7 @@ from pathlib import Path
 from goalguard.connector import patch
 from goalguard.connector.install import PATCH, STATE, TOKEN, read_patch
 from goalguard.connector.versions import CURRENT, OLDEST, SDK
+from goalguard.errors import UserError
 from goalguard.policy.mounts import PLUGINS
 
 VERSION_TIMEOUT_S = 20
@@ -34,6 +35,14 @@ def harness_version(home: Path) -> str | None:
     with suppress(PackageNotFoundError):
         return version(SDK)
     return None
+
+
+def refuse_if_harmful(harness: str | None) -> None:
+    if harness and re.match(r"0\.(0\.|1\.0\b)", harness.replace("rc", "-rc")):
+        raise UserError(
+            f"DeepSeek Harness {harness} cannot load the connector, and would not start with it. Nothing was changed. "
+            f"Get a supported one with `pip install {SDK}=={CURRENT}`."
+        )
 
 
 def warnings(home: Path, harness: str | None) -> list[str]:
