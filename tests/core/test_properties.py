@@ -182,6 +182,15 @@ def test_a_record_stays_bounded():
     assert "- and 236 more" in denial
 
 
+def test_a_denial_that_lists_every_run_speaks_of_no_more():
+    story = Story()
+    story.run("goal")
+    for n in range(20):
+        story.run(f"run r{n} settled")
+    story.run("ask completion")
+    assert " more" not in story.produced[-1].decision.message
+
+
 def test_a_pool_writes_only_the_rows_that_changed_and_deletes_all_when_it_expires():
     story = Story()
     story.run("policy budgets: [{name: all, window: day, maxTokens: 700000}]")

@@ -14,8 +14,6 @@ from functools import partial
 from pathlib import Path
 
 import goalguard
-import tests.core.test_properties
-import tests.core.test_scenarios  # loaded before the forks, so that each loads only what it must
 
 ROOT = Path(goalguard.__file__).parent
 RELOADED = ("goalguard.guard", "goalguard.ledger", "goalguard.simulation", "tests.core.")
@@ -83,11 +81,12 @@ def mutants(path):
 
 
 def checks():
-    scenarios, properties = (importlib.import_module(f"tests.core.test_{name}") for name in ("scenarios", "properties"))
+    scenarios = importlib.import_module("tests.core.test_scenarios")
     found = [partial(scenarios.test_scenario, path) for path in scenarios.SCENARIOS]
-    for name, test in vars(properties).items():
-        if name.startswith("test_"):
-            found += [partial(test, seed) for seed in range(2)] if test.__code__.co_argcount else [test]
+    for module in ("holds", "ledger", "properties"):
+        for name, test in vars(importlib.import_module(f"tests.core.test_{module}")).items():
+            if name.startswith("test_"):
+                found += [partial(test, seed) for seed in range(2)] if test.__code__.co_argcount else [test]
     return found
 
 
@@ -120,7 +119,7 @@ def first_failure(path, tree, order):
 
 
 def main(only=""):
-    order = list(range(len(checks())))
+    order = list(range(len(checks())))  # and loads the libraries, once for all the forks
     killed = total = 0
     for path in sorted([*(ROOT / "guard").rglob("*.py"), *(ROOT / "ledger").rglob("*.py")]):
         if only not in str(path):
@@ -134,8 +133,7 @@ def main(only=""):
                 print(f"{path.relative_to(ROOT)}:{node.lineno}: {was}  ->  {now}", flush=True)
             else:
                 killed += 1
-                if killer < len(tests.core.test_scenarios.SCENARIOS):  # quick, and likely to kill the next one too
-                    order.insert(0, order.pop(order.index(killer)))
+                order.insert(0, order.pop(order.index(killer)))  # likely to kill the next one too
     print(f"{killed} of {total} mutants killed: {killed / total:.1%}")
     sys.exit(killed < 0.95 * total)
 
