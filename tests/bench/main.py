@@ -7,7 +7,7 @@ import logging
 import subprocess
 import tempfile
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from goalguard.local.broker import cluster
@@ -24,7 +24,7 @@ class Size:
     rate: int = 1000
     turns: int = 5
     turn_s: int = 4
-    changelog_s: int = 600
+    changelog_s: int = 3600
     worst_moment: bool = True
 
 
@@ -51,10 +51,8 @@ def main():
     parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__)
     parser.add_argument("--small", action="store_true", help="tiny sizes, to check the benchmark itself")
     parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
-    parser.add_argument("--changelog-s", type=int, help="seconds of history to write before the failover")
     args = parser.parse_args()
     size = SMALL if args.small else Size()
-    size = replace(size, changelog_s=args.changelog_s or size.changelog_s)
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it logs each retry on a topic that is new
 
     workload.tracks()  # recorded on an event loop of its own

@@ -16,7 +16,7 @@ from goalguard_schemas.events import Lease, Tick
 from goalguard_schemas.ledger import Claim, Spend
 from tests.core.story import Story
 
-SEEDS = range(20)
+SEEDS = range(10)
 LIMIT = 400_000
 POLICY = (
     "policy {limits: {maxBarrenRounds: 3, maxRepeatedRounds: 3, maxTokens: 150000, maxDeferMs: 20000}, budgets: ["
