@@ -5,8 +5,9 @@ import gc
 import re
 import time
 from contextlib import AsyncExitStack
-from statistics import median
+from statistics import mean, median
 
+import psutil
 from websockets.asyncio.client import connect
 
 from goalguard.gateway.tokens import issue
@@ -69,7 +70,7 @@ class Hosts:
 
 async def measure(broker, size):
     turn = size.rate * size.turn_s
-    warm_up, plan = workload.openings(size.sessions), workload.schedule(size.sessions, turn * size.turns)
+    warm_up, plan = workload.openings(size.sessions), workload.schedule(size.sessions, turn * size.turns * 3 // 2)
     async with ground(broker) as ours, ground(broker) as bare, AsyncExitStack() as stack:
         await ours.write(topics.SESSIONS_TABLE, by_partition(workload.rows(size.sessions)))
         port = free_port()
@@ -83,29 +84,37 @@ async def measure(broker, size):
             await hosts[name].dial(stack, at, ours.settings.secret.get_secret_value(), [copy for copy, _ in warm_up])
             await hosts[name].play(warm_up, size.rate)
 
-        # The two take turns, so that both see the same moods of the machine.
-        turns, busy = {name: [] for name in parts}, {name: [0, 0] for name in parts}
-        gc.disable()
-        for start in range(0, len(plan), turn):
-            for name in parts:
-                before = [cpu_s(part) for part in parts[name]]
-                turns[name].append(await hosts[name].play(plan[start : start + turn], size.rate))
-                for index, part in enumerate(parts[name]):
-                    busy[name][index] += (cpu_s(part) - before[index]) / (size.turns * size.turn_s)
-                await asyncio.sleep(1)  # for the worker's last snapshot
-        gc.enable()
+        full = await compare(hosts, parts, plan[: turn * size.turns], size.rate, size)
+        half = await compare(hosts, parts, plan[turn * size.turns :], size.rate // 2, size)
+    return {
+        "gate_p99_vs_echo": full["goalguard"] / full["echo"],
+        "gate_p99_ms": full["goalguard"],
+        "echo_p99_ms": full["echo"],
+        "gate_p99_vs_echo_at_half_rate": half["goalguard"] / half["echo"],
+    }
 
-    say(f"A gate's round trip at {size.rate:,} events a second, in ms: median, p99, and cores used by each hop")
-    p50, p99 = {}, {}
+
+async def compare(hosts, parts, plan, rate, size):
+    """The p99 of each. The two take turns, so that both see the same moods of the machine."""
+    turns, cores = {name: [] for name in parts}, {name: [] for name in parts}
+    gc.disable()
+    for start in range(0, len(plan), rate * size.turn_s):
+        for name in parts:
+            before = [cpu_s(part) for part in parts[name]]
+            psutil.cpu_percent()
+            turns[name].append(await hosts[name].play(plan[start : start + rate * size.turn_s], rate))
+            used = [(cpu_s(part) - was) / size.turn_s for part, was in zip(parts[name], before, strict=True)]
+            cores[name].append([*used, psutil.cpu_percent()])
+            await asyncio.sleep(1)  # for the worker's last snapshot
+    gc.enable()
+
+    say(f"A gate's round trip at {rate:,} events a second, in ms: median, p99, and cores used by each hop")
+    p99 = {}
     for name, waits in turns.items():
         every = [wait for one in waits for wait in one]
-        p50[name], p99[name] = median(every), percentile(every, 0.99)
+        p99[name] = percentile(every, 0.99)
         each = ", ".join(f"{percentile(one, 0.99):.0f}" for one in waits)
-        cores = f"gateway {busy[name][0]:.2f}, worker {busy[name][1]:.2f}"
-        say(f"  {name:12}{p50[name]:7.1f}{p99[name]:7.1f}   {cores}   ({len(every):,} gates; p99 by turn {each})")
-    return {
-        "gate_p99_vs_echo": p99["goalguard"] / p99["echo"],
-        "gate_p50_ms": p50["goalguard"],
-        "gate_p99_ms": p99["goalguard"],
-        "echo_p99_ms": p99["echo"],
-    }
+        gateway, worker, machine = map(mean, zip(*cores[name], strict=True))
+        load = f"gateway {gateway:.2f}, worker {worker:.2f}, machine {machine:.0f}% busy"
+        say(f"  {name:12}{median(every):7.1f}{p99[name]:7.1f}   {load}   ({len(every):,} gates; p99 by turn {each})")
+    return p99

@@ -1,7 +1,6 @@
 """The worker process: starts its parts, and hands its partitions over when told to stop."""
 
 import asyncio
-import gc
 import logging
 import os
 import signal
@@ -17,7 +16,7 @@ from goalguard.alerts.courier import Courier
 from goalguard.alerts.destinations import destinations
 from goalguard.kafka import provision
 from goalguard.kafka.control_feed import ControlFeed
-from goalguard.pipeline import ledger, server, sessions
+from goalguard.pipeline import garbage, ledger, server, sessions
 from goalguard.pipeline.context import Context
 from goalguard.pipeline.fatal import die, spawn
 from goalguard.pipeline.internals.app import App
@@ -26,7 +25,6 @@ from goalguard.pipeline.outputs import Outputs
 from goalguard.pipeline.progress import Progress
 
 STOP_S = 10
-GC_THRESHOLD = 20_000  # at the default of 700, the collector keeps going through a fetch that is about to be freed
 
 log = logging.getLogger(__name__)
 
@@ -61,8 +59,7 @@ async def _work(context: Context, couriers: list[Courier], listener: socket.sock
     await context.outputs.start()
     async with context.control as control:
         spawn(asyncio.wait_for(control.task, None))
-        gc.freeze()
-        gc.set_threshold(GC_THRESHOLD)
+        spawn(garbage.collect())
         await app.start()
         for courier in couriers:
             spawn(courier.run())

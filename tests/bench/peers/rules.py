@@ -1,10 +1,10 @@
 """What every peer shares with the worker: the policy from the control topic, and the same care for the collector."""
 
 import asyncio
-import gc
 import sys
 
 from goalguard.kafka.control_feed import ControlFeed
+from goalguard.pipeline.garbage import collect_only_the_young
 from goalguard.settings import Settings
 from goalguard_schemas import topics
 from goalguard_schemas.decisions import Answer
@@ -28,5 +28,4 @@ async def _history():
 
 
 HISTORY = asyncio.run(_history())
-gc.freeze()
-gc.set_threshold(20_000)
+collect_only_the_young()
