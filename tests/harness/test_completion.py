@@ -108,7 +108,9 @@ def test_completion_is_denied_while_a_child_runs_and_until_it_is_read(desk):
     assert "FINDING late" in lead.ack(run)
     lead.finish()
     assert lead.chat.changes == ["create", "pause", "complete"]
-    assert [d.action for d in lead.chat.decisions()] == ["deny", "deny", "allow"]
+    # The session's first model call has a gate too, if it comes before the guard's first answer.
+    actions = [decision.action for decision in lead.chat.decisions()]
+    assert actions[actions.index("deny") :] == ["deny", "deny", "allow"]
 
 
 def test_only_evidence_that_reached_the_model_counts(desk):
