@@ -3,22 +3,17 @@
 import asyncio
 import gc
 
-YOUNG_S = 0.25
-ALL_S = 600  # states hold no cycles, but a partition that was handed over does
-YOUNG_OBJECTS = 20_000  # at the default of 700, it keeps going through a fetch that is about to be freed
-NEVER = 2**30
+COLLECT_S = 600
 
 
-def collect_only_the_young() -> None:
+def stop_collector() -> None:
     gc.freeze()
-    gc.set_threshold(YOUNG_OBJECTS, NEVER, NEVER)
+    gc.disable()
 
 
 async def collect() -> None:
-    """By the clock too: a report that replaces another adds nothing to the collector's count, only to its next walk."""
-    collect_only_the_young()
+    """Steps and states make no cycles. Closed Kafka clients do, and so does a partition that was handed over."""
+    stop_collector()
     while True:
-        for _ in range(round(ALL_S / YOUNG_S)):
-            await asyncio.sleep(YOUNG_S)
-            gc.collect(0)
+        await asyncio.sleep(COLLECT_S)
         gc.collect()

@@ -20,12 +20,12 @@ class States(Generic[State]):
         self._logic = logic
         self._history = history
         self._lost = lost
-        self._saved: dict[bytes, Rows] = {}
+        self._saved: dict[bytes, Rows | bytes] = {}  # bytes: its only row, under its own key, which saves a dict
         self._decoded: dict[bytes, State | None] = {}  # None: deleted since it was saved
         self._journal: dict[bytes, list[bytes]] = {}  # the records applied since the key was saved
         self._deleted: set[bytes] = set()  # their saved rows are void, even if the key has a new state by now
         self._unsaved: set[bytes] = set()  # keys that the snapshot under way has yet to take
-        self._lively: set[bytes] = set()
+        self._idle: set[bytes] = set()  # decoded at the last trim, and not saved since
         self._changes: Changes = deque()
 
     def __contains__(self, key: bytes) -> bool:
@@ -38,18 +38,21 @@ class States(Generic[State]):
         return self._saved.keys() | self._journal.keys()
 
     def rows(self) -> Rows:
-        return {row: value for rows in self._saved.values() for row, value in rows.items()}
+        return {row: value for key in self._saved for row, value in self._rows_of(key).items()}
 
     def fill(self, rows: Rows) -> None:
         """Decoding waits until a key is needed, so gates are answered sooner after a takeover."""
         for row, value in rows.items():
-            self._saved.setdefault(self._logic.owner(row), {})[row] = value
+            key = self._logic.owner(row)
+            owned = self._rows_of(key)
+            owned[row] = value
+            self._store(key, owned)
 
     def get(self, key: bytes) -> State | None:
         """Keeps nothing decoded that was not: most saved sessions have long ended."""
         if key in self._decoded:
             return self._decoded[key]
-        return self._logic.load(key, self._saved[key]) if key in self._saved else None
+        return self._logic.load(key, self._rows_of(key)) if key in self._saved else None
 
     def step(self, key: bytes, record: Any) -> Sequence[Output]:
         """Follow it with `keep` or `undo`."""
@@ -77,7 +80,7 @@ class States(Generic[State]):
     async def snapshot(self) -> Changes:
         """The rows that differ from the last snapshot, as they stood when this call began."""
         self._unsaved, self._journal = set(self._journal), {}
-        self._lively |= self._unsaved
+        self._idle -= self._unsaved
         self._changes = deque()
         while self._unsaved:
             for _ in range(min(KEYS_PER_SLICE, len(self._unsaved))):
@@ -87,14 +90,21 @@ class States(Generic[State]):
 
     def trim(self) -> None:
         """Leaves decoded the states that were saved since the last call, have changed, or have many rows."""
-        idle, self._lively = self._decoded.keys() - self._lively, set()
-        for key in idle:
-            if key not in self._journal and key not in self._unsaved and len(self._saved.get(key, ())) < MANY_ROWS:
-                del self._decoded[key]
+        for key in self._idle:
+            if key not in self._journal and key not in self._unsaved and len(self._rows_of(key)) < MANY_ROWS:
+                self._decoded.pop(key, None)
+        self._idle = set(self._decoded)
+
+    def _rows_of(self, key: bytes) -> Rows:
+        saved = self._saved.get(key, {})
+        return {key: saved} if isinstance(saved, bytes) else saved
+
+    def _store(self, key: bytes, rows: Rows) -> None:
+        self._saved[key] = rows[key] if len(rows) == 1 and key in rows else rows
 
     def _take(self, key: bytes) -> None:
         self._unsaved.discard(key)
-        rows = self._saved.get(key, {})
+        rows = self._rows_of(key)
         changed: dict[bytes, bytes | None] = dict.fromkeys(rows) if key in self._deleted else {}
         self._deleted.discard(key)
         try:
@@ -115,7 +125,8 @@ class States(Generic[State]):
                 else:
                     rows[row] = value
         if rows:
-            self._saved[key] = rows
+            self._store(key, rows)
         else:
             self._saved.pop(key, None)
+            self._idle.discard(key)
             self._decoded.pop(key, None)

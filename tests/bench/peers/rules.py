@@ -4,7 +4,7 @@ import asyncio
 import sys
 
 from goalguard.kafka.control_feed import ControlFeed
-from goalguard.pipeline.garbage import collect_only_the_young
+from goalguard.pipeline.garbage import stop_collector
 from goalguard.settings import Settings
 from goalguard_schemas import topics
 from goalguard_schemas.decisions import Answer
@@ -28,4 +28,4 @@ async def _history():
 
 
 HISTORY = asyncio.run(_history())
-collect_only_the_young()
+stop_collector()
