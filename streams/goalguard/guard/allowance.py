@@ -1,23 +1,18 @@
 """Turns the rules into marks that the connector can check with no network."""
 
 from goalguard.guard import shares
-from goalguard.guard.case import Case
+from goalguard.guard.case import ROUND_BLOCKS, Case
 from goalguard.guard.rules import orders, rounds, spend
 from goalguard_schemas.amounts import NOTHING
 from goalguard_schemas.decisions import Allowance, Bounds
 
 Marks = tuple[int | None, int, bool, int | None]  # share, its end, notices, ceiling
 
-# These stop rounds, not calls, so a model that starts a job at each job notice would otherwise run on.
-_ROUND_BLOCKS = ("round-budget", "unattended-budget", "no-progress", "repeating")
-
 
 def marks(case: Case) -> Marks:
     session = case.session
-    goal, record = session.report.goal, session.goal
-    notices = not (goal and record and goal.code in _ROUND_BLOCKS and not record.attended)
     left = 0 if orders.judge_call(case) else spend.tokens_until(case, spend.used(session), spend.ceiling_percent(case))
-    return *_share(case), notices, _on_meter(case, left)
+    return *_share(case), _notices(case), _on_meter(case, left)
 
 
 def outdated(case: Case) -> bool:
@@ -63,6 +58,16 @@ def allowance(case: Case) -> Allowance:
         defer_ms=limits.max_defer_ms,
         quiescence=live and limits.require_quiescence,
     )
+
+
+def _notices(case: Case) -> bool:
+    """False from the answer that carries a block on rounds, as a notice can come before the report of the block."""
+    goal, record = case.session.report.goal, case.session.goal
+    if goal is None or record is None:
+        return True
+    if goal.code in ROUND_BLOCKS:
+        return record.attended
+    return record.stopping != (goal.revision, goal.rounds)
 
 
 def _share(case: Case) -> tuple[int | None, int]:

@@ -1,7 +1,7 @@
 """Turns verdicts into answers, and tells a new decision from one made before."""
 
 from goalguard.guard.allowance import allowance
-from goalguard.guard.case import Case, Verdict
+from goalguard.guard.case import ROUND_BLOCKS, Case, Verdict
 from goalguard.guard.standing import describe
 from goalguard.ledger.windows import DAY
 from goalguard_schemas.decisions import Answer, Decision
@@ -36,6 +36,8 @@ class Voice:
         if not restated:
             identity = f"{session.epoch}.{session.serial + 1}"
             self._note(verdict, subject, identity)
+        if goal and session.goal and verdict.code in ROUND_BLOCKS and not verdict.dry:
+            session.goal.stopping = goal.revision, goal.rounds
         decision = Decision(
             id=identity,
             action=verdict.action,

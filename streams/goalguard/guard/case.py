@@ -13,6 +13,8 @@ Output = Answer | Claim | Spend | Alert
 
 DEFERRALS = ("jobs-pending", "subagents-pending")
 SELF_LIFTING = (*DEFERRALS, "budget-wait", "out-of-contact")
+# These stop rounds, not calls, so a model that starts a job at each job notice would otherwise run on.
+ROUND_BLOCKS = ("round-budget", "unattended-budget", "no-progress", "repeating")
 RESUME = "/goal resume"
 
 

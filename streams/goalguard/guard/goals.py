@@ -28,7 +28,7 @@ def follow(case: Case, before: Report, charged: Amount) -> None:
     if goal.phase == "blocked" and (was is None or was.phase != "blocked"):
         record.blocked_round, record.attended = goal.rounds, False
     elif report.acts > (0 if restarted else before.acts):
-        record.attended = True
+        record.attended, record.stopping = True, None
     if record.blocked_round is not None and goal.rounds > record.blocked_round:
         record.blocked_round = None
     _renew(case, record, report.meter, goal.resumed)

@@ -59,6 +59,7 @@ class GoalRecord:
     renewed: str = ""  # the resume that was last honoured
     blocked_round: int | None = None  # set from a block until a person lifts it or another round runs
     attended: bool = False  # a person has acted since the block
+    stopping: tuple[int, int] | None = None  # the revision and round at which a block on rounds was sent
     orphan: tuple[str, int] | None = None  # code and revision of our pause from before a restart
 
     judged: int = 0  # the last round counted below
