@@ -158,7 +158,7 @@ async def until_saved(settings):
 class Stack:
     """Workers and gateways on a prefix of their own. Use it in `with`. Nothing restarts a part but the test.
 
-    Each of `workers` and `gateways` is a `goalguard.local.part.Part`: `kill()`, `stop()`, `signal(n)`, `start()`,
+    Each of `workers` and `gateways` is a `ManagedProcess`: `kill()`, `stop()`, `signal(n)`, `start()`,
     `wait_ready()`, `alive`, `pid`, `url`, `log`. A part keeps its port over a restart.
     """
 
@@ -244,7 +244,7 @@ class Stack:
             part.wait_ready(WAIT_S)
 
     def token(self, role="admin", name="tester", labels=None, ttl_ms=None):
-        from goalguard.gateway.tokens import issue
+        from goalguard.auth import issue
 
         return issue(self.settings.secret.get_secret_value(), role=role, name=name, labels=labels or {}, ttl_ms=ttl_ms)
 

@@ -9,9 +9,10 @@ from itertools import cycle, islice
 from aiokafka import AIOKafkaConsumer
 
 from goalguard.clock import now_ms
-from goalguard.kafka.lanes import partition_of
-from goalguard.pipeline.changelog import Changelog, Position
+from goalguard.kafka.partition_writer import partition_of
+from goalguard.worker.runtime.changelog import Changelog
 from goalguard_schemas import topics
+from goalguard_schemas.changelog import Position
 from tests.bench import workload
 from tests.bench.ground import PARTITIONS, WAIT_S, by_partition, ground, say
 from tests.bench.latency import paced

@@ -10,9 +10,9 @@ import psutil
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
 from goalguard.kafka import provision
-from goalguard.kafka.lanes import partition_of, write
-from goalguard.local.part import Part
+from goalguard.kafka.partition_writer import partition_of, write
 from goalguard.local.ports import free_port, is_listening
+from goalguard.local.process import ManagedProcess
 from goalguard.local.programs import Program
 from goalguard_schemas import topics
 from tests import services
@@ -89,7 +89,7 @@ class Ground:
         log = self._log(module)
         (folder := log.with_suffix("")).mkdir()
         ready = (lambda: is_listening(port)) if port else (lambda: True)
-        return self._start(Part(module, command, log, cwd=folder, ready=ready))
+        return self._start(ManagedProcess(module, command, log, cwd=folder, ready=ready))
 
     async def ready(self, *parts):
         for part in parts:

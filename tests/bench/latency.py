@@ -10,7 +10,7 @@ from statistics import mean, median
 import psutil
 from websockets.asyncio.client import connect
 
-from goalguard.gateway.tokens import issue
+from goalguard.auth import issue
 from goalguard.local.ports import free_port
 from goalguard_schemas import topics, wire
 from tests.bench import workload

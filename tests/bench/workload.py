@@ -10,9 +10,9 @@ from itertools import islice
 from goalguard.clock import now_ms
 from goalguard.control import History
 from goalguard.demo.fleet import Habits
-from goalguard.gateway.prices import rates
 from goalguard.guard import state
 from goalguard.guard.step import step as guard_step
+from goalguard.list_prices import rates
 from goalguard.policy.files import parse
 from goalguard_schemas.control import PolicyApplied
 from goalguard_schemas.wire import Send

@@ -9,7 +9,7 @@ import pytest
 from pydantic import TypeAdapter
 
 import goalguard.connector
-from goalguard.guard import case
+from goalguard.guard import context
 from goalguard_schemas import base, reports, wire
 from goalguard_schemas.decisions import Allowance
 from goalguard_schemas.policy import Limits
@@ -45,8 +45,8 @@ def test_constants_match_the_schemas():
         "ID": pattern(base.Id),
         "CODE": pattern(base.Code),
         "MODEL_NAME": pattern(base.ModelName),
-        "WAITS": list(case.DEFERRALS),
-        "DEFERRALS": list(case.SELF_LIFTING),
+        "WAITS": list(context.WORK_PAUSES),
+        "DEFERRALS": list(context.AUTO_RESUMED_PAUSES),
     }
     assert exports("index.mjs")["VERSION"] == version("goalguard")
 

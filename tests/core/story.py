@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from goalguard.guard import state as sessions
 from goalguard.guard.standing import standing
 from goalguard.ledger import state as pools
-from goalguard.ledger.position import position
+from goalguard.ledger.balance import balance_of
 from goalguard.simulation import Simulation
 from goalguard_schemas import control
 from goalguard_schemas.amounts import Amount, to_picos, to_usd
@@ -297,5 +297,5 @@ class Story:
 
     def do_pool(self, key):
         pool = self.simulation.pools.get(key)
-        at = pool and position(pool.head, self.history.latest, self.now)
+        at = pool and balance_of(pool.head, self.history.latest, self.now)
         self.transcript.position(at) if at else self.transcript.say("no record" if pool is None else "no budget")

@@ -7,8 +7,8 @@ from itertools import product
 
 from goalguard.control import History
 from goalguard.ledger import leases, state
-from goalguard.ledger.position import Position, position
-from goalguard.ledger.state import Account, Head, Pool
+from goalguard.ledger.balance import Balance, balance_of
+from goalguard.ledger.state import Account, Pool, PoolTotals
 from goalguard.ledger.step import step, wake_at
 from goalguard.ledger.windows import DAY, HOUR, MINUTE, QUARTER
 from goalguard_schemas import control
@@ -53,8 +53,8 @@ class Ledger:
         self.alerts = [output.kind for output in outputs if isinstance(output, Alert)]
         return {output.key: output for output in outputs if isinstance(output, Lease)}
 
-    def position(self, at=None):
-        return position(self.pool.head, self.history.latest, at or self.now)
+    def balance(self, at=None):
+        return balance_of(self.pool.head, self.history.latest, at or self.now)
 
 
 def test_a_share_has_a_call_for_each_25_that_are_free_for_each_session():
@@ -91,9 +91,9 @@ def test_the_queue_is_stirred_exactly_where_an_answer_would_change():
     wants = [Want(call=call, guess=guess, expires=1) for call in calls for guess in (False, True)]
     for budget, left, held, want, room in product(budgets, lefts, helds, wants, ("held", "spent")):
         account = Account("a", 1, NOTHING, NOTHING, want=want, room=room)
-        pool = Pool(Head("b/", held=held, wanting=1), queue={"a": copy(account)})
-        at = Position(budget, pool.head, 0, 0, 1, NOTHING, NOTHING, left)
-        stirred = bool(list(leases.stirred(pool, at)))
+        pool = Pool(PoolTotals("b/", held=held, wanting=1), queue={"a": copy(account)})
+        at = Balance(budget, pool.head, 0, 0, 1, NOTHING, NOTHING, left)
+        stirred = bool(list(leases.waiters_to_recheck(pool, at)))
         leases.allot(pool, account, want, at)
         assert stirred == (account.room != room), (budget, left, held, want, room)
 
@@ -151,9 +151,9 @@ def test_a_window_holds_its_first_millisecond_and_not_that_of_the_next():
     ledger.claim("a", spent=1)
     ledger.claim("a", spent=20, at=MIDNIGHT + DAY)
     ledger.enter(control.Correction, pool="b/", amount=Amount(300), within=MIDNIGHT)
-    assert (ledger.position().spent.tokens, ledger.position(MIDNIGHT + DAY).spent.tokens) == (301, 20)
+    assert (ledger.balance().spent.tokens, ledger.position(MIDNIGHT + DAY).spent.tokens) == (301, 20)
     ledger.tick(DAY)
-    assert ledger.position(MIDNIGHT).spent.tokens == 301
+    assert ledger.balance(MIDNIGHT).spent.tokens == 301
 
 
 def test_spend_is_kept_by_the_quarter_for_two_days_and_by_the_day_for_32():
@@ -183,7 +183,7 @@ def test_when_a_pool_runs_out():
     def runs_out_in(limit, quiet_for=0):
         ledger = Ledger(max_tokens=limit)
         ledger.claim("a", spent=10)  # 600 an hour
-        at = ledger.position(MIDNIGHT + quiet_for)
+        at = ledger.balance(MIDNIGHT + quiet_for)
         return at.runs_out_at and at.runs_out_at - at.now
 
     assert [runs_out_in(limit) for limit in (9, 10, 11, 14_409, 14_410)] == [0, 0, 6000, DAY - 6000, None]

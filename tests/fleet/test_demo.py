@@ -8,13 +8,13 @@ import sys
 from pathlib import Path
 
 from goalguard.demo.fleet.cast import TEAMS
-from goalguard.local.part import Part
+from goalguard.local.process import ManagedProcess
 from tests.services import cli, wait_for
 
 
 def test_it_fills_a_stack_that_the_printed_commands_reach_and_leaves_nothing_behind(tmp_path):
     command = (sys.executable, "-m", "goalguard", "demo", "--fleet", "--instances", "24", "--seed", "7")
-    demo = Part("demo", command, tmp_path / "demo.log", ready=lambda: "Ctrl-C" in demo.log.read_text())
+    demo = ManagedProcess("demo", command, tmp_path / "demo.log", ready=lambda: "Ctrl-C" in demo.log.read_text())
     try:
         demo.start()
         demo.wait_ready()

@@ -12,10 +12,11 @@ import jwt
 import pytest
 from websockets.exceptions import InvalidStatus
 
-from goalguard.cli.client import call
+from goalguard import auth
+from goalguard.api_client import call
 from goalguard.cli.options import parse_labels
 from goalguard.errors import UserError
-from goalguard.gateway import app, limits, tokens
+from goalguard.gateway import app, limits
 from goalguard.settings import Settings
 from goalguard_schemas import topics
 from tests.gateway.host import Host, dial
@@ -81,7 +82,7 @@ def test_only_an_instance_token_opens_a_socket(stack):
 
 def test_a_token_that_this_secret_did_not_sign_is_refused(stack):
     claims = jwt.decode(stack.token("admin"), options={"verify_signature": False})
-    other_stack = tokens.issue("another secret of sufficient length", role="admin", name="x")
+    other_stack = auth.issue("another secret of sufficient length", role="admin", name="x")
     for token in (other_stack, jwt.encode(claims, None, "none"), stack.token("admin")[:-5], "x"):
         assert stack.api("GET", "/me", token=token).status_code == 401
 
@@ -167,7 +168,7 @@ def test_enrolling_again_keeps_the_id_where_the_caller_may(stack):
         assert (enrol(stack, token, previous=home["token"]).json()["instance"] == home["instance"]) is kept
     upgraded = enrol(stack, create(stack, "enrolment")["token"], previous=home["token"]).json()
     assert (upgraded["instance"], upgraded["labels"]) == (home["instance"], {"team": "a"})
-    forged = tokens.issue("another secret of sufficient length", role="instance", name=home["instance"])
+    forged = auth.issue("another secret of sufficient length", role="instance", name=home["instance"])
     assert enrol(stack, None, previous=forged).json()["instance"] != home["instance"]
 
 

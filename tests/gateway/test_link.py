@@ -2,9 +2,9 @@
 
 import asyncio
 
+from goalguard.auth import Caller
 from goalguard.gateway import limits
-from goalguard.gateway.link import TOO_SLOW, WRITE_FAILED, Link
-from goalguard.gateway.tokens import Caller
+from goalguard.gateway.sockets.link import TOO_SLOW, WRITE_FAILED, Link
 from goalguard_schemas.wire import Ack
 
 CALLER = Caller(role="instance", name="laptop")

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 from genai_prices import Usage, calc_price
 
-from goalguard.gateway.prices import rates
+from goalguard.list_prices import rates
 from goalguard_schemas.amounts import PICOS_PER_USD
 
 

@@ -11,8 +11,8 @@ import psutil
 import pytest
 from dotenv import dotenv_values
 
+from goalguard import auth
 from goalguard.demo.model import say
-from goalguard.gateway import tokens
 from goalguard.local.ports import free_port
 from goalguard.settings import Settings
 from tests.harness.desk import Desk, delegate, each_round, set_policy, step
@@ -238,7 +238,7 @@ def test_with_the_whole_stack_killed_nothing_is_stranded_and_the_total_is_exact(
             stack = SimpleNamespace(
                 settings=settings,
                 url=values["GOALGUARD_URL"],
-                token=lambda role, name, labels: tokens.issue(values["GOALGUARD_SECRET"], role=role, name=name),
+                token=lambda role, name, labels: auth.issue(values["GOALGUARD_SECRET"], role=role, name=name),
                 records=lambda topic: run(read_topic(settings, topic)),
             )
             desk = cleanup.enter_context(Desk(stack, tmp_path, contactMs=3_000))

@@ -11,9 +11,9 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from goalguard import auth
 from goalguard.connector import install, patch, script, survey
 from goalguard.errors import UserError
-from goalguard.gateway import tokens
 from tests.services import cli
 
 ROWS = "# mine 🚀\n- id: model   # keep\n  config:\n    key: !!js process.env.KEY\n\n# the end\n"
@@ -120,7 +120,7 @@ def test_broken_yaml_is_named(text, cause):
 
 
 def test_the_script_does_not_send_one_instances_usage_as_anothers(home):
-    host, other = (tokens.issue("s" * 32, role="instance", name=name) for name in ("host", "other"))
+    host, other = (auth.issue("s" * 32, role="instance", name=name) for name in ("host", "other"))
     install.install(home, "http://guard", host)
     (home / install.STATE / "outbox").mkdir()
     (home / install.STATE / "outbox/1-a.jsonl").write_text("{}")

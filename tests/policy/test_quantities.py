@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from goalguard.errors import UserError
-from goalguard.policy.quantities import count, dollars, duration, show_count, show_duration
+from goalguard.formats.quantities import count, dollars, duration, show_count, show_duration
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 from goalguard.demo.fleet import Habits
 from goalguard.errors import UserError
-from goalguard.replay import shelf
+from goalguard.replay import spill_dict
 from tests import services
 from tests.replay.conftest import POLICY
 from tests.replay.recording import record_fleet, replay, what_if
@@ -112,7 +112,7 @@ def test_putting_quiet_sessions_on_disk_changes_nothing(original, tmp_path, monk
         return [(outcome.status, outcome.result.totals, decisions) for outcome, decisions in runs]
 
     in_memory = results()
-    monkeypatch.setattr(shelf, "MIN_ENTRIES", 0)
-    monkeypatch.setattr(shelf, "QUIET_MS", 200)
+    monkeypatch.setattr(spill_dict, "MIN_ENTRIES", 0)
+    monkeypatch.setattr(spill_dict, "QUIET_MS", 200)
 
     assert results() == in_memory

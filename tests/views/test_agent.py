@@ -17,12 +17,12 @@ from goalguard.kafka.connection import client_options
 from goalguard.ledger.windows import DAY, HOUR
 from goalguard.local.ports import free_port
 from goalguard.local.redis_server import RedisServer
-from goalguard.pipeline.changelog import POSITION, Position
-from goalguard.views import agent, instances, lease, progress, trail
+from goalguard.views import agent, instances, progress, timeline_store, writer_lock
 from goalguard.views.errors import NotFound, Unavailable
 from goalguard.views.model import ReadModel
 from goalguard.views.store import SCAN_ROWS, Store
 from goalguard_schemas import topics
+from goalguard_schemas.changelog import POSITION, Position
 from goalguard_schemas.events import Reported
 from goalguard_schemas.fleet import DeadLetter, Presence
 from goalguard_schemas.ledger import Spend
@@ -145,7 +145,7 @@ async def test_sessions_follow_the_committed_table(rig):
 
 
 async def test_a_decision_is_told_once_and_routine_does_not_push_it_out(rig, monkeypatch):
-    monkeypatch.setattr(trail, "MAX_MARKS", 8)
+    monkeypatch.setattr(timeline_store, "MAX_MARKS", 8)
     gate = {"gate": {"id": 1, "kind": "round"}, "jobs": ["build"], "goal": GOAL | {"rounds": 1}}
     first = reported(at=now_ms() - HOUR, **gate)
     session, [pause] = step(None, first, History())
@@ -216,7 +216,7 @@ async def test_a_wiped_or_killed_redis_is_rebuilt_and_never_reads_as_zero(rig, s
 
 async def test_an_agent_that_may_have_missed_a_tombstone_starts_afresh(rig):
     store = Store(rig.settings, services.WAIT_S)
-    holder = lease.Lease(store)
+    holder = writer_lock.WriterLock(store)
     await holder.acquire()
     for away_ms, kept in ((60_000, True), (int(topics.SESSIONS_TABLE.config["delete.retention.ms"]), False)):
         await store.redis.hset(store.progress, progress.TABLES, now_ms() - away_ms)
@@ -241,11 +241,11 @@ async def test_other_work_runs_while_many_instances_are_listed(rig, monkeypatch)
 
 async def test_an_agent_that_stalls_loses_the_lease_and_its_write(rig):
     store = Store(rig.settings, services.WAIT_S)
-    stalled = lease.Lease(store)
+    stalled = writer_lock.WriterLock(store)
     await stalled.acquire()
     await rig.snapshot(reported())
     async with rig.agent():
-        with pytest.raises(lease.LeaseLost):
+        with pytest.raises(writer_lock.LockLost):
             async with stalled.write() as pipe:
                 pipe.delete(store.sessions)
                 await store.redis.pexpire(store.lease, 500)

@@ -7,7 +7,7 @@ import pytest
 from goalguard.views.period import period
 from goalguard.views.progress import freshness
 from goalguard.views.timeline import tell
-from goalguard.views.trail import Level
+from goalguard.views.timeline_store import Level
 
 GOAL = {"id": "g", "revision": 1, "phase": "active", "armed": True, "rounds": 0}
 

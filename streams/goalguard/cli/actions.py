@@ -5,15 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
+from goalguard.api_client import call
 from goalguard.cli.acting import EntryId, moment, path_part
-from goalguard.cli.client import call
 from goalguard.cli.options import LabelOption, Reason, parse_labels
-from goalguard.cli.output import Json, errors, out, print_json, table
 from goalguard.clock import now_ms
 from goalguard.errors import UserError
+from goalguard.formats.quantities import duration
+from goalguard.formats.words import show_labels
 from goalguard.gateway.limits import MAX_WAIT_MS
-from goalguard.gateway.words import show_labels
-from goalguard.policy.quantities import duration
+from goalguard.terminal import Json, errors, out, print_json, table
 
 app = typer.Typer()
 

@@ -3,9 +3,9 @@
 import typer
 
 from goalguard import settings
-from goalguard.cli.output import Json, out, print_json
 from goalguard.clock import now_ms
 from goalguard.errors import UserError
+from goalguard.terminal import Json, out, print_json
 
 app = typer.Typer()
 alerts = typer.Typer(no_args_is_help=True, help="Alerts on budgets and blocks.")
@@ -17,7 +17,7 @@ def test(as_json: Json = False) -> None:
     """Send a test alert from here to each Apprise URL in GOALGUARD_ALERT_URLS."""
     import logging
 
-    from goalguard.alerts.destinations import destinations
+    from goalguard.worker.alerts.destinations import destinations
     from goalguard_schemas.ledger import Alert
 
     logging.basicConfig(format="%(message)s")  # Apprise says why a delivery failed only in its log

@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from goalguard import settings
-from goalguard.cli.client import call
+from goalguard.api_client import call
 from goalguard.cli.options import LabelOption, parse_labels
-from goalguard.cli.output import Json, out, print_json
+from goalguard.terminal import Json, out, print_json
 
 app = typer.Typer()
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
-from goalguard.cli.output import Json, errors, out, print_json
 from goalguard.errors import UserError
+from goalguard.terminal import Json, errors, out, print_json
 
 if TYPE_CHECKING:
     from goalguard.demo.tour import Take

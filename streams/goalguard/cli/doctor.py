@@ -8,9 +8,9 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
-from goalguard.cli.output import Json, out, print_json
 from goalguard.doctor.finding import Finding
 from goalguard.errors import UserError
+from goalguard.terminal import Json, out, print_json
 from goalguard_schemas.topics import Part
 
 if TYPE_CHECKING:

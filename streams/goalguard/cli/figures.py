@@ -6,9 +6,9 @@ from typing import Any
 
 from rich.text import Text
 
-from goalguard.cli.client import call
+from goalguard.api_client import call
 from goalguard.cli.options import parse_labels
-from goalguard.cli.output import errors
+from goalguard.terminal import errors
 from goalguard_schemas.amounts import show_usd, to_picos
 
 Document = dict[str, Any]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from goalguard.cli.output import JsonLogs
+from goalguard.terminal import JsonLogs
 
 app = typer.Typer()
 

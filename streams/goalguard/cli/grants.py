@@ -5,13 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
+from goalguard.api_client import call
 from goalguard.cli.acting import EntryId, moment, path_part
-from goalguard.cli.client import call
 from goalguard.cli.options import Reason
-from goalguard.cli.output import Json, out, print_json, table
 from goalguard.errors import UserError
-from goalguard.gateway.words import show_amount
-from goalguard.policy import quantities
+from goalguard.formats import quantities
+from goalguard.formats.words import show_amount
+from goalguard.terminal import Json, out, print_json, table
 from goalguard_schemas.amounts import Amount, to_picos
 
 app = typer.Typer()

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from goalguard.cli.output import errors
 from goalguard.errors import UserError
+from goalguard.terminal import errors
 
 MODULES = (
     "demo",

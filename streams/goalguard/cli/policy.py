@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.console import Console
 
-from goalguard.cli.client import call
+from goalguard.api_client import call
 from goalguard.cli.options import Reason
-from goalguard.cli.output import Json, errors, out, print_json
 from goalguard.errors import UserError
+from goalguard.terminal import Json, errors, out, print_json
 
 if TYPE_CHECKING:
     from goalguard_schemas.policy import Policy

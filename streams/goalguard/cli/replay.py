@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from goalguard.cli.options import LabelOption, parse_labels
-from goalguard.cli.output import Json, errors, out, print_json, table
 from goalguard.clock import now_ms
 from goalguard.errors import UserError
+from goalguard.terminal import Json, errors, out, print_json, table
 
 if TYPE_CHECKING:
     from goalguard.replay.source import Scope
@@ -84,8 +84,8 @@ def export(
 
 
 def _scope(since: str | None, until: str | None, label: list[str] | None, session: str | None) -> "Scope":
+    from goalguard.formats.times import read_time
     from goalguard.replay.source import Scope
-    from goalguard.replay.times import read_time
 
     now = now_ms()
     start, end = (None if text is None else read_time(text, now) for text in (since, until))

@@ -10,8 +10,8 @@ from rich.text import Text
 
 from goalguard.cli.figures import Document, coloured, dollars, labels, moment, plain, read, span, tokens
 from goalguard.cli.options import LabelOption
-from goalguard.cli.output import Json, errors, out, print_json, table
 from goalguard.errors import UserError
+from goalguard.terminal import Json, errors, out, print_json, table
 
 app = typer.Typer()
 

@@ -7,10 +7,10 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
-from goalguard.cli.client import call
+from goalguard.api_client import call
 from goalguard.cli.figures import Document, coloured, dollars, labels, local, moment, plain, read, span, tokens
 from goalguard.cli.options import LabelOption
-from goalguard.cli.output import Json, out, print_json, table
+from goalguard.terminal import Json, out, print_json, table
 
 app = typer.Typer()
 

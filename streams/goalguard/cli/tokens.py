@@ -6,12 +6,12 @@ from typing import Annotated, Any
 import typer
 
 from goalguard import settings
+from goalguard.api_client import call
 from goalguard.cli.acting import EntryId, moment, path_part
-from goalguard.cli.client import call
 from goalguard.cli.options import LabelOption, Reason, parse_labels
-from goalguard.cli.output import Json, errors, out, print_json, table
 from goalguard.errors import UserError
-from goalguard.policy.quantities import duration
+from goalguard.formats.quantities import duration
+from goalguard.terminal import Json, errors, out, print_json, table
 
 app = typer.Typer()
 token = typer.Typer(no_args_is_help=True, help="Create, list and revoke tokens.")
@@ -104,9 +104,9 @@ def revoke(
 
 
 def _sign_here(body: dict[str, Any]) -> dict[str, Any]:
-    from goalguard.gateway import tokens
+    from goalguard import auth
 
-    lifetime = body.get("forMs", tokens.usual_lifetime(body["role"]))
-    identity = tokens.describe(body["role"], body["name"], body["labels"], lifetime, body.get("identityMs"))
-    signed = tokens.sign(tokens.secret_of(settings.load()), identity)
+    lifetime = body.get("forMs", auth.usual_lifetime(body["role"]))
+    identity = auth.describe(body["role"], body["name"], body["labels"], lifetime, body.get("identityMs"))
+    signed = auth.sign(auth.secret_of(settings.load()), identity)
     return identity.model_dump(exclude={"parent", "identity_ms"}) | {"token": signed}

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from goalguard.cli.output import Json, out, print_json
 from goalguard.errors import UserError
+from goalguard.terminal import Json, out, print_json
 
 if TYPE_CHECKING:
     from goalguard.kafka.plan import Plan

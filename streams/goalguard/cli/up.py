@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from goalguard.cli.output import Json, errors, out
+from goalguard.terminal import Json, errors, out
 
 if TYPE_CHECKING:
     from goalguard.local.stack import LocalStack
@@ -26,8 +26,8 @@ PolicyFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Apply thi
 def up(port: Port = None, policy: PolicyFile = None, as_json: Json = False) -> None:
     """Run the whole stack on this machine, until Ctrl-C: Kafka, Redis, a worker and a gateway."""
     from goalguard import settings
-    from goalguard.alerts.destinations import destinations
     from goalguard.local.stack import LocalStack
+    from goalguard.worker.alerts.destinations import destinations
 
     destinations(settings.load())  # the worker would refuse a bad one, but only once Kafka is up
     for name in ("GOALGUARD_URL", "GOALGUARD_KAFKA", "GOALGUARD_TOKEN", "GOALGUARD_PREFIX"):

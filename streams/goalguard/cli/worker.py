@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from goalguard.cli.output import JsonLogs
+from goalguard.terminal import JsonLogs
 
 app = typer.Typer()
 
@@ -22,7 +22,7 @@ def worker(
 ) -> None:
     """Run one worker, which makes the decisions. Start more to share the load."""
     from goalguard import logs
-    from goalguard.pipeline.worker import run
+    from goalguard.worker.serve import run
 
     logs.configure("worker", as_json=as_json)
     run(host, port)

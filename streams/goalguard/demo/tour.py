@@ -6,13 +6,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from goalguard import auth
 from goalguard.connector.install import install
 from goalguard.demo import harness
 from goalguard.demo.model import Script
 from goalguard.demo.rig import Rig
 from goalguard.demo.scenes import POLICY, PROMPT, Scene
 from goalguard.errors import UserError
-from goalguard.gateway import tokens
 from goalguard.local.stack import LocalStack
 
 SCENE_TIMEOUT_S = 300
@@ -43,7 +43,7 @@ def stage(say: Callable[[str], None]) -> Iterator[Play]:
         (folder / "policy.yml").write_text(POLICY)
         stack = cleanup.enter_context(LocalStack(folder / "stack", 0, folder / "policy.yml", say))
         assert stack.settings.secret is not None
-        token = tokens.issue(stack.settings.secret.get_secret_value(), role="instance", name="demo")
+        token = auth.issue(stack.settings.secret.get_secret_value(), role="instance", name="demo")
         install(folder / "guarded", stack.url, token)
 
         say(f"Starting DeepSeek Harness {harness.CURRENT}, with and without the connector")

@@ -1,9 +1,9 @@
 """Checks the alert URLs. It sends nothing: that is for `goalguard alerts test`."""
 
-from goalguard.alerts.destinations import destinations
 from goalguard.doctor.finding import Finding
 from goalguard.errors import UserError
 from goalguard.settings import Settings
+from goalguard.worker.alerts.destinations import destinations
 
 
 def check(settings: Settings) -> list[Finding]:

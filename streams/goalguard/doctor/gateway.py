@@ -1,9 +1,9 @@
 """Checks through the gateway: the secret, the token, the read model and a probe of the whole pipeline."""
 
-from goalguard.cli.client import call
+from goalguard import auth
+from goalguard.api_client import call
 from goalguard.doctor.finding import Finding
 from goalguard.errors import UserError
-from goalguard.gateway import tokens
 from goalguard.settings import Settings
 
 
@@ -24,10 +24,10 @@ def _secret(settings: Settings) -> list[Finding]:
     if not settings.secret:
         return []
     try:
-        secret = tokens.secret_of(settings)
+        secret = auth.secret_of(settings)
     except UserError as error:
         return [Finding("secret", "problem", str(error))]
-    if settings.token and not tokens.read(secret, settings.token.get_secret_value()):
+    if settings.token and not auth.read(secret, settings.token.get_secret_value()):
         message = "GOALGUARD_SECRET did not sign GOALGUARD_TOKEN. Give every gateway and worker the same secret."
         return [Finding("secret", "problem", message)]
     return []

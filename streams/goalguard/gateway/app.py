@@ -8,32 +8,22 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from goalguard.errors import UserError
-from goalguard.gateway import (
-    audit_api,
-    connect_api,
-    enrol_api,
-    grants_api,
-    halts_api,
-    health_api,
-    orders_api,
-    policy_api,
-    read_api,
-    tokens_api,
-)
-from goalguard.gateway.perimeter import Perimeter
+from goalguard.gateway.api import audit, enrol, grants, halts, health, orders, policy, read, tokens
+from goalguard.gateway.api.perimeter import Perimeter
+from goalguard.gateway.sockets import connection
 
 MAX_PROBLEMS = 5
 ROUTES = (
-    connect_api,
-    health_api,
-    policy_api,
-    tokens_api,
-    enrol_api,
-    halts_api,
-    grants_api,
-    orders_api,
-    audit_api,
-    read_api,
+    connection,
+    health,
+    policy,
+    tokens,
+    enrol,
+    halts,
+    grants,
+    orders,
+    audit,
+    read,
 )
 
 _PATTERNS = {

@@ -16,18 +16,19 @@ import uvicorn
 from aiokafka.errors import KafkaError
 from fastapi import FastAPI
 
+from goalguard import auth
 from goalguard.errors import UserError
-from goalguard.gateway import app, tokens
-from goalguard.gateway.child import keep_view_agent
-from goalguard.gateway.journal import Journal
-from goalguard.gateway.parts import Parts
-from goalguard.gateway.policy_api import apply_at_start
-from goalguard.gateway.presence import Announcer
-from goalguard.gateway.probe import Probe
-from goalguard.gateway.roster import Roster
-from goalguard.gateway.switchboard import Switchboard
-from goalguard.gateway.tail import tail
-from goalguard.gateway.writer import Writer
+from goalguard.gateway import app
+from goalguard.gateway.api.policy import apply_at_start
+from goalguard.gateway.kafka.control_log import ControlLog
+from goalguard.gateway.kafka.probe import Probe
+from goalguard.gateway.kafka.roster import Roster
+from goalguard.gateway.kafka.tail import tail
+from goalguard.gateway.kafka.writer import Writer
+from goalguard.gateway.services import Services
+from goalguard.gateway.sockets.answer_router import AnswerRouter
+from goalguard.gateway.sockets.presence import Announcer
+from goalguard.gateway.view_agent import keep_view_agent
 from goalguard.kafka import provision
 from goalguard.kafka.control_feed import ControlFeed
 from goalguard.settings import Settings
@@ -53,7 +54,7 @@ class Address:
 
 
 async def serve(settings: Settings, address: Address, policy: tuple[Policy, str] | None) -> None:
-    secret = tokens.secret_of(settings)
+    secret = auth.secret_of(settings)
     application = app.build()
     server = uvicorn.Server(_config(application, address))
     main = asyncio.current_task()
@@ -87,14 +88,14 @@ async def serve(settings: Settings, address: Address, policy: tuple[Policy, str]
                 await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _start(settings: Settings, secret: str, name: str, stack: AsyncExitStack, spawn: Spawn) -> Parts:
+async def _start(settings: Settings, secret: str, name: str, stack: AsyncExitStack, spawn: Spawn) -> Services:
     partitions = await provision.verify(settings)
     writer = await stack.enter_async_context(Writer(settings, partitions))
     feed = await stack.enter_async_context(ControlFeed(settings))
     decisions = await stack.enter_async_context(tail(settings, DECISIONS, partitions))
     instances = await stack.enter_async_context(tail(settings, INSTANCES, 1, since=0))
     announcer, roster = Announcer(writer, name), Roster()
-    switchboard, probe = Switchboard(feed, announcer), Probe(writer, feed.history, name)
+    switchboard, probe = AnswerRouter(feed, announcer), Probe(writer, feed.history, name)
 
     def route(key: bytes, value: bytes) -> None:
         if not probe.hear(key, value):
@@ -113,7 +114,7 @@ async def _start(settings: Settings, secret: str, name: str, stack: AsyncExitSta
     spawn(announcer.repeat())
     view = ReadModel(settings, feed.history)
     stack.push_async_callback(view.close)
-    return Parts(settings, secret, feed.history, Journal(feed, writer), writer, switchboard, roster, probe, view)
+    return Services(settings, secret, feed.history, ControlLog(feed, writer), writer, switchboard, roster, probe, view)
 
 
 def _name(port: int) -> str:

@@ -1,7 +1,7 @@
 """Turns the rules into marks that the connector can check with no network."""
 
 from goalguard.guard import shares
-from goalguard.guard.case import ROUND_BLOCKS, Case
+from goalguard.guard.context import ROUND_BLOCKS, RuleContext
 from goalguard.guard.rules import orders, rounds, spend
 from goalguard_schemas.amounts import NOTHING
 from goalguard_schemas.decisions import Allowance, Bounds
@@ -9,13 +9,13 @@ from goalguard_schemas.decisions import Allowance, Bounds
 Marks = tuple[int | None, int, bool, int | None]  # share, its end, notices, ceiling
 
 
-def marks(case: Case) -> Marks:
+def marks(case: RuleContext) -> Marks:
     session = case.session
     left = 0 if orders.judge_call(case) else spend.tokens_until(case, spend.used(session), spend.ceiling_percent(case))
     return *_share(case), _notices(case), _on_meter(case, left)
 
 
-def outdated(case: Case) -> bool:
+def outdated(case: RuleContext) -> bool:
     """Whether the connector must be told now. A ceiling that has risen can wait, as it asks at the old one."""
     told = case.session.told
     if told is None:
@@ -30,7 +30,7 @@ def outdated(case: Case) -> bool:
     return (ceiling - total) * 4 < (told[3] - total) * 3
 
 
-def allowance(case: Case) -> Allowance:
+def allowance(case: RuleContext) -> Allowance:
     session, limits = case.session, case.limits
     share, expires, notices, ceiling = session.told = marks(case)
     live = not limits.dry_run
@@ -60,7 +60,7 @@ def allowance(case: Case) -> Allowance:
     )
 
 
-def _notices(case: Case) -> bool:
+def _notices(case: RuleContext) -> bool:
     """False from the answer that carries a block on rounds, as a notice can come before the report of the block."""
     goal, record = case.session.report.goal, case.session.goal
     if goal is None or record is None:
@@ -70,7 +70,7 @@ def _notices(case: Case) -> bool:
     return record.stopping != (goal.revision, goal.rounds)
 
 
-def _share(case: Case) -> tuple[int | None, int]:
+def _share(case: RuleContext) -> tuple[int | None, int]:
     if case.terms.halt:
         return 0, 0
     pools = [(pool, budget) for pool, budget in case.pools.items() if not budget.dry_run]
@@ -84,9 +84,9 @@ def _share(case: Case) -> tuple[int | None, int]:
     return _total(case) + min(left, spend.MAX_MARK), expires
 
 
-def _on_meter(case: Case, tokens: int | None) -> int | None:
+def _on_meter(case: RuleContext, tokens: int | None) -> int | None:
     return None if tokens is None else _total(case) + tokens
 
 
-def _total(case: Case) -> int:
+def _total(case: RuleContext) -> int:
     return case.session.meters[case.session.report.meter].tokens

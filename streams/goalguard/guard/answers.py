@@ -1,7 +1,7 @@
 """Turns verdicts into answers, and tells a new decision from one made before."""
 
 from goalguard.guard.allowance import allowance
-from goalguard.guard.case import ROUND_BLOCKS, Case, Verdict
+from goalguard.guard.context import ROUND_BLOCKS, RuleContext, Verdict
 from goalguard.guard.standing import describe
 from goalguard.ledger.windows import DAY
 from goalguard_schemas.decisions import Answer, Decision
@@ -9,12 +9,12 @@ from goalguard_schemas.ledger import Alert
 from goalguard_schemas.reports import Gate
 
 
-class Voice:
+class AnswerWriter:
     """Speaks for one step. With `heartbeat`, it repeats what it wants and says where the session stands."""
 
     __slots__ = ("case", "cause", "heartbeat", "spoken")
 
-    def __init__(self, case: Case, cause: str, heartbeat: bool) -> None:
+    def __init__(self, case: RuleContext, cause: str, heartbeat: bool) -> None:
         self.case, self.cause, self.heartbeat, self.spoken = case, cause, heartbeat, False
 
     def decide(self, verdict: Verdict, gate: Gate | None = None, *, insist: bool = False) -> None:

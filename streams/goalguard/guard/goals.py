@@ -1,13 +1,13 @@
 """Follows the goal from report to report: whose spend it is, who has acted, and what a resume renews."""
 
-from goalguard.guard.case import Case
+from goalguard.guard.context import RuleContext
 from goalguard.guard.rules import spend
 from goalguard.guard.state import GoalRecord, Session
 from goalguard_schemas.amounts import NOTHING, Amount
 from goalguard_schemas.reports import Goal, Report, Resumed
 
 
-def follow(case: Case, before: Report, charged: Amount) -> None:
+def follow(case: RuleContext, before: Report, charged: Amount) -> None:
     """`session.report` has just replaced `before`, and brought `charged` with it."""
     session = case.session
     report, record = session.report, session.goal
@@ -39,7 +39,7 @@ def follow(case: Case, before: Report, charged: Amount) -> None:
         record.orphan = None
 
 
-def follow_late(case: Case, record: GoalRecord, report: Report, goal: Goal, charged: Amount) -> None:
+def follow_late(case: RuleContext, record: GoalRecord, report: Report, goal: Goal, charged: Amount) -> None:
     """For an earlier meter's report on the current goal. It tells only what the current meter cannot know."""
     record.spent += _since_start(case.session, report, goal, charged)
     current = case.session.report.goal
@@ -65,7 +65,7 @@ def _since_start(session: Session, report: Report, goal: Goal, charged: Amount) 
     return Amount(tokens, charged.picos * tokens // charged.tokens) if tokens > 0 else NOTHING
 
 
-def _renew(case: Case, record: GoalRecord, meter: str, resumed: Resumed | None) -> None:
+def _renew(case: RuleContext, record: GoalRecord, meter: str, resumed: Resumed | None) -> None:
     if resumed is None or resumed.by == "guard" or (resume := f"{meter}:{resumed.revision}") == record.renewed:
         return
     record.renewed = resume
@@ -88,7 +88,7 @@ def _renew(case: Case, record: GoalRecord, meter: str, resumed: Resumed | None) 
         record.base = Amount(record.base.tokens, record.spent.picos)
 
 
-def _reached(case: Case, record: GoalRecord, resumed: Resumed) -> str | None:
+def _reached(case: RuleContext, record: GoalRecord, resumed: Resumed) -> str | None:
     """Out of contact the connector pauses at a limit, where the guard would have blocked with this code."""
     rounds = case.limits.max_goal_rounds
     if rounds and resumed.round - record.round_base >= rounds:

@@ -1,6 +1,6 @@
 """Turns a meter's cumulative totals into charges, each made once and at the price of its time."""
 
-from goalguard.guard.case import Case
+from goalguard.guard.context import RuleContext
 from goalguard.guard.state import SESSION_MS, Charge, Meter, Session, Slice
 from goalguard.ledger.prices import cost, rates_for, rates_of
 from goalguard.ledger.windows import HOUR, bounds
@@ -31,7 +31,7 @@ def meter_for(session: Session, event: Reported) -> Meter | None:
     return meter
 
 
-def charge(case: Case, meter: Meter, event: Reported) -> Amount:
+def charge(case: RuleContext, meter: Meter, event: Reported) -> Amount:
     meter.seq, meter.at = event.report.seq, event.at
     charged = NOTHING
     for model, now in event.report.usage.items():
@@ -49,7 +49,7 @@ def charge(case: Case, meter: Meter, event: Reported) -> Amount:
     return charged
 
 
-def rate(case: Case) -> Amount:
+def rate(case: RuleContext) -> Amount:
     """Some tokens with what they would cost now. Before any charge, a guess at a first call, at the fallback price."""
     last, terms = case.session.last, case.terms
     if last is None:
@@ -60,7 +60,7 @@ def rate(case: Case) -> Amount:
     return last.worth
 
 
-def _book(case: Case, event: Reported, model: str, tokens: Buckets) -> Amount:
+def _book(case: RuleContext, event: Reported, model: str, tokens: Buckets) -> Amount:
     session = case.session
     rates, estimated = rates_for(model, case.terms.policy, event.rates.get(model))
     picos = cost(tokens, rates)
@@ -96,7 +96,7 @@ def _book(case: Case, event: Reported, model: str, tokens: Buckets) -> Amount:
     return worth
 
 
-def _alert_unpriced(case: Case, model: str, at: int) -> None:
+def _alert_unpriced(case: RuleContext, model: str, at: int) -> None:
     """Only where dollars decide something: once in the window of the first dollar budget, or else once a day."""
     budget = next((budget for budget in case.terms.budgets if budget.max_usd), None)
     if budget is None and case.limits.max_usd is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from goalguard.guard.case import Case
+from goalguard.guard.context import RuleContext
 from goalguard.guard.metering import FIRST_CALL_TOKENS, rate
 from goalguard.guard.state import Session, Share
 from goalguard.ledger.leases import MAX_CALLS
@@ -15,7 +15,7 @@ RENEWALS = 4  # in the life of one lease
 REFRESH_MS = 15_000
 
 
-def claim(case: Case, charged: Amount = NOTHING, at: int = 0, *, refresh: bool = False) -> None:
+def claim(case: RuleContext, charged: Amount = NOTHING, at: int = 0, *, refresh: bool = False) -> None:
     """Tells each pool what was spent and what is wanted. `refresh` asks for the figures of those not in use."""
     session = case.session
     for pool in [pool for pool in session.shares if pool not in case.pools]:
@@ -53,17 +53,17 @@ def accept(session: Session, lease: Lease) -> bool:
     return shown
 
 
-def leased(case: Case, pool: str) -> Share | None:
+def leased(case: RuleContext, pool: str) -> Share | None:
     share = case.session.shares.get(pool)
     return share if share and share.room and share.expires > case.session.now else None
 
 
-def refusal(case: Case, pool: str) -> Share | None:
+def refusal(case: RuleContext, pool: str) -> Share | None:
     share = leased(case, pool)
     return share if share and share.room != "yes" else None
 
 
-def tokens_left(case: Case, pool: str, budget: Budget) -> int:
+def tokens_left(case: RuleContext, pool: str, budget: Budget) -> int:
     """What the lease still covers, with dollars turned into tokens at the session's latest rate."""
     share = leased(case, pool)
     if share is None:
@@ -79,7 +79,7 @@ def tokens_left(case: Case, pool: str, budget: Budget) -> int:
     return max(min([*bounds, most]), 0)
 
 
-def _working(case: Case) -> bool:
+def _working(case: RuleContext) -> bool:
     report = case.session.report
     awaits_room = report.goal is not None and report.goal.held in ("budget-wait", "shared-budget")
     if case.terms.halt or report.ended:
@@ -87,7 +87,7 @@ def _working(case: Case) -> bool:
     return report.busy or awaits_room or bool(case.session.gates)
 
 
-def _kept(case: Case) -> Collection[str]:
+def _kept(case: RuleContext) -> Collection[str]:
     """The pools to go on claiming from, when some refuse.
 
     A session that waits its turn keeps only those that sort earlier. With all taking pools in one order, two
@@ -102,7 +102,7 @@ def _kept(case: Case) -> Collection[str]:
     return [pool for pool in case.pools if pool in refusing or pool < min(refusing)]
 
 
-def _want(case: Case, share: Share) -> Want | None:
+def _want(case: RuleContext, share: Share) -> Want | None:
     session, lease_ms = case.session, case.limits.lease_ms
     expires = session.at + lease_ms
     if expires <= session.now:
@@ -115,7 +115,7 @@ def _want(case: Case, share: Share) -> Want | None:
     return Want(call=call, in_flight=report.in_flight, guess=not session.call_size, expires=expires)
 
 
-def _send(case: Case, pool: str, charged: Amount, at: int, want: Want | None) -> None:
+def _send(case: RuleContext, pool: str, charged: Amount, at: int, want: Want | None) -> None:
     session = case.session
     session.claims += 1
     case.outputs.append(

@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 
 from goalguard.control import History
-from goalguard.guard.case import SELF_LIFTING, Case
+from goalguard.guard.context import AUTO_RESUMED_PAUSES, RuleContext
 from goalguard.guard.rules import budgets, deferral, orders, rounds, spend
 from goalguard.guard.state import Session
-from goalguard.ledger.position import pool_name
+from goalguard.ledger.balance import pool_name
 from goalguard_schemas.amounts import to_picos, to_usd
 from goalguard_schemas.decisions import Gauge, SessionState, Standing
 
 
 def standing(session: Session, history: History) -> Standing:
-    return describe(Case(session, history))
+    return describe(RuleContext(session, history))
 
 
-def describe(case: Case) -> Standing:
+def describe(case: RuleContext) -> Standing:
     state, code = _state(case)
     record = case.session.goal
     runs = tuple(record.runs.values()) if record else ()
@@ -23,7 +23,7 @@ def describe(case: Case) -> Standing:
     return Standing(state=state, code=code, wait=wait, gauges=tuple(_gauges(case)), runs=runs)
 
 
-def _state(case: Case) -> tuple[SessionState, str | None]:
+def _state(case: RuleContext) -> tuple[SessionState, str | None]:
     session = case.session
     report, goal, record = session.report, session.report.goal, session.goal
     halted = "halted" if case.terms.halt else None
@@ -34,7 +34,7 @@ def _state(case: Case) -> tuple[SessionState, str | None]:
             return "blocked", goal.code
         if goal.phase == "paused" and not report.ended:
             code = orders.paused_by_guard(session)
-            return "waiting" if code in SELF_LIFTING else "paused", code
+            return "waiting" if code in AUTO_RESUMED_PAUSES else "paused", code
     if report.ended:
         return "ended", None
     if record and record.waiting_since is not None:
@@ -44,7 +44,7 @@ def _state(case: Case) -> tuple[SessionState, str | None]:
     return "running" if report.busy else "idle", halted
 
 
-def _gauges(case: Case) -> Iterator[Gauge]:
+def _gauges(case: RuleContext) -> Iterator[Gauge]:
     session, limits = case.session, case.limits
     if record := session.goal:
         spent = spend.used(session)

@@ -2,8 +2,8 @@
 
 from goalguard.control import History
 from goalguard.guard import allowance, goals, metering, shares
-from goalguard.guard.answers import Voice
-from goalguard.guard.case import Case, Output, Verdict
+from goalguard.guard.answers import AnswerWriter
+from goalguard.guard.context import Output, RuleContext, Verdict
 from goalguard.guard.rules import AT_GATE, PUSHED, budgets, deferral, orders, progress, quiescence
 from goalguard.guard.state import SESSION_MS, Session
 from goalguard_schemas.events import Event, Lease, Order, Reported
@@ -22,12 +22,12 @@ def step(session: Session | None, event: Event, history: History) -> tuple[Sessi
     elif session is None or (event.type == "tick" and event.received >= session.heard + SESSION_MS):
         return None, []
     session.now, session.control = max(session.now, event.received), max(session.control, event.control)
-    case = Case(session, history)
+    case = RuleContext(session, history)
 
     if isinstance(event, Reported):
         _on_report(case, event)
     else:
-        voice = Voice(case, event.type, heartbeat=False)
+        voice = AnswerWriter(case, event.type, heartbeat=False)
         if isinstance(event, Lease):
             voice.cause, voice.heartbeat = f"lease {event.pool}", shares.accept(session, event)
         elif isinstance(event, Order):
@@ -45,7 +45,7 @@ def wake_at(session: Session) -> int:
     return session.wake
 
 
-def _on_report(case: Case, event: Reported) -> None:
+def _on_report(case: RuleContext, event: Reported) -> None:
     session, report = case.session, event.report
     meter = metering.meter_for(session, event)
     if meter is None or (report.seq == meter.seq and not (report.gate or report.heartbeat)):
@@ -60,7 +60,7 @@ def _on_report(case: Case, event: Reported) -> None:
         return
 
     before, session.report, session.at = session.report, report, event.at
-    voice = Voice(case, f"report {report.meter}:{report.seq}", report.heartbeat)
+    voice = AnswerWriter(case, f"report {report.meter}:{report.seq}", report.heartbeat)
     goals.follow(case, before, charged)
     _follow_rules(voice, before)
     _follow_gates(session, before)
@@ -70,7 +70,7 @@ def _on_report(case: Case, event: Reported) -> None:
         _speak(voice, report.gate)
 
 
-def _follow_rules(voice: Voice, before: Report) -> None:
+def _follow_rules(voice: AnswerWriter, before: Report) -> None:
     case = voice.case
     report, record = case.session.report, case.session.goal
     if record is None or report.goal is None:
@@ -104,7 +104,7 @@ def _follow_gates(session: Session, before: Report) -> None:
         gates[report.gate.kind] = report.gate.id
 
 
-def _speak(voice: Voice, asked: Gate | None) -> None:
+def _speak(voice: AnswerWriter, asked: Gate | None) -> None:
     case = voice.case
     session = case.session
     orders.settle(case)
@@ -120,7 +120,7 @@ def _speak(voice: Voice, asked: Gate | None) -> None:
         voice.answer()
 
 
-def _decide_gate(voice: Voice, gate: Gate, asked: Gate | None) -> None:
+def _decide_gate(voice: AnswerWriter, gate: Gate, asked: Gate | None) -> None:
     verdict, dry = _judge(voice.case, gate.kind)
     if verdict is budgets.UNDECIDED:
         return
@@ -132,7 +132,7 @@ def _decide_gate(voice: Voice, gate: Gate, asked: Gate | None) -> None:
     voice.decide(verdict, gate, insist=gate is asked or not holds)
 
 
-def _judge(case: Case, kind: GateKind) -> tuple[Verdict, Verdict | None]:
+def _judge(case: RuleContext, kind: GateKind) -> tuple[Verdict, Verdict | None]:
     """The verdict that takes effect, and the first of any dry runs that came before it."""
     dry = None
     for rule in AT_GATE[kind]:
@@ -143,7 +143,7 @@ def _judge(case: Case, kind: GateKind) -> tuple[Verdict, Verdict | None]:
     return _ALLOW, dry
 
 
-def _record_dry(voice: Voice, verdict: Verdict | None, gate: Gate) -> None:
+def _record_dry(voice: AnswerWriter, verdict: Verdict | None, gate: Gate) -> None:
     """Nothing stops the goal, so the same verdict would come at every gate. Only a change is recorded."""
     session = voice.case.session
     if verdict and (verdict.code != session.dry or gate.kind == "completion"):

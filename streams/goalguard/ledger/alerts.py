@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from goalguard.ledger.position import Position, describe, grant_command, pool_name
-from goalguard.ledger.state import Head
+from goalguard.ledger.balance import Balance, describe, grant_command, pool_name
+from goalguard.ledger.state import PoolTotals
 from goalguard.ledger.windows import local_time
 from goalguard_schemas.ledger import Alert
 
@@ -13,7 +13,7 @@ Kind = Literal["budget-80", "budget-100", "block"]
 _TITLES = {"budget-80": f"has passed {WARN_PERCENT}%", "budget-100": "is spent", "block": "cannot fit a large call"}
 
 
-def due(head: Head, at: Position, refused: bool) -> list[Alert]:
+def due(head: PoolTotals, at: Balance, refused: bool) -> list[Alert]:
     """A pool seldom reaches its limit exactly, so a low one is also spent once it has `refused` a call."""
     percent = at.percent
     low = percent >= WARN_PERCENT
@@ -27,7 +27,7 @@ def due(head: Head, at: Position, refused: bool) -> list[Alert]:
     return [_alert(head, at, kind) for kind in kinds]
 
 
-def _alert(head: Head, at: Position, kind: Kind) -> Alert:
+def _alert(head: PoolTotals, at: Balance, kind: Kind) -> Alert:
     budget = at.budget
     effect = " This is a dry run, so nothing is blocked." if budget.dry_run else " Goals are being blocked."
     return Alert(

@@ -1,6 +1,6 @@
 """Books spend to the time at which it happened, so that a changed window or time zone loses none."""
 
-from goalguard.ledger.state import Head
+from goalguard.ledger.state import PoolTotals
 from goalguard.ledger.windows import DAY, MINUTE, QUARTER, bounds
 from goalguard_schemas.amounts import NOTHING, Amount
 from goalguard_schemas.policy import Budget
@@ -10,7 +10,7 @@ DETAIL_MS = 2 * DAY
 KEEP_MS = 32 * DAY
 
 
-def book(head: Head, amount: Amount, at: int) -> None:
+def book(head: PoolTotals, amount: Amount, at: int) -> None:
     quarter, minute = at - at % QUARTER, at - at % MINUTE
     head.spend[quarter] = head.spend.get(quarter, NOTHING) + amount
     if head.window[0] <= at < head.window[1]:
@@ -20,19 +20,19 @@ def book(head: Head, amount: Amount, at: int) -> None:
     head.recent[minute] = head.recent.get(minute, NOTHING) + amount
 
 
-def booked_in(head: Head, window: tuple[int, int]) -> Amount:
+def booked_in(head: PoolTotals, window: tuple[int, int]) -> Amount:
     if window == head.window:
         return head.booked
     return sum((spent for at, spent in head.spend.items() if window[0] <= at < window[1]), NOTHING)
 
 
-def open_window(head: Head, budget: Budget) -> None:
+def open_window(head: PoolTotals, budget: Budget) -> None:
     window = bounds(budget.window, budget.time_zone, head.now)
     if window != head.window:
         head.booked, head.window, head.alerted = booked_in(head, window), window, ()
 
 
-def condense(head: Head, zone: str) -> None:
+def condense(head: PoolTotals, zone: str) -> None:
     spend: dict[int, Amount] = {}
     for at, spent in head.spend.items():
         if at >= head.now - KEEP_MS:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from goalguard.ledger.position import Position, in_units
+from goalguard.ledger.balance import Balance, in_units
 from goalguard.ledger.state import Account, Pool, Room
 from goalguard_schemas.amounts import NOTHING, Amount
 from goalguard_schemas.events import Lease
@@ -15,7 +15,7 @@ MAX_CALLS = 4
 SPREAD = 25
 
 
-def allot(pool: Pool, account: Account, want: Want, at: Position) -> None:
+def allot(pool: Pool, account: Account, want: Want, at: Balance) -> None:
     """Tops the share up, or cuts it to the calls in flight if the next call cannot fit."""
     call = _guessed(want.call, at) if want.guess else want.call
     flying = call * want.in_flight
@@ -32,7 +32,7 @@ def allot(pool: Pool, account: Account, want: Want, at: Position) -> None:
     _move(pool, account, "yes", account.held if near else target)
 
 
-def stirred(pool: Pool, at: Position) -> Iterator[Account]:
+def waiters_to_recheck(pool: Pool, at: Balance) -> Iterator[Account]:
     """Those in the queue whose answer may have changed. It runs at every charge, so it compares plain numbers."""
     unspent, head = at.unspent, pool.head
     tokens = max(unspent.tokens, 0) if at.budget.max_tokens else math.inf
@@ -64,7 +64,7 @@ def set_total(pool: Pool, account: Account, total: Amount) -> None:
     pool.head.held += account.held
 
 
-def lease(pool: Pool, account: Account, at: Position) -> Lease:
+def lease(pool: Pool, account: Account, at: Balance) -> Lease:
     account.serial += 1
     pool.touched.add(account.session)
     return Lease(
@@ -84,14 +84,14 @@ def lease(pool: Pool, account: Account, at: Position) -> Lease:
     )
 
 
-def _guessed(call: Amount, at: Position) -> Amount:
+def _guessed(call: Amount, at: Balance) -> Amount:
     """A mere guess must not shut a session out of a budget that has something left."""
     tokens = min(call.tokens, max(at.unspent.tokens, 1)) if at.budget.max_tokens else call.tokens
     picos = min(call.picos, max(at.unspent.picos, 1)) if at.budget.max_usd else call.picos
     return Amount(tokens, picos)
 
 
-def _fits(amount: Amount, room: Amount, at: Position) -> bool:
+def _fits(amount: Amount, room: Amount, at: Balance) -> bool:
     return all(size <= max(left, 0) for size, left in in_units(at.budget, amount, room))
 
 

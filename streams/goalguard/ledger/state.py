@@ -33,7 +33,7 @@ class Account:
 
 
 @dataclass(slots=True)
-class Head:
+class PoolTotals:
     key: str
     v: Literal[1] = 1
     control: int = 0
@@ -53,7 +53,7 @@ class Head:
 
 @dataclass(slots=True)
 class Pool:
-    head: Head
+    head: PoolTotals
     accounts: dict[str, Account] = field(default_factory=dict)
     queue: dict[str, Account] = field(default_factory=dict)  # those refused room, by `place`
     touched: set[str] = field(default_factory=set)  # accounts changed or removed since `rows`
@@ -67,7 +67,7 @@ class Pool:
         return self.head.control
 
 
-_HEAD = TypeAdapter(Head)
+_HEAD = TypeAdapter(PoolTotals)
 _ACCOUNT = TypeAdapter(Account)
 
 
@@ -80,7 +80,7 @@ def rows(pool: Pool) -> Iterator[tuple[str, bytes | None]]:
         yield f"{pool.key}{SEPARATOR}{session}", _ACCOUNT.dump_json(account) if account else None
 
 
-def load_head(row: bytes) -> Head:
+def load_head(row: bytes) -> PoolTotals:
     return _HEAD.validate_json(row)
 
 

@@ -2,8 +2,8 @@
 
 from goalguard.control import Control, History
 from goalguard.ledger import alerts, books, leases
-from goalguard.ledger.position import Position, position
-from goalguard.ledger.state import Account, Head, Pool
+from goalguard.ledger.balance import Balance, balance_of
+from goalguard.ledger.state import Account, Pool, PoolTotals
 from goalguard.ledger.windows import DAY, HOUR
 from goalguard_schemas.events import Lease
 from goalguard_schemas.ledger import Alert, Claim, LedgerRecord
@@ -18,7 +18,7 @@ def step(pool: Pool | None, record: LedgerRecord, history: History) -> tuple[Poo
     if pool is None:
         if not isinstance(record, Claim):
             return None, []
-        pool = Pool(Head(record.key, wake=record.received + HOUR))
+        pool = Pool(PoolTotals(record.key, wake=record.received + HOUR))
     head = pool.head
     seen = history.at(head.control)
     head.now, head.control = max(head.now, record.received), max(head.control, record.control)
@@ -37,14 +37,14 @@ def step(pool: Pool | None, record: LedgerRecord, history: History) -> tuple[Poo
             head.wake = 0
             return None, []
 
-    at = position(head, control, head.now)
+    at = balance_of(head, control, head.now)
     if at is None:
         return pool, []
     head.wake = min(head.wake, at.resets_at, *_grant_ends(head, control))
     outputs: list[Lease | Alert] = []
     # Those in the queue come first, but a mere renewal changes nothing for them.
     if not isinstance(record, Claim) or control is not seen or head.held != held or head.booked != booked:
-        for account in leases.stirred(pool, at):
+        for account in leases.waiters_to_recheck(pool, at):
             if account is not claimant:
                 outputs += _serve(pool, account, at, always=False)
     if claimant:
@@ -82,7 +82,7 @@ def _claim(pool: Pool, claim: Claim) -> tuple[Account | None, bool]:
     return account, renewed
 
 
-def _serve(pool: Pool, account: Account, at: Position, *, always: bool) -> list[Lease]:
+def _serve(pool: Pool, account: Account, at: Balance, *, always: bool) -> list[Lease]:
     before = account.room, account.up_to
     if account.want and account.want.expires > pool.head.now:
         leases.allot(pool, account, account.want, at)
@@ -109,5 +109,5 @@ def _sweep(pool: Pool) -> None:
     head.ticked = head.now
 
 
-def _grant_ends(head: Head, control: Control) -> list[int]:
+def _grant_ends(head: PoolTotals, control: Control) -> list[int]:
     return [grant.expires for grant in control.grants if grant.pool == head.key and grant.expires > head.now]

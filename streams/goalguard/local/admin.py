@@ -5,8 +5,8 @@ import re
 
 from pydantic import SecretStr
 
-from goalguard.cli.client import call
-from goalguard.gateway import tokens
+from goalguard import auth
+from goalguard.api_client import call
 from goalguard.settings import Settings
 from goalguard_schemas.topics import DAY_MS
 
@@ -17,7 +17,7 @@ SIGNER_MS = 300_000
 def stored_token(settings: Settings) -> str:
     """The one in `settings` while it is good, or else a new one that never expires."""
     token = settings.token.get_secret_value() if settings.token else ""
-    if holder := tokens.read(tokens.secret_of(settings), token):
+    if holder := auth.read(auth.secret_of(settings), token):
         listed = call("GET", "/tokens", using=_as_signer(settings))["tokens"]
         if any(row["id"] == holder.id and row["state"] == "active" for row in listed):
             return token
@@ -34,12 +34,12 @@ def _issue(settings: Settings, for_ms: int | None, reason: str) -> str:
 
 
 def _as_signer(settings: Settings) -> Settings:
-    token = tokens.issue(tokens.secret_of(settings), role="admin", name=_login_name(), ttl_ms=SIGNER_MS)
+    token = auth.issue(auth.secret_of(settings), role="admin", name=_login_name(), ttl_ms=SIGNER_MS)
     return settings.model_copy(update={"token": SecretStr(token)})
 
 
 def _login_name() -> str:
     try:
-        return re.sub(r"[^A-Za-z0-9_.@-]", "-", getpass.getuser())[: tokens.MAX_NAME_CHARS]
+        return re.sub(r"[^A-Za-z0-9_.@-]", "-", getpass.getuser())[: auth.MAX_NAME_CHARS]
     except (KeyError, OSError):  # a container's user may have no name
         return "local"

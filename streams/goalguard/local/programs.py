@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
-from goalguard.local.part import Part
 from goalguard.local.ports import HOST
+from goalguard.local.process import ManagedProcess
 
 READY_TIMEOUT_S = 5
 
 
-class Program(Part):
+class Program(ManagedProcess):
     """`goalguard COMMAND --port PORT`, which is ready when its `/readyz` says so."""
 
     def __init__(self, command: str, port: int, env: Mapping[str, str], log: Path, *options: str | Path) -> None:

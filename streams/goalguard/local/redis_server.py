@@ -4,11 +4,11 @@ import secrets
 from pathlib import Path
 
 from goalguard.local.downloads import redis_server
-from goalguard.local.part import Part
 from goalguard.local.ports import HOST, is_listening
+from goalguard.local.process import ManagedProcess
 
 
-class RedisServer(Part):
+class RedisServer(ManagedProcess):
     """Keeps nothing on disk: the read model is rebuilt from Kafka."""
 
     def __init__(self, folder: Path, port: int, *, log: Path | None = None) -> None:

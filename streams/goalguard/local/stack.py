@@ -12,14 +12,14 @@ from typing import Self
 
 from dotenv import dotenv_values
 
-from goalguard.cli.client import call
+from goalguard.api_client import call
 from goalguard.errors import UserError
 from goalguard.kafka import provision
 from goalguard.local import admin
 from goalguard.local import home as home_files
 from goalguard.local.broker import Broker
-from goalguard.local.part import Part
 from goalguard.local.ports import HOST
+from goalguard.local.process import ManagedProcess
 from goalguard.local.programs import Program
 from goalguard.local.redis_server import RedisServer
 from goalguard.local.supervisor import Supervisor
@@ -49,7 +49,7 @@ class LocalStack:
     ) -> None:
         self.home = home.resolve()
         self.logs = self.home / "logs"
-        self.parts: dict[str, Part] = {}
+        self.parts: dict[str, ManagedProcess] = {}
         self._port = port
         self._policy = policy
         self._say = say
@@ -112,7 +112,7 @@ class LocalStack:
                 "To go back to it, use `goalguard policy apply`."
             )
 
-    def _bring_up(self, *parts: Part, needs: Part | None = None) -> None:
+    def _bring_up(self, *parts: ManagedProcess, needs: ManagedProcess | None = None) -> None:
         for part in parts:
             part.start()
         for part in parts:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from goalguard.errors import UserError
-from goalguard.local.part import Part
+from goalguard.local.process import ManagedProcess
 
 POLL_S = 0.1
 FIRST_DELAY_S = 0.25
@@ -16,8 +16,8 @@ STEADY_S = 30  # a part that ran this long is restarted without the delay it had
 
 @dataclass
 class _Watch:
-    part: Part
-    needs: Part | None
+    part: ManagedProcess
+    needs: ManagedProcess | None
     started: float
     delay_s: float = FIRST_DELAY_S
     due: float | None = None
@@ -31,7 +31,7 @@ class Supervisor:
         self._thread = threading.Thread(target=self._run, name="supervisor", daemon=True)
         self._thread.start()
 
-    def watch(self, part: Part, needs: Part | None = None) -> None:
+    def watch(self, part: ManagedProcess, needs: ManagedProcess | None = None) -> None:
         """`part` is running. It is not restarted while `needs` is down, since it would only fail again."""
         self._watches.append(_Watch(part, needs, time.monotonic()))
 

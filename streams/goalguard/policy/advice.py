@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from goalguard.policy.quantities import show_duration
+from goalguard.formats.quantities import show_duration
 from goalguard.policy.writer import show
 from goalguard_schemas.policy import Limits, Policy
 from goalguard_schemas.wire import CONTACT_MS

@@ -9,7 +9,8 @@ from pydantic import TypeAdapter, ValidationError
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from goalguard.errors import UserError
-from goalguard.policy import quantities, tree
+from goalguard.formats import quantities
+from goalguard.policy import tree
 from goalguard.policy.mistakes import Mistake, nearest, quote
 from goalguard_schemas.base import Id, LabelName, LabelValue, Model, ModelName
 from goalguard_schemas.policy import Budget, Limits, Override, Policy, Price, Window

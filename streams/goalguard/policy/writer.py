@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from goalguard.policy.quantities import show_count, show_duration
+from goalguard.formats.quantities import show_count, show_duration
 from goalguard_schemas.policy import Limits, Policy
 
 

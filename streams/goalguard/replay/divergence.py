@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from goalguard.formats.times import show_time
 from goalguard.replay.matching import Half, Name
 from goalguard.replay.source import Item, Progress, Source
-from goalguard.replay.times import show_time
 from goalguard_schemas.decisions import Answer
 from goalguard_schemas.events import Lease, Order, Reported
 from goalguard_schemas.ledger import Claim

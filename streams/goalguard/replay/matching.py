@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from goalguard.replay.shelf import Shelf
 from goalguard.replay.source import Item
+from goalguard.replay.spill_dict import SpillDict
 from goalguard_schemas.decisions import Answer
 from goalguard_schemas.events import Lease
 from goalguard_schemas.ledger import Claim
@@ -61,7 +61,7 @@ class Pairs:
     def __init__(self) -> None:
         self.recomputed: dict[Name, Half] = {}
         self.recorded: dict[Name, Half] = {}
-        self._highest: Shelf[dict[tuple[Kind, str, int], tuple[int, int]]] = Shelf()  # by session
+        self._highest: SpillDict[dict[tuple[Kind, str, int], tuple[int, int]]] = SpillDict()  # by session
         self._recent: dict[Name, int] = {}
         self._older: dict[Name, int] = {}
 

@@ -1,7 +1,7 @@
 """Cuts the topics down to the sessions asked for, with all that is needed to rebuild their state."""
 
+from goalguard.formats.times import show_time
 from goalguard.replay.source import Progress, Scope, Stream
-from goalguard.replay.times import show_time
 from goalguard.replay.topics import Topics
 from goalguard_schemas.events import Reported
 from goalguard_schemas.ledger import Claim

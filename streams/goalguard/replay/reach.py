@@ -1,9 +1,9 @@
 """Which outputs can be checked at all, given the history that has expired or was left out."""
 
+from goalguard.formats.times import show_time
 from goalguard.ledger.windows import MINUTE, bounds
 from goalguard.replay.matching import Name
 from goalguard.replay.source import Source
-from goalguard.replay.times import show_time
 from goalguard_schemas.base import PROBE
 
 SETTLE_MS = 5 * MINUTE  # by when every share that was held has been claimed again or taken back

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from goalguard.control import History
-from goalguard.guard.case import SELF_LIFTING
+from goalguard.formats.times import show_time
+from goalguard.guard.context import AUTO_RESUMED_PAUSES
 from goalguard.guard.state import Session
-from goalguard.replay.shelf import Shelf
 from goalguard.replay.source import Scope, Source
+from goalguard.replay.spill_dict import SpillDict
 from goalguard.replay.story import Stop, Story, Timeline
-from goalguard.replay.times import show_time
 from goalguard_schemas.amounts import NOTHING, Amount, to_picos
 from goalguard_schemas.decisions import Decision
 from goalguard_schemas.events import Reported
@@ -55,7 +55,7 @@ class Review:
         self.totals = Totals()
         self.history: History = source.history
         self._source, self._scope, self._sink, self._timelines = source, scope, sink, timelines
-        self._tracks: Shelf[Track] = Shelf()
+        self._tracks: SpillDict[Track] = SpillDict()
         self._kept: list[tuple[tuple[bool, int, int], int, Story]] = []
 
     def reported(
@@ -97,7 +97,7 @@ class Review:
         if story and decision.code != "ok" and decision.goal == story.goal:
             if decision.action == "block" and story.stop is None and not decision.dry_run:
                 story.stop = Stop(at, decision, story.spent)
-            story.waits += decision.action == "pause" and decision.code in SELF_LIFTING and not decision.dry_run
+            story.waits += decision.action == "pause" and decision.code in AUTO_RESUMED_PAUSES and not decision.dry_run
             story.last = max(story.last, at)
             story.shown |= self._scope.covers(at)
             if story.timeline:

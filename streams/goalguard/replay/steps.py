@@ -7,8 +7,8 @@ from goalguard.guard.step import step as session_step
 from goalguard.ledger.state import Pool
 from goalguard.ledger.step import step as pool_step
 from goalguard.replay.review import Review
-from goalguard.replay.shelf import Shelf
 from goalguard.replay.source import Item, Progress, Source
+from goalguard.replay.spill_dict import SpillDict
 from goalguard_schemas.base import PROBE
 from goalguard_schemas.decisions import Answer
 from goalguard_schemas.events import Reported
@@ -16,8 +16,8 @@ from goalguard_schemas.events import Reported
 
 class Steps:
     def __init__(self, source: Source, review: Review | None) -> None:
-        self._sessions: Shelf[Session] = Shelf()
-        self._pools: Shelf[Pool] = Shelf()
+        self._sessions: SpillDict[Session] = SpillDict()
+        self._pools: SpillDict[Pool] = SpillDict()
         self._history, self._findings, self._review = source.history, source.findings, review
 
     def session(self, key: str, item: Item) -> Sequence[object]:

@@ -4,13 +4,13 @@ from dataclasses import dataclass, fields
 from decimal import Decimal
 
 from goalguard.errors import UserError
-from goalguard.guard.case import count
+from goalguard.formats.quantities import show_count
+from goalguard.guard.context import count
 from goalguard.guard.rules import rounds
 from goalguard.guard.state import Session
-from goalguard.policy.quantities import show_count
 from goalguard.replay.review import Review
-from goalguard.replay.shelf import Shelf
 from goalguard.replay.source import Progress, Scope, Source
+from goalguard.replay.spill_dict import SpillDict
 from goalguard.replay.whatif import WhatIf
 from goalguard_schemas.amounts import PICOS_PER_USD, show_usd
 from goalguard_schemas.policy import Policy
@@ -42,7 +42,7 @@ class Survey:
     def __init__(self, since: int) -> None:
         self.completed, self.peaks, self.estimated = 0, Peaks(), False
         self._since = since
-        self._open: Shelf[tuple[str, Peaks | None]] = Shelf()
+        self._open: SpillDict[tuple[str, Peaks | None]] = SpillDict()
 
     def watch(self, session: Session) -> None:
         goal, record = session.report.goal, session.goal

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from goalguard.guard.case import count
+from goalguard.formats.times import show_time
+from goalguard.guard.context import count
 from goalguard.replay.review import Totals
 from goalguard.replay.source import Findings
 from goalguard.replay.story import Story
-from goalguard.replay.times import show_time
 from goalguard.replay.verify import Verdict
 from goalguard_schemas.amounts import Amount, show_usd
 

@@ -10,10 +10,10 @@ from rich import progress as bars
 from rich.console import Console
 from rich.table import Table
 
+from goalguard.formats.times import show_time
 from goalguard.replay import summary
 from goalguard.replay.source import Findings, Progress
 from goalguard.replay.story import Story, short_name
-from goalguard.replay.times import show_time
 from goalguard.replay.whatif import CAVEAT
 from goalguard_schemas.amounts import show_usd
 from goalguard_schemas.decisions import Decision

@@ -7,13 +7,13 @@ order in which they met live does not matter.
 from collections import Counter
 from dataclasses import dataclass, field
 
+from goalguard.formats.times import show_time
 from goalguard.replay.divergence import Divergence
 from goalguard.replay.matching import MAX_UNPAIRED, Half, Kind, Name, Pairs, name_of
 from goalguard.replay.reach import Reach
 from goalguard.replay.review import Review
 from goalguard.replay.source import STREAMS, Progress, Source
 from goalguard.replay.steps import Steps
-from goalguard.replay.times import show_time
 from goalguard_schemas.base import PROBE
 from goalguard_schemas.decisions import Answer
 from goalguard_schemas.events import Lease

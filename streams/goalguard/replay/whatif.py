@@ -7,9 +7,9 @@ from goalguard.control import Control, History
 from goalguard.guard.state import Session
 from goalguard.ledger.state import Pool
 from goalguard.replay.review import Review
-from goalguard.replay.shelf import Shelf
+from goalguard.replay.rewriter import Reading, ReportRewriter, WhatIfGoal
 from goalguard.replay.source import Progress, Source
-from goalguard.replay.standin import Course, Reading, StandIn
+from goalguard.replay.spill_dict import SpillDict
 from goalguard.simulation import Produced, Simulation
 from goalguard_schemas.amounts import NOTHING
 from goalguard_schemas.base import PROBE
@@ -31,10 +31,10 @@ class WhatIf:
     def __init__(self, policy: Policy, review: Review, watch: Callable[[Session], None] | None = None) -> None:
         self._policy, self._review, self._watch = enforced(policy), review, watch
         self._simulation = Simulation(History(Control(self._policy, policy_version=1)))
-        self._sessions: Shelf[Session] = Shelf()
-        self._pools: Shelf[Pool] = Shelf()
+        self._sessions: SpillDict[Session] = SpillDict()
+        self._pools: SpillDict[Pool] = SpillDict()
         self._simulation.sessions, self._simulation.pools = self._sessions, self._pools  # type: ignore[assignment]
-        self._standins: Shelf[StandIn] = Shelf()
+        self._standins: SpillDict[ReportRewriter] = SpillDict()
         review.history = self._simulation.history
 
     def run(self, source: Source, progress: Progress) -> None:
@@ -50,7 +50,7 @@ class WhatIf:
     def _report(self, key: str, event: Reported) -> None:
         report, standin = event.report, self._standins.get(key)
         if standin is None:
-            standin = self._standins[key] = StandIn()
+            standin = self._standins[key] = ReportRewriter()
         reading = standin.reading(report)
         if report.seq <= reading.seq:
             return
@@ -71,7 +71,7 @@ class WhatIf:
             return
         self._show(key, event, standin, reading)
 
-    def _show(self, key: str, event: Reported, standin: StandIn, reading: Reading) -> None:
+    def _show(self, key: str, event: Reported, standin: ReportRewriter, reading: Reading) -> None:
         goal, last = event.report.goal, standin.last
         restarted = last is not None and event.report.meter != last.report.meter
         if restarted:
@@ -88,7 +88,7 @@ class WhatIf:
                 self._watch(session)
         self._obey(produced)
 
-    def _feed(self, standin: StandIn, event: Reported) -> list[Produced]:
+    def _feed(self, standin: ReportRewriter, event: Reported) -> list[Produced]:
         standin.last = event
         return self._simulation.feed(event)
 
@@ -104,7 +104,7 @@ class WhatIf:
             if answer.decision and self._apply(standin, answer, answer.decision):
                 queue += self._feed(standin, standin.again(answer.at))
 
-    def _apply(self, standin: StandIn, answer: Answer, decision: Decision) -> bool:
+    def _apply(self, standin: ReportRewriter, answer: Answer, decision: Decision) -> bool:
         """Returns whether it changed the goal."""
         course, session = standin.course, self._sessions[answer.key]
         at_call = answer.gate == standin.call
@@ -130,11 +130,11 @@ class WhatIf:
         return True
 
 
-def _follow(course: Course | None, goal: Goal | None, restarted: bool) -> Course | None:
+def _follow(course: WhatIfGoal | None, goal: Goal | None, restarted: bool) -> WhatIfGoal | None:
     if goal is None:
         return None
     if course is None or course.goal.id != goal.id:
-        return Course(goal)
+        return WhatIfGoal(goal)
     course.goal = goal
     if restarted or (goal.phase != "active" and not goal.held):
         course.held = None

@@ -12,15 +12,15 @@ from redis.exceptions import RedisError
 
 from goalguard.kafka import provision
 from goalguard.kafka.control_feed import ControlFeed
-from goalguard.pipeline.changelog import POSITION, Position
 from goalguard.settings import Settings
-from goalguard.views import instances, notices, pools, sessions, spend, trail
-from goalguard.views.lane import Lane, TableLane, Writer
-from goalguard.views.lease import Lease, LeaseLost
+from goalguard.views import instances, notices, pools, sessions, spend, timeline_store
 from goalguard.views.progress import SPEND, TABLES, TRAIL, Backlog
+from goalguard.views.projector import Projector, TableProjector, Writer
 from goalguard.views.records import Record, parsed
 from goalguard.views.store import Store
+from goalguard.views.writer_lock import LockLost, WriterLock
 from goalguard_schemas import topics
+from goalguard_schemas.changelog import POSITION, Position
 
 REDIS_TIMEOUT_S = 10
 RETRY_S = 1
@@ -30,27 +30,27 @@ log = logging.getLogger(__name__)
 
 async def run(settings: Settings) -> None:
     store = Store(settings, REDIS_TIMEOUT_S)
-    lease = Lease(store)
+    lease = WriterLock(store)
     partitions = await provision.verify(settings)
     async with ControlFeed(settings) as feed, store.redis:
         try:
             while True:
                 try:
-                    await _Term(settings, partitions, feed, store, lease).serve()
-                except* LeaseLost:
+                    await _LockHolder(settings, partitions, feed, store, lease).serve()
+                except* LockLost:
                     log.warning("Redis was wiped, or another view agent took over")
                 except* RedisError as errors:
                     log.warning("Redis cannot be used, and is tried again: %s", errors.exceptions[0])
                     await asyncio.sleep(RETRY_S)
         finally:
-            with suppress(LeaseLost, RedisError):
+            with suppress(LockLost, RedisError):
                 await lease.release()
 
 
-class _Term:
+class _LockHolder:
     """One holding of the lease. Nothing in memory outlives it, as Redis may not be what it was."""
 
-    def __init__(self, settings: Settings, partitions: int, feed: ControlFeed, store: Store, lease: Lease) -> None:
+    def __init__(self, settings: Settings, partitions: int, feed: ControlFeed, store: Store, lease: WriterLock) -> None:
         self._settings, self._count, self._feed, self._store, self._lease = settings, partitions, feed, store, lease
 
     async def serve(self) -> None:
@@ -67,8 +67,8 @@ class _Term:
             topics.ALERTS: notices.write_alerts,
             topics.DEAD_LETTERS: notices.write_dead_letters,
         }
-        past = {topics.EVENTS: trail.Trail().write_events, topics.DECISIONS: trail.write_decisions}
-        tables = TableLane(
+        past = {topics.EVENTS: timeline_store.Trail().write_events, topics.DECISIONS: timeline_store.write_decisions}
+        tables = TableProjector(
             self._store, self._lease, self._assign(state), self._partitions(topics.EVENTS), self._backlog
         )
         async with asyncio.TaskGroup() as group:
@@ -76,7 +76,7 @@ class _Term:
             group.create_task(tables.run(self._settings, progress))
             await tables.caught_up.wait()
             for name, writers in ((SPEND, money), (TRAIL, past)):
-                lane = Lane(name, self._store, self._lease, self._assign(writers))
+                lane = Projector(name, self._store, self._lease, self._assign(writers))
                 group.create_task(lane.run(self._settings, progress))
             await asyncio.shield(self._feed.task)
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 from typing import Any, Literal, get_args
 
+from goalguard.auth import instance_handle
 from goalguard.clock import now_ms
 from goalguard.control import History
-from goalguard.gateway.tokens import instance_handle
 from goalguard.views.records import Record, parsed
 from goalguard.views.store import SCAN_ROWS, Store
 from goalguard_schemas.base import PROBE, Model

@@ -11,14 +11,14 @@ from redis.exceptions import RedisError
 from goalguard.clock import now_ms
 from goalguard.control import History, matches
 from goalguard.settings import Settings
-from goalguard.views import instances, notices, report, sessions, spend, timeline, trail
+from goalguard.views import instances, notices, report, sessions, spend, timeline, timeline_store
 from goalguard.views.documents import Budgets, Explanation, InstancePage, SessionPage, Spender, SpendReport, Status
 from goalguard.views.errors import NotFound, Unavailable
 from goalguard.views.instances import InstanceRow, InstanceState
 from goalguard.views.period import period
 from goalguard.views.pools import PoolRow, Pools, Sum
 from goalguard.views.progress import GUARD, LANES, SPEND, TABLES, Freshness, freshness
-from goalguard.views.sessions import SessionRow, Shelf
+from goalguard.views.sessions import SessionRow, StateFilter
 from goalguard.views.store import Store
 from goalguard_schemas.policy import Budget
 
@@ -70,7 +70,12 @@ class ReadModel:
             return await _one(reading, name, within)
 
     async def sessions(
-        self, within: Within, state: Shelf | None = None, offset: int = 0, limit: int | None = 50, prefix: str = ""
+        self,
+        within: Within,
+        state: StateFilter | None = None,
+        offset: int = 0,
+        limit: int | None = 50,
+        prefix: str = "",
     ) -> SessionPage:
         async with self._reading() as reading:
             return await _page(reading, within, state, offset, limit, prefix)
@@ -84,7 +89,7 @@ class ReadModel:
             counts = instances.counts(found)
             return InstancePage(view=reading.view, counts=counts, total=len(rows), instances=rows[offset:][:limit])
 
-    async def status(self, within: Within, state: Shelf | None, limit: int | None) -> Status:
+    async def status(self, within: Within, state: StateFilter | None, limit: int | None) -> Status:
         async with self._reading() as reading:
             store, now = reading.store, reading.view.now
             fleet, since = await self._instances(reading, within), spend.spenders_since(now)
@@ -104,7 +109,7 @@ class ReadModel:
     async def explain(self, name: str, within: Within) -> Explanation:
         async with self._reading() as reading:
             row = await _one(reading, name, within)
-            marks, cut_at = await trail.read(reading.store, row.key)
+            marks, cut_at = await timeline_store.read(reading.store, row.key)
             pools = Pools(reading.store, self._history.latest, reading.view.moment, within, {row.instance: row.labels})
             shown = [(pools.control.budget(key.partition("/")[0]), key) for key in row.pools if pools.sees(key)]
             return Explanation(
@@ -176,7 +181,7 @@ async def _one(reading: _Reading, name: str, within: Within) -> SessionRow:
 
 
 async def _page(
-    reading: _Reading, within: Within, state: Shelf | None, offset: int, limit: int | None, prefix: str
+    reading: _Reading, within: Within, state: StateFilter | None, offset: int, limit: int | None, prefix: str
 ) -> SessionPage:
     store, view = reading.store, reading.view
     found = await sessions.select(store, within, view.as_of, shelf=state, prefix=prefix, offset=offset, limit=limit)

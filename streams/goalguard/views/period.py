@@ -6,8 +6,8 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from goalguard.errors import UserError
+from goalguard.formats.quantities import duration
 from goalguard.ledger.windows import HOUR, bounds
-from goalguard.policy.quantities import duration
 from goalguard.views.errors import QueryError
 from goalguard_schemas.policy import Budget
 

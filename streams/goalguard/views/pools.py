@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from goalguard.control import UNLABELLED, Control, History, scope_of
-from goalguard.ledger.position import Position, in_units, position
-from goalguard.ledger.state import SEPARATOR, Head, load_head
+from goalguard.ledger.balance import Balance, balance_of, in_units
+from goalguard.ledger.state import SEPARATOR, PoolTotals, load_head
 from goalguard.ledger.windows import MINUTE, QUARTER, bounds
 from goalguard.views import spend
 from goalguard.views.records import Record, latest, parsed
@@ -87,7 +87,7 @@ async def write(history: History, store: Store, pipe: Any, records: Sequence[Rec
             pipe.hdel(rows, key)
             pipe.zrem(order, key)
         for head in parsed([record], load_head):
-            stands = position(head, history.latest, head.now)
+            stands = balance_of(head, history.latest, head.now)
             fullness = min(stands.percent, _PERCENTS - 1) if stands else 0
             pipe.hset(rows, key, record.value)
             pipe.zadd(order, {key: head.window[0] // MINUTE * _PERCENTS + fullness})
@@ -136,7 +136,7 @@ class Pools:
         own = budget.per in ("instance", "session") or self.sees(
             pool_key(budget.name, self.within.get(budget.per or "", ""))
         )
-        blank = position(Head(pool_key(budget.name, "\0")), self.control, self.now)
+        blank = balance_of(PoolTotals(pool_key(budget.name, "\0")), self.control, self.now)
         assert blank
         return BudgetRow(
             **budget.model_dump(include={"name", "match", "per", "window", "time_zone", "dry_run"}),
@@ -151,7 +151,7 @@ class Pools:
         stored = self.store.rows(_keys(self.store, budget.name)[0], keys, lambda row: load_head(row.encode()))
         heads = {head.key: head async for head in stored}
         estimated = await self._estimated(budget) if heads else {}
-        found = (position(heads.get(key) or Head(key), self.control, self.now) for key in keys)
+        found = (balance_of(heads.get(key) or PoolTotals(key), self.control, self.now) for key in keys)
         return [self._row(stands, estimated.get(stands.head.key, NOTHING), series) for stands in found if stands]
 
     async def _estimated(self, budget: Budget) -> dict[str, Amount]:
@@ -163,7 +163,7 @@ class Pools:
                     sums[pool_key(budget.name, scope_of(budget, charge.session, charge.labels))] += charge.amount
         return sums
 
-    def _row(self, stands: Position, estimated: Amount, series: bool) -> PoolRow:
+    def _row(self, stands: Balance, estimated: Amount, series: bool) -> PoolRow:
         head, budget = stands.head, stands.budget
         corrections = [
             (min(c.at, self.now), c.amount)
@@ -198,7 +198,7 @@ def _belongs(key: str, budget: Budget) -> bool:
     return name == budget.name and bool(scope) == bool(budget.per)
 
 
-def _series(stands: Position, corrections: list[tuple[int, Amount]]) -> list[Point]:
+def _series(stands: Balance, corrections: list[tuple[int, Amount]]) -> list[Point]:
     """What had been spent by each time. The ledger books by quarter of an hour."""
     steps = list(corrections)
     for start, amount in stands.head.spend.items():

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
-from goalguard.guard.case import Case
+from goalguard.guard.context import RuleContext
 from goalguard.guard.standing import describe
 from goalguard.guard.state import OrderRecord, load
 from goalguard.kafka.control_feed import ControlFeed
@@ -25,8 +25,8 @@ BEATING = ("running", "waiting")  # states in which a connector sends heartbeats
 BYPASSED = "completion-bypassed"
 
 # Each shelf is a range of scores in one sorted set, in the order in which an operator wants to see them.
-Shelf = Literal["blocked", "waiting", "paused", "running", "idle", "bypassed", "complete", "ended"]
-SHELVES: tuple[Shelf, ...] = get_args(Shelf)
+StateFilter = Literal["blocked", "waiting", "paused", "running", "idle", "bypassed", "complete", "ended"]
+SHELVES: tuple[StateFilter, ...] = get_args(StateFilter)
 _SPAN = 10**14
 
 
@@ -68,7 +68,7 @@ async def write(feed: ControlFeed, store: Store, pipe: Any, records: Sequence[Re
     sessions = list(parsed(changed.values(), load))
     if (control := max((session.control for session in sessions), default=0)) > feed.history.version:
         await feed.reach(min(control, await feed.end()))
-    rows = [(_row(Case(session, feed.history)), session.epoch) for session in sessions]
+    rows = [(_row(RuleContext(session, feed.history)), session.epoch) for session in sessions]
     gone = [key for key, record in changed.items() if record.value is None]
     sets = {row.key: store.label_sets(row.labels | {"instance": row.instance}) for row, _ in rows}
     await _index(store, pipe, sets | {key: [] for key in gone})
@@ -84,7 +84,7 @@ async def write(feed: ControlFeed, store: Store, pipe: Any, records: Sequence[Re
         pipe.zrem(store.session_order, *gone)
 
 
-def _row(case: Case) -> SessionRow:
+def _row(case: RuleContext) -> SessionRow:
     session, standing, report = case.session, describe(case), case.session.report
     return SessionRow(
         key=session.key,
@@ -159,7 +159,7 @@ async def select(
     within: Mapping[str, str],
     as_of: int,
     *,
-    shelf: Shelf | None = None,
+    shelf: StateFilter | None = None,
     prefix: str = "",
     offset: int = 0,
     limit: int | None = None,
@@ -173,7 +173,7 @@ async def _select(
     within: Mapping[str, str],
     as_of: int,
     among: set[str] | None,
-    shelf: Shelf | None,
+    shelf: StateFilter | None,
     offset: int,
     limit: int | None,
 ) -> Selection:
@@ -197,7 +197,7 @@ async def _select(
     return Selection(counts, bypassed, offline, total, keys)
 
 
-def _scores(shelf: Shelf | None) -> tuple[int, int]:
+def _scores(shelf: StateFilter | None) -> tuple[int, int]:
     if shelf is None:
         return 0, len(SHELVES) * _SPAN
     first = SHELVES.index("bypassed" if shelf == "complete" else shelf)

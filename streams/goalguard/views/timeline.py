@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from goalguard.views.trail import Decided, Level, Mark, Ordered, routine
+from goalguard.views.timeline_store import Decided, Level, Ordered, TimelineRecord, routine
 from goalguard_schemas.base import Model
 from goalguard_schemas.decisions import Decision
 from goalguard_schemas.reports import Goal
@@ -26,7 +26,7 @@ class Entry(Model):
     routine: bool = False  # an `allow` with nothing to say
 
 
-def tell(marks: Iterable[Mark]) -> list[Entry]:
+def tell(marks: Iterable[TimelineRecord]) -> list[Entry]:
     levels: dict[tuple[str, int], Level] = {}
     decisions: dict[tuple[int, str, bool], Decided] = {}
     orders: dict[str, Ordered] = {}

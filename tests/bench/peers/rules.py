@@ -4,8 +4,8 @@ import asyncio
 import sys
 
 from goalguard.kafka.control_feed import ControlFeed
-from goalguard.pipeline.garbage import stop_collector
 from goalguard.settings import Settings
+from goalguard.worker.runtime.garbage import stop_collector
 from goalguard_schemas import topics
 from goalguard_schemas.decisions import Answer
 from goalguard_schemas.events import EVENT

@@ -5,7 +5,7 @@ from typing import Literal
 from goalguard.demo.fleet.instance import Instance
 from goalguard.demo.fleet.outbox import Letter
 from goalguard.demo.fleet.truth import add_usage
-from goalguard.gateway.prices import rates
+from goalguard.list_prices import rates
 from goalguard_schemas.amounts import PICOS_PER_USD, Buckets
 from goalguard_schemas.reports import Goal, Report
 from goalguard_schemas.topics import DAY_MS

@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from goalguard.cli.output import errors, out
+from goalguard import auth
 from goalguard.demo.fleet import cast
 from goalguard.demo.fleet.backlog import add_backlog
 from goalguard.demo.fleet.fleet import Fleet
 from goalguard.demo.fleet.instance import Instance
-from goalguard.gateway import tokens
 from goalguard.local.stack import LocalStack
+from goalguard.terminal import errors, out
 
 TRAVELLERS = 0.25  # of the laptops
 ONLINE_S = (5, 400)
@@ -39,7 +39,7 @@ async def _fill(stack: LocalStack, instances: int, seed: int | None, stop: threa
     secret = stack.settings.secret.get_secret_value()
 
     def issue(name: str, labels: dict[str, str]) -> str:
-        return tokens.issue(secret, role="instance", name=name, labels=labels)
+        return auth.issue(secret, role="instance", name=name, labels=labels)
 
     async with Fleet([stack.url], issue, seed) as fleet:
         cast.enlist(fleet, instances)

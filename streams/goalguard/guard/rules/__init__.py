@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from goalguard.guard.case import Case, Verdict
+from goalguard.guard.context import RuleContext, Verdict
 from goalguard.guard.rules import budgets, deferral, halt, orders, progress, quiescence, recovery, rounds, spend
 from goalguard_schemas.reports import GateKind
 
-Rule = Callable[[Case], Verdict | None]
+Rule = Callable[[RuleContext], Verdict | None]
 
 AT_GATE: dict[GateKind, tuple[Rule, ...]] = {
     "round": (

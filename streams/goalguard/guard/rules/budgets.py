@@ -1,9 +1,9 @@
 """Shared budgets: every one that matches must have room for the next call."""
 
 from goalguard.guard import shares
-from goalguard.guard.case import Case, Verdict
+from goalguard.guard.context import RuleContext, Verdict
 from goalguard.guard.state import Share
-from goalguard.ledger.position import describe, grant_command, pool_name
+from goalguard.ledger.balance import describe, grant_command, pool_name
 from goalguard.ledger.windows import local_time
 from goalguard_schemas.amounts import to_usd
 from goalguard_schemas.decisions import Figures, Wait
@@ -11,7 +11,7 @@ from goalguard_schemas.decisions import Figures, Wait
 UNDECIDED = Verdict("pause", "ledger-pending")  # never sent: the gate stays open until the ledger answers
 
 
-def judge(case: Case) -> Verdict | None:
+def judge(case: RuleContext) -> Verdict | None:
     if not case.pools:
         return None
     pools = {pool: budget for pool, budget in case.pools.items() if not budget.dry_run}
@@ -23,14 +23,14 @@ def judge(case: Case) -> Verdict | None:
     return UNDECIDED if any(shares.tokens_left(case, *pair) < need for pair in pools.items()) else None
 
 
-def judge_dry(case: Case) -> Verdict | None:
+def judge_dry(case: RuleContext) -> Verdict | None:
     for pool, budget in case.pools.items():
         if budget.dry_run and (share := shares.refusal(case, pool)) and share.room == "spent":
             return _refuse(case, pool, share)
     return None
 
 
-def push(case: Case) -> Verdict | None:
+def push(case: RuleContext) -> Verdict | None:
     goal = case.session.report.goal
     if goal is None or goal.held not in ("budget-wait", "shared-budget") or case.terms.halt:
         return None
@@ -40,12 +40,12 @@ def push(case: Case) -> Verdict | None:
     return verdict if verdict.action == "block" and goal.held == "budget-wait" else None
 
 
-def wait(case: Case) -> Wait | None:
+def wait(case: RuleContext) -> Wait | None:
     since = [share.refused_at for pool in case.pools if (share := shares.refusal(case, pool))]
     return Wait(jobs=(), children=(), since=min(since), until=None) if since else None
 
 
-def _refuse(case: Case, pool: str, share: Share) -> Verdict:
+def _refuse(case: RuleContext, pool: str, share: Share) -> Verdict:
     budget = case.pools[pool]
     figures: Figures = {"pool": pool, "nextCall": case.session.call_size, "resetsAt": share.resets_at or 0}
     if budget.max_tokens:

@@ -1,6 +1,6 @@
 """`deferWhileJobsPending`, `deferWhileSubagentsPending` and `maxDeferMs`."""
 
-from goalguard.guard.case import DEFERRALS, Case, Verdict, count
+from goalguard.guard.context import WORK_PAUSES, RuleContext, Verdict, count
 from goalguard.guard.state import GoalRecord
 from goalguard_schemas.decisions import Figures, Wait
 from goalguard_schemas.reports import Goal, Report
@@ -9,7 +9,7 @@ from goalguard_schemas.wire import CONTACT_MS
 Work = tuple[str, ...]
 
 
-def pending(case: Case, *, but: Work = ()) -> tuple[Work, Work]:
+def pending(case: RuleContext, *, but: Work = ()) -> tuple[Work, Work]:
     """The jobs and the children that the goal should wait for."""
     report, limits = case.session.report, case.limits
     if not report.jobs and not report.children:
@@ -21,7 +21,7 @@ def pending(case: Case, *, but: Work = ()) -> tuple[Work, Work]:
     return tuple(j for j in jobs if j not in skipped), tuple(c for c in children if c not in skipped)
 
 
-def judge(case: Case) -> Verdict | None:
+def judge(case: RuleContext) -> Verdict | None:
     goal, record = case.session.report.goal, case.session.goal
     if goal is None or record is None or goal.rounds == record.released_round:
         return None
@@ -40,10 +40,10 @@ def judge(case: Case) -> Verdict | None:
     )
 
 
-def follow(case: Case, before: Report, goal: Goal, record: GoalRecord) -> None:
+def follow(case: RuleContext, before: Report, goal: Goal, record: GoalRecord) -> None:
     """A wait is whatever the report shows, so one that the connector began or ended alone counts too."""
     session = case.session
-    if goal.held in DEFERRALS or (session.report.waits_for_children and pending(case)[1] and not case.limits.dry_run):
+    if goal.held in WORK_PAUSES or (session.report.waits_for_children and pending(case)[1] and not case.limits.dry_run):
         if record.waiting_since is None:
             record.waiting_since = session.at
             if record.idle:
@@ -51,17 +51,17 @@ def follow(case: Case, before: Report, goal: Goal, record: GoalRecord) -> None:
     elif record.waiting_since is not None:
         ends = deadline(case)
         skipped = goal.resumed is not None and goal.resumed.by == "operator" and goal.resumed.revision == goal.revision
-        if before.goal and before.goal.held in DEFERRALS and (skipped or (ends is not None and ends <= session.now)):
+        if before.goal and before.goal.held in WORK_PAUSES and (skipped or (ends is not None and ends <= session.now)):
             record.overdue, record.released_round = sum(pending(case), ()), goal.rounds
         record.waiting_since = None
 
 
-def deadline(case: Case) -> int | None:
+def deadline(case: RuleContext) -> int | None:
     record, limit = case.session.goal, case.limits.max_defer_ms
     return record.waiting_since + limit if record and record.waiting_since is not None and limit else None
 
 
-def wait(case: Case) -> Wait | None:
+def wait(case: RuleContext) -> Wait | None:
     record = case.session.goal
     if record is None or record.waiting_since is None:
         return None
@@ -69,13 +69,13 @@ def wait(case: Case) -> Wait | None:
     return Wait(jobs=jobs, children=children, since=record.waiting_since, until=deadline(case))
 
 
-def push(case: Case) -> Verdict | None:
+def push(case: RuleContext) -> Verdict | None:
     session = case.session
     goal, record = session.report.goal, session.goal
     if goal is None or record is None or record.waiting_since is None:
         return None
     jobs, children = pending(case, but=record.overdue)
-    deferred = goal.held in DEFERRALS
+    deferred = goal.held in WORK_PAUSES
     waited = session.now - record.waiting_since
     if deferred and (case.limits.dry_run or not (jobs or children)):
         return Verdict("resume", "work-settled", figures={"waitedMs": waited})

@@ -1,9 +1,9 @@
 """An operator's standing stop."""
 
-from goalguard.guard.case import Case, Verdict
+from goalguard.guard.context import RuleContext, Verdict
 
 
-def judge(case: Case) -> Verdict | None:
+def judge(case: RuleContext) -> Verdict | None:
     halt = case.terms.halt
     if halt is None:
         return None
@@ -18,7 +18,7 @@ def judge(case: Case) -> Verdict | None:
     )
 
 
-def push(case: Case) -> Verdict | None:
+def push(case: RuleContext) -> Verdict | None:
     if case.terms.halt:
         return judge(case) if case.stoppable else None
     goal = case.session.report.goal

@@ -1,6 +1,6 @@
 """An operator's pause, resume or block of one goal. It is done only once a report shows it."""
 
-from goalguard.guard.case import RESUME, Case, Verdict
+from goalguard.guard.context import RESUME, RuleContext, Verdict
 from goalguard.guard.state import OrderRecord, Session
 from goalguard_schemas.events import Order
 from goalguard_schemas.reports import Goal
@@ -15,7 +15,7 @@ def take(session: Session, order: Order) -> None:
     session.said.pop(order.action, None)
 
 
-def settle(case: Case) -> None:
+def settle(case: RuleContext) -> None:
     order, report = case.session.order, case.session.report
     if order is None or order.status != "pending":
         return
@@ -32,7 +32,7 @@ def settle(case: Case) -> None:
         order.status = "refused"
 
 
-def push(case: Case) -> Verdict | None:
+def push(case: RuleContext) -> Verdict | None:
     order = case.session.order
     if order is None or order.status != "pending":
         return None
@@ -43,13 +43,13 @@ def push(case: Case) -> Verdict | None:
     return Verdict(order.action, f"operator-{order.action}", "order", {"order": order.id, "who": order.who}, message)
 
 
-def judge(case: Case) -> Verdict | None:
+def judge(case: RuleContext) -> Verdict | None:
     """At a round gate, so that no round slips in ahead of a stop that is on its way."""
     verdict = push(case)
     return verdict if verdict and verdict.action != "resume" else None
 
 
-def judge_call(case: Case) -> Verdict | None:
+def judge_call(case: RuleContext) -> Verdict | None:
     """An operator's block also ends the running turn and its children, until a person is there."""
     goal, record = case.session.report.goal, case.session.goal
     if goal is None or record is None or goal.code != "operator-block" or record.attended:
@@ -63,7 +63,7 @@ def _shown(session: Session, order: OrderRecord, goal: Goal) -> bool:
     return f"operator-{order.action}" in (goal.code, paused_by_guard(session))
 
 
-def _obstacle(case: Case, order: OrderRecord, goal: Goal) -> str | None:
+def _obstacle(case: RuleContext, order: OrderRecord, goal: Goal) -> str | None:
     if goal.phase == "complete":
         return "goal-complete"
     if case.session.report.ended:

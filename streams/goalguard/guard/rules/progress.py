@@ -1,6 +1,6 @@
 """`maxBarrenRounds` and `maxRepeatedRounds`."""
 
-from goalguard.guard.case import RESUME, Case, Verdict, count
+from goalguard.guard.context import RESUME, RuleContext, Verdict, count
 from goalguard.guard.rules.deferral import pending
 from goalguard.guard.state import GoalRecord
 from goalguard_schemas.reports import Round
@@ -9,7 +9,7 @@ REMEMBERED_ROUNDS = 20
 POLLING_MS = 60_000
 
 
-def follow(case: Case, ended: Round, record: GoalRecord) -> None:
+def follow(case: RuleContext, ended: Round, record: GoalRecord) -> None:
     if ended.number <= record.judged:
         return
     record.judged, record.idle = ended.number, not ended.calls
@@ -25,7 +25,7 @@ def follow(case: Case, ended: Round, record: GoalRecord) -> None:
         record.seen = record.seen.partition(";")[2]
 
 
-def judge(case: Case) -> Verdict | None:
+def judge(case: RuleContext) -> Verdict | None:
     limits, record = case.limits, case.session.goal
     if record is None:
         return None
@@ -49,7 +49,7 @@ def judge(case: Case) -> Verdict | None:
     return None
 
 
-def warning(case: Case) -> Verdict | None:
+def warning(case: RuleContext) -> Verdict | None:
     """For the model, in the last round that could avoid a block."""
     limits, record = case.limits, case.session.goal
     if record is None or limits.dry_run:

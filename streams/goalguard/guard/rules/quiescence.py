@@ -1,6 +1,6 @@
 """`requireQuiescence`: a goal completes only once every child run has settled and been acknowledged."""
 
-from goalguard.guard.case import Case, Verdict, count
+from goalguard.guard.context import RuleContext, Verdict, count
 from goalguard.guard.state import GoalRecord
 from goalguard_schemas.decisions import Figures
 from goalguard_schemas.reports import Report, Run
@@ -27,7 +27,7 @@ def lose_running(record: GoalRecord, but: tuple[Run, ...]) -> None:
             record.runs[run.id] = Run(id=run.id, child=run.child, state="lost")
 
 
-def judge(case: Case) -> Verdict | None:
+def judge(case: RuleContext) -> Verdict | None:
     record = case.session.goal
     if record is None or not record.runs or not case.limits.require_quiescence:
         return None
@@ -46,7 +46,7 @@ def judge(case: Case) -> Verdict | None:
     return Verdict("deny", "GOAL_QUIESCENCE_PENDING", "requireQuiescence", _figures(runs), message, case.limits.dry_run)
 
 
-def bypass(case: Case, record: GoalRecord) -> Verdict | None:
+def bypass(case: RuleContext, record: GoalRecord) -> Verdict | None:
     """For a goal that has just completed."""
     denial = judge(case)
     if denial is None or denial.dry:

@@ -1,6 +1,6 @@
 """`maxGoalRounds` and `maxUnattendedRounds`."""
 
-from goalguard.guard.case import RESUME, Case, Verdict, count
+from goalguard.guard.context import RESUME, RuleContext, Verdict, count
 from goalguard.guard.state import Session
 
 
@@ -15,7 +15,7 @@ def unattended(session: Session) -> int | None:
     return goal.rounds - record.person_round if goal and record and record.person_round is not None else None
 
 
-def judge_total(case: Case) -> Verdict | None:
+def judge_total(case: RuleContext) -> Verdict | None:
     limit, rounds = case.limits.max_goal_rounds, used(case.session)
     if limit is None or rounds < limit:
         return None
@@ -28,7 +28,7 @@ def judge_total(case: Case) -> Verdict | None:
     )
 
 
-def judge_unattended(case: Case) -> Verdict | None:
+def judge_unattended(case: RuleContext) -> Verdict | None:
     limit, rounds = case.limits.max_unattended_rounds, unattended(case.session)
     if limit is None or rounds is None or rounds < limit:
         return None
@@ -41,7 +41,7 @@ def judge_unattended(case: Case) -> Verdict | None:
     )
 
 
-def last_round(case: Case) -> int | None:
+def last_round(case: RuleContext) -> int | None:
     """The last round of the current goal that these limits admit."""
     limits, record = case.limits, case.session.goal
     marks = []

@@ -1,6 +1,6 @@
 """`maxTokens` and `maxUsd`, and how far a running turn may overrun them."""
 
-from goalguard.guard.case import RESUME, Case, Verdict
+from goalguard.guard.context import RESUME, RuleContext, Verdict
 from goalguard.guard.metering import rate
 from goalguard.guard.state import Session
 from goalguard_schemas.amounts import NOTHING, Amount, show_usd, to_picos, to_usd
@@ -12,7 +12,7 @@ def used(session: Session) -> Amount:
     return session.goal.spent - session.goal.base if session.goal else NOTHING
 
 
-def judge(case: Case, percent: int = 100) -> Verdict | None:
+def judge(case: RuleContext, percent: int = 100) -> Verdict | None:
     limits, spent = case.limits, used(case.session)
     if limits.max_tokens and spent.tokens * 100 >= limits.max_tokens * percent:
         return case.limit_reached(
@@ -34,12 +34,12 @@ def judge(case: Case, percent: int = 100) -> Verdict | None:
     return None
 
 
-def judge_call(case: Case) -> Verdict | None:
+def judge_call(case: RuleContext) -> Verdict | None:
     percent = ceiling_percent(case)
     return None if percent is None else judge(case, percent)
 
 
-def ceiling_percent(case: Case) -> int | None:
+def ceiling_percent(case: RuleContext) -> int | None:
     """Where model calls stop. A goal that is finished, or that a person paused, binds none."""
     goal = case.session.report.goal
     if goal is None or goal.phase == "complete" or (goal.phase == "paused" and not goal.held):
@@ -47,12 +47,12 @@ def ceiling_percent(case: Case) -> int | None:
     return overrun_percent(case) if goal.phase == "active" else 100
 
 
-def overrun_percent(case: Case) -> int | None:
+def overrun_percent(case: RuleContext) -> int | None:
     overrun = case.limits.max_overrun_percent
     return None if overrun is None else 100 + overrun
 
 
-def tokens_until(case: Case, spent: Amount, percent: int | None) -> int | None:
+def tokens_until(case: RuleContext, spent: Amount, percent: int | None) -> int | None:
     """Tokens from `spent` to that part of the nearer limit, with dollars turned into tokens at the latest rate."""
     limits = case.limits
     if percent is None or limits.dry_run:

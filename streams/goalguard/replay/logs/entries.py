@@ -22,11 +22,11 @@ HEADER_LINES = 3  # so that a stray line above it costs only that line
 Number = Annotated[int, Field(ge=0, lt=2**32)]
 
 
-class Part(BaseModel):
+class ContentPart(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True)
 
 
-class Header(Part):
+class Header(ContentPart):
     type: Literal["session"]
     version: int
     id: str = Field(min_length=1)
@@ -36,7 +36,7 @@ class Header(Part):
     parent_session: str | None = None
 
 
-class Origin(Part):
+class Origin(ContentPart):
     kind: str = ""
     plugin: str | None = None  # format 3 names the sender of a notice here
     round: Number = 0
@@ -46,7 +46,7 @@ class Origin(Part):
     root_call_id: str = ""
 
 
-class Block(Part):
+class Block(ContentPart):
     model_config = ConfigDict(extra="allow")  # a result that is an image differs only in these
 
     type: str = ""
@@ -55,88 +55,88 @@ class Block(Part):
     is_error: bool = False
 
 
-class Message(Part):
+class Message(ContentPart):
     id: str = ""
     source: Origin = Origin()
     content: list[Block] | str = []
     is_error: bool = False
 
 
-class Usage(Part):
+class Usage(ContentPart):
     input_tokens: Number = 0
     output_tokens: Number = 0
     cache_read_tokens: Number = 0
     cache_write_tokens: Number = 0
 
 
-class Reply(Part):
+class Reply(ContentPart):
     source: Origin = Origin()
 
 
-class Replied(Part):
+class Replied(ContentPart):
     message: Reply
     usage: Usage | None = None
 
 
-class Compacted(Part):
+class Compacted(ContentPart):
     provider: str = "unknown"
     model: str = "unknown"
     usage: Usage | None = None
 
 
-class Spliced(Part):
+class Spliced(ContentPart):
     inserted: list[Message] = []
 
 
-class ToolCalled(Part):
+class ToolCalled(ContentPart):
     call_id: str
     name: str
     arguments: str = ""
 
 
-class ToolReturned(Part):
+class ToolReturned(ContentPart):
     message: Message
 
 
-class Blocked(Part):
+class Blocked(ContentPart):
     code: str
 
 
-class GoalView(Part):
+class GoalView(ContentPart):
     id: str = Field(min_length=1)
     revision: Number
     phase: Literal["active", "paused", "blocked", "complete"]
     blocked_reason: Blocked | None = None
 
 
-class GoalChanged(Part):
+class GoalChanged(ContentPart):
     operation: str
     goal: GoalView | None = None
     rounds_started: Number = 0
 
 
-class JobEvent(Part):
+class JobEvent(ContentPart):
     job_id: str = Field(min_length=1)
     tool_call: Origin = Origin()
 
 
-class Command(Part):
+class Command(ContentPart):
     name: str = ""
     args: str | None = None
 
 
-class TurnEnded(Part):
+class TurnEnded(ContentPart):
     reason: Origin = Origin()
 
 
-class SeedEnded(Part):
+class SeedEnded(ContentPart):
     inherited: bool = False
 
 
-DATA: dict[str, type[Part]] = {
+DATA: dict[str, type[ContentPart]] = {
     "agent/inbox/spliced": Spliced,
     "assistant/message": Replied,
-    "command/done": Part,
+    "command/done": ContentPart,
     "command/run": Command,
     "compaction/summary": Compacted,
     "goal/change": GoalChanged,
@@ -146,12 +146,12 @@ DATA: dict[str, type[Part]] = {
     "tool/call": ToolCalled,
     "tool/result": ToolReturned,
     "turn/end": TurnEnded,
-    "turn/start": Part,
+    "turn/start": ContentPart,
     "user/message": Message,
 }
 
 
-class Envelope(Part):
+class Envelope(ContentPart):
     type: str
     time: Annotated[int, Field(gt=0, lt=10**13)]
     data: Any = {}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any
 
-from goalguard.gateway.prices import rates
+from goalguard.list_prices import rates
 from goalguard.replay.logs import entries as log
 from goalguard.replay.logs.folder import Log
 from goalguard.replay.logs.goal import GoalWatch

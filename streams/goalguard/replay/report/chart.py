@@ -2,9 +2,9 @@
 
 from html import escape
 
+from goalguard.formats.times import show_span, show_time
 from goalguard.replay.story import Story, Timeline
 from goalguard.replay.summary import show_tokens
-from goalguard.replay.times import show_span, show_time
 from goalguard_schemas.amounts import show_usd
 from goalguard_schemas.decisions import Decision
 

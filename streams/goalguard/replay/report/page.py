@@ -6,11 +6,11 @@ from importlib.resources import files
 from pathlib import Path
 
 from goalguard.errors import UserError
-from goalguard.guard.case import count
+from goalguard.formats.times import show_span, show_time
+from goalguard.guard.context import count
 from goalguard.replay import summary
 from goalguard.replay.report.chart import chart
 from goalguard.replay.story import Story, Timeline, short_name
-from goalguard.replay.times import show_span, show_time
 from goalguard.replay.whatif import CAVEAT
 from goalguard_schemas.amounts import show_usd
 

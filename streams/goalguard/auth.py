@@ -1,0 +1,152 @@
+"""Signed tokens. A token says who its holder is, so any gateway with the secret can check it alone."""
+
+import re
+import secrets
+from collections.abc import Mapping, Set
+
+import jwt
+from pydantic import Field, ValidationError
+
+from goalguard.clock import now_ms
+from goalguard.errors import UserError
+from goalguard.formats.words import show_labels
+from goalguard.settings import Settings
+from goalguard_schemas.base import PROBE, Count, Id, Labels, Model, Time
+from goalguard_schemas.control import Role
+from goalguard_schemas.topics import DAY_MS
+
+MIN_SECRET_CHARS = 32
+MAX_NAME_CHARS = 100
+MAX_HINT_CHARS = 40
+USUAL_LIFETIME_MS = 90 * DAY_MS
+RESERVED_LABELS = ("instance", "session")
+ANY_VALUE = "*"  # in an enrolment token's label: the host chooses the value
+_ALGORITHM = "HS256"
+_AUDIENCE = "goalguard"
+
+
+class Caller(Model):
+    """What a token vouches for."""
+
+    id: Id = Field(default_factory=lambda: f"token-{secrets.token_hex(6)}")
+    role: Role
+    name: Id = Field(max_length=MAX_NAME_CHARS)
+    labels: Labels = Field(default_factory=dict)
+    expires: Time | None = None
+    parent: Id | None = Field(None, description="The enrolment token that minted this one.")
+    identity_ms: Count | None = Field(None, description="How long the identities that this token mints last.")
+
+    @property
+    def who(self) -> str:
+        return f"{self.name} ({self.role})"
+
+    @property
+    def reach(self) -> str:
+        return show_labels(self.labels)
+
+    def sees(self, labels: Mapping[str, str]) -> bool:
+        """Whether whatever carries these labels is the caller's own."""
+        return self.labels.items() <= labels.items()
+
+    def overlaps(self, match: Mapping[str, str]) -> bool:
+        """Whether a policy's or halt's match could apply to any of the caller's own instances."""
+        return all(match.get(name, value) == value for name, value in self.labels.items())
+
+    def revoked(self, revoked: Set[str]) -> bool:
+        by_instance = self.role == "instance" and instance_handle(self.name) in revoked
+        return self.id in revoked or self.parent in revoked or by_instance
+
+    def lapsed(self, revoked: Set[str]) -> str | None:
+        """Why the token is no longer good, if it is not."""
+        if self.revoked(revoked):
+            return "This token has been revoked. Ask an admin for a new one."
+        if self.expires is not None and self.expires <= now_ms():
+            return "This token has expired. Ask an admin for a new one."
+        return None
+
+
+def usual_lifetime(role: Role) -> int | None:
+    """An instance whose token ran out would pause its goals, and its token can do nothing but report."""
+    return None if role == "instance" else USUAL_LIFETIME_MS
+
+
+def is_admin(who: str) -> bool:
+    """Of an audit entry's `who`. No name holds a space, so none can pass for this."""
+    return who.endswith(" (admin)")
+
+
+def is_token_id(text: str) -> bool:
+    return re.fullmatch("token-[0-9a-f]{12}", text) is not None
+
+
+def mint_instance_id(hint: str) -> str:
+    """Many hosts share a name, and none may take another's id by giving it."""
+    stem = "-".join(re.findall("[a-z0-9]+", hint.lower()))[:MAX_HINT_CHARS].strip("-")
+    return f"{stem or 'host'}-{secrets.token_hex(5)}"
+
+
+def is_minted_instance_id(text: str) -> bool:
+    return re.fullmatch(f"[a-z0-9-]{{1,{MAX_HINT_CHARS}}}-[0-9a-f]{{10}}", text) is not None
+
+
+def instance_handle(instance: str) -> str:
+    """The id under which every token of an instance is revoked at once."""
+    return f"instance:{instance}"
+
+
+def secret_of(settings: Settings) -> str:
+    return _strong(settings.secret.get_secret_value() if settings.secret else "")
+
+
+def _strong(secret: str) -> str:
+    if len(secret) < MIN_SECRET_CHARS:
+        raise UserError(
+            f"GOALGUARD_SECRET signs every token, and needs at least {MIN_SECRET_CHARS} characters. "
+            "Make one with `openssl rand -hex 32`."
+        )
+    return secret
+
+
+def describe(
+    role: Role, name: str, labels: Mapping[str, str], ttl_ms: int | None, identity_ms: int | None = None
+) -> Caller:
+    """A new identity, or a `UserError` that says why there can be none."""
+    if reserved := [label for label in RESERVED_LABELS if label in labels]:
+        raise UserError(f"`{reserved[0]}` cannot be a label: in a policy or halt it stands for the {reserved[0]}'s id.")
+    if role == "instance" and name.startswith(PROBE):
+        raise UserError(f"Instance ids that start with `{PROBE}` are the gateway's own. Choose another name.")
+    if role == "lead" and not labels:
+        raise UserError("A lead's token needs the labels of their team, such as --label team=payments.")
+    if role == "admin" and labels:
+        raise UserError("An admin's token covers the whole fleet and takes no labels. For one team, use the role lead.")
+    if identity_ms is not None and role != "enrolment":
+        raise UserError("Only an enrolment token mints identities, so only it can say how long they last.")
+    expires = None if ttl_ms is None else now_ms() + ttl_ms
+    try:
+        return Caller(role=role, name=name, labels=dict(labels), expires=expires, identity_ms=identity_ms)
+    except ValidationError as error:
+        if error.errors()[0]["loc"][0] == "name":
+            raise UserError(f"A name has 1 to {MAX_NAME_CHARS} letters, digits and _.:@~+=- with no spaces.") from None
+        raise UserError(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from None
+
+
+def sign(secret: str, caller: Caller) -> str:
+    claims = caller.model_dump(exclude_none=True) | {"aud": _AUDIENCE}
+    return jwt.encode(claims, _strong(secret), _ALGORITHM)
+
+
+def issue(
+    secret: str, *, role: Role, name: str, labels: Mapping[str, str] | None = None, ttl_ms: int | None = None
+) -> str:
+    """For the role `instance`, `name` is the instance id."""
+    return sign(secret, describe(role, name, labels or {}, ttl_ms))
+
+
+def read(secret: str, token: str) -> Caller | None:
+    """The identity in a token that this secret signed. It may have lapsed since."""
+    try:
+        claims = jwt.decode(token, secret, [_ALGORITHM], audience=_AUDIENCE)
+        del claims["aud"]
+        return Caller.model_validate(claims)
+    except (jwt.InvalidTokenError, ValidationError, UnicodeError):
+        return None

@@ -1,0 +1,1 @@
+"""Quantities, times and labels as people type and read them. Pure."""

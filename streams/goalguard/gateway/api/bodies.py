@@ -1,0 +1,41 @@
+"""What the requests of all operator actions share."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from goalguard.gateway.kafka.control_log import new_id
+from goalguard.gateway.limits import MAX_WAIT_MS
+from goalguard_schemas.base import Id, Model
+from goalguard_schemas.control import STARTER
+
+MAX_REASON_CHARS = 500
+
+
+def _one_line(reason: str) -> str:
+    """A reason is shown in terminals and to the model, so it holds no control characters."""
+    reason = " ".join("".join(" " if c < " " or "\x7f" <= c <= "\x9f" else c for c in reason).split())
+    if not reason:
+        raise ValueError("say why, for the audit log")
+    return reason
+
+
+def _not_reserved(entry_id: str) -> str:
+    if entry_id == STARTER:
+        raise ValueError(f"`{STARTER}` is the gateway's own")
+    return entry_id
+
+
+Reason = Annotated[str, Field(max_length=MAX_REASON_CHARS), AfterValidator(_one_line)]
+WaitMs = Annotated[int, Field(ge=0, le=MAX_WAIT_MS)]
+Lifetime = Annotated[int, Field(gt=0, lt=10**12)]
+
+
+class Action(Model):
+    """A request sent twice with one `id` acts once."""
+
+    id: Annotated[Id, AfterValidator(_not_reserved)] | None = None
+    reason: Reason
+
+    def entry_id(self, kind: str) -> str:
+        return self.id or new_id(kind)

@@ -1,0 +1,90 @@
+"""What a grant or correction leaves: the pool's new figures, and whatever still stops its sessions."""
+
+import asyncio
+from decimal import Decimal
+
+from goalguard.auth import Caller
+from goalguard.control import matches
+from goalguard.gateway.api import pools
+from goalguard.gateway.services import Services
+from goalguard.ledger.balance import describe, grant_command, pool_name
+from goalguard.views.errors import QueryError
+from goalguard.views.pools import Limit, PoolRow, Sum
+from goalguard_schemas.amounts import Amount, to_picos
+from goalguard_schemas.base import Model
+from goalguard_schemas.policy import Budget
+
+MAX_SESSIONS = 1000  # the stopped ones come first
+MAX_POOLS = 1000  # of one budget; the fullest come first
+MAX_NOTES = 5
+WAIT_S = 12
+
+
+class Effect(Model):
+    """Without the read model, `pool` and `still_blocking` are null."""
+
+    pool: PoolRow | None
+    still_blocking: list[str] | None
+    notes: list[str]
+
+
+async def effect_on(key: str, caller: Caller, gateway: Services) -> Effect:
+    try:
+        async with asyncio.timeout(WAIT_S):
+            return await _effect(key, caller, gateway)
+    except (QueryError, TimeoutError) as error:
+        note = f"It has taken effect, but where the budget stands now is not known. {error}"
+        return Effect(pool=None, still_blocking=None, notes=[note.strip()])
+
+
+def amount_of(figures: Sum | Limit) -> Amount:
+    return Amount(figures.tokens or 0, to_picos(Decimal(figures.usd or 0)))
+
+
+async def _effect(key: str, caller: Caller, gateway: Services) -> Effect:
+    control = gateway.history.latest
+    name, _, scope = key.partition("/")
+    if (budget := control.budget(name)) is None:
+        return Effect(pool=None, still_blocking=[], notes=[f"The policy no longer has the budget {name}."])
+    await gateway.view.catch_up()
+    own = await pools.row(budget, scope, gateway)
+    notes = [f"{pool_name(key)} has now spent {_figures(budget, own)}."] if own else []
+    blocking = []
+    if budget.dry_run:
+        notes.append(f"{name} is a dry run, so it blocks nothing.")
+    elif own and own.state == "spent":
+        blocking.append(key)
+        notes.append("That leaves it no room, so it blocks its sessions.")
+    elif own and own.waiting:
+        notes.append("A session that waits for it goes on if its next model call fits in what is left.")
+
+    page = await gateway.view.sessions(pools.labels_of(budget, scope, gateway), limit=MAX_SESSIONS)
+    sessions = [row for row in page.sessions if key in row.pools and row.state not in ("complete", "ended")]
+    shared = {pool for row in sessions for pool in row.pools} - {key}
+    for other in control.policy.budgets:
+        if other.dry_run or not any(pool.startswith(f"{other.name}/") for pool in shared):
+            continue
+        for row in (await gateway.view.budgets({}, other.name, MAX_POOLS)).budgets[0].pools:
+            if row.key in shared and (row.state == "spent" or row.waiting):
+                blocking.append(row.key)
+                if len(blocking) <= MAX_NOTES:
+                    notes.append(_still_blocks(other, row, caller, gateway))
+    notes += [
+        f"The halt {halt.id} still stops some of its sessions: {halt.reason}"
+        for halt in control.halts
+        if any(matches(halt.labels, row.instance, row.labels) for row in sessions)
+    ][:MAX_NOTES]
+    if page.view.state == "stale":
+        notes.append("The read model is behind, so more may have been spent.")
+    return Effect(pool=own, still_blocking=blocking, notes=notes)
+
+
+def _still_blocks(budget: Budget, row: PoolRow, caller: Caller, gateway: Services) -> str:
+    start = f"Another budget still blocks: {pool_name(row.key)}"
+    if not pools.owned(row.key, caller, gateway):
+        return f"{start}, which only an admin may raise."
+    return f"{start} has spent {_figures(budget, row)}. To raise it: {grant_command(budget, row.key)}"
+
+
+def _figures(budget: Budget, row: PoolRow) -> str:
+    return describe(budget, amount_of(row.spent), amount_of(row.limit))

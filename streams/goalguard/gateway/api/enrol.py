@@ -1,0 +1,74 @@
+"""Enrolment: a host gets an identity of its own."""
+
+from fastapi import APIRouter, HTTPException, Request
+from fastapi.responses import PlainTextResponse
+from pydantic import Field
+
+from goalguard import auth
+from goalguard.auth import ANY_VALUE, Caller
+from goalguard.connector import script
+from goalguard.gateway.api.access import Enroller, Gateway
+from goalguard.gateway.api.tokens import record_issue
+from goalguard.gateway.services import Services
+from goalguard_schemas.base import Labels, Model
+
+router = APIRouter(prefix="/v1")
+
+
+class Enrolment(Model):
+    name: str | None = Field(None, max_length=255, description="Such as the host's name. The id begins with it.")
+    labels: Labels = Field(default_factory=dict)
+    previous: str | None = Field(None, description="The home's present token, to keep its instance id.")
+
+
+class Enrolled(Model):
+    instance: str
+    labels: Labels
+    token: str
+    expires: int | None
+
+
+@router.post("/enrol")
+async def enrol(caller: Enroller, gateway: Gateway, body: Enrolment | None = None) -> Enrolled:
+    body = body or Enrolment()
+    previous = _previous(body.previous, caller, gateway)
+    name = previous.name if previous else auth.mint_instance_id(body.name or caller.name)
+    if refused := [f"{label}={value}" for label, value in body.labels.items() if not _may_give(caller, label, value)]:
+        allowed = caller.reach or "none"
+        raise HTTPException(403, f"This enrolment token does not allow {refused[0]}. Its labels are: {allowed}.")
+    # The old token vouches for its labels, even those that this caller could not give.
+    labels = previous.labels if previous and "labels" not in body.model_fields_set else body.labels
+    identity = auth.describe("instance", name, _fixed(caller) | labels, caller.identity_ms)
+    if caller.role == "admin":
+        await record_issue(gateway, identity, caller, "enrolled")
+    else:
+        # Runners come by the thousand and every worker keeps each control entry, so these get none.
+        identity.parent = caller.id
+    token = auth.sign(gateway.secret, identity)
+    return Enrolled(instance=name, labels=identity.labels, token=token, expires=identity.expires)
+
+
+@router.post("/enrol/script", response_class=PlainTextResponse)
+async def enrol_by_script(request: Request, caller: Enroller, gateway: Gateway, body: Enrolment | None = None) -> str:
+    """For a host with no Python: a shell script that holds the connector and a new identity."""
+    enrolled = await enrol(caller, gateway, body)
+    url = request.base_url
+    if request.headers.get("x-forwarded-proto", "").startswith("https"):
+        url = url.replace(scheme="https")
+    return script.render(str(url).rstrip("/"), enrolled.instance, enrolled.token)
+
+
+def _previous(token: str | None, caller: Caller, gateway: Services) -> Caller | None:
+    """Holding an instance's token, even an expired one, is what proves the right to its id."""
+    previous = auth.read(gateway.secret, token) if token else None
+    if previous is None or previous.role != "instance" or previous.revoked(gateway.history.revoked):
+        return None
+    return previous if _fixed(caller).items() <= previous.labels.items() else None
+
+
+def _may_give(caller: Caller, label: str, value: str) -> bool:
+    return caller.role == "admin" or caller.labels.get(label) in (value, ANY_VALUE)
+
+
+def _fixed(caller: Caller) -> Labels:
+    return {label: value for label, value in caller.labels.items() if value != ANY_VALUE}

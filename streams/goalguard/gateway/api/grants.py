@@ -1,0 +1,176 @@
+"""Grants, which raise a pool's limit for a time, and corrections, which put its spend right."""
+
+from decimal import Decimal
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, HTTPException, Query
+from pydantic import Field, StringConstraints
+
+from goalguard.clock import now_ms
+from goalguard.gateway.api import pools
+from goalguard.gateway.api.access import Gateway, Operator, Viewer
+from goalguard.gateway.api.bodies import Action, Lifetime
+from goalguard.gateway.api.effect import Effect, amount_of, effect_on
+from goalguard.gateway.kafka.control_log import Conflict
+from goalguard.gateway.services import Services
+from goalguard.ledger.balance import pool_name
+from goalguard.ledger.windows import bounds
+from goalguard.views.errors import Unavailable
+from goalguard_schemas.amounts import Amount, to_picos, to_usd
+from goalguard_schemas.base import Id, Model
+from goalguard_schemas.control import Correction, Grant, GrantRevoked
+from goalguard_schemas.policy import Budget
+
+router = APIRouter(prefix="/v1")
+
+MAX_LISTED = 1000
+
+Tokens = Annotated[int, Field(strict=True, gt=-(10**15), lt=10**15)]
+Usd = Annotated[str, StringConstraints(pattern=r"^-?[0-9]{1,9}(\.[0-9]{1,12})?$")]
+
+
+class OnPool(Action):
+    budget: Id
+    scope: str | None = Field(None, max_length=300, pattern=r"^[^\x00-\x1f\x7f-\x9f]+$")
+    tokens: Tokens | None = None
+    usd: Usd | None = Field(None, description="A decimal string, since a JSON number would pass through a float.")
+
+    def amount(self, budget: Budget) -> Amount:
+        amount = Amount(self.tokens or 0, to_picos(Decimal(self.usd or 0)))
+        if not amount:
+            raise HTTPException(400, "Give an amount other than 0, with --tokens or --usd.")
+        if amount.tokens and not budget.max_tokens:
+            raise HTTPException(400, f"{budget.name} limits dollars, not tokens. Use --usd.")
+        if amount.picos and not budget.max_usd:
+            raise HTTPException(400, f"{budget.name} limits tokens, not dollars. Use --tokens.")
+        return amount
+
+
+class NewGrant(OnPool):
+    for_ms: Lifetime | None = Field(None, description="Null lasts until the budget's window ends.")
+
+    def expires(self, budget: Budget, made: int) -> int:
+        return made + self.for_ms if self.for_ms else bounds(budget.window, budget.time_zone, made)[1]
+
+
+class Change(Model):
+    id: str
+    budget: str
+    scope: str
+    tokens: int
+    usd: str
+    who: str
+    at: int
+    reason: str
+
+
+class GrantRow(Change):
+    expires: int
+    state: Literal["active", "expired", "revoked"]
+
+
+class Granted(Effect):
+    grant: GrantRow
+    repeated: bool = False
+
+
+class Corrected(Effect):
+    correction: Change
+    repeated: bool
+
+
+@router.get("/grants")
+async def listing(
+    caller: Viewer, gateway: Gateway, everything: Annotated[bool, Query(alias="all")] = False
+) -> dict[str, list[GrantRow]]:
+    revoked = {entry.grant for entry in gateway.journal.all(GrantRevoked)}
+    rows = [_row(g, g.id in revoked) for g in gateway.journal.all(Grant) if pools.owned(g.pool, caller, gateway)]
+    return {"grants": [row for row in rows if everything or row.state == "active"][:MAX_LISTED]}
+
+
+@router.post("/grants")
+async def grant(body: NewGrant, caller: Operator, gateway: Gateway) -> Granted:
+    await gateway.journal.catch_up()
+    budget = pools.budget_named(body.budget, caller, gateway)
+    amount = body.amount(budget)
+    if amount.tokens < 0 or amount.picos < 0:
+        raise HTTPException(400, "A grant adds to a budget. To lower one, change the policy.")
+    pool = await pools.choose(budget, body.scope, caller, gateway)
+    now, repeated = now_ms(), body.id in gateway.history.entries
+    expires = body.expires(budget, now)
+    entry = Grant(
+        id=body.entry_id("grant"), who=caller.who, at=now, reason=body.reason, pool=pool, amount=amount, expires=expires
+    )
+    entry = await gateway.journal.append(entry, may_differ=("expires",))
+    if entry.expires != body.expires(budget, entry.at):
+        raise Conflict(f"The id {entry.id} already belongs to a grant that lasts another time. Choose another.")
+    row = _row(entry, _revoked(entry, gateway))
+    return Granted(**dict(await effect_on(pool, caller, gateway)), grant=row, repeated=repeated)
+
+
+@router.post("/grants/{grant_id}/revoke")
+async def revoke(grant_id: str, body: Action, caller: Operator, gateway: Gateway) -> Granted:
+    await gateway.journal.catch_up()
+    entry = gateway.journal.find(grant_id, Grant)
+    if entry is None or not pools.owned(entry.pool, caller, gateway):
+        raise HTTPException(404, "No grant has that id. `goalguard grants` lists them.")
+    if not (repeated := _revoked(entry, gateway)):
+        entry_id = body.entry_id("revocation")
+        await gateway.journal.append(
+            GrantRevoked(id=entry_id, who=caller.who, at=now_ms(), reason=body.reason, grant=entry.id)
+        )
+    effect = await effect_on(entry.pool, caller, gateway)
+    return Granted(**dict(effect), grant=_row(entry, True), repeated=repeated)
+
+
+@router.post("/corrections")
+async def correct(body: OnPool, caller: Operator, gateway: Gateway) -> Corrected:
+    await gateway.journal.catch_up()
+    budget = pools.budget_named(body.budget, caller, gateway)
+    amount = body.amount(budget)
+    pool = await pools.choose(budget, body.scope, caller, gateway)
+    if not (repeated := body.id in gateway.history.entries):
+        await _check_spent(budget, pool, amount, gateway)
+    now = now_ms()
+    entry = Correction(
+        id=body.entry_id("correction"), who=caller.who, at=now, reason=body.reason, pool=pool, amount=amount, within=now
+    )
+    entry = await gateway.journal.append(entry, may_differ=("within",))
+    return Corrected(**dict(await effect_on(pool, caller, gateway)), correction=_change(entry), repeated=repeated)
+
+
+async def _check_spent(budget: Budget, pool: str, amount: Amount, gateway: Services) -> None:
+    """Taking back more than was spent would hide later spend."""
+    if amount.tokens >= 0 and amount.picos >= 0:
+        return
+    try:
+        await gateway.view.catch_up()
+        row = await pools.row(budget, pool.partition("/")[2], gateway)
+    except Unavailable as error:
+        raise Unavailable(
+            f"Nothing was changed, since this cannot be checked against the spend. A grant still works. {error}"
+        ) from None
+    spent = amount_of(row.spent) if row else Amount()
+    after = spent + amount
+    if after.tokens < 0 or after.picos < 0:
+        figure = f"{spent.tokens:,} tokens" if after.tokens < 0 else f"${to_usd(spent.picos)}"
+        raise HTTPException(400, f"{pool_name(pool)} has spent only {figure} in this window. Nothing was changed.")
+
+
+def _revoked(grant: Grant, gateway: Services) -> bool:
+    return any(entry.grant == grant.id for entry in gateway.journal.all(GrantRevoked))
+
+
+def _change(entry: Grant | Correction) -> Change:
+    budget, _, scope = entry.pool.partition("/")
+    audited = entry.model_dump(include={"id", "who", "at", "reason"})
+    return Change(**audited, budget=budget, scope=scope, tokens=entry.amount.tokens, usd=to_usd(entry.amount.picos))
+
+
+def _row(grant: Grant, revoked: bool) -> GrantRow:
+    expired = grant.expires <= now_ms()
+    return GrantRow(
+        **dict(_change(grant)),
+        expires=grant.expires,
+        state="revoked" if revoked else "expired" if expired else "active",
+    )

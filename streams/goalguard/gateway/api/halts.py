@@ -1,0 +1,163 @@
+"""Halts: standing stops by label. Nothing here needs Redis."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Query
+
+from goalguard.auth import Caller, is_admin
+from goalguard.clock import now_ms
+from goalguard.gateway.api.access import Gateway, Operator, Viewer
+from goalguard.gateway.api.bodies import Action, WaitMs
+from goalguard.gateway.limits import MAX_WAIT_MS
+from goalguard.gateway.services import Services
+from goalguard.views.errors import Unavailable
+from goalguard_schemas.base import MAX_LABELS, Labels, Model
+from goalguard_schemas.control import Halt, Release
+
+router = APIRouter(prefix="/v1/halts")
+
+POLL_S = 0.05
+SESSIONS_WAIT_S = 1
+
+
+class Target(Model):
+    labels: Labels
+
+
+class NewHalt(Action, Target):
+    wait_ms: WaitMs = 0
+
+
+class Preview(Model):
+    labels: Labels
+    online: list[str]
+    offline: list[str]
+    sessions: dict[str, int] | None  # by state; None without the read model
+
+
+class HaltRow(Model):
+    id: str
+    labels: Labels
+    who: str
+    at: int
+    reason: str
+    standing: bool
+
+
+class HaltProgress(Model):
+    halt: HaltRow
+    matched: int
+    confirmed: list[str]
+    pending: list[str]
+    out_of_reach: list[str]
+
+
+class Released(Model):
+    halt: HaltRow
+    still_halting: list[HaltRow]
+
+
+@router.get("")
+async def listing(caller: Viewer, gateway: Gateway) -> dict[str, list[HaltProgress]]:
+    halts = [halt for halt in gateway.history.latest.halts if concerns(halt, caller, gateway)]
+    return {"halts": [await _progress(halt, caller, gateway, 0) for halt in halts]}
+
+
+@router.post("/preview")
+async def preview(body: Target, caller: Operator, gateway: Gateway) -> Preview:
+    labels = _narrowed(body.labels, caller)
+    members = await gateway.roster.members(labels)
+    sessions = None
+    with suppress(Unavailable, TimeoutError):
+        sessions = (await asyncio.wait_for(gateway.view.sessions(labels, limit=1), SESSIONS_WAIT_S)).counts
+    return Preview(
+        labels=labels,
+        online=[member.instance for member in members if member.online],
+        offline=[member.instance for member in members if not member.online],
+        sessions=sessions,
+    )
+
+
+@router.post("")
+async def halt(body: NewHalt, caller: Operator, gateway: Gateway) -> HaltProgress:
+    labels = _narrowed(body.labels, caller)
+    entry = Halt(id=body.entry_id("halt"), who=caller.who, at=now_ms(), reason=body.reason, labels=labels)
+    return await _progress(await gateway.journal.append(entry), caller, gateway, body.wait_ms)
+
+
+@router.get("/{halt_id}")
+async def progress(
+    halt_id: str,
+    caller: Viewer,
+    gateway: Gateway,
+    wait_ms: Annotated[int, Query(alias="waitMs", ge=0, le=MAX_WAIT_MS)] = 0,
+) -> HaltProgress:
+    return await _progress(await _find(halt_id, caller, gateway), caller, gateway, wait_ms)
+
+
+@router.post("/{halt_id}/release")
+async def release(halt_id: str, body: Action, caller: Operator, gateway: Gateway) -> Released:
+    await gateway.journal.catch_up()
+    halt = await _find(halt_id, caller, gateway)
+    if not caller.sees(halt.labels) or (caller.role != "admin" and is_admin(halt.who)):
+        raise HTTPException(403, f"{halt.who} made this halt, and only an admin may release it.")
+    if halt in gateway.history.latest.halts:
+        entry = Release(id=body.entry_id("release"), who=caller.who, at=now_ms(), reason=body.reason, halt=halt.id)
+        await gateway.journal.append(entry)
+    members = await gateway.roster.members(halt.labels)
+    others = [
+        other
+        for other in gateway.history.latest.halts
+        if other.labels.items() <= halt.labels.items() or any(member.matches(other.labels) for member in members)
+    ]
+    return Released(halt=_row(halt, gateway), still_halting=[_row(other, gateway) for other in others])
+
+
+def _narrowed(labels: Labels, caller: Caller) -> Labels:
+    """A lead's halt reaches only their own instances, whatever else it names."""
+    if "session" in labels:
+        raise HTTPException(400, "A halt stops instances. To stop one session, use `goalguard block SESSION`.")
+    if not caller.overlaps(labels):
+        raise HTTPException(403, f"Your token covers only {caller.reach}.")
+    if len(labels | caller.labels) > MAX_LABELS:
+        raise HTTPException(400, f"A halt has at most {MAX_LABELS} labels, with those of your token.")
+    return labels | caller.labels
+
+
+def concerns(halt: Halt, caller: Caller, gateway: Services) -> bool:
+    if caller.sees(halt.labels) or "instance" not in halt.labels:
+        return caller.overlaps(halt.labels)
+    return caller.sees(gateway.roster.labels(halt.labels["instance"]))
+
+
+async def _find(halt_id: str, caller: Caller, gateway: Services) -> Halt:
+    if halt_id not in gateway.history.entries:
+        await gateway.journal.catch_up()
+    halt = gateway.journal.find(halt_id, Halt)
+    if halt is None or not concerns(halt, caller, gateway):
+        raise HTTPException(404, "No halt has that id. `goalguard halts` lists them.")
+    return halt
+
+
+async def _progress(halt: Halt, caller: Caller, gateway: Services, wait_ms: int) -> HaltProgress:
+    version, deadline = gateway.journal.version(halt), now_ms() + wait_ms
+    while True:
+        members = await gateway.roster.members(halt.labels | caller.labels)
+        unconfirmed = [member for member in members if member.synced < version]
+        if now_ms() >= deadline or not any(member.online for member in unconfirmed):
+            break
+        await asyncio.sleep(POLL_S)
+    return HaltProgress(
+        halt=_row(halt, gateway),
+        matched=len(members),
+        confirmed=[member.instance for member in members if member.synced >= version],
+        pending=[member.instance for member in unconfirmed if member.online],
+        out_of_reach=[member.instance for member in unconfirmed if not member.online],
+    )
+
+
+def _row(halt: Halt, gateway: Services) -> HaltRow:
+    standing = halt in gateway.history.latest.halts
+    return HaltRow(id=halt.id, labels=halt.labels, who=halt.who, at=halt.at, reason=halt.reason, standing=standing)

@@ -1,0 +1,36 @@
+"""Health, readiness and metrics."""
+
+from fastapi import APIRouter, HTTPException, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from goalguard.gateway import metrics
+from goalguard.gateway.api.access import Gateway, Viewer
+from goalguard.gateway.kafka.probe import DOCTOR_WAIT_S, Result
+
+router = APIRouter()
+
+
+@router.get("/healthz")
+async def health() -> dict[str, str]:
+    return {"detail": "The gateway is running."}
+
+
+@router.get("/readyz")
+async def readiness(gateway: Gateway) -> dict[str, str]:
+    result = await gateway.probe.ready()
+    if not result.ok:
+        raise HTTPException(503, result.detail)
+    return {"detail": result.detail}
+
+
+@router.post("/v1/probe")
+async def probe(_: Viewer, gateway: Gateway) -> Result:
+    return await gateway.probe.run(DOCTOR_WAIT_S)
+
+
+@router.get("/metrics")
+async def scrape(caller: Viewer, gateway: Gateway) -> Response:
+    if caller.labels:
+        raise HTTPException(403, "Metrics cover the whole fleet, so they need a token with no labels.")
+    metrics.READY.set((await gateway.probe.ready()).ok)
+    return Response(generate_latest(metrics.REGISTRY), media_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,90 @@
+"""Which pool an operator means, and whether it is theirs."""
+
+from contextlib import suppress
+from difflib import get_close_matches
+
+from fastapi import HTTPException
+
+from goalguard.auth import Caller
+from goalguard.control import UNLABELLED, label
+from goalguard.gateway.services import Services
+from goalguard.ledger.balance import pool_name
+from goalguard.views.errors import Unavailable
+from goalguard.views.pools import PoolRow, carried
+from goalguard_schemas.base import pool_key
+from goalguard_schemas.policy import Budget
+
+MAX_LISTED = 20
+
+
+def budget_named(name: str, caller: Caller, gateway: Services) -> Budget:
+    budgets = {budget.name: budget for budget in gateway.history.latest.policy.budgets if caller.overlaps(budget.match)}
+    if name in budgets:
+        return budgets[name]
+    if not budgets:
+        raise HTTPException(404, "The policy has no budgets. Add one, then run `goalguard policy apply`.")
+    raise HTTPException(404, f"The policy has no budget {name!r}.{_choices(name, 'budgets', list(budgets))}")
+
+
+async def choose(budget: Budget, scope: str | None, caller: Caller, gateway: Services) -> str:
+    """The key of a pool that the caller may change."""
+    if budget.per is None and scope:
+        raise HTTPException(400, f"{budget.name} is one pool, so it takes no scope.")
+    key = pool_key(budget.name, await _scope(budget, scope, caller, gateway) if budget.per else "")
+    if not owned(key, caller, gateway):
+        raise HTTPException(403, f"{pool_name(key)} is shared beyond {caller.reach}, so only an admin may change it.")
+    return key
+
+
+def owned(key: str, caller: Caller, gateway: Services) -> bool:
+    """Whether all that is spent from the pool is spent under the caller's labels."""
+    if not caller.labels:
+        return True
+    name, _, scope = key.partition("/")
+    budget = gateway.history.latest.budget(name)
+    return budget is not None and caller.sees(labels_of(budget, scope, gateway))
+
+
+def labels_of(budget: Budget, scope: str, gateway: Services) -> dict[str, str]:
+    return carried(budget, scope, gateway.roster.labels(scope.partition("/")[0]))
+
+
+async def row(budget: Budget, scope: str, gateway: Services) -> PoolRow | None:
+    rows = await gateway.view.pools(labels_of(budget, scope, gateway), budget.name)
+    return next((each for each in rows if each.scope == scope), None)
+
+
+async def _scope(budget: Budget, given: str | None, caller: Caller, gateway: Services) -> str:
+    assert budget.per
+    if own := caller.labels.get(budget.per):
+        if given not in (None, own):
+            raise HTTPException(403, f"Your token covers only {caller.reach}.")
+        return own
+    if budget.per == "session" and given:
+        return (await gateway.view.session(given, caller.labels)).key
+    members = [] if budget.per == "session" else await gateway.roster.members(budget.match | caller.labels)
+    known = {label(budget.per, member.instance, member.labels) or UNLABELLED for member in members}
+    if given in known:
+        return given
+    in_use: set[str] = set()
+    with suppress(Unavailable):
+        await gateway.view.catch_up()
+        in_use = {pool.scope for pool in await gateway.view.pools(caller.labels, budget.name)}
+    if not (known := known | in_use):
+        if given:
+            return given  # there is nothing yet to check it against
+        raise HTTPException(400, f"{budget.name} has a pool for each {budget.per}, and none is in use. Give --scope.")
+    if given is None:
+        if len(in_use or known) == 1:
+            return next(iter(in_use or known))
+        choices = _choices("", "scopes", sorted(in_use or known))
+        raise HTTPException(400, f"{budget.name} has a pool for each {budget.per}. Name one with --scope.{choices}")
+    if given not in known:
+        raise HTTPException(404, f"{budget.name} has no pool {given!r}.{_choices(given, 'scopes', sorted(known))}")
+    return given
+
+
+def _choices(typed: str, what: str, names: list[str]) -> str:
+    guess = "".join(f" Did you mean {name}?" for name in get_close_matches(typed, names, 1))
+    more = f", and {len(names) - MAX_LISTED} more" if len(names) > MAX_LISTED else ""
+    return f"{guess} The {what} are: {', '.join(names[:MAX_LISTED])}{more}."

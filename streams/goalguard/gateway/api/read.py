@@ -1,0 +1,124 @@
+"""The routes that read, and the console's files. A token's labels narrow every answer, totals included."""
+
+import asyncio
+from importlib.resources import files
+from pathlib import PurePath
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Response
+from pydantic import StringConstraints, TypeAdapter, ValidationError
+
+from goalguard.gateway.api.access import Gateway, Viewer
+from goalguard.views.documents import Budgets, Explanation, InstancePage, SessionPage, SpendReport
+from goalguard.views.instances import InstanceState
+from goalguard.views.model import ReadModel
+from goalguard.views.sessions import StateFilter
+from goalguard.views.store import SCAN_ROWS
+from goalguard_schemas.base import MAX_LABELS, Labels
+
+router = APIRouter()
+
+MAX_PAGE = 1000
+MAX_GROUPINGS = 4
+MAX_TEXT_CHARS = 300
+
+_LABELS: TypeAdapter[dict[str, str]] = TypeAdapter(Labels)
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_CONSOLE = {file.name: file.read_bytes() for file in (files("goalguard.views") / "console").iterdir() if file.is_file()}
+
+
+async def _within(caller: Viewer, label: Annotated[list[str], Query(max_length=MAX_LABELS)] = []) -> dict[str, str]:  # noqa: B006
+    within = dict(caller.labels)
+    for pair in label:
+        name, _, value = (part.strip() for part in pair.partition("="))
+        try:
+            _LABELS.validate_python({name: value})
+        except ValidationError:
+            raise HTTPException(400, "Write each label as NAME=VALUE, such as team=payments.") from None
+        if caller.labels.get(name, value) != value:
+            raise HTTPException(403, f"Your token covers only {caller.reach}.")
+        if within.setdefault(name, value) != value:
+            raise HTTPException(400, f"The label {name} is given twice. Give one value.")
+    return within
+
+
+async def _view(_: Viewer, gateway: Gateway, fresh: bool = False) -> ReadModel:
+    if fresh:
+        await gateway.view.catch_up(even_if_stale=True)
+    return gateway.view
+
+
+Within = Annotated[dict[str, str], Depends(_within)]
+View = Annotated[ReadModel, Depends(_view)]
+Offset = Annotated[int, Query(ge=0, lt=10**9)]
+PageSize = Annotated[int, Query(ge=1, le=MAX_PAGE)]
+Most = Annotated[int | None, Query(ge=1, le=MAX_PAGE)]
+Text = Annotated[str, Query(max_length=MAX_TEXT_CHARS)]
+Grouping = Annotated[str, StringConstraints(pattern=r"^(label:)?[A-Za-z][A-Za-z0-9_.-]{0,62}$")]
+
+
+@router.get("/v1/status")
+async def status(within: Within, view: View, state: StateFilter | None = None, limit: Most = None) -> Response:
+    document = await view.status(within, state, limit)
+    # Every session at once would keep this loop, and so the gates, waiting.
+    rows = []
+    for start in range(0, len(document.sessions), SCAN_ROWS):
+        rows += [row.to_json() for row in document.sessions[start : start + SCAN_ROWS]]
+        await asyncio.sleep(0)
+    head = document.model_dump_json(exclude={"sessions"}).encode().removesuffix(b"}")
+    return Response(b'%s,"sessions":[%s]}' % (head, b",".join(rows)), media_type="application/json")
+
+
+@router.get("/v1/sessions")
+async def sessions(
+    within: Within, view: View, state: StateFilter | None = None, q: Text = "", offset: Offset = 0, limit: PageSize = 50
+) -> SessionPage:
+    return await view.sessions(within, state, offset, limit, q.strip())
+
+
+@router.get("/v1/explain")
+async def explain(within: Within, view: View, session: Text) -> Explanation:
+    return await view.explain(session, within)
+
+
+@router.get("/v1/instances")
+async def instances(
+    within: Within,
+    view: View,
+    state: InstanceState | None = None,
+    q: Text = "",
+    offset: Offset = 0,
+    limit: PageSize = 50,
+) -> InstancePage:
+    return await view.instances(within, state, offset, limit, q.strip())
+
+
+@router.get("/v1/budgets")
+async def budgets(within: Within, view: View, budget: Text = "", limit: Most = None, series: bool = False) -> Budgets:
+    return await view.budgets(within, budget, limit, series=series)
+
+
+@router.get("/v1/report")
+async def report(
+    within: Within,
+    view: View,
+    by: Annotated[list[Grouping], Query(max_length=MAX_GROUPINGS)] = [],  # noqa: B006
+    since: Text = "",
+    until: Text = "",
+    time_zone: Annotated[str, Query(alias="timeZone", max_length=MAX_TEXT_CHARS)] = "",
+    budget: Text = "",
+) -> SpendReport:
+    return await view.report(within, list(dict.fromkeys(by)), since.strip(), until.strip(), time_zone.strip(), budget)
+
+
+@router.get("/")
+async def console() -> Response:
+    return await console_file("index.html")
+
+
+@router.get("/console/{name}")
+async def console_file(name: str) -> Response:
+    """These hold no data, so they need no token."""
+    if name not in _CONSOLE:
+        raise HTTPException(404, "The console has no such file.")
+    return Response(_CONSOLE[name], media_type=_TYPES.get(PurePath(name).suffix))

@@ -1,0 +1,127 @@
+"""Making, listing and revoking tokens."""
+
+from typing import Literal
+
+from fastapi import APIRouter, HTTPException
+from pydantic import Field
+
+from goalguard import auth
+from goalguard.auth import Caller
+from goalguard.clock import now_ms
+from goalguard.gateway.api.access import Admin, Gateway, Viewer
+from goalguard.gateway.api.bodies import Action, Lifetime, Reason
+from goalguard.gateway.kafka.control_log import Conflict
+from goalguard.gateway.services import Services
+from goalguard_schemas.base import Labels, Model
+from goalguard_schemas.control import Role, TokenIssued, TokenRevoked
+
+router = APIRouter(prefix="/v1")
+
+
+class NewToken(Action):
+    role: Role
+    name: str
+    labels: Labels = Field(default_factory=dict)
+    for_ms: Lifetime | None = Field(None, description="Null never expires. Left out, it is the usual for the role.")
+    identity_ms: Lifetime | None = Field(None, description="For an enrolment token: how long each identity lasts.")
+    reason: Reason = "token created"
+
+
+class TokenRow(Model):
+    id: str
+    role: Role
+    name: str
+    labels: Labels
+    expires: int | None
+    state: Literal["active", "expired", "revoked"]
+    who: str
+    at: int
+
+
+class Created(TokenRow):
+    token: str
+
+
+class Revoked(Model):
+    revoked: str
+    detail: str
+
+
+@router.get("/me")
+async def me(caller: Viewer) -> dict[str, object]:
+    return caller.model_dump(include={"id", "name", "role", "labels", "expires"})
+
+
+@router.get("/tokens")
+async def listing(_: Admin, gateway: Gateway) -> dict[str, list[TokenRow]]:
+    return {"tokens": [_row(entry, gateway) for entry in gateway.journal.all(TokenIssued)]}
+
+
+@router.post("/tokens")
+async def create(body: NewToken, caller: Admin, gateway: Gateway) -> Created:
+    lifetime = body.for_ms if "for_ms" in body.model_fields_set else auth.usual_lifetime(body.role)
+    identity = auth.describe(body.role, body.name, body.labels, lifetime, body.identity_ms)
+    await gateway.journal.catch_up()
+    if identity.revoked(gateway.history.revoked):
+        raise Conflict(f"The instance {body.name} has been revoked for good. Choose another name.")
+    entry = await record_issue(gateway, identity, caller, body.reason, body.id)
+    identity.id, identity.expires = entry.token, entry.expires
+    return Created(**dict(_row(entry, gateway)), token=auth.sign(gateway.secret, identity))
+
+
+@router.post("/tokens/{name}/revoke")
+async def revoke(name: str, body: Action, caller: Admin, gateway: Gateway) -> Revoked:
+    """`name` is a token's id, or an instance's."""
+    await gateway.journal.catch_up()
+    issued = list(gateway.journal.all(TokenIssued))
+    if found := next((entry for entry in issued if entry.token == name), None):
+        handle, detail = name, f"Revoked the {found.role} token of {found.name}"
+        detail += ", and every identity that it minted." if found.role == "enrolment" else "."
+    elif await gateway.roster.members({"instance": name}) or any(
+        e.role == "instance" and e.name == name for e in issued
+    ):
+        handle, detail = auth.instance_handle(name), f"Revoked every token of the instance {name}."
+    elif auth.is_token_id(name):
+        handle, detail = name, f"Revoked {name}. No gateway issued it, so check the id: only the secret could have."
+    elif theirs := [e.token for e in issued if e.name == name and _row(e, gateway).state == "active"]:
+        raise HTTPException(404, f"Name the token by its id. Those of {name} are: {', '.join(theirs)}.")
+    elif auth.is_minted_instance_id(name):
+        # What an enrolment token mints is recorded nowhere, and a lost laptop may have been off for weeks.
+        handle = auth.instance_handle(name)
+        detail = f"Revoked every token of the instance {name}. It was not seen in the last day, so check the id."
+    else:
+        raise HTTPException(404, "No token or instance has that id. See `goalguard token list` and `goalguard status`.")
+    if handle not in gateway.history.revoked:
+        entry_id = body.entry_id("revocation")
+        await gateway.journal.append(
+            TokenRevoked(id=entry_id, who=caller.who, at=now_ms(), reason=body.reason, token=handle)
+        )
+    return Revoked(revoked=name, detail=detail)
+
+
+async def record_issue(
+    gateway: Services, identity: Caller, caller: Caller, reason: str, entry_id: str | None = None
+) -> TokenIssued:
+    entry = TokenIssued(
+        id=entry_id or identity.id,
+        who=caller.who,
+        at=now_ms(),
+        reason=reason,
+        token=identity.id,
+        role=identity.role,
+        name=identity.name,
+        labels=identity.labels,
+        expires=identity.expires,
+    )
+    return await gateway.journal.append(entry, may_differ=("token", "expires"))
+
+
+def _row(entry: TokenIssued, gateway: Services) -> TokenRow:
+    identity = Caller(id=entry.token, role=entry.role, name=entry.name, labels=entry.labels, expires=entry.expires)
+    revoked = gateway.history.revoked
+    return TokenRow(
+        **identity.model_dump(exclude={"parent", "identity_ms"}),
+        state="revoked" if identity.revoked(revoked) else "expired" if identity.lapsed(revoked) else "active",
+        who=entry.who,
+        at=entry.at,
+    )

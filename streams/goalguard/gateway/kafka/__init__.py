@@ -1,0 +1,1 @@
+"""What a gateway reads from Kafka and writes to it."""

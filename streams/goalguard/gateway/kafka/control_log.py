@@ -1,0 +1,78 @@
+"""Writes operator actions to the control topic, and reads them back."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TypeVar
+
+from aiokafka.errors import KafkaError
+
+from goalguard.errors import UserError
+from goalguard.gateway.kafka.writer import NotWritten, Writer
+from goalguard.gateway.limits import WRITE_TIMEOUT_S
+from goalguard.kafka.control_feed import ControlFeed
+from goalguard_schemas.control import Entry
+from goalguard_schemas.topics import CONTROL
+
+log = logging.getLogger(__name__)
+
+REFRESH_S = 3
+
+E = TypeVar("E", bound=Entry)
+
+
+class Conflict(UserError):
+    status = 409
+
+
+def new_id(kind: str) -> str:
+    return f"{kind}-{secrets.token_hex(5)}"
+
+
+class ControlLog:
+    def __init__(self, feed: ControlFeed, writer: Writer) -> None:
+        self._feed = feed
+        self._writer = writer
+
+    async def catch_up(self) -> None:
+        """Another gateway may have just written what the caller is about to name."""
+        try:
+            async with asyncio.timeout(WRITE_TIMEOUT_S):
+                await self._feed.reach(await self._feed.end())
+        except (KafkaError, TimeoutError):
+            raise NotWritten("Kafka does not answer, so nothing was changed. Run `goalguard doctor`.") from None
+
+    async def refresh(self) -> None:
+        """Before a read, which should still be answered while Kafka is down."""
+        with suppress(NotWritten, TimeoutError):
+            await asyncio.wait_for(self.catch_up(), REFRESH_S)
+
+    def find(self, entry_id: str | None, kind: type[E]) -> E | None:
+        _, entry = self._feed.history.entries.get(entry_id or "", (0, None))
+        return entry if isinstance(entry, kind) else None
+
+    def all(self, kind: type[E]) -> Iterator[E]:
+        """Newest first."""
+        return (entry for _, entry in reversed(self._feed.history.entries.values()) if isinstance(entry, kind))
+
+    def version(self, entry: Entry) -> int:
+        return self._feed.history.entries[entry.id][0]
+
+    async def append(self, entry: E, *, may_differ: tuple[str, ...] = ()) -> E:
+        """The entry that stands under this id: this one, or an earlier one that asked for the same thing."""
+        entries = self._feed.history.entries
+        if entry.id not in entries:
+            # A key of its own, or compaction would let a repeated id replace the entry that stands.
+            offset = await self._writer.write(CONTROL, f"{entry.id}/{secrets.token_hex(4)}", entry)
+            log.info("recorded an action", extra={"action": entry.type, "id": entry.id, "who": entry.who})
+            try:
+                await asyncio.wait_for(self._feed.reach(offset + 1), WRITE_TIMEOUT_S)
+            except TimeoutError:
+                raise NotWritten(f"{entry.id} was written, but not read back. See `goalguard audit`.") from None
+        stands = self.find(entry.id, type(entry))
+        ignored = {"who", "at", "reason", *may_differ}
+        if stands is None or stands.model_dump(exclude=ignored) != entry.model_dump(exclude=ignored):
+            raise Conflict(f"The id {entry.id} already belongs to a different action. Choose another.")
+        return stands

@@ -1,0 +1,74 @@
+"""The gateway's one Kafka producer."""
+
+import asyncio
+import logging
+from typing import Self
+
+from aiokafka import AIOKafkaProducer
+from aiokafka.errors import KafkaError
+
+from goalguard.errors import UserError
+from goalguard.gateway import metrics
+from goalguard.gateway.limits import WRITE_TIMEOUT_S
+from goalguard.kafka.connection import client_options
+from goalguard.kafka.partition_writer import MAX_BATCH_BYTES, PartitionWriter, partition_of
+from goalguard.settings import Settings
+from goalguard_schemas import topics
+from goalguard_schemas.base import Record
+from goalguard_schemas.events import Reported
+
+log = logging.getLogger(__name__)
+
+PATIENCE_S = 0.05  # how long a report with no gate may wait for company
+
+
+class NotWritten(UserError):
+    status = 503
+
+
+class Writer:
+    def __init__(self, settings: Settings, partitions: int) -> None:
+        self.partitions = partitions  # of the events topic
+        self._settings = settings
+        self._events = topics.EVENTS.name(settings.prefix)
+
+    async def __aenter__(self) -> Self:
+        # Not idempotent: that mode retries for ever, and a repeated report or entry does no harm.
+        self._producer = AIOKafkaProducer(
+            **client_options(self._settings),
+            acks="all",
+            request_timeout_ms=WRITE_TIMEOUT_S * 1000,
+            max_batch_size=MAX_BATCH_BYTES,
+        )
+        try:
+            await self._producer.start()
+            await self._producer.partitions_for(self._events)  # so that the first gate does not wait for metadata
+        except BaseException:
+            await self._producer.stop()
+            raise
+        self._lanes = [PartitionWriter(self._producer, self._events, number) for number in range(self.partitions)]
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._producer.stop()
+
+    def partition(self, key: bytes) -> int:
+        return partition_of(key, self.partitions)
+
+    def event(self, key: bytes, partition: int, event: Reported) -> asyncio.Future[None]:
+        """Queues an event behind those before it. The future ends when Kafka holds it."""
+        return self._lanes[partition].add(key, event.to_json(), 0 if event.report.gate else PATIENCE_S)
+
+    async def write(self, topic: topics.Topic, key: str, record: Record) -> int:
+        """Returns the record's offset once Kafka holds it."""
+        name = topic.name(self._settings.prefix)
+        try:
+            async with asyncio.timeout(WRITE_TIMEOUT_S):
+                return int((await self._producer.send_and_wait(name, record.to_json(), key.encode())).offset)
+        except (KafkaError, TimeoutError) as error:
+            metrics.WRITE_FAILURES.inc()
+            log.warning("a write to %s failed: %r", name, error)
+            raise NotWritten(
+                f"Kafka did not confirm the write ({type(error).__name__}). Run `goalguard doctor`, "
+                "and see `goalguard audit` before trying again: it may still have arrived."
+            ) from None

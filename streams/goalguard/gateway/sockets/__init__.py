@@ -1,0 +1,1 @@
+"""The connectors' WebSockets: reports in, answers out."""

@@ -1,0 +1,50 @@
+"""One connected instance: its sockets, where each session's answers go, and its share of the gateway."""
+
+import time
+from collections import OrderedDict
+from dataclasses import dataclass
+
+from goalguard.gateway.limits import FRAME_BURST, FRAMES_PER_S, MAX_SESSIONS_PER_INSTANCE, SESSION_LIVE_S
+from goalguard.gateway.sockets.link import Link
+from goalguard_schemas.reports import Gate
+
+
+@dataclass(slots=True)
+class Route:
+    link: Link
+    partition: int
+    seen: float = 0
+    last_gate: int = -1
+    unanswered: tuple[Gate, float] | None = None  # with when it first arrived
+
+    def note(self, link: Link, gate: Gate | None) -> None:
+        self.link, self.seen = link, time.monotonic()
+        if gate and gate.id > self.last_gate:
+            self.last_gate, self.unanswered = gate.id, (gate, self.seen)
+
+
+class Instance:
+    def __init__(self) -> None:
+        self.links: list[Link] = []
+        # By session key and meter, least recently reported first. Two processes may have one session open.
+        self.routes: OrderedDict[tuple[bytes, str], Route] = OrderedDict()
+        self._due = 0.0
+
+    def delay(self) -> float:
+        """Counts a frame, and returns how many seconds it must wait to keep the instance within its rate."""
+        now = time.monotonic()
+        self._due = max(self._due, now) + 1 / FRAMES_PER_S
+        return self._due - now - FRAME_BURST / FRAMES_PER_S
+
+    def make_room(self) -> bool:
+        """Whether one more session fits, at the cost of a silent one if need be."""
+        if len(self.routes) < MAX_SESSIONS_PER_INSTANCE:
+            return True
+        if time.monotonic() - next(iter(self.routes.values())).seen < SESSION_LIVE_S:
+            return False
+        self.routes.popitem(last=False)
+        return True
+
+    def drop(self, link: Link) -> None:
+        self.links.remove(link)
+        self.routes = OrderedDict((name, route) for name, route in self.routes.items() if route.link is not link)

@@ -1,0 +1,75 @@
+"""Writing to one partition: in order, and in as few requests as the records' urgency allows.
+
+A request costs a client and a broker far more than a record does. So records that nobody waits for travel together,
+or with the next one that somebody does wait for.
+"""
+
+import asyncio
+from collections import deque
+from functools import lru_cache
+from typing import Any
+
+from aiokafka import AIOKafkaProducer
+from aiokafka.partitioner import murmur2
+
+MAX_BATCH_BYTES = 512 * 1024
+MAX_CACHED_KEYS = 2**12
+
+
+@lru_cache(MAX_CACHED_KEYS)
+def partition_of(key: bytes, partitions: int) -> int:
+    return int(murmur2(key) & 0x7FFFFFFF) % partitions
+
+
+async def write(producer: AIOKafkaProducer, topic: str, partition: int, records: deque[tuple[bytes, Any]]) -> None:
+    """Empties `records`, and returns once Kafka holds them. A batch costs what `send` costs for each record."""
+    while records:
+        batch = producer.create_batch()
+        while records and batch.append(key=records[0][0], value=records[0][1], timestamp=None) is not None:
+            records.popleft()
+        await (await producer.send_batch(batch, topic, partition=partition))
+
+
+class PartitionWriter:
+    def __init__(self, producer: AIOKafkaProducer, topic: str, partition: int) -> None:
+        self.backlog = 0  # records added and not yet written
+        self._address = producer, topic, partition
+        self._loop = asyncio.get_running_loop()
+        self._waiting: deque[tuple[bytes, bytes]] = deque()
+        self._due = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._draining: asyncio.Task[None] | None = None
+        self._written: asyncio.Future[None] = self._loop.create_future()
+
+    def add(self, key: bytes, value: bytes, patience_s: float = 0) -> asyncio.Future[None]:
+        """The future ends when Kafka holds the record. Records that travel together share it."""
+        self._waiting.append((key, value))
+        self.backlog += 1
+        if not patience_s:
+            self.hurry()
+        elif not self._due and not self._timer:
+            # On a common beat, so that all lanes to one broker share a request.
+            self._timer = self._loop.call_later(patience_s - self._loop.time() % patience_s, self.hurry)
+        return self._written
+
+    def hurry(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        if self._waiting and not self._due:
+            self._due = True
+            self._draining = self._draining or self._loop.create_task(self._drain())
+
+    async def _drain(self) -> None:
+        while self._due:
+            records, written, count = self._waiting, self._written, len(self._waiting)
+            self._waiting, self._written, self._due = deque(), self._loop.create_future(), False
+            try:
+                await write(*self._address, records)
+            except Exception as error:
+                written.set_exception(error)
+                await asyncio.sleep(0)  # so that the owner hears of the gap before more is written
+            else:
+                written.set_result(None)
+            self.backlog -= count
+        self._draining = None

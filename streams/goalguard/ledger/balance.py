@@ -1,0 +1,90 @@
+"""Where a pool stands at one time: what the ledger decides on, and what `goalguard budgets` shows."""
+
+import shlex
+from dataclasses import dataclass
+
+from goalguard.control import Control
+from goalguard.ledger.books import RATE_MS, booked_in
+from goalguard.ledger.state import PoolTotals
+from goalguard.ledger.windows import HOUR, MINUTE, bounds
+from goalguard_schemas.amounts import NOTHING, Amount, show_usd, to_picos
+from goalguard_schemas.policy import Budget
+
+
+@dataclass(frozen=True, slots=True)
+class Balance:
+    budget: Budget
+    head: PoolTotals
+    now: int
+    starts_at: int
+    resets_at: int
+    spent: Amount  # with corrections
+    granted: Amount
+    limit: Amount  # with grants; only the units that the budget limits have meaning
+
+    @property
+    def held(self) -> Amount:
+        return self.head.held
+
+    @property
+    def unspent(self) -> Amount:
+        return self.limit - self.spent
+
+    @property
+    def percent(self) -> int:
+        """Of the unit that is closest to its limit."""
+        return max(100 * spent // limit for spent, limit in in_units(self.budget, self.spent, self.limit))
+
+    @property
+    def hourly_rate(self) -> Amount:
+        """Over the last quarter of an hour, or since spending began if that is later."""
+        recent = {at: spent for at, spent in self.head.recent.items() if at > self.now - RATE_MS}
+        span = max(self.now - min(recent, default=self.now), MINUTE)
+        total = sum(recent.values(), NOTHING)
+        return Amount(total.tokens * HOUR // span, total.picos * HOUR // span)
+
+    @property
+    def runs_out_at(self) -> int | None:
+        """At that rate. None if the window resets first."""
+        times = [
+            self.now + (left * HOUR // rate if left > 0 else 0)
+            for left, rate in in_units(self.budget, self.unspent, self.hourly_rate)
+            if rate or left <= 0
+        ]
+        return min((time for time in times if time < self.resets_at), default=None)
+
+
+def balance_of(head: PoolTotals, control: Control, now: int) -> Balance | None:
+    """None if the policy no longer has the budget. `PoolTotals(key)` stands for a pool with no spend yet."""
+    budget = control.budget(head.key.partition("/")[0])
+    if budget is None:
+        return None
+    start, end = bounds(budget.window, budget.time_zone, now)
+    corrected = sum((c.amount for c in control.corrections if c.pool == head.key and start <= c.within < end), NOTHING)
+    granted = sum((g.amount for g in control.grants if g.pool == head.key and now < g.expires), NOTHING)
+    limit = Amount(budget.max_tokens or 0, to_picos(budget.max_usd) if budget.max_usd else 0) + granted
+    spent = (booked_in(head, (start, end)) + corrected).at_least(NOTHING)
+    return Balance(budget, head, now, start, end, spent, granted, limit)
+
+
+def in_units(budget: Budget, first: Amount, second: Amount) -> list[tuple[int, int]]:
+    """The two amounts side by side, in each unit that the budget limits."""
+    pairs = [(first.tokens, second.tokens)] if budget.max_tokens else []
+    return [*pairs, (first.picos, second.picos)] if budget.max_usd else pairs
+
+
+def describe(budget: Budget, spent: Amount, limit: Amount) -> str:
+    parts = [f"{spent.tokens:,} of {limit.tokens:,} tokens"] if budget.max_tokens else []
+    if budget.max_usd:
+        parts.append(f"{show_usd(spent.picos)} of {show_usd(limit.picos)}")
+    return " and ".join(parts)
+
+
+def pool_name(key: str) -> str:
+    budget, _, scope = key.partition("/")
+    return f"{budget} ({scope})" if scope else budget
+
+
+def grant_command(budget: Budget, key: str) -> str:
+    scope = f" --scope {shlex.quote(key.partition('/')[2])}" if budget.per else ""
+    return f"goalguard grant {budget.name}{scope} {'--usd' if budget.max_usd else '--tokens'} N --reason TEXT"

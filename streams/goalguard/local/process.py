@@ -1,0 +1,125 @@
+"""One process of a local stack. It cannot outlive the process that started it."""
+
+import os
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from goalguard.errors import UserError
+from goalguard.process_group import KILL_GROUP_ON_EOF
+
+START_S = 180
+STOP_S = 15
+MAX_LOG_BYTES = 16 * 2**20
+TAIL_BYTES = 16_384
+
+
+class ManagedProcess:
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str | Path],
+        log: Path,
+        *,
+        ready: Callable[[], bool] = lambda: True,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+    ) -> None:
+        self.name = name
+        self.command = command
+        self.log = log
+        self.ready = ready
+        self.env = env
+        self.cwd = cwd
+        self._tether: subprocess.Popen[bytes] | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+
+    @property
+    def pid(self) -> int:
+        assert self._process, f"{self.name} was never started"
+        return self._process.pid
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.poll() if self._process else None
+
+    @property
+    def alive(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    def start(self) -> None:
+        """Starts the process, ending what is left of an earlier one, and does not wait for it."""
+        self.kill()
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        with self.log.open("ab") as log:
+            self._tether = subprocess.Popen(
+                KILL_GROUP_ON_EOF, stdin=subprocess.PIPE, stdout=log, stderr=log, process_group=0
+            )
+            self._process = subprocess.Popen(
+                self.command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=self.env,
+                cwd=self.cwd,
+                process_group=self._tether.pid,
+            )
+
+    def wait_ready(self, timeout_s: float = START_S) -> None:
+        deadline = time.monotonic() + timeout_s
+        while not self.ready():
+            if not self.alive:
+                raise self.failure(f"{self.ending()} while starting")
+            if time.monotonic() > deadline:
+                raise self.failure(f"is not ready after {timeout_s:.0f} s")
+            time.sleep(0.05)
+
+    def wait(self, timeout_s: float = START_S) -> None:
+        """Waits for the process to end, for at most that long."""
+        if self._process:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(timeout_s)
+
+    def signal(self, number: int) -> None:
+        if self._process:
+            self._process.send_signal(number)
+
+    def stop(self, timeout_s: float = STOP_S) -> None:
+        """SIGTERM, then SIGKILL for whatever is left after `timeout_s`."""
+        self.signal(signal.SIGTERM)
+        self.signal(signal.SIGCONT)
+        self.wait(timeout_s)
+        self.kill()
+
+    def kill(self) -> None:
+        """SIGKILL for the process and its children."""
+        if tether := self._tether:
+            # The tether is reaped only here, so its id still names this group. macOS refuses a group of zombies.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(tether.pid, signal.SIGKILL)
+            self._tether = None
+            tether.communicate()
+            self.wait()
+
+    def ending(self) -> str:
+        code = self.exit_code or 0
+        return f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
+
+    def tail(self, lines: int = 15) -> str:
+        with self.log.open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - TAIL_BYTES))
+            return "\n".join(log.read().decode(errors="replace").splitlines()[-lines:])
+
+    def failure(self, what: str) -> UserError:
+        return UserError(f"{self.name} {what}. The end of {self.log}:\n{self.tail()}")
+
+    def rotate_log(self) -> None:
+        """Keeps one earlier log. It is copied, since the process holds the file open."""
+        with suppress(FileNotFoundError):
+            if self.log.stat().st_size > MAX_LOG_BYTES:
+                shutil.copyfile(self.log, self.log.with_suffix(".log.1"))
+                os.truncate(self.log, 0)

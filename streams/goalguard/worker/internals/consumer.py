@@ -1,0 +1,171 @@
+"""Reading the source topics, and handing whole fetches to the agents."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import KafkaError
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP
+from faust.types.tuples import Message
+from mode import Service
+
+from goalguard.kafka.connection import client_options
+from goalguard.worker.runtime.fatal import die, spawn
+from goalguard.worker.runtime.partition import Partition
+
+if TYPE_CHECKING:
+    from goalguard.worker.internals.app import App
+
+SESSION_TIMEOUT_MS = 6000  # how long a killed worker's partitions go unserved; brokers allow no less
+HEARTBEAT_MS = 500
+REBALANCE_TIMEOUT_MS = 30_000
+FETCH_WAIT_MS = 250  # a partition that has just been loaded waits for the fetch under way
+MAX_FETCH_RECORDS = 256  # the agents apply a fetch without a break
+
+
+@dataclass(slots=True)
+class Fetch:
+    """An agent's event: all that one fetch brought from its topic."""
+
+    records: list[tuple[Partition[Any], list[ConsumerRecord]]]
+    done: asyncio.Event
+
+    async def apply(self) -> None:
+        try:
+            for partition, records in self.records:
+                await partition.apply(records)
+        except Exception as error:
+            die(error)  # Faust would restart the agent and go on to the next fetch
+        self.done.set()
+
+
+class Client(driver.AIOKafkaConsumerThread):
+    """Faust's consumer thread, without the thread."""
+
+    app: "App"
+    start, maybe_start = Service.start, Service.maybe_start
+
+    async def call_thread(self, fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        result = fun(*args, **kwargs)
+        return await result if isinstance(result, Awaitable) else result
+
+    def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
+        return AIOKafkaConsumer(
+            **client_options(self.app.context.settings),
+            group_id=self.app.conf.id,
+            group_instance_id=self.app.conf.consumer_group_instance_id,
+            partition_assignment_strategy=[self.app.assignor],
+            session_timeout_ms=SESSION_TIMEOUT_MS,
+            heartbeat_interval_ms=HEARTBEAT_MS,
+            rebalance_timeout_ms=REBALANCE_TIMEOUT_MS,
+            fetch_max_wait_ms=FETCH_WAIT_MS,
+            isolation_level="read_committed",
+            enable_auto_commit=False,
+            auto_offset_reset="earliest",
+        )
+
+
+class Consumer(driver.Consumer):
+    app: "App"
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.joined = False
+        self._reading: dict[TopicPartition, Partition[Any]] = {}
+        self._releases: list[asyncio.Task[None]] = []
+        self._handed = asyncio.Event()
+        self._committed: dict[TopicPartition, int] = {}
+
+    @property
+    def kafka(self) -> AIOKafkaConsumer:
+        return self._thread._ensure_consumer()
+
+    def _new_consumer_thread(self) -> Client:
+        return Client(self, loop=self.loop, thread_loop=self.loop, beacon=self.beacon)
+
+    async def on_partitions_revoked(self, revoked: set[TP]) -> None:
+        await self.hand_over()
+        await super().on_partitions_revoked(revoked)
+
+    async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        self.kafka.pause(*self.kafka.assignment())  # unread changelog records would hold up every other fetch
+        await super().on_partitions_assigned(assigned, generation_id)
+
+    def release(self) -> None:
+        self.joined = True
+        self._releases = [spawn(self._release(partition)) for partition in self.app.partitions()]
+
+    async def hand_over(self) -> None:
+        """Stops reading and saves everything, so that the next owner has nothing to redo."""
+        self.joined = False
+        self._reading.clear()
+        self._handed.set()  # Faust is about to empty the agents' queues
+        for release in self._releases:
+            release.cancel()
+        await asyncio.gather(*(partition.hold() for partition in self.app.partitions()))
+        await self.publish_offsets()
+
+    async def leave(self) -> None:
+        await self.hand_over()
+        self.kafka._coordinator._group_instance_id = None  # a static member would leave without a word
+        await self.kafka.stop()
+
+    def unread(self, partition: Partition[Any], end: int) -> int:
+        """Records up to `end` that wait to be applied. Markers of others' transactions take offsets too."""
+        subscription = self.kafka._subscription.subscription
+        state = subscription and subscription.assignment and subscription.assignment.state_value(partition.source)
+        if not partition.held and state and state.has_valid_position and partition.applied >= partition.fetched:
+            return max(0, end - int(state.position))
+        return max(0, end - partition.applied - 1)
+
+    async def publish_offsets(self) -> None:
+        """For tools that show a group's lag. The position that counts is in the changelog."""
+        offsets = {p.source: p.saved + 1 for p in self.app.partitions() if p.saved >= 0}
+        if offsets and offsets != self._committed:
+            with contextlib.suppress(KafkaError):
+                await self.kafka.commit(offsets)
+                self._committed = offsets
+
+    async def _release(self, partition: Partition[Any]) -> None:
+        await partition.loaded()
+        self.kafka.seek(partition.source, partition.applied + 1)
+        self.kafka.resume(partition.source)
+        self._reading[partition.source] = partition
+        partition.held = False
+
+    async def _drain_messages(self, fetcher: Any) -> None:
+        try:
+            while True:
+                await self.app.context.outputs.room()
+                await self._hand_out(await self.kafka.getmany(timeout_ms=60_000, max_records=MAX_FETCH_RECORDS))
+        except Exception as error:
+            if self.joined:
+                die(error)
+
+    async def _hand_out(self, fetched: dict[TopicPartition, list[ConsumerRecord]]) -> None:
+        """One fetch at a time is with the agents, so Faust can only ever drop the last, which is then read again."""
+        topics: dict[str, list[tuple[Partition[Any], list[ConsumerRecord]]]] = {}
+        for tp, records in fetched.items():
+            if partition := self._reading.get(tp):
+                partition.fetched = records[-1].offset
+                partition.lag = (self.kafka.highwater(tp) or 0) - partition.fetched - 1
+                topics.setdefault(tp.topic, []).append((partition, records))
+        releases = self._releases
+        for topic, batches in topics.items():
+            if not self.joined or self._releases is not releases:
+                return
+            self._handed = asyncio.Event()
+            last = batches[0][1][-1]
+            fetch: Any = Fetch(batches, self._handed)
+            message = Message(topic, last.partition, last.offset, 0, 0, None, None, fetch, None, 0, 0)
+            message.generation_id = self.app.consumer_generation_id
+            await self.callback(message)
+            await fetch.done.wait()
+
+
+class Transport(driver.Transport):
+    Consumer = Consumer

@@ -1,0 +1,20 @@
+"""What all of a worker's partitions share."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from goalguard.kafka.control_feed import ControlFeed
+from goalguard.settings import Settings
+from goalguard.worker.runtime.outputs import Outputs
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    partitions: int
+    control: ControlFeed
+    outputs: Outputs
+    # Plain counts, read when metrics are asked for: a Prometheus counter would take a lock for each record.
+    records: Counter[str] = field(default_factory=Counter)  # by topic
+    dead_letters: Counter[str] = field(default_factory=Counter)  # by topic
+    decisions: Counter[tuple[str, str, bool]] = field(default_factory=Counter)  # by action, code and dry run
