@@ -37,7 +37,7 @@ def commands():
 def test_each_container_runs_a_real_command(words):
     command, words = typer.main.get_command(app), list(words)
     while hasattr(command, "commands"):
-        command = command.commands[words.pop(0)]
+        command = command.get_command(None, words.pop(0))
     assert command.make_context("goalguard", words).args == []
 
 

@@ -1,15 +1,20 @@
-"""The `goalguard` command. Each module named here has an `app` of commands, and imports heavy code late."""
+"""The `goalguard` command.
+
+Each module in MODULES has an `app` of commands. A new command in one of them needs nothing here. A module is imported
+only when its command is looked for, and it imports heavy code inside the command, so that every command starts quickly.
+"""
 
 import sys
+from functools import cache
 from importlib import import_module
-from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from goalguard.errors import UserError
-from goalguard.terminal import errors
 
+# In the order of `goalguard --help`.
 MODULES = (
     "demo",
     "up",
@@ -28,13 +33,32 @@ MODULES = (
     "doctor",
 )
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for module in MODULES:
-    app.add_typer(import_module(f"goalguard.cli.{module}").app)
+
+@cache
+def _commands_of(module: str) -> dict[str, Any]:
+    return dict(typer.main.get_group(import_module(f"goalguard.cli.{module}").app).commands)
+
+
+class _LazyGroup(TyperGroup):
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        """Looks in the module of the same name first, and then in the others until one has the command."""
+        for module in sorted(MODULES, key=lambda module: module != cmd_name):
+            if cmd_name in self.commands:
+                break
+            self.commands.update(_commands_of(module))  # Typer suggests from these when a name is mistyped
+        return self.commands.get(cmd_name)
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return [name for module in MODULES for name in _commands_of(module)]
+
+
+app = typer.Typer(cls=_LazyGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
 def _print_version(asked: bool) -> None:
     if asked:
+        from importlib.metadata import version
+
         print(version("goalguard"))
         raise typer.Exit
 
@@ -50,5 +74,7 @@ def main() -> None:
     try:
         app()
     except UserError as error:
+        from goalguard.terminal import errors
+
         errors.print(f"goalguard: {error}")
         sys.exit(1)
