@@ -151,7 +151,7 @@ def test_a_window_holds_its_first_millisecond_and_not_that_of_the_next():
     ledger.claim("a", spent=1)
     ledger.claim("a", spent=20, at=MIDNIGHT + DAY)
     ledger.enter(control.Correction, pool="b/", amount=Amount(300), within=MIDNIGHT)
-    assert (ledger.balance().spent.tokens, ledger.position(MIDNIGHT + DAY).spent.tokens) == (301, 20)
+    assert (ledger.balance().spent.tokens, ledger.balance(MIDNIGHT + DAY).spent.tokens) == (301, 20)
     ledger.tick(DAY)
     assert ledger.balance(MIDNIGHT).spent.tokens == 301
 
