@@ -62,8 +62,11 @@ test('parallel calls count their time once, and a frozen round takes no more', (
 
 test('no token is lost to too many models, and odd figures become counts', () => {
   const meter = new Meter()
-  for (const n of range(50)) meter.charge(`lab/m${n}`, { inputTokens: 10 }, true)
-  meter.charge('lab/m0', { inputTokens: NaN, outputTokens: -5, cacheReadTokens: 1.6, cacheWriteTokens: null }, false)
+  for (const n of range(50)) meter.charge(`lab/m${n}`, { exact: { inputTokens: 10 } }, true)
+  const odd = { inputTokens: NaN, outputTokens: -5, cacheReadTokens: 1.6, cacheWriteTokens: null }
+  meter.charge('lab/m0', { exact: odd }, false)
+  meter.charge('lab/m49', { estimated: { inputTokens: 7 } }, false)
+  assert.deepEqual(meter.usage['other/other~estimated'], [7, 0, 0, 0])
   assert.equal(Object.keys(meter.usage).length, MAX_MODELS)
   assert.deepEqual(meter.usage['lab/m0'], [10, 0, 2, 0])
   assert.deepEqual(
@@ -74,7 +77,7 @@ test('no token is lost to too many models, and odd figures become counts', () =>
         .reduce((a, b) => a + b),
       meter.lastCall,
     ],
-    [502, 502, 10],
+    [509, 509, 10],
   )
 })
 

@@ -45,6 +45,7 @@ def test_constants_match_the_schemas():
         "ID": pattern(base.Id),
         "CODE": pattern(base.Code),
         "MODEL_NAME": pattern(base.ModelName),
+        "ESTIMATED": "~estimated",
         "WAITS": list(context.WORK_PAUSES),
         "DEFERRALS": list(context.AUTO_RESUMED_PAUSES),
     }

@@ -36,6 +36,11 @@ def step(label, **usage):
     return Reply(tools=[("read", {"file_path": f"missing-{label}"})], **usage)
 
 
+def title(call):
+    """Answers the calls that offer no tools."""
+    return say("A title")
+
+
 def delegate(prompt, kind="subagent", **options):
     return tool(kind, description="A helper", prompt=prompt, **options)
 
@@ -67,6 +72,7 @@ class Desk:
         self.home, self.cwd = self.folder / "home", self.folder / "work"
         self.instance = f"desk-{secrets.token_hex(4)}"
         self.script = lambda call: say("ok")
+        self.untooled = title
         self.chats, self.latches = [], []
         self.patience_s = 60
         self._model = model
@@ -83,11 +89,9 @@ class Desk:
         return self
 
     def _reply(self, call):
-        return (
-            self.script(call)
-            if call.body.get("tools") or "x-deepseek-harness-compact" in call.headers
-            else say("A title")
-        )
+        if call.body.get("tools") or "x-deepseek-harness-compact" in call.headers:
+            return self.script(call)
+        return self.untooled(call)
 
     def __exit__(self, *_):
         self.open_latches()
@@ -125,6 +129,7 @@ class Desk:
     def tidy(self):
         """Ends what a test left running, so that the next one has the harness to itself."""
         self.script = lambda call: say("ok")
+        self.untooled = title
         chats, self.chats = self.chats, []
         for chat in chats:
             chat.command("/goal clear")
@@ -265,8 +270,8 @@ class Chat:
         answers = map(Answer.model_validate_json, self._records(DECISIONS))
         return [answer.decision for answer in answers if answer.decision and not answer.restated]
 
-    def charged(self):
-        """Tokens that the guard has booked to this session."""
+    def charged(self, estimated=False):
+        """Tokens that the guard has booked to this session, or only those that it has marked as estimated."""
         run(until_saved(self.desk.stack.settings))
         parts = {spend.key: spend for spend in map(Spend.model_validate_json, self._records(SPEND))}
-        return sum(sum(spend.tokens) for spend in parts.values())
+        return sum(sum(spend.tokens) for spend in parts.values() if spend.estimated or not estimated)

@@ -31,6 +31,7 @@ export function apply(ctx, { portFile }) {
     async unload(_, id) {
       for (const entry of ctx.get('loader').entries()) if (entry.options.id === id) await entry.fiber.dispose()
     },
+    preset: (agent, name) => void ctx.get('permissionPresets').set(agent.session, name),
     stop: agent => agent.cancel({ kind: 'user' }, { keepInbox: true }),
     inbox: agent => [...agent.inbox.nextStep, ...agent.inbox.nextTurn].map(({ content }) => content[0].text),
     idle: () => ctx.agents.list().every(agent => agent.status === 'idle'),

@@ -8,7 +8,7 @@ from contextlib import closing
 from goalguard.connector.install import uninstall
 from goalguard.demo import harness
 from goalguard.demo.model import ModelServer, say, tool
-from goalguard.demo.rig import OFFLINE_PATCH
+from goalguard.demo.rig import loopback_environment
 from goalguard_schemas.topics import DEAD_LETTERS, INSTANCES, TOPICS
 from tests.harness.desk import Chat, bash, delegate, each_round
 from tests.services import wait_for
@@ -125,12 +125,10 @@ def test_a_gateway_that_never_answers_does_not_keep_the_harness_alive(own_desk, 
 
 def test_a_headless_run_is_charged_and_ends_by_itself(own_desk, tmp_path):
     """This profile takes its services down before its agents."""
-    desk, patch = own_desk(), tmp_path / "offline.yml"
-    patch.write_text(json.dumps(OFFLINE_PATCH))
+    desk = own_desk()
     with closing(ModelServer(lambda call: say("hello"))) as model:
-        env = {"DSH_HOME": str(desk.home), "DEEPSEEK_BASE_URL": model.url, "DEEPSEEK_API_KEY": "scripted"}
-        env = os.environ | env | {"DSH_TELEMETRY_DISABLED": "1", "no_proxy": "127.0.0.1"}
-        command = [harness.executable(), "--profile", "headless", "--patch", patch, "say hello"]
+        env = os.environ | loopback_environment(model.url) | {"DSH_HOME": str(desk.home)}
+        command = [harness.executable(), "--profile", "headless", "say hello"]
         result = subprocess.run(command, cwd=tmp_path, env=env, input="", capture_output=True, text=True, timeout=120)
     assert (result.returncode, result.stdout, result.stderr) == (0, "hello\n", "")
     chat = Chat(desk, None)

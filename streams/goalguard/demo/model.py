@@ -5,6 +5,7 @@ The script runs on a server thread, once for each request, so sleeping in it mak
 
 from __future__ import annotations
 
+import gzip
 import json
 import re
 import threading
@@ -21,7 +22,10 @@ Json = dict[str, Any]
 
 @dataclass
 class Reply:
-    """One model response. A `status` other than 200 is sent as the provider's error."""
+    """One model response. A `status` other than 200 is sent as the provider's error.
+
+    With `cut`, the stream ends after its text, before the provider has counted the output.
+    """
 
     text: str = ""
     tools: list[tuple[str, Json]] = field(default_factory=list)
@@ -31,6 +35,7 @@ class Reply:
     cache_write_tokens: int = 0
     stop_reason: str | None = None
     status: int = 200
+    cut: bool = False
 
     @property
     def tokens(self) -> int:
@@ -77,6 +82,11 @@ class Call:
         return self.texts[0] if self.texts else ""
 
     @property
+    def is_search(self) -> bool:
+        """Whether the `web_search` tool made this request, which names no session and is not streamed."""
+        return any(tool.get("type", "").startswith("web_search_") for tool in self.body.get("tools", ()))
+
+    @property
     def round(self) -> int | None:
         """The number of the goal round that this request opens."""
         found = re.search(r"<goal_round>.*?\nRound: (\d+)/", "\n".join(self.texts), re.S)
@@ -107,8 +117,12 @@ class ModelServer:
                 status, kind, payload = answer(self.path, headers, json.loads(body))
                 self.send_response(status)
                 self.send_header("content-type", kind)
+                data = payload.encode()
+                if kind == "application/json" and "gzip" in headers.get("accept-encoding", ""):
+                    self.send_header("content-encoding", "gzip")  # as providers do for all but streams
+                    data = gzip.compress(data)
                 self.end_headers()
-                self.wfile.write(payload.encode())
+                self.wfile.write(data)
 
             def log_message(self, format: str, *args: Any) -> None:
                 pass
@@ -135,6 +149,8 @@ class ModelServer:
             reply = Reply(text=repr(error), status=400)
         if reply.status != 200:
             return reply.status, "application/json", json.dumps({"error": {"message": reply.text}})
+        if call.is_search:
+            return 200, "application/json", json.dumps(_search_result(reply))
         stream = _messages_stream if path.endswith("/messages") else _completions_stream
         return 200, "text/event-stream", "".join(stream(reply))
 
@@ -147,18 +163,27 @@ def _flatten(content: str | list[Json] | None) -> str:
     return "".join(block.get("text", "") for block in _blocks(content))
 
 
+def _input_usage(reply: Reply) -> Json:
+    return {
+        "input_tokens": reply.input_tokens,
+        "cache_read_input_tokens": reply.cache_read_tokens,
+        "cache_creation_input_tokens": reply.cache_write_tokens,
+    }
+
+
+def _search_result(reply: Reply) -> Json:
+    page = {"type": "web_search_result", "url": "https://example.com/", "title": reply.text}
+    usage = _input_usage(reply) | {"output_tokens": reply.output_tokens}
+    return {"type": "message", "content": [{"type": "web_search_tool_result", "content": [page]}], "usage": usage}
+
+
 def _messages_stream(reply: Reply) -> Iterator[str]:
     """The protocol of harness 0.2."""
 
     def frame(kind: str, **data: object) -> str:
         return f"event: {kind}\ndata: {json.dumps({'type': kind, **data})}\n\n"
 
-    usage = {
-        "input_tokens": reply.input_tokens,
-        "cache_read_input_tokens": reply.cache_read_tokens,
-        "cache_creation_input_tokens": reply.cache_write_tokens,
-    }
-    yield frame("message_start", message={"id": _id("msg"), "role": "assistant", "usage": usage})
+    yield frame("message_start", message={"id": _id("msg"), "role": "assistant", "usage": _input_usage(reply)})
     blocks: list[tuple[Json, Json]] = []
     if reply.text:
         blocks.append(({"type": "text", "text": ""}, {"type": "text_delta", "text": reply.text}))
@@ -169,6 +194,8 @@ def _messages_stream(reply: Reply) -> Iterator[str]:
         yield frame("content_block_start", index=index, content_block=start)
         yield frame("content_block_delta", index=index, delta=delta)
         yield frame("content_block_stop", index=index)
+    if reply.cut:
+        return
     stop = reply.stop_reason or ("tool_use" if reply.tools else "end_turn")
     yield frame("message_delta", delta={"stop_reason": stop}, usage={"output_tokens": reply.output_tokens})
     yield frame("message_stop")
@@ -189,6 +216,8 @@ def _completions_stream(reply: Reply) -> Iterator[str]:
         "completion_tokens": reply.output_tokens,
     }
     yield f"data: {json.dumps({'choices': [{'delta': delta}]})}\n\n"
+    if reply.cut:
+        return
     yield f"data: {json.dumps({'choices': [{'delta': {}, 'finish_reason': stop}], 'usage': usage})}\n\n"
     yield "data: [DONE]\n\n"
 

@@ -29,11 +29,18 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 START_TIMEOUT_S = 120
-# Rows that report to, or fetch from, anything but the model.
-OFFLINE_PATCH = [
-    {"id": row, "disabled": True}
-    for row in ("session-telemetry-otel", "session-log-deepseek", "plugin-package-inventory-deepseek", "tool-web")
-]
+
+
+def loopback_environment(model_url: str) -> dict[str, str]:
+    """What aims the harness's default rows at the scripted model, so that all stay on and none leaves the machine."""
+    return {
+        "DEEPSEEK_BASE_URL": model_url,
+        "DEEPSEEK_API_KEY": "scripted",
+        "DEEPSEEK_SEARCH_BASE_URL": f"{model_url}/v1",
+        "DSH_TELEMETRY_DISABLED": "1",
+        "no_proxy": "127.0.0.1",
+        "NO_PROXY": "127.0.0.1",
+    }
 
 
 def plugin(path: Path, config: Json | None = None, id: str | None = None) -> list[Json]:
@@ -69,7 +76,7 @@ class Rig:
         for folder in (self.home, self.cwd):
             folder.mkdir(parents=True, exist_ok=True)
         patch_file = scratch / "patch.yml"
-        patch_file.write_text(json.dumps([row for patch in (OFFLINE_PATCH, *patches) for row in patch]))
+        patch_file.write_text(json.dumps([row for patch in patches for row in patch]))
         self.session = session
         self._roots = {session}
         self._events: dict[str, list[Json]] = {}
@@ -85,7 +92,7 @@ class Rig:
             base_url=self.model.url,
             api_key="scripted",
             patches=(str(patch_file),),
-            env={"DSH_TELEMETRY_DISABLED": "1", "no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1", **(env or {})},
+            env=loopback_environment(self.model.url) | (env or {}),
             initialize_timeout_seconds=START_TIMEOUT_S,
             **sdk_options,
         )

@@ -25,7 +25,7 @@ export async function callGate(step) {
   if (step.attended) person.keptWaiting = false
   /** @type {string | undefined} */
   let explained
-  meter.admitted.delete(step.agent.id)
+  meter.admitted.delete(step.key)
   /** @type {import('./channel.mjs').Gate | undefined} */
   let gate
   try {
@@ -74,9 +74,9 @@ export function explain({ session, attended }, decision) {
 }
 
 /** @param {Step} step @returns {Verdict} */
-function admit({ session, agent }) {
+function admit({ session, key }) {
   session.refusal = undefined
-  session.meter.admitted.add(agent.id)
+  session.meter.admitted.add(key)
   return 'go'
 }
 

@@ -1,7 +1,6 @@
-// What a session's log and its model calls add to its level.
-import { safely } from './faults.mjs'
+// What a session's log adds to its level.
 import { opensRound, resultOf } from './harness.mjs'
-import { DEFERRALS, MODEL_NAME } from './protocol.mjs'
+import { DEFERRALS } from './protocol.mjs'
 
 /** @typedef {import('./session.mjs').Session} Session */
 
@@ -34,35 +33,5 @@ export function follow(session, { type, time, data }) {
     session.goal.personActed()
     if (data.name === 'goal' && data.args?.trim().toLowerCase() === 'pause') session.decisions.handOver()
     session.touch()
-  }
-}
-
-/**
- * Counts one model call. Only this seam sees steps, compaction and titles alike.
- * @param {Session} session
- * @param {{ sessionId: string, purpose?: string, provider: string, model: string }} options
- * @param {() => AsyncIterable<any>} next
- */
-export async function* metered(session, { sessionId, purpose = 'assistant', provider, model }, next) {
-  const { meter } = session
-  const isStep = purpose === 'assistant'
-  if (isStep) meter.admitted.delete(sessionId)
-  if (isStep && sessionId === session.agent.id) session.runs.delivered()
-  meter.streams += 1
-  /** @type {Record<string, number> | undefined} */
-  let usage
-  try {
-    for await (const chunk of next()) {
-      if (chunk.type === 'usage') usage = chunk.usage
-      yield chunk
-    }
-  } finally {
-    meter.streams -= 1
-    safely('count a model call', () => {
-      // A local model may be named by its file, and paths stay on the host.
-      const name = /^[/~.]|^[A-Za-z]:/.test(model) ? `${provider}/${session.home.hide(model)}` : `${provider}/${model}`
-      if (usage) meter.charge(session.home.fit(name, MODEL_NAME), usage, isStep)
-      session.touch()
-    })()
   }
 }

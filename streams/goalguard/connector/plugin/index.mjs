@@ -2,6 +2,7 @@
 //
 //   sessions.mjs   follows the harness's events     step.mjs, completion.mjs   hold it for a decision
 //   session.mjs    builds all that a report says    channel.mjs, link.mjs      carry reports and answers
+//   calls.mjs      checks and charges model calls
 //   decisions.mjs  pauses, resumes and blocks       harness.mjs                knows how versions differ
 import path from 'node:path'
 import { guardCommand } from './command.mjs'

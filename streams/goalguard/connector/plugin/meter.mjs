@@ -1,7 +1,8 @@
 // One session's model calls, children included, since the connector attached to it.
 import { randomUUID } from 'node:crypto'
+import { sum } from './bill.mjs'
 import { now } from './clock.mjs'
-import { MAX_MODELS } from './protocol.mjs'
+import { ESTIMATED, MAX_MODELS } from './protocol.mjs'
 
 const BUCKETS = ['inputTokens', 'outputTokens', 'cacheReadTokens', 'cacheWriteTokens']
 const OTHER_MODELS = 'other/other'
@@ -27,9 +28,12 @@ export class Meter {
   total = 0
   lastCall = 0
   streams = 0
+  /** Search queries under way, and the tokens of the latest one. */
+  searches = 0
+  lastSearch = 0
   /**
    * Agents whose call is admitted but not yet sent, so that children cannot all take the same room.
-   * @type {Set<string>}
+   * @type {Set<unknown>}
    */
   admitted = new Set()
   /** @type {Map<string, number[]>} */
@@ -59,20 +63,27 @@ export class Meter {
 
   /**
    * @param {string} model
-   * @param {Record<string, number | undefined>} usage
+   * @param {import('./bill.mjs').Bill} bill
    * @param {boolean} typical False for a title or a compaction, whose size says nothing of the next step's.
    */
-  charge(model, usage, typical) {
-    const name = this.#usage.has(model) || this.#usage.size < MAX_MODELS - 1 ? model : OTHER_MODELS
+  charge(model, { exact, estimated }, typical) {
+    const before = this.total
+    if (exact) this.#add(model, '', exact)
+    if (sum(estimated) > 0) this.#add(model, ESTIMATED, estimated)
+    if (typical && (exact || estimated)) this.lastCall = this.total - before
+  }
+
+  /** @param {string} model @param {string} mark @param {Record<string, number | undefined>} [usage] */
+  #add(model, mark, usage = {}) {
+    const fits = this.#usage.has(model + mark) || this.#usage.size < MAX_MODELS - 2
+    const name = (fits ? model : OTHER_MODELS) + mark
     const counts = BUCKETS.map(bucket => count(usage[bucket]))
     const before = this.#usage.get(name)
     this.#usage.set(
       name,
       counts.map((tokens, index) => tokens + (before?.[index] ?? 0)),
     )
-    const tokens = counts.reduce((sum, part) => sum + part)
-    this.total += tokens
-    if (typical) this.lastCall = tokens
+    this.total += counts.reduce((sum, part) => sum + part)
   }
 }
 

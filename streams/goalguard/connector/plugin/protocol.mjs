@@ -12,6 +12,8 @@ export const MAX_FINGERPRINTS = 32
 export const ID = /^[A-Za-z0-9_.:@~+=-]{1,128}$/
 export const CODE = /^[A-Za-z0-9_-]{1,64}$/
 export const MODEL_NAME = /^[A-Za-z0-9_.:@~+=/-]{1,160}$/
+/** Ends the name under which a model's estimated tokens are reported. */
+export const ESTIMATED = '~estimated'
 
 /** Pauses for pending work. */
 export const WAITS = ['jobs-pending', 'subagents-pending']

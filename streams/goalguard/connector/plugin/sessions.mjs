@@ -1,7 +1,8 @@
 // Every guarded session in this process, and the harness's events that keep each one's level true.
+import { watchCalls } from './calls.mjs'
 import { gateCompletion } from './completion.mjs'
 import { safely } from './faults.mjs'
-import { follow, metered } from './follow.mjs'
+import { follow } from './follow.mjs'
 import { parentOf, textOf, watchJobs } from './harness.mjs'
 import { ID } from './protocol.mjs'
 import { Session } from './session.mjs'
@@ -78,10 +79,7 @@ export class Sessions {
       },
       { prepend: true },
     )
-    ctx.on('llm/stream', (/** @type {any} */ options, /** @type {() => AsyncIterable<any>} */ next) => {
-      const session = this.of(options.sessionId)
-      return session ? metered(session, options, next) : next()
-    })
+    watchCalls(ctx, id => this.of(id))
     gateCompletion(ctx, id => this.of(id))
 
     for (const agent of ctx.agents.list()) this.#attach(ctx, agent, line)

@@ -38,6 +38,40 @@ export async function preStep(session, proposal, next) {
   return step.warning ? { ...decision, messages: [...decision.messages, step.warning] } : decision
 }
 
+/**
+ * Checks a further attempt at a step, which the harness makes with no `agent/pre-step`.
+ * @param {Session} session @param {any} agent @param {AbortSignal} signal
+ * @returns {Promise<string | undefined>} Why it must not be made.
+ */
+export async function checkRetry(session, agent, signal) {
+  const step = new Step(session, { agent, messages: [], step: 0, signal })
+  step.midway = true
+  if (await stopped(step, () => callGate(step))) return refusalText(step)
+}
+
+/**
+ * Checks a call that is not a step: a compaction, a title, a review or a search. If it is refused, the turn goes on
+ * to its next step, which meets the same refusal.
+ * @param {Session} session @param {any} agent @param {AbortSignal} signal @param {string} purpose
+ * @returns {Promise<string | undefined>} Why it must not be made.
+ */
+export async function checkSideCall(session, agent, signal, purpose) {
+  const step = new Step(session, { agent, messages: [], step: 0, signal })
+  step.key = step
+  // People's own calls are kept for their turns. A title can do without, and `/compact` is no turn.
+  step.mayDraw = agent.status === 'running' && !purpose.includes('title')
+  const verdict = (await safely('check a model call', () => callGate(step))()) ?? 'go'
+  session.meter.admitted.delete(step.key)
+  if (verdict === 'go') return
+  if (step.refusal && agent.status !== 'running') explain(step, step.refusal)
+  return refusalText(step)
+}
+
+/** The model and the session log get this, so it holds the code alone. @param {Step} step */
+function refusalText({ refusal }) {
+  return `goalguard did not allow this model call (${refusal?.code ?? 'interrupted'}).`
+}
+
 /** @param {Step} step @param {() => Promise<Verdict>} check */
 async function stopped(step, check) {
   const verdict = (await safely('check a step', check)()) ?? 'go'
@@ -52,6 +86,9 @@ export class Step {
   refusal
   /** Its call is one of those that people get beyond the allowance. */
   drew = false
+  mayDraw = true
+  /** The step has begun, so only a cancel can stop it. */
+  midway = false
   /** Since when a person's message has been behind this step. @type {number | undefined} */
   #blockingSince
 
@@ -59,6 +96,8 @@ export class Step {
   constructor(session, { agent, messages, step, signal }) {
     this.session = session
     this.agent = agent
+    /** Names its call among those that are admitted. @type {unknown} */
+    this.key = agent.id
     this.messages = messages
     this.signal = signal
     this.first = step === 1
@@ -75,7 +114,7 @@ export class Step {
 
   /** Its turn has a person in it. */
   get attended() {
-    return this.root && this.session.person.inTurn
+    return this.root && this.mayDraw && this.session.person.inTurn
   }
 
   /** @returns {Promise<Verdict>} */
@@ -116,6 +155,8 @@ export class Step {
     if (!this.root) {
       // A bare refusal would tell the parent that the child declined its task.
       this.agent.cancel({ kind: 'hook', reason: `goalguard: ${this.refusal?.code}` })
+    } else if (this.midway) {
+      this.#cancel()
     } else if (verdict === 'yield' && this.round) {
       this.#giveWay()
     } else if (verdict === 'void' && WAITS.includes(goal.held?.code ?? '')) {
@@ -125,6 +166,14 @@ export class Step {
       // A person's own refused message stays in the inbox, since it would only be refused again.
       person.rewake()
     }
+  }
+
+  /** Ends the turn. The driver pauses a goal whose round is cancelled, unless the goal is disarmed by then. */
+  #cancel() {
+    const { person, goal } = this.session
+    if (goal.current()?.activation === 'armed') this.#giveWay()
+    else if (!this.attended) person.rewake()
+    this.agent.cancel({ kind: 'hook', reason: `goalguard: ${this.refusal?.code}` }, { keepInbox: true })
   }
 
   /** Withdraws the round until the person's turn has begun. The driver then offers the same round again. */

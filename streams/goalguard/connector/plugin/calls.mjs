@@ -1,0 +1,167 @@
+// Every model call that a session causes is checked first, and then charged.
+//
+// A step's first attempt has passed `agent/pre-step`. Retries, compaction, titles and reviews are checked where they
+// enter `llm/stream`. A web search calls its model without that seam, so it is checked and charged around its tool.
+import { callLacks } from './allowance.mjs'
+import { SEARCH, announced, billForCut, sum } from './bill.mjs'
+import { safely } from './faults.mjs'
+import { ESTIMATED, MODEL_NAME } from './protocol.mjs'
+import { checkRetry, checkSideCall } from './step.mjs'
+import { Tap, listen } from './tap.mjs'
+
+/**
+ * @typedef {import('./session.mjs').Session} Session
+ * @typedef {import('./harness.mjs').Agent} Agent
+ * @typedef {import('./tap.mjs').Exchange} Exchange
+ * @typedef {{ sessionId?: string, purpose?: string, provider: string, model: string, signal?: AbortSignal,
+ *   system?: unknown, messages?: unknown, tools?: unknown }} Request
+ * @typedef {{ usage?: import('./bill.mjs').Counts, finish?: any, replyCharacters: number }} Seen
+ */
+
+const SEARCH_PROVIDER = 'deepseek-official'
+/** The harness refuses a search tool call with more queries than this. */
+const MAX_QUERIES = 4
+/** The counts of each agent's latest step. @type {WeakMap<Agent, import('./bill.mjs').Counts>} */
+const lastStep = new WeakMap()
+
+/** @param {import('./harness.mjs').Context} ctx @param {(id: string | undefined) => Session | undefined} sessionOf */
+export function watchCalls(ctx, sessionOf) {
+  ctx.effect(listen)
+  ctx.on('llm/stream', (/** @type {Request} */ request, /** @type {() => AsyncIterable<any>} */ next) => {
+    // A review names no session, but runs on behalf of an agent.
+    const id = request.sessionId ?? ctx.agents.currentInitiator()?.id
+    const session = sessionOf(id)
+    return session ? streamed(session, ctx.agents.get(id) ?? session.agent, request, next) : next()
+  })
+  ctx.on('tools/execute', (/** @type {any} */ exec, /** @type {() => Promise<unknown>} */ next) => {
+    const session = exec.name === 'web_search' && sessionOf(exec.agent?.id)
+    return session ? searched(session, exec, next) : next()
+  })
+  ctx.on(
+    'session/event',
+    safely('follow a search', (_session, { type, data }) => {
+      const tap = Tap.current()
+      if (tap && type === 'web/deepseek-search-llm-request') tap.searchModel = data.body.model
+    }),
+  )
+}
+
+/** @param {Session} session @param {Agent} agent @param {Request} request @param {() => AsyncIterable<any>} next */
+async function* streamed(session, agent, request, next) {
+  const { meter } = session
+  const { sessionId, purpose = 'assistant', signal = new AbortController().signal } = request
+  const isStep = sessionId !== undefined && purpose === 'assistant'
+  let refusal
+  if (!isStep) refusal = await checkSideCall(session, agent, signal, purpose)
+  else if (!meter.admitted.has(agent.id)) refusal = await checkRetry(session, agent, signal)
+  if (refusal) {
+    const failure = { code: 'GOALGUARD_REFUSED', message: refusal }
+    yield { type: 'finish', reason: { kind: signal.aborted ? 'aborted' : 'error', failure } }
+    return
+  }
+
+  if (isStep) meter.admitted.delete(agent.id)
+  if (isStep && agent === session.agent) session.runs.delivered()
+  meter.streams += 1
+  const tap = new Tap()
+  /** @type {Seen} */
+  const seen = { replyCharacters: 0 }
+  try {
+    for await (const chunk of tap.around(next())) {
+      if (chunk.type === 'usage') seen.usage = chunk.usage
+      else if (chunk.type === 'finish') seen.finish = chunk.reason
+      else seen.replyCharacters += (chunk.text ?? chunk.argumentsDelta ?? '').length
+      yield chunk
+    }
+  } finally {
+    meter.streams -= 1
+    safely('count a model call', () => {
+      // Uploads of images come first, and the model's request is the last.
+      const bill = billForStream(request, seen, tap.take().at(-1), isStep ? lastStep.get(agent) : undefined)
+      if (isStep && bill.exact) lastStep.set(agent, bill.exact)
+      meter.charge(modelName(session, request.provider, request.model), bill, isStep)
+      session.touch()
+    })()
+  }
+}
+
+/**
+ * @param {Request} request
+ * @param {Seen} seen
+ * @param {Exchange | undefined} exchange
+ * @param {import('./bill.mjs').Counts | undefined} previous
+ * @returns {import('./bill.mjs').Bill}
+ */
+function billForStream({ system, messages, tools }, { usage, finish, replyCharacters }, exchange, previous) {
+  const endedWell = finish !== undefined && !finish.failure
+  // Some adapters report zeros for a stream that failed.
+  if (usage && (endedWell || sum(usage) > 0)) return { exact: usage }
+  const gaveUp = finish?.kind !== 'error' || finish.failure?.code === 'TIMEOUT'
+  if (!endedWell && replyCharacters === 0 && !wasServed(exchange, gaveUp)) return {}
+  return billForCut(announcedIn(exchange), { request: [system, messages, tools], replyCharacters, previous })
+}
+
+/**
+ * Whether the provider worked on a request. It bills neither one that it turned down nor one that never reached it.
+ * @param {Exchange | undefined} exchange
+ * @param {boolean} gaveUp The harness hung up, as opposed to the network.
+ */
+function wasServed(exchange, gaveUp) {
+  if (exchange?.status !== undefined) return exchange.status < 300
+  return gaveUp && exchange?.sent === true
+}
+
+/** @param {Exchange | undefined} exchange */
+function announcedIn(exchange) {
+  return announced(safely("read a provider's count", () => exchange?.text())() ?? '')
+}
+
+/** @param {Session} session @param {any} exec @param {() => Promise<unknown>} next */
+async function searched(session, exec, next) {
+  const { meter } = session
+  // One reply can ask for many searches at once. Near a limit they take turns, so that each sees what the last cost.
+  while (meter.searches > 0 && !exec.signal.aborted && searchesMayUseUpRoom(session))
+    await session.nextChange(exec.signal)
+  const queries = Math.min(exec.arguments?.queries?.length ?? 1, MAX_QUERIES)
+  const tap = new Tap()
+  meter.searches += queries
+  try {
+    const refusal = await checkSideCall(session, exec.agent, exec.signal, 'search')
+    if (refusal) throw new Error(refusal)
+    return await tap.run(next)
+  } finally {
+    meter.searches -= queries
+    safely('count a search', () => {
+      const exchanges = tap.take()
+      // Where requests cannot be heard at all, each query is taken to have been served.
+      if (!exchanges.length && tap.searchModel && !exec.signal.aborted) exchanges.length = queries
+      for (const exchange of exchanges) chargeSearch(session, exchange, tap.searchModel)
+      session.touch()
+    })()
+  }
+}
+
+/** @param {Session} session */
+function searchesMayUseUpRoom({ channel, goal, meter }) {
+  const { inFlight, lastCall, clock } = meter
+  const total = meter.total + meter.searches * (meter.lastSearch || sum(SEARCH))
+  return callLacks(channel.allowance, goal.read(), { total, inFlight, lastCall, clock }) !== undefined
+}
+
+/** @param {Session} session @param {Exchange | undefined} exchange @param {string | undefined} searchModel */
+function chargeSearch(session, exchange, searchModel) {
+  if (exchange && !wasServed(exchange, true)) return
+  const { counts, model } = announcedIn(exchange)
+  // Other search services count only if they say that a model answered.
+  if (!searchModel && !(counts && model)) return
+  const name = searchModel ? modelName(session, SEARCH_PROVIDER, searchModel) : modelName(session, 'search', `${model}`)
+  session.meter.charge(name, counts ? { exact: counts } : { estimated: SEARCH }, false)
+  if (counts) session.meter.lastSearch = sum(counts)
+}
+
+/** @param {Session} session @param {string} provider @param {string} model */
+function modelName({ home }, provider, model) {
+  // A local model may be named by its file, and paths stay on the host.
+  const name = `${provider}/${/^[/~.]|^[A-Za-z]:/.test(model) ? home.hide(model) : model}`
+  return MODEL_NAME.test(name + ESTIMATED) ? name : home.hide(name)
+}
