@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter
 
 from goalguard_schemas.amounts import Amount
-from goalguard_schemas.base import Id, Labels, Record, Time
+from goalguard_schemas.base import Count, Id, Labels, Model, Record, Time
 from goalguard_schemas.events import OrderAction
 from goalguard_schemas.policy import Policy
 
@@ -28,6 +28,7 @@ class PolicyApplied(Audited):
     type: Literal["policy"] = "policy"
     policy: Policy
     text: str = Field(description="The file as it was written, with its comments.")
+    restores: Count | None = Field(None, description="For a rollback, the policy version that it puts back.")
 
 
 class Halt(Audited):
@@ -40,6 +41,13 @@ class Release(Audited):
     halt: Id
 
 
+class Ceiling(Model):
+    """What leads may add to a pool, together. An entry that would pass its own ceiling is void."""
+
+    amount: Amount
+    since: Time = Field(description="The start of the window. Corrections to earlier ones do not count.")
+
+
 class Grant(Audited):
     """Raises a pool's limit until it expires."""
 
@@ -47,6 +55,7 @@ class Grant(Audited):
     pool: str
     amount: Amount
     expires: Time
+    ceiling: Ceiling | None = Field(None, description="Set on a lead's grant.")
 
 
 class GrantRevoked(Audited):
@@ -61,6 +70,30 @@ class Correction(Audited):
     pool: str
     amount: Amount
     within: Time = Field(description="Any time in that window.")
+    ceiling: Ceiling | None = Field(None, description="Set on a lead's correction.")
+
+
+class Requested(Audited):
+    """A person at a harness asks for more of a pool. `reason` is what they typed.
+
+    Its answer is the `Grant` or `Declined` whose id is `answer_id`, so it can have only one.
+    """
+
+    type: Literal["request"] = "request"
+    session: str
+    labels: Labels
+    pool: str
+    amount: Amount
+    expires: Time
+
+    @property
+    def answer_id(self) -> str:
+        return f"{self.id}.answer"
+
+
+class Declined(Audited):
+    type: Literal["request-declined"] = "request-declined"
+    request: Id
 
 
 class OrderGiven(Audited):
@@ -85,5 +118,17 @@ class TokenRevoked(Audited):
     token: Id
 
 
-Entry = PolicyApplied | Halt | Release | Grant | GrantRevoked | Correction | OrderGiven | TokenIssued | TokenRevoked
+Entry = (
+    PolicyApplied
+    | Halt
+    | Release
+    | Grant
+    | GrantRevoked
+    | Correction
+    | Requested
+    | Declined
+    | OrderGiven
+    | TokenIssued
+    | TokenRevoked
+)
 ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="type")])

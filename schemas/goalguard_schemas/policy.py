@@ -60,6 +60,9 @@ class Budget(Model):
     time_zone: str = "UTC"
     max_tokens: Quantity | None = None
     max_usd: Dollars | None = None
+    max_lead_percent: Annotated[int, Field(strict=True, ge=0, le=1_000_000)] = Field(
+        100, description="What leads' grants and corrections may add to a pool in a window, as a part of its limit."
+    )
     dry_run: bool = False
 
 

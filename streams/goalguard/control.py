@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from goalguard_schemas import control as entries
+from goalguard_schemas.amounts import NOTHING, Amount
 from goalguard_schemas.policy import Budget, Limits, Policy
 
 MAX_CACHED_TERMS = 4096
@@ -20,6 +21,17 @@ def label(name: str, instance: str, labels: Mapping[str, str]) -> str | None:
 
 def matches(match: Mapping[str, str], instance: str, labels: Mapping[str, str]) -> bool:
     return all(label(name, instance, labels) == value for name, value in match.items())
+
+
+def reaches(match: Mapping[str, str], within: Mapping[str, str], own: Iterable[tuple[str, Mapping[str, str]]]) -> bool:
+    """Whether a halt, override or budget with this match is the business of someone confined to `within`.
+
+    It is if it names their labels, binds all that carries them, or binds one of `own`: their instances, with labels.
+    That it merely could bind one is not enough, or they would read about every `repo=` of other teams.
+    """
+    if within.items() <= match.items() or match.items() <= within.items():
+        return True
+    return any(matches(match, instance, labels) for instance, labels in own)
 
 
 def scope_of(budget: Budget, session: str, labels: Mapping[str, str]) -> str:
@@ -58,6 +70,26 @@ class Control:
 
     def budget(self, name: str) -> Budget | None:
         return next((budget for budget in self.policy.budgets if budget.name == name), None)
+
+    def added_by_leads(self, pool: str, since: int, now: int) -> Amount:
+        """The room that leads have made in a pool, in the window that began at `since`.
+
+        A grant that has ended does not count, as what was spent under it stays spent. Spend that a lead added offsets
+        only spend that one took back: a grant can outlast the window, and the added spend cannot.
+        """
+        granted = sum((g.amount for g in self.grants if g.ceiling and g.pool == pool and g.expires > now), NOTHING)
+        corrections = (c.amount for c in self.corrections if c.ceiling and c.pool == pool and c.within >= since)
+        return granted - sum(corrections, NOTHING).at_most(NOTHING)
+
+    def passes_ceiling(self, entry: entries.Entry) -> bool:
+        """Whether a lead's grant or correction would add more than leads may."""
+        if not isinstance(entry, entries.Grant | entries.Correction) or entry.ceiling is None:
+            return False
+        before = self.added_by_leads(entry.pool, entry.ceiling.since, entry.at)
+        after = self.after(entry).added_by_leads(entry.pool, entry.ceiling.since, entry.at)
+        # A pool can be over a ceiling that was lowered. What adds nothing to it is still allowed.
+        most = entry.ceiling.amount.at_least(before)
+        return after.tokens > most.tokens or after.picos > most.picos
 
     def after(self, entry: entries.Entry) -> Control:
         match entry:
@@ -119,7 +151,8 @@ class History:
 
     def add(self, version: int, entry: entries.Entry) -> None:
         self.version = version
-        if entry.id in self.entries:
+        # Two gateways can each find room under one ceiling. The topic's order decides, the same for every reader.
+        if entry.id in self.entries or self.latest.passes_ceiling(entry):
             return
         self.entries[entry.id] = version, entry
         if isinstance(entry, entries.TokenRevoked):

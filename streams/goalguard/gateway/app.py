@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from goalguard.errors import UserError
-from goalguard.gateway.api import audit, enrol, grants, halts, health, orders, policy, read, tokens
+from goalguard.gateway.api import audit, enrol, grants, halts, health, orders, policy, read, requests, tokens
 from goalguard.gateway.api.perimeter import Perimeter
 from goalguard.gateway.sockets import connection
 
@@ -21,6 +21,7 @@ ROUTES = (
     enrol,
     halts,
     grants,
+    requests,
     orders,
     audit,
     read,

@@ -10,13 +10,15 @@ from redis.exceptions import RedisError
 
 from goalguard.clock import now_ms
 from goalguard.control import History, matches
+from goalguard.guard.state import Session
+from goalguard.ledger.state import PoolTotals
 from goalguard.settings import Settings
-from goalguard.views import instances, notices, report, sessions, spend, timeline, timeline_store
+from goalguard.views import instances, live_goals, notices, orders, report, sessions, spend, timeline, timeline_store
 from goalguard.views.documents import Budgets, Explanation, InstancePage, SessionPage, Spender, SpendReport, Status
 from goalguard.views.errors import NotFound, Unavailable
 from goalguard.views.instances import InstanceRow, InstanceState
 from goalguard.views.period import period
-from goalguard.views.pools import PoolRow, Pools, Sum
+from goalguard.views.pools import PoolRow, Pools, Sum, read_totals
 from goalguard.views.progress import GUARD, LANES, SPEND, TABLES, Freshness, freshness
 from goalguard.views.sessions import SessionRow, StateFilter
 from goalguard.views.store import Store
@@ -110,15 +112,36 @@ class ReadModel:
         async with self._reading() as reading:
             row = await _one(reading, name, within)
             marks, cut_at = await timeline_store.read(reading.store, row.key)
+            given = [(row.key, mark.order.id) for mark in marks if isinstance(mark, timeline_store.Ordered)]
             pools = Pools(reading.store, self._history.latest, reading.view.moment, within, {row.instance: row.labels})
             shown = [(pools.control.budget(key.partition("/")[0]), key) for key in row.pools if pools.sees(key)]
             return Explanation(
                 view=reading.view,
                 session=row,
                 pools=[pool for budget, key in shown if budget for pool in await pools.rows(budget, [key])],
-                timeline=timeline.tell(marks),
+                timeline=timeline.tell(marks, await orders.read(reading.store, given)),
                 cut_at=cut_at,
             )
+
+    async def session_rows(self, keys: Sequence[str]) -> list[SessionRow]:
+        """Those of these sessions that exist."""
+        async with self._reading() as reading:
+            return await reading.rows(keys)
+
+    async def order_outcomes(self, given: Sequence[tuple[str, str]]) -> dict[str, orders.OrderOutcome]:
+        async with self._reading() as reading:
+            return await orders.read(reading.store, given)
+
+    async def live_goals(self, within: Within) -> tuple[Freshness, list[Session]]:
+        """The guard's records of the goals that are at work or that it has stopped, on connected instances."""
+        async with self._reading() as reading:
+            online = await instances.online(reading.store, reading.view.as_of)
+            found = [each async for each in live_goals.read(reading.store) if each.instance in online]
+            return reading.view, [each for each in found if matches(within, each.instance, each.labels)]
+
+    async def pool_totals(self, keys: Sequence[str]) -> dict[str, PoolTotals]:
+        async with self._reading() as reading:
+            return await read_totals(reading.store, keys)
 
     async def budgets(
         self, within: Within, name: str | None = None, limit: int | None = None, *, series: bool = False

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from goalguard.control import UNLABELLED, Control, History, scope_of
+from goalguard.control import UNLABELLED, Control, History, reaches, scope_of
 from goalguard.ledger.balance import Balance, balance_of, in_units
 from goalguard.ledger.state import SEPARATOR, PoolTotals, load_head
 from goalguard.ledger.windows import MINUTE, QUARTER, bounds
@@ -93,6 +93,14 @@ async def write(history: History, store: Store, pipe: Any, records: Sequence[Rec
             pipe.zadd(order, {key: head.window[0] // MINUTE * _PERCENTS + fullness})
 
 
+async def read_totals(store: Store, keys: Sequence[str]) -> dict[str, PoolTotals]:
+    """The ledger's head rows of those pools that have one."""
+    pipe = store.redis.pipeline(transaction=False)
+    for key in keys:
+        pipe.hget(_keys(store, key.partition("/")[0])[0], key)
+    return {key: load_head(row.encode()) for key, row in zip(keys, await pipe.execute(), strict=True) if row}
+
+
 def _keys(store: Store, budget: str) -> tuple[str, str]:
     """A hash of head rows, and a sorted set that ends with the fullest pool of the latest window."""
     return store.key("pools", budget), store.key("pool-order", budget)
@@ -124,7 +132,7 @@ class Pools:
         return budget is not None and self.within.items() <= carried(budget, scope, instance).items()
 
     def concerns(self, budget: Budget) -> bool:
-        return all(budget.match.get(name, value) == value for name, value in self.within.items())
+        return reaches(budget.match, self.within, self.instances.items())
 
     async def budget(self, budget: Budget, limit: int | None, *, series: bool = False) -> BudgetRow:
         """With its fullest pools. Those that must exist are listed before they have any spend."""

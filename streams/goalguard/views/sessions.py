@@ -10,6 +10,7 @@ from goalguard.guard.context import RuleContext
 from goalguard.guard.standing import describe
 from goalguard.guard.state import OrderRecord, load
 from goalguard.kafka.control_feed import ControlFeed
+from goalguard.views import live_goals, orders
 from goalguard.views.errors import Ambiguous, NotFound
 from goalguard.views.records import Record, latest, parsed
 from goalguard.views.store import Store
@@ -72,6 +73,8 @@ async def write(feed: ControlFeed, store: Store, pipe: Any, records: Sequence[Re
     gone = [key for key, record in changed.items() if record.value is None]
     sets = {row.key: store.label_sets(row.labels | {"instance": row.instance}) for row, _ in rows}
     await _index(store, pipe, sets | {key: [] for key in gone})
+    live_goals.write(store, pipe, changed, sessions)
+    orders.write(store, pipe, sessions)
     if rows:
         pipe.hset(store.sessions, mapping={row.key: row.to_json() for row, _ in rows})
         pipe.zadd(store.session_order, {row.key: _score(row, epoch) for row, epoch in rows})

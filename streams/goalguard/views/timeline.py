@@ -1,8 +1,9 @@
 """Tells a session's marks as a timeline. Reports state levels, so what happened is the difference between two."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal
 
+from goalguard.views.orders import OrderOutcome
 from goalguard.views.timeline_store import Decided, Level, Ordered, TimelineRecord, routine
 from goalguard_schemas.base import Model
 from goalguard_schemas.decisions import Decision
@@ -23,10 +24,12 @@ class Entry(Model):
     pending: int | None = None  # jobs, or children, that are left running
     decision: Decision | None = None
     cause: str | None = None
+    outcome: OrderOutcome | None = None  # of an order
     routine: bool = False  # an `allow` with nothing to say
 
 
-def tell(marks: Iterable[TimelineRecord]) -> list[Entry]:
+def tell(marks: Iterable[TimelineRecord], outcomes: Mapping[str, OrderOutcome] | None = None) -> list[Entry]:
+    """`outcomes` says what came of each order, by its id."""
     levels: dict[tuple[str, int], Level] = {}
     decisions: dict[tuple[int, str, bool], Decided] = {}
     orders: dict[str, Ordered] = {}
@@ -41,14 +44,17 @@ def tell(marks: Iterable[TimelineRecord]) -> list[Entry]:
     # The sort is stable, so within one millisecond a cause comes before its decision.
     entries = [
         *_Changes().of(levels.values()),
-        *map(_order, orders.values()),
+        *(_order(mark, (outcomes or {}).get(name)) for name, mark in orders.items()),
         *map(_decision, sorted(decisions.values(), key=lambda mark: (mark.epoch, mark.serial))),
     ]
     return sorted(entries, key=lambda entry: entry.at)
 
 
-def _order(mark: Ordered) -> Entry:
-    return Entry(at=mark.at, kind="order", text=f"{mark.order.who} ordered {mark.order.action}: {mark.order.reason}")
+def _order(mark: Ordered, outcome: OrderOutcome | None) -> Entry:
+    order = mark.order
+    result = f" ({outcome.describe()})" if outcome and outcome.status != "done" else ""
+    text = f"{order.who} ordered {order.action}{result}: {order.reason}"
+    return Entry(at=mark.at, kind="order", text=text, outcome=outcome)
 
 
 def _decision(mark: Decided) -> Entry:

@@ -12,7 +12,7 @@ from goalguard_schemas.control import STARTER
 MAX_REASON_CHARS = 500
 
 
-def _one_line(reason: str) -> str:
+def one_line(reason: str) -> str:
     """A reason is shown in terminals and to the model, so it holds no control characters."""
     reason = " ".join("".join(" " if c < " " or "\x7f" <= c <= "\x9f" else c for c in reason).split())
     if not reason:
@@ -26,7 +26,7 @@ def _not_reserved(entry_id: str) -> str:
     return entry_id
 
 
-Reason = Annotated[str, Field(max_length=MAX_REASON_CHARS), AfterValidator(_one_line)]
+Reason = Annotated[str, Field(max_length=MAX_REASON_CHARS), AfterValidator(one_line)]
 WaitMs = Annotated[int, Field(ge=0, le=MAX_WAIT_MS)]
 Lifetime = Annotated[int, Field(gt=0, lt=10**12)]
 

@@ -3,6 +3,8 @@
 import asyncio
 from decimal import Decimal
 
+from pydantic import Field
+
 from goalguard.auth import Caller
 from goalguard.control import matches
 from goalguard.gateway.api import pools
@@ -26,6 +28,7 @@ class Effect(Model):
     pool: PoolRow | None
     still_blocking: list[str] | None
     notes: list[str]
+    raisable: list[PoolRow] = Field(default_factory=list, description="Other pools that block, and are the caller's.")
 
 
 async def effect_on(key: str, caller: Caller, gateway: Services) -> Effect:
@@ -49,7 +52,7 @@ async def _effect(key: str, caller: Caller, gateway: Services) -> Effect:
     await gateway.view.catch_up()
     own = await pools.row(budget, scope, gateway)
     notes = [f"{pool_name(key)} has now spent {_figures(budget, own)}."] if own else []
-    blocking = []
+    blocking, raisable = [], []
     if budget.dry_run:
         notes.append(f"{name} is a dry run, so it blocks nothing.")
     elif own and own.state == "spent":
@@ -67,8 +70,17 @@ async def _effect(key: str, caller: Caller, gateway: Services) -> Effect:
         for row in (await gateway.view.budgets({}, other.name, MAX_POOLS)).budgets[0].pools:
             if row.key in shared and (row.state == "spent" or row.waiting):
                 blocking.append(row.key)
-                if len(blocking) <= MAX_NOTES:
-                    notes.append(_still_blocks(other, row, caller, gateway))
+                if len(blocking) > MAX_NOTES:
+                    continue
+                start = f"Another budget still blocks: {pool_name(row.key)}"
+                if pools.owned(row.key, caller, gateway):
+                    raisable.append(row)
+                    notes += [
+                        f"{start} has spent {_figures(other, row)}.",
+                        f"To raise it: {grant_command(other, row.key)}",
+                    ]
+                else:
+                    notes.append(f"{start}, which only an admin may raise.")
     notes += [
         f"The halt {halt.id} still stops some of its sessions: {halt.reason}"
         for halt in control.halts
@@ -76,14 +88,7 @@ async def _effect(key: str, caller: Caller, gateway: Services) -> Effect:
     ][:MAX_NOTES]
     if page.view.state == "stale":
         notes.append("The read model is behind, so more may have been spent.")
-    return Effect(pool=own, still_blocking=blocking, notes=notes)
-
-
-def _still_blocks(budget: Budget, row: PoolRow, caller: Caller, gateway: Services) -> str:
-    start = f"Another budget still blocks: {pool_name(row.key)}"
-    if not pools.owned(row.key, caller, gateway):
-        return f"{start}, which only an admin may raise."
-    return f"{start} has spent {_figures(budget, row)}. To raise it: {grant_command(budget, row.key)}"
+    return Effect(pool=own, still_blocking=blocking, notes=notes, raisable=raisable)
 
 
 def _figures(budget: Budget, row: PoolRow) -> str:

@@ -6,19 +6,22 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import Field, StringConstraints
 
+from goalguard.auth import Caller
 from goalguard.clock import now_ms
-from goalguard.gateway.api import pools
+from goalguard.gateway.api import ceiling, pools
 from goalguard.gateway.api.access import Gateway, Operator, Viewer
 from goalguard.gateway.api.bodies import Action, Lifetime
 from goalguard.gateway.api.effect import Effect, amount_of, effect_on
+from goalguard.gateway.api.sight import Sight
 from goalguard.gateway.kafka.control_log import Conflict
 from goalguard.gateway.services import Services
 from goalguard.ledger.balance import pool_name
 from goalguard.ledger.windows import bounds
+from goalguard.views.documents import Document
 from goalguard.views.errors import Unavailable
 from goalguard_schemas.amounts import Amount, to_picos, to_usd
 from goalguard_schemas.base import Id, Model
-from goalguard_schemas.control import Correction, Grant, GrantRevoked
+from goalguard_schemas.control import Correction, Grant, GrantRevoked, Requested
 from goalguard_schemas.policy import Budget
 
 router = APIRouter(prefix="/v1")
@@ -38,11 +41,11 @@ class OnPool(Action):
     def amount(self, budget: Budget) -> Amount:
         amount = Amount(self.tokens or 0, to_picos(Decimal(self.usd or 0)))
         if not amount:
-            raise HTTPException(400, "Give an amount other than 0, with --tokens or --usd.")
+            raise HTTPException(400, "Give an amount other than 0, in tokens or dollars.")
         if amount.tokens and not budget.max_tokens:
-            raise HTTPException(400, f"{budget.name} limits dollars, not tokens. Use --usd.")
+            raise HTTPException(400, f"{budget.name} limits dollars, not tokens. Give the amount in dollars.")
         if amount.picos and not budget.max_usd:
-            raise HTTPException(400, f"{budget.name} limits tokens, not dollars. Use --tokens.")
+            raise HTTPException(400, f"{budget.name} limits tokens, not dollars. Give the amount in tokens.")
         return amount
 
 
@@ -69,6 +72,10 @@ class GrantRow(Change):
     state: Literal["active", "expired", "revoked"]
 
 
+class Grants(Document):
+    grants: list[GrantRow]
+
+
 class Granted(Effect):
     grant: GrantRow
     repeated: bool = False
@@ -80,28 +87,33 @@ class Corrected(Effect):
 
 
 @router.get("/grants")
-async def listing(
-    caller: Viewer, gateway: Gateway, everything: Annotated[bool, Query(alias="all")] = False
-) -> dict[str, list[GrantRow]]:
+async def listing(caller: Viewer, gateway: Gateway, everything: Annotated[bool, Query(alias="all")] = False) -> Grants:
+    view = await gateway.journal.refresh()
+    sight = await Sight.of(caller, gateway)
     revoked = {entry.grant for entry in gateway.journal.all(GrantRevoked)}
-    rows = [_row(g, g.id in revoked) for g in gateway.journal.all(Grant) if pools.owned(g.pool, caller, gateway)]
-    return {"grants": [row for row in rows if everything or row.state == "active"][:MAX_LISTED]}
+    rows = [_row(g, g.id in revoked) for g in gateway.journal.all(Grant) if sight.sees(g)]
+    return Grants(view=view, grants=[row for row in rows if everything or row.state == "active"][:MAX_LISTED])
 
 
 @router.post("/grants")
 async def grant(body: NewGrant, caller: Operator, gateway: Gateway) -> Granted:
     await gateway.journal.catch_up()
-    budget = pools.budget_named(body.budget, caller, gateway)
+    budget = await pools.budget_named(body.budget, caller, gateway)
+    body.amount(budget)  # a mistaken amount is named before a missing scope
+    return await make(body, budget, await pools.choose(budget, body.scope, caller, gateway), caller, gateway)
+
+
+async def make(body: NewGrant, budget: Budget, pool: str, caller: Caller, gateway: Services) -> Granted:
+    """Grants to a pool that is the caller's to change."""
     amount = body.amount(budget)
     if amount.tokens < 0 or amount.picos < 0:
         raise HTTPException(400, "A grant adds to a budget. To lower one, change the policy.")
-    pool = await pools.choose(budget, body.scope, caller, gateway)
     now, repeated = now_ms(), body.id in gateway.history.entries
     expires = body.expires(budget, now)
     entry = Grant(
         id=body.entry_id("grant"), who=caller.who, at=now, reason=body.reason, pool=pool, amount=amount, expires=expires
     )
-    entry = await gateway.journal.append(entry, may_differ=("expires",))
+    entry = await ceiling.append(entry, budget, caller, gateway)
     if entry.expires != body.expires(budget, entry.at):
         raise Conflict(f"The id {entry.id} already belongs to a grant that lasts another time. Choose another.")
     row = _row(entry, _revoked(entry, gateway))
@@ -112,8 +124,10 @@ async def grant(body: NewGrant, caller: Operator, gateway: Gateway) -> Granted:
 async def revoke(grant_id: str, body: Action, caller: Operator, gateway: Gateway) -> Granted:
     await gateway.journal.catch_up()
     entry = gateway.journal.find(grant_id, Grant)
-    if entry is None or not pools.owned(entry.pool, caller, gateway):
+    if entry is None or not (await Sight.of(caller, gateway)).sees(entry):
         raise HTTPException(404, "No grant has that id. `goalguard grants` lists them.")
+    if gateway.history.latest.budget(entry.pool.partition("/")[0]):
+        pools.require_owned(entry.pool, caller, gateway)
     if not (repeated := _revoked(entry, gateway)):
         entry_id = body.entry_id("revocation")
         await gateway.journal.append(
@@ -126,7 +140,7 @@ async def revoke(grant_id: str, body: Action, caller: Operator, gateway: Gateway
 @router.post("/corrections")
 async def correct(body: OnPool, caller: Operator, gateway: Gateway) -> Corrected:
     await gateway.journal.catch_up()
-    budget = pools.budget_named(body.budget, caller, gateway)
+    budget = await pools.budget_named(body.budget, caller, gateway)
     amount = body.amount(budget)
     pool = await pools.choose(budget, body.scope, caller, gateway)
     if not (repeated := body.id in gateway.history.entries):
@@ -135,8 +149,8 @@ async def correct(body: OnPool, caller: Operator, gateway: Gateway) -> Corrected
     entry = Correction(
         id=body.entry_id("correction"), who=caller.who, at=now, reason=body.reason, pool=pool, amount=amount, within=now
     )
-    entry = await gateway.journal.append(entry, may_differ=("within",))
-    return Corrected(**dict(await effect_on(pool, caller, gateway)), correction=_change(entry), repeated=repeated)
+    entry = await ceiling.append(entry, budget, caller, gateway)
+    return Corrected(**dict(await effect_on(pool, caller, gateway)), correction=change_of(entry), repeated=repeated)
 
 
 async def _check_spent(budget: Budget, pool: str, amount: Amount, gateway: Services) -> None:
@@ -161,7 +175,7 @@ def _revoked(grant: Grant, gateway: Services) -> bool:
     return any(entry.grant == grant.id for entry in gateway.journal.all(GrantRevoked))
 
 
-def _change(entry: Grant | Correction) -> Change:
+def change_of(entry: Grant | Correction | Requested) -> Change:
     budget, _, scope = entry.pool.partition("/")
     audited = entry.model_dump(include={"id", "who", "at", "reason"})
     return Change(**audited, budget=budget, scope=scope, tokens=entry.amount.tokens, usd=to_usd(entry.amount.picos))
@@ -170,7 +184,7 @@ def _change(entry: Grant | Correction) -> Change:
 def _row(grant: Grant, revoked: bool) -> GrantRow:
     expired = grant.expires <= now_ms()
     return GrantRow(
-        **dict(_change(grant)),
+        **dict(change_of(grant)),
         expires=grant.expires,
         state="revoked" if revoked else "expired" if expired else "active",
     )

@@ -10,6 +10,8 @@ from goalguard.auth import Caller, is_admin
 from goalguard.clock import now_ms
 from goalguard.gateway.api.access import Gateway, Operator, Viewer
 from goalguard.gateway.api.bodies import Action, WaitMs
+from goalguard.gateway.api.selection import no_match, within
+from goalguard.gateway.api.sight import Sight
 from goalguard.gateway.limits import MAX_WAIT_MS
 from goalguard.gateway.services import Services
 from goalguard.views.errors import Unavailable
@@ -35,6 +37,7 @@ class Preview(Model):
     online: list[str]
     offline: list[str]
     sessions: dict[str, int] | None  # by state; None without the read model
+    warning: str | None  # that it matches no instance
 
 
 class HaltRow(Model):
@@ -52,6 +55,7 @@ class HaltProgress(Model):
     confirmed: list[str]
     pending: list[str]
     out_of_reach: list[str]
+    warning: str | None = None  # when it is made: that it matches no instance
 
 
 class Released(Model):
@@ -61,7 +65,8 @@ class Released(Model):
 
 @router.get("")
 async def listing(caller: Viewer, gateway: Gateway) -> dict[str, list[HaltProgress]]:
-    halts = [halt for halt in gateway.history.latest.halts if concerns(halt, caller, gateway)]
+    sight = await Sight.of(caller, gateway)
+    halts = [halt for halt in gateway.history.latest.halts if sight.sees(halt)]
     return {"halts": [await _progress(halt, caller, gateway, 0) for halt in halts]}
 
 
@@ -77,6 +82,7 @@ async def preview(body: Target, caller: Operator, gateway: Gateway) -> Preview:
         online=[member.instance for member in members if member.online],
         offline=[member.instance for member in members if not member.online],
         sessions=sessions,
+        warning=None if members else await no_match(labels, caller, gateway),
     )
 
 
@@ -84,7 +90,10 @@ async def preview(body: Target, caller: Operator, gateway: Gateway) -> Preview:
 async def halt(body: NewHalt, caller: Operator, gateway: Gateway) -> HaltProgress:
     labels = _narrowed(body.labels, caller)
     entry = Halt(id=body.entry_id("halt"), who=caller.who, at=now_ms(), reason=body.reason, labels=labels)
-    return await _progress(await gateway.journal.append(entry), caller, gateway, body.wait_ms)
+    made = await _progress(await gateway.journal.append(entry), caller, gateway, body.wait_ms)
+    if not made.matched:
+        made.warning = await no_match(labels, caller, gateway)
+    return made
 
 
 @router.get("/{halt_id}")
@@ -107,9 +116,10 @@ async def release(halt_id: str, body: Action, caller: Operator, gateway: Gateway
         entry = Release(id=body.entry_id("release"), who=caller.who, at=now_ms(), reason=body.reason, halt=halt.id)
         await gateway.journal.append(entry)
     members = await gateway.roster.members(halt.labels)
+    sight = await Sight.of(caller, gateway)
     others = [
         other
-        for other in gateway.history.latest.halts
+        for other in filter(sight.sees, gateway.history.latest.halts)
         if other.labels.items() <= halt.labels.items() or any(member.matches(other.labels) for member in members)
     ]
     return Released(halt=_row(halt, gateway), still_halting=[_row(other, gateway) for other in others])
@@ -118,25 +128,18 @@ async def release(halt_id: str, body: Action, caller: Operator, gateway: Gateway
 def _narrowed(labels: Labels, caller: Caller) -> Labels:
     """A lead's halt reaches only their own instances, whatever else it names."""
     if "session" in labels:
-        raise HTTPException(400, "A halt stops instances. To stop one session, use `goalguard block SESSION`.")
-    if not caller.overlaps(labels):
-        raise HTTPException(403, f"Your token covers only {caller.reach}.")
-    if len(labels | caller.labels) > MAX_LABELS:
+        raise HTTPException(400, "A halt stops instances. To stop one session, block its goal.")
+    narrowed = within(labels, caller)
+    if len(narrowed) > MAX_LABELS:
         raise HTTPException(400, f"A halt has at most {MAX_LABELS} labels, with those of your token.")
-    return labels | caller.labels
-
-
-def concerns(halt: Halt, caller: Caller, gateway: Services) -> bool:
-    if caller.sees(halt.labels) or "instance" not in halt.labels:
-        return caller.overlaps(halt.labels)
-    return caller.sees(gateway.roster.labels(halt.labels["instance"]))
+    return narrowed
 
 
 async def _find(halt_id: str, caller: Caller, gateway: Services) -> Halt:
     if halt_id not in gateway.history.entries:
         await gateway.journal.catch_up()
     halt = gateway.journal.find(halt_id, Halt)
-    if halt is None or not concerns(halt, caller, gateway):
+    if halt is None or not (await Sight.of(caller, gateway)).sees(halt):
         raise HTTPException(404, "No halt has that id. `goalguard halts` lists them.")
     return halt
 

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from fastapi import HTTPException
 
 from goalguard.auth import Caller
-from goalguard.control import UNLABELLED, label
+from goalguard.control import UNLABELLED, Control, label, reaches
 from goalguard.gateway.services import Services
 from goalguard.ledger.balance import pool_name
 from goalguard.views.errors import Unavailable
@@ -17,8 +17,9 @@ from goalguard_schemas.policy import Budget
 MAX_LISTED = 20
 
 
-def budget_named(name: str, caller: Caller, gateway: Services) -> Budget:
-    budgets = {budget.name: budget for budget in gateway.history.latest.policy.budgets if caller.overlaps(budget.match)}
+async def budget_named(name: str, caller: Caller, gateway: Services) -> Budget:
+    own = [pair for pair in (await gateway.roster.remembered()).items() if caller.sees(pair[1])]
+    budgets = {b.name: b for b in gateway.history.latest.policy.budgets if reaches(b.match, caller.labels, own)}
     if name in budgets:
         return budgets[name]
     if not budgets:
@@ -31,17 +32,21 @@ async def choose(budget: Budget, scope: str | None, caller: Caller, gateway: Ser
     if budget.per is None and scope:
         raise HTTPException(400, f"{budget.name} is one pool, so it takes no scope.")
     key = pool_key(budget.name, await _scope(budget, scope, caller, gateway) if budget.per else "")
-    if not owned(key, caller, gateway):
-        raise HTTPException(403, f"{pool_name(key)} is shared beyond {caller.reach}, so only an admin may change it.")
+    require_owned(key, caller, gateway)
     return key
 
 
-def owned(key: str, caller: Caller, gateway: Services) -> bool:
-    """Whether all that is spent from the pool is spent under the caller's labels."""
+def require_owned(key: str, caller: Caller, gateway: Services) -> None:
+    if not owned(key, caller, gateway):
+        raise HTTPException(403, f"{pool_name(key)} is shared beyond {caller.reach}, so only an admin may change it.")
+
+
+def owned(key: str, caller: Caller, gateway: Services, control: Control | None = None) -> bool:
+    """Whether all that is spent from the pool is spent under the caller's labels, now or under `control`."""
     if not caller.labels:
         return True
     name, _, scope = key.partition("/")
-    budget = gateway.history.latest.budget(name)
+    budget = (control or gateway.history.latest).budget(name)
     return budget is not None and caller.sees(labels_of(budget, scope, gateway))
 
 

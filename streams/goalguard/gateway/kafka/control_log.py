@@ -4,15 +4,16 @@ import asyncio
 import logging
 import secrets
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import TypeVar
 
 from aiokafka.errors import KafkaError
 
+from goalguard.clock import now_ms
 from goalguard.errors import UserError
 from goalguard.gateway.kafka.writer import NotWritten, Writer
 from goalguard.gateway.limits import WRITE_TIMEOUT_S
 from goalguard.kafka.control_feed import ControlFeed
+from goalguard.views.progress import Freshness
 from goalguard_schemas.control import Entry
 from goalguard_schemas.topics import CONTROL
 
@@ -35,6 +36,7 @@ class ControlLog:
     def __init__(self, feed: ControlFeed, writer: Writer) -> None:
         self._feed = feed
         self._writer = writer
+        self._current_at = now_ms()  # when the history was last known to be whole
 
     async def catch_up(self) -> None:
         """Another gateway may have just written what the caller is about to name."""
@@ -44,10 +46,15 @@ class ControlLog:
         except (KafkaError, TimeoutError):
             raise NotWritten("Kafka does not answer, so nothing was changed. Run `goalguard doctor`.") from None
 
-    async def refresh(self) -> None:
-        """Before a read, which should still be answered while Kafka is down."""
-        with suppress(NotWritten, TimeoutError):
+    async def refresh(self) -> Freshness:
+        """Before a read, which should still be answered while Kafka is down, and then says that it is stale."""
+        try:
             await asyncio.wait_for(self.catch_up(), REFRESH_S)
+        except (NotWritten, TimeoutError):
+            message = "Kafka does not answer, so what was done through another gateway may be missing."
+            return Freshness(state="stale", now=now_ms(), as_of=self._current_at, message=message)
+        self._current_at = now_ms()
+        return Freshness(state="live", now=self._current_at, as_of=self._current_at)
 
     def find(self, entry_id: str | None, kind: type[E]) -> E | None:
         _, entry = self._feed.history.entries.get(entry_id or "", (0, None))

@@ -78,6 +78,11 @@ class Roster:
             members[record.instance] = Member(record.instance, record.labels, online, synced)
         return [members[name] for name in sorted(members)]
 
+    async def remembered(self) -> Mapping[str, dict[str, str]]:
+        """The labels of every instance that is remembered, by its id."""
+        await self._loaded.wait()
+        return self._labels
+
     def labels(self, instance: str) -> dict[str, str]:
         """As last seen, for at least as long as the topic keeps them; none for an instance that is not remembered."""
         return self._labels.get(instance, {})

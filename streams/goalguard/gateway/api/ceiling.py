@@ -1,0 +1,47 @@
+"""The ceiling on what leads add to a pool. `Control` does the arithmetic, and `History` has the last word."""
+
+from contextlib import suppress
+from decimal import Decimal
+from typing import TypeVar
+
+from fastapi import HTTPException
+
+from goalguard.auth import Caller
+from goalguard.formats.words import show_amount
+from goalguard.gateway.kafka.control_log import Conflict
+from goalguard.gateway.services import Services
+from goalguard.ledger.balance import pool_name
+from goalguard.ledger.windows import bounds
+from goalguard_schemas.amounts import NOTHING, Amount, to_picos
+from goalguard_schemas.control import Ceiling, Correction, Grant
+from goalguard_schemas.policy import Budget
+
+E = TypeVar("E", Grant, Correction)
+
+
+async def append(entry: E, budget: Budget, caller: Caller, gateway: Services) -> E:
+    """Records a grant or correction, unless it is a lead's and would pass the ceiling. Returns the one that stands."""
+    may_differ = ("expires", "within", "ceiling")
+    if caller.role == "admin":
+        return await gateway.journal.append(entry, may_differ=may_differ)
+    entry.ceiling = ceiling = _ceiling(budget, entry.at)
+    history = gateway.history
+    if entry.id not in history.entries and not history.latest.passes_ceiling(entry):
+        # If another lead has taken the room meanwhile, the entry is written but void, and nothing stands under its id.
+        with suppress(Conflict):
+            return await gateway.journal.append(entry, may_differ=may_differ)
+    if entry.id in history.entries:
+        return await gateway.journal.append(entry, may_differ=may_differ)
+    left = (ceiling.amount - history.latest.added_by_leads(entry.pool, ceiling.since, entry.at)).at_least(NOTHING)
+    raise HTTPException(
+        403,
+        f"Leads may add {show_amount(ceiling.amount) or 'nothing'} to {pool_name(entry.pool)} each {budget.window}, "
+        f"by grants and corrections together. Left of that: {show_amount(left) or 'nothing'}. "
+        "Nothing was changed. An admin can add more.",
+    )
+
+
+def _ceiling(budget: Budget, now: int) -> Ceiling:
+    hundredfold = Amount(budget.max_tokens or 0, to_picos(budget.max_usd or Decimal(0))) * budget.max_lead_percent
+    amount = Amount(hundredfold.tokens // 100, hundredfold.picos // 100)
+    return Ceiling(amount=amount, since=bounds(budget.window, budget.time_zone, now)[0])

@@ -1,0 +1,72 @@
+"""What a token with labels may read of the policy and of operators' actions.
+
+Their reasons, names and figures are free text about some team, so each is shown only to those whom it has hit.
+"""
+
+from collections.abc import Mapping
+
+from goalguard.auth import Caller
+from goalguard.control import reaches
+from goalguard.gateway.api import pools
+from goalguard.gateway.services import Services
+from goalguard_schemas import control as entries
+from goalguard_schemas.policy import Policy
+
+
+class Sight:
+    """One caller's, for one request."""
+
+    def __init__(self, caller: Caller, gateway: Services, own: Mapping[str, Mapping[str, str]]) -> None:
+        self.caller = caller
+        self._gateway = gateway
+        self._own = own
+        self._reached: dict[frozenset[tuple[str, str]], bool] = {}
+
+    @classmethod
+    async def of(cls, caller: Caller, gateway: Services) -> "Sight":
+        fleet = await gateway.roster.remembered() if caller.labels else {}
+        return cls(caller, gateway, {instance: labels for instance, labels in fleet.items() if caller.sees(labels)})
+
+    def reached_by(self, match: Mapping[str, str]) -> bool:
+        """Whether a halt, override or budget with this match is the caller's business."""
+        key = frozenset(match.items())
+        if key not in self._reached:
+            self._reached[key] = reaches(match, self.caller.labels, self._own.items())
+        return self._reached[key]
+
+    def own_part(self, policy: Policy) -> Policy:
+        """The policy without the overrides and budgets that bind only others."""
+        if not self.caller.labels:
+            return policy
+        overrides = tuple(override for override in policy.overrides if self.reached_by(override.match))
+        budgets = tuple(budget for budget in policy.budgets if self.reached_by(budget.match))
+        return policy.model_copy(update={"overrides": overrides, "budgets": budgets})
+
+    def sees(self, entry: entries.Entry | None) -> bool:
+        journal, history = self._gateway.journal, self._gateway.history
+        match entry:
+            case entries.PolicyApplied():
+                return self._policy_changed(entry)
+            case entries.Halt():
+                return self.reached_by(entry.labels)
+            case entries.Release():
+                return self.sees(journal.find(entry.halt, entries.Halt))
+            case entries.Grant() | entries.Correction():
+                # By the policy of that time, as a budget's name may since have passed to another team.
+                return pools.owned(entry.pool, self.caller, self._gateway, history.at(journal.version(entry)))
+            case entries.GrantRevoked():
+                return self.sees(journal.find(entry.grant, entries.Grant))
+            case entries.Requested():
+                return self.caller.sees(entry.labels)
+            case entries.Declined():
+                return self.sees(journal.find(entry.request, entries.Requested))
+            case entries.OrderGiven():
+                return not self.caller.labels or entry.session.partition("/")[0] in self._own
+        return self.caller.role == "admin"
+
+    def _policy_changed(self, entry: entries.PolicyApplied) -> bool:
+        version, history = self._gateway.journal.version(entry), self._gateway.history
+        before = history.at(version - 1)
+        if not self.caller.labels or not before.policy_version:
+            return True
+        return self.own_part(before.policy) != self.own_part(history.at(version).policy)
