@@ -38,4 +38,6 @@ def test_stored_tables_are_read_whole():
 def holds(now, then):
     if isinstance(then, dict):
         return all(key in now and holds(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(holds, now, then))
     return now == then
