@@ -43,16 +43,29 @@ class Spend(Record):
     labels: Labels
     model: ModelName
     hour: Time
+    at: Time | None = Field(
+        None, description="When the latest of it was spent. The last record of each minute is sent."
+    )
     tokens: Buckets
     picos: int
     estimated: bool = Field(description="The model had no known price, and was charged at the fallback.")
+
+
+AlertKind = Literal["spike", "budget-80", "budget-100", "block", "request", "unpriced-model"]
 
 
 class Alert(Record):
     """Something to tell an operator. Alerts with one key are delivered once."""
 
     key: str
-    kind: Literal["budget-80", "budget-100", "block", "unpriced-model"]
+    kind: AlertKind
     at: Time
     title: str
     message: str
+    labels: dict[str, str] = Field(
+        default_factory=dict,
+        description="Carried by all that it is about, with `instance` if that is one instance. They route the alert, "
+        "and a lead sees it only if it has all of the lead's labels.",
+    )
+    session: str | None = Field(None, description="The key of the session that it is about.")
+    pool: str | None = Field(None, description="The key of the pool that it is about.")

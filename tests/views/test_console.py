@@ -1,12 +1,11 @@
 """The console in a real browser, against a real stack."""
 
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.services import WAIT_S
+from tests.views.browsing import act, go
 from tests.views.scene import MARKUP, POLICY, scene
 
 PAGES = ("", "sessions", "instances", "budgets", "session?key=odd/chat", "session?key=laptop/main")
@@ -18,55 +17,10 @@ def stack(make_stack):
         yield running
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="module", autouse=True)
 def fleet(stack):
     with scene(stack) as played:
         yield played
-
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=WAIT_S * 1000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
-
-
-@pytest.fixture
-def visit(browser, stack, fleet):
-    """Opens a sign-in link. A script error, a breach of the CSP or a request to anywhere else fails the test."""
-    pages, faults = [], []
-
-    def open_page(token=None, place=None, **options):
-        pages.append(page := browser.new_page(**options))
-        page.set_default_timeout(WAIT_S * 1000)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda request: request.url.startswith(stack.url) or faults.append(request.url))
-        page.goto(f"{stack.url}/#token={token or stack.token()}")
-        if place:
-            go(page, stack, place)
-        return page
-
-    yield open_page
-    for page in pages:
-        page.close()
-    assert not faults
-
-
-def go(page, stack, place):
-    expect(page.locator("main h1")).to_be_attached()
-    page.evaluate("document.querySelector('main').replaceChildren()")
-    page.goto(f"{stack.url}/#/{place}")
-    expect(page.locator("main h1")).to_be_attached()
-
-
-def act(page, button, **fields):
-    """Fills in a dialog and sends it, by keyboard alone."""
-    page.get_by_role("button", name=button).first.press("Enter")
-    for label, text in fields.items():
-        page.get_by_role("dialog").get_by_label(label).fill(text)
-    page.keyboard.press("Enter")
-    return page.get_by_role("dialog")
 
 
 def test_the_link_signs_in_and_the_fleet_leads_to_why_a_goal_stopped(visit):

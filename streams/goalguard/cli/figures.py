@@ -8,6 +8,7 @@ from rich.text import Text
 
 from goalguard.api_client import call
 from goalguard.cli.options import parse_labels
+from goalguard.formats.times import show_time
 from goalguard.terminal import errors
 from goalguard_schemas.amounts import show_usd, to_picos
 
@@ -62,12 +63,4 @@ def local(at: int) -> datetime:
 
 
 def moment(at: int) -> str:
-    return f"{local(at):%Y-%m-%d %H:%M:%S %Z}"
-
-
-def span(ms: int) -> str:
-    seconds = max(ms, 0) // 1000
-    for unit, size, part, part_size in (("d", 86_400, "h", 3600), ("h", 3600, "m", 60)):
-        if seconds >= size:
-            return f"{seconds // size}{unit}{seconds % size // part_size}{part}"
-    return f"{seconds // 60}m" if seconds >= 60 else f"{seconds}s"
+    return show_time(at, zone=None)

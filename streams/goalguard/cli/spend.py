@@ -8,9 +8,10 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from goalguard.cli.figures import Document, coloured, dollars, labels, moment, plain, read, span, tokens
+from goalguard.cli.figures import Document, coloured, dollars, labels, moment, plain, read, tokens
 from goalguard.cli.options import LabelOption
 from goalguard.errors import UserError
+from goalguard.formats.times import show_span
 from goalguard.terminal import Json, errors, out, print_json, table
 
 app = typer.Typer()
@@ -47,7 +48,7 @@ def _print_budget(budget: Document, now: int) -> None:
     terms = [f"{limit} a {budget['window']}" + (f" per {budget['per']}" if budget["per"] else "")]
     terms += [f"for {labels(budget['match'])}"] * bool(budget["match"]) + ["dry run"] * budget["dryRun"]
     out.print(Text.assemble((budget["name"], "bold"), f": {', '.join(terms)}"))
-    out.print(f"Resets in {span(budget['resetsAt'] - now)}, at {moment(budget['resetsAt'])}", style="dim")
+    out.print(f"Resets in {show_span(budget['resetsAt'] - now)}, at {moment(budget['resetsAt'])}", style="dim")
     if not budget["pools"]:
         return out.print("Shared with others, so its spend is not shown." if budget["shared"] else "No spend yet.")
     rows = table("Pool", "Used", "Spent", "Held", "Limit", "Granted", "An hour", "Runs out")
@@ -59,7 +60,7 @@ def _print_budget(budget: Document, now: int) -> None:
         ]
         mark = "~" if "usd" in units and Decimal(pool["estimated"]["usd"]) else ""
         spent = mark + "\n".join(_show(pool["spent"], unit) for unit in units)
-        left = pool["runsOutAt"] and f"in {span(pool['runsOutAt'] - now)}"
+        left = pool["runsOutAt"] and f"in {show_span(pool['runsOutAt'] - now)}"
         used = Text(f"{pool['percent']}%", coloured(pool["state"]).style)
         rows.add_row(
             plain(pool["scope"]) or "all", used, spent, *cells, "spent" if pool["state"] == "spent" else left or "no"

@@ -8,8 +8,9 @@ from rich.table import Table
 from rich.text import Text
 
 from goalguard.api_client import call
-from goalguard.cli.figures import Document, coloured, dollars, labels, local, moment, plain, read, span, tokens
+from goalguard.cli.figures import Document, coloured, dollars, labels, local, moment, plain, read, tokens
 from goalguard.cli.options import LabelOption
+from goalguard.formats.times import show_span
 from goalguard.terminal import Json, out, print_json, table
 
 app = typer.Typer()
@@ -54,7 +55,7 @@ def _print_instances(document: Document, most: int | None) -> None:
     if most and total > most:
         shown = [row for row in shown if row["state"] != "online"][:most]
     for row in shown:
-        heard = "now" if row["online"] else f"{span(now - row['seen'])} ago" if row["seen"] else "never"
+        heard = "now" if row["online"] else f"{show_span(now - row['seen'])} ago" if row["seen"] else "never"
         rows.add_row(row["instance"], coloured(row["state"]), labels(row["labels"]), row["harness"] or "", heard)
     if shown:
         out.print(rows)
@@ -144,14 +145,14 @@ def _grid() -> Table:
 
 def _summary(document: Document) -> Table:
     row, now, grid = document["session"], document["view"]["now"], _grid()
-    grid.add_row("State", Text.assemble(_state(row), f", heard {span(now - row['seen'])} ago"))
+    grid.add_row("State", Text.assemble(_state(row), f", heard {show_span(now - row['seen'])} ago"))
     if row["labels"]:
         grid.add_row("Labels", labels(row["labels"]))
     grid.add_row("Spent", f"{row['tokens']:,} tokens, {dollars(row['usd'], estimated=row['estimated'])}")
     if wait := row["wait"]:
         until = f", until {moment(wait['until'])}" if wait["until"] else ""
         awaited = ", ".join(wait["jobs"] + wait["children"]) or "room in a budget"
-        grid.add_row("Waits for", f"{awaited} ({span(now - wait['since'])}{until})")
+        grid.add_row("Waits for", f"{awaited} ({show_span(now - wait['since'])}{until})")
     if row["runs"]:
         grid.add_row("Unacknowledged", ", ".join(f"{run['id']} ({run['state']})" for run in row["runs"]))
     for gauge in row["limits"]:

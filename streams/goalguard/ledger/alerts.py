@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from goalguard.ledger.balance import Balance, describe, grant_command, pool_name
+from goalguard.ledger.balance import Balance, describe, grant_command, pool_labels, pool_name
 from goalguard.ledger.state import PoolTotals
 from goalguard.ledger.windows import local_time
 from goalguard_schemas.ledger import Alert
@@ -37,4 +37,6 @@ def _alert(head: PoolTotals, at: Balance, kind: Kind) -> Alert:
         title=f"Budget {pool_name(head.key)} {_TITLES[kind]}",
         message=f"{describe(budget, at.spent, at.limit)} spent.{'' if kind == 'budget-80' else effect} "
         f"It resets at {local_time(at.resets_at, budget.time_zone)}. To add to it: {grant_command(budget, head.key)}",
+        labels=pool_labels(budget, head.key.partition("/")[2]),
+        pool=head.key,
     )

@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import dataclass
 
-from goalguard.control import Control
+from goalguard.control import UNLABELLED, Control
 from goalguard.ledger.books import RATE_MS, booked_in
 from goalguard.ledger.state import PoolTotals
 from goalguard.ledger.windows import HOUR, MINUTE, bounds
@@ -83,6 +83,15 @@ def describe(budget: Budget, spent: Amount, limit: Amount) -> str:
 def pool_name(key: str) -> str:
     budget, _, scope = key.partition("/")
     return f"{budget} ({scope})" if scope else budget
+
+
+def pool_labels(budget: Budget, scope: str) -> dict[str, str]:
+    """The labels that every session in a pool is known to carry, from the budget alone."""
+    if budget.per in ("instance", "session"):
+        return budget.match | {"instance": scope.partition("/")[0]}
+    if budget.per and scope != UNLABELLED:
+        return budget.match | {budget.per: scope}
+    return dict(budget.match)
 
 
 def grant_command(budget: Budget, key: str) -> str:

@@ -7,14 +7,21 @@ from typing import TYPE_CHECKING
 
 from goalguard.errors import UserError
 from goalguard.settings import Settings
-from goalguard_schemas.ledger import Alert
+from goalguard_schemas.ledger import Alert, AlertKind
 
 if TYPE_CHECKING:
     from apprise import Apprise
 
 MAX_DESTINATIONS = 16
 
-_URGENCY = {"budget-80": "warning", "budget-100": "failure", "block": "warning", "unpriced-model": "info"}
+_URGENCY: dict[AlertKind, str] = {
+    "spike": "failure",
+    "budget-80": "warning",
+    "budget-100": "failure",
+    "block": "warning",
+    "request": "info",
+    "unpriced-model": "info",
+}
 # Apprise escapes HTML and Markdown, but passes on chat commands: `<!channel>`, `<url|words>` and `@everyone`.
 _BRACKETS = str.maketrans("<>", "\u2039\u203a")
 _MENTION = re.compile(r"@(?=everyone|here|channel|all|room)|(?<!\w)@", re.IGNORECASE)

@@ -18,6 +18,7 @@ from pydantic import ValidationError
 from goalguard.clock import now_ms
 from goalguard.errors import UserError
 from goalguard.kafka.partition_writer import partition_of
+from goalguard.ledger.windows import MINUTE
 from goalguard.worker.runtime.agent_spec import AgentSpec, Output, State
 from goalguard.worker.runtime.changelog import Changelog, locate
 from goalguard.worker.runtime.context import Context
@@ -70,7 +71,8 @@ class Partition(Generic[State]):
         self._destinations = {kind: (topic.name(prefix), topic.single) for kind, topic in DESTINATIONS.items()}
         self._changelog = Changelog(context.settings, logic.changelog.name(prefix), number)
         self._ticks = Ticks(logic, self.states, history, partial(context.outputs.send, self.source.topic, number))
-        self._spend: dict[str, Spend] = {}  # nobody waits for these, and only the latest of a key counts
+        # Nobody waits for these. The latest of a key has its total, and that of each minute says when it grew.
+        self._spend: dict[tuple[str, int], Spend] = {}
         self._saving = asyncio.Lock()
         self._saved_at = time.monotonic()
         self._claiming = spawn(self._changelog.claim())
@@ -194,7 +196,7 @@ class Partition(Generic[State]):
                 self._send(key, output, value)
             for output in outputs:
                 if type(output) is Spend:
-                    self._spend[output.key] = output
+                    self._spend[output.key, (output.at or 0) // MINUTE] = output
         if type(event) is Tick:
             self._ticks.arrived(key, failed=failed)
 
@@ -209,8 +211,8 @@ class Partition(Generic[State]):
     def _send_spend(self) -> None:
         """All records of a key come from one partition, which is all that compaction needs."""
         topic, send = topics.SPEND.name(self._context.settings.prefix), self._context.outputs.send
-        for key, spend in self._spend.items():
-            send(topic, self.source.partition, key.encode(), spend.to_json())
+        for spend in sorted(self._spend.values(), key=lambda spend: sum(spend.tokens)):  # a key's largest goes last
+            send(topic, self.source.partition, spend.key.encode(), spend.to_json())
         self._spend.clear()
 
     def _skip(self, record: ConsumerRecord, error: Exception) -> None:
