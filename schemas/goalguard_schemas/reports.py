@@ -16,6 +16,7 @@ MAX_MODELS = 32
 MAX_WORK = 64
 MAX_RUNS = 64
 MAX_FINGERPRINTS = 32
+ESTIMATED = "~estimated"  # ends a model's name in `usage` where the provider gave no figure for the tokens
 
 Fingerprint = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{10}$")]
 Work = Annotated[tuple[Id, ...], Field(max_length=MAX_WORK)]
@@ -109,9 +110,13 @@ class Report:
     usage: dict[ModelName, Buckets] = Field(
         default_factory=dict,
         max_length=MAX_MODELS,
-        description="This meter's totals by `provider/model`, with children, compaction and titles.",
+        description="This meter's totals by `provider/model`, with children, compaction and titles. "
+        f"Tokens that are only estimated stand apart, under the name with `{ESTIMATED}` added.",
     )
     last_call: Count = Field(default=0, description="Tokens of the session's latest model call; 0 before the first.")
+    last_input: Count = Field(
+        default=0, description="Input tokens, cached or not, of the call charged last. They choose its price tier."
+    )
     in_flight: Count = Field(default=0, description="Model calls started and not yet in `usage`.")
     busy: bool = Field(default=False, description="An agent is running, or the goal is active and armed.")
     waits_for_children: bool = Field(

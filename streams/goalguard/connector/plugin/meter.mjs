@@ -27,6 +27,7 @@ export class Meter {
   paid
   total = 0
   lastCall = 0
+  lastInput = 0
   streams = 0
   /** Search queries under way, and the tokens of the latest one. */
   searches = 0
@@ -70,7 +71,10 @@ export class Meter {
     const before = this.total
     if (exact) this.#add(model, '', exact)
     if (sum(estimated) > 0) this.#add(model, ESTIMATED, estimated)
-    if (typical && (exact || estimated)) this.lastCall = this.total - before
+    if (!exact && !estimated) return
+    const tokens = this.total - before
+    this.lastInput = Math.max(tokens - count(exact?.outputTokens) - count(estimated?.outputTokens), 0)
+    if (typical) this.lastCall = tokens
   }
 
   /** @param {string} model @param {string} mark @param {Record<string, number | undefined>} [usage] */

@@ -70,6 +70,7 @@ export class Session {
       goal,
       usage: this.meter.usage,
       lastCall: this.meter.lastCall,
+      lastInput: this.meter.lastInput,
       busy: this.busy,
       waitsForChildren: betweenRounds && children.length > 0 && waitsForChildren(this.ctx),
       jobs: fit(jobs),

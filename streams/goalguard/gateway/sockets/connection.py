@@ -119,7 +119,7 @@ class _Connection:
             instance=link.caller.name,
             labels=link.caller.labels,
             at=at,
-            rates={model: rates for model in report.usage if (rates := list_prices.rates(model, at, report.last_call))},
+            rates=list_prices.of_report(report, at),
             report=report,
         )
         metrics.REPORTS.inc()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any
 
-from goalguard.list_prices import rates
+from goalguard import list_prices
 from goalguard.replay.logs import entries as log
 from goalguard.replay.logs.folder import Log
 from goalguard.replay.logs.goal import GoalWatch
@@ -98,7 +98,7 @@ class Level:
 
     def _attach(self) -> None:
         self._meters += 1
-        self._seq = self._minted = self._last_call = 0
+        self._seq = self._minted = self._last_call = self._last_input = 0
         self._usage: dict[str, Buckets] = {}
         self._round: RoundLog | None = None
         self._calls: dict[str, log.ToolCalled] = {}
@@ -205,6 +205,7 @@ class Level:
         more = usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens
         a, b, c, d = self._usage.get(name, (0, 0, 0, 0))
         self._usage = self._usage | {name: (a + more[0], b + more[1], c + more[2], d + more[3])}
+        self._last_input = sum(more) - usage.output_tokens
         self._last_call = sum(more) if typical else self._last_call
 
     def _report(self, *, gate: GateKind | None = None, ended: bool = False) -> None:
@@ -214,6 +215,7 @@ class Level:
             "goal": goal,
             "usage": self._usage,
             "last_call": self._last_call,
+            "last_input": self._last_input,
             "acts": self._watch.acts,
             "busy": not ended and (self._running or driven or bool(children)),
             "waits_for_children": self._header.version > 3 and driven and bool(children) and not self._running,
@@ -232,7 +234,7 @@ class Level:
             ended=ended,
             **level,
         )
-        prices = {model: found for model in self._usage if (found := rates(model, now, self._last_call))}
+        prices = list_prices.of_report(report, now)
         self._out.append(
             Reported(
                 received=now, control=0, instance=INSTANCE, labels=self._labels, at=now, rates=prices, report=report
