@@ -10,6 +10,7 @@ from goalguard_schemas.reports import Run
 
 Action = Literal["allow", "pause", "resume", "block", "deny"]
 SessionState = Literal["running", "waiting", "paused", "blocked", "complete", "idle", "ended"]
+Unit = Literal["rounds", "tokens", "usd", "ms"]
 Figures = dict[str, int | str]
 
 
@@ -65,7 +66,7 @@ class Gauge(Part):
     """Use against one limit or budget. Dollars are decimal strings."""
 
     name: str
-    unit: Literal["rounds", "tokens", "usd"]
+    unit: Unit
     used: int | str
     limit: int | str | None
     resets_at: Time | None = None

@@ -10,7 +10,7 @@ from itertools import islice
 from goalguard.clock import now_ms
 from goalguard.control import History
 from goalguard.demo.fleet import Habits
-from goalguard.guard import state
+from goalguard.guard.rows import dump
 from goalguard.guard.step import step as guard_step
 from goalguard.list_prices import rates
 from goalguard.policy.files import parse
@@ -145,4 +145,4 @@ def _track(events):
             steps.append(
                 Step(recorded.at - mature, event.to_json(), frame, report.seq, bool(report.gate), report.heartbeat)
             )
-    return Track(session.key.encode(), state.dump(session), steps)
+    return Track(session.key.encode(), dump(session), steps)

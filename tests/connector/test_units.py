@@ -9,8 +9,7 @@ import pytest
 from pydantic import TypeAdapter
 
 import goalguard.connector
-from goalguard.guard import context
-from goalguard_schemas import base, reports, wire
+from goalguard_schemas import base, codes, reports, wire
 from goalguard_schemas.decisions import Allowance
 from goalguard_schemas.policy import Limits
 from tests.connector.node import NODE
@@ -46,8 +45,8 @@ def test_constants_match_the_schemas():
         "CODE": pattern(base.Code),
         "MODEL_NAME": pattern(base.ModelName),
         "ESTIMATED": "~estimated",
-        "WAITS": list(context.WORK_PAUSES),
-        "DEFERRALS": list(context.AUTO_RESUMED_PAUSES),
+        "WAITS": list(codes.WORK_PAUSES),
+        "DEFERRALS": list(codes.AUTO_RESUMED_PAUSES),
     }
     assert exports("index.mjs")["VERSION"] == version("goalguard")
 

@@ -13,7 +13,7 @@ from decimal import Decimal
 import yaml
 from pydantic import TypeAdapter
 
-from goalguard.guard import state as sessions
+from goalguard.guard import rows as sessions
 from goalguard.guard.standing import standing
 from goalguard.ledger import state as pools
 from goalguard.ledger.balance import balance_of
@@ -286,7 +286,8 @@ class Story:
         elif what == "order":
             say(f"order: {session.order.status} {session.order.cause or ''}".rstrip())
         elif what == "total":
-            say(f"total: {session.total.tokens} tokens, ${to_usd(session.total.picos)}, estimated={session.estimated}")
+            total = session.tokens.total
+            say(f"total: {total.tokens} tokens, ${to_usd(total.picos)}, estimated={session.tokens.estimated}")
         elif what == "allowance":
             self.transcript.mute = True
             self.host.heartbeat()

@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 
 import pytest
 
-from goalguard.guard import state
+from goalguard.guard import rows
 from goalguard.guard import step as guard
 from goalguard.guard.rules.quiescence import MAX_RUNS
 from goalguard.ledger import state as pools
@@ -61,7 +61,7 @@ def assert_exact(story):
     for record in story.produced:
         if isinstance(record, Spend):
             spend[record.key] = max(spend.get(record.key, 0), sum(record.tokens))
-    totals = {session.instance: session.total.tokens for session in story.simulation.sessions.values()}
+    totals = {session.instance: session.tokens.total.tokens for session in story.simulation.sessions.values()}
     assert totals == story.spent
     assert sum(spend.values()) == story.simulation.pools["all/"].head.booked.tokens == sum(story.spent.values()) > 0
 
@@ -95,7 +95,7 @@ def test_a_person_is_never_overruled(seed):
         for answer in (record for record in produced if isinstance(record, Answer) and record.decision):
             session = story.simulation.sessions[answer.key]
             goal = session.report.goal
-            theirs = goal.phase == "paused" and not goal.held and not session.goal.orphan
+            theirs = goal.phase == "paused" and not goal.held and not session.goal.pause_before_restart
             aimed = answer.gate is None and answer.decision.revision == goal.revision
             assert not (theirs and aimed), answer
         return produced
@@ -172,10 +172,14 @@ def test_a_record_stays_bounded():
             story.run("restart")
             story.run("person resumes")
     [session] = story.simulation.sessions.values()
-    assert (len(session.goal.runs), len(session.meters), session.goal.seen.count(";")) == (MAX_RUNS, 32, 20)
-    assert len(session.slices) <= 32
-    assert len(state.dump(session)) < 50_000
-    assert session.total.tokens == 300_000
+    assert (len(session.residency.runs), len(session.tokens.meters), session.rounds.recent_fingerprints.count(";")) == (
+        MAX_RUNS,
+        32,
+        20,
+    )
+    assert len(session.tokens.slices) <= 32
+    assert len(rows.dump(session)) < 50_000
+    assert session.tokens.total.tokens == 300_000
     story.run("model completes")
     denial = story.produced[-1].decision.message
     assert denial.count("run_id r") == 20
@@ -224,9 +228,9 @@ def test_a_meter_forgets_no_model_and_takes_no_more_than_its_bound():
         story.host.level["usage"] = {}  # no connector drops a model, but another producer might
         story.run(f"spend model=lab/m{n} input=1k")
         [session] = story.simulation.sessions.values()
-        assert len(session.slices) <= 32
+        assert len(session.tokens.slices) <= 32
     story.run("spend model=lab/m0 input=3k")
-    assert (len(session.meters["m1"].usage), session.total.tokens) == (64, 66_000)
+    assert (len(session.tokens.meters["m1"].usage), session.tokens.total.tokens) == (64, 66_000)
 
 
 def test_the_oldest_meter_makes_room_and_its_resent_reports_are_not_charged_again():
@@ -236,4 +240,4 @@ def test_the_oldest_meter_makes_room_and_its_resent_reports_are_not_charged_agai
     story.run("restart times=32")
     story.host.send(*first)
     [session] = story.simulation.sessions.values()
-    assert (list(session.meters), session.total.tokens) == ([f"m{n}" for n in range(2, 34)], 1000)
+    assert (list(session.tokens.meters), session.tokens.total.tokens) == ([f"m{n}" for n in range(2, 34)], 1000)

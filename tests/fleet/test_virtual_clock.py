@@ -47,7 +47,7 @@ def test_a_seed_gives_the_same_run_and_the_guard_counts_what_each_session_spent(
                 return {session.key: session.truth.tokens for session in fleet.sessions}
 
         spent = virtual.run(work())
-        assert {key: session.total.tokens for key, session in guard.simulation.sessions.items()} == spent
+        assert {key: session.tokens.total.tokens for key, session in guard.simulation.sessions.items()} == spent
         return guard.events
 
     assert run(4) == run(4) != run(5)

@@ -17,7 +17,11 @@ import goalguard
 
 ROOT = Path(goalguard.__file__).parent
 RELOADED = ("goalguard.guard", "goalguard.ledger", "goalguard.simulation", "tests.core.")
-RECORDS = ("goalguard.guard.state", "goalguard.ledger.state")  # slow to load, and seldom the mutant
+RECORDS = (
+    "goalguard.guard.state",
+    "goalguard.guard.rows",
+    "goalguard.ledger.state",
+)  # slow to load, and seldom the mutant
 CPU_SECONDS = 8  # several times what all the checks take
 SWAPS = {
     ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.FloorDiv, ast.FloorDiv: ast.Mult, ast.Mod: ast.Mult,

@@ -10,7 +10,7 @@ from redis.asyncio import Redis
 
 from goalguard.clock import now_ms
 from goalguard.control import History
-from goalguard.guard.state import dump
+from goalguard.guard.rows import dump
 from goalguard.guard.step import step
 from goalguard.kafka import provision
 from goalguard.kafka.connection import client_options

@@ -14,7 +14,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 
 from goalguard.auth import issue
 from goalguard.clock import now_ms
-from goalguard.guard import state as guard_state
+from goalguard.guard import rows as session_rows
 from goalguard.kafka.connection import client_options
 from goalguard.ledger import state as ledger_state
 from goalguard.local.ports import free_port
@@ -144,7 +144,7 @@ class Driver:
         return {key.decode(): value for key, value in latest.items() if value is not None}
 
     async def saved_sessions(self):
-        return {key: guard_state.load(row) for key, row in (await self.table(topics.SESSIONS_TABLE)).items()}
+        return {key: session_rows.load(row) for key, row in (await self.table(topics.SESSIONS_TABLE)).items()}
 
     async def saved_pools(self):
         return ledger_state.restore(await self.table(topics.POOLS_TABLE))

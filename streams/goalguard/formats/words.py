@@ -16,3 +16,7 @@ def show_amount(amount: Amount) -> str:
     if amount.picos:
         parts.append(f"{'-' if amount.picos < 0 else ''}${Decimal(to_usd(abs(amount.picos))):,f}")
     return " and ".join(parts)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

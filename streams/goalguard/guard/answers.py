@@ -1,66 +1,65 @@
 """Turns verdicts into answers, and tells a new decision from one made before."""
 
-from goalguard.guard.allowance import allowance
-from goalguard.guard.context import ROUND_BLOCKS, RuleContext, Verdict
+from goalguard.guard.allowance import allowance, current_bounds
+from goalguard.guard.context import RuleContext, Verdict
+from goalguard.guard.rules import ROUND_BLOCKS
 from goalguard.guard.standing import describe
+from goalguard.guard.state import GoalMoment, PastDecision
 from goalguard.ledger.windows import DAY
 from goalguard_schemas.decisions import Answer, Decision
 from goalguard_schemas.ledger import Alert
-from goalguard_schemas.reports import Gate
+from goalguard_schemas.reports import Gate, Goal
 
 
 class AnswerWriter:
-    """Speaks for one step. With `heartbeat`, it repeats what it wants and says where the session stands."""
+    """Writes the answers of one step. To a `heartbeat` it repeats what it wants, and says where the session stands."""
 
-    __slots__ = ("case", "cause", "heartbeat", "spoken")
+    __slots__ = ("answered", "cause", "ctx", "heartbeat")
 
-    def __init__(self, case: RuleContext, cause: str, heartbeat: bool) -> None:
-        self.case, self.cause, self.heartbeat, self.spoken = case, cause, heartbeat, False
+    def __init__(self, ctx: RuleContext, cause: str, heartbeat: bool) -> None:
+        self.ctx = ctx
+        self.cause = cause
+        self.heartbeat = heartbeat
+        self.answered = False  # the connector is being sent an allowance in this step
 
-    def decide(self, verdict: Verdict, gate: Gate | None = None, *, insist: bool = False) -> None:
-        """A decision made before is sent again only to a heartbeat, or to a report that names its gate (`insist`)."""
-        session = self.case.session
-        aimed = gate is None or gate.kind != "call" or verdict.action != "block" or self._blocks_goal(verdict)
-        goal = session.report.goal if aimed else None
-        subject = f"{session.report.meter} {verdict.code}"
-        # A stop of the goal is one decision, whichever gates and pushes carry it.
-        stops = verdict.action == "block" or (verdict.action == "pause" and gate is not None and gate.kind == "round")
-        if goal and (stops or gate is None):
-            subject += f" {goal.id} {goal.revision}"
-        elif gate:
-            subject += f" {gate.id}"
-        said, identity = session.said.get(verdict.action, ("", ""))
-        restated = said == subject and not verdict.dry
-        if restated and not (insist or self.heartbeat):
-            return
-        if not restated:
-            identity = f"{session.epoch}.{session.serial + 1}"
-            self._note(verdict, subject, identity)
-        if goal and session.goal and verdict.code in ROUND_BLOCKS and not verdict.dry:
-            session.goal.stopping = goal.revision, goal.rounds
+    def decide(self, verdict: Verdict, gate: Gate | None = None, *, resend: bool = False) -> None:
+        """Sends the verdict. One that was decided before goes out again only to a heartbeat, or with `resend`."""
+        session = self.ctx.session
+        goal = self._target(verdict, gate)
+        subject = self._subject(verdict, gate, goal)
+        past = session.last_decisions.get(verdict.action)
+        if past and past.subject == subject and not verdict.dry:
+            if not (resend or self.heartbeat):
+                return
+            restated, decision_id = True, past.id
+        else:
+            restated, decision_id = False, f"{session.epoch}.{session.serial + 1}"
         decision = Decision(
-            id=identity,
+            id=decision_id,
             action=verdict.action,
             code=verdict.code,
             rule=verdict.rule,
             figures=verdict.figures,
             message=verdict.message,
-            policy=self.case.terms.policy_version,
-            goal=goal.id if goal else None,
-            revision=goal.revision if goal else None,
-            round=goal.rounds if goal else None,
+            policy=self.ctx.terms.policy_version,
             dry_run=verdict.dry,
         )
-        self.answer(decision, gate.id if gate and not verdict.dry else None, restated)
-        if verdict.limit and goal and not restated and not verdict.dry:
+        if goal:
+            decision.goal, decision.revision, decision.round = goal.id, goal.revision, goal.rounds
+        if verdict.dry:
+            self.answer(decision)
+            return
+        self._remember(verdict, PastDecision(subject, decision_id), goal)
+        self.answer(decision, gate.id if gate else None, restated)
+        if verdict.limit and goal and not restated:
             self._alert(verdict, goal.id)
 
     def answer(self, decision: Decision | None = None, gate: int | None = None, restated: bool = False) -> None:
-        session = self.case.session
+        ctx, session = self.ctx, self.ctx.session
         session.serial += 1
-        told = session.told
-        shown = self.heartbeat or (decision is not None and decision.action == "deny")
-        self.case.outputs.append(
+        bounds = current_bounds(ctx)
+        with_standing = self.heartbeat or (decision is not None and decision.action == "deny")
+        ctx.outputs.append(
             Answer(
                 key=session.key,
                 epoch=session.epoch,
@@ -73,32 +72,45 @@ class AnswerWriter:
                 gate=gate,
                 decision=decision,
                 restated=restated,
-                allowance=allowance(self.case),
-                standing=describe(self.case) if shown else None,
+                allowance=allowance(ctx, bounds),
+                standing=describe(ctx) if with_standing else None,
             )
         )
-        if decision and decision.dry_run:
-            session.told = told  # the connector never gets this one
-        else:
-            self.spoken = True
+        if decision is None or not decision.dry_run:  # the connector never gets a dry run's answer
+            session.sent_bounds = bounds
+            self.answered = True
 
-    def _blocks_goal(self, refusal: Verdict) -> bool:
-        """A limit also blocks a disarmed goal, so that a person's resume renews it. Nothing else would lift that."""
-        goal = self.case.session.report.goal
-        return self.case.stoppable or (refusal.limit and goal is not None and goal.phase == "active")
+    def _target(self, verdict: Verdict, gate: Gate | None) -> Goal | None:
+        """The goal that the decision acts on. A refused call leaves alone a goal that is not going anywhere."""
+        goal = self.ctx.session.report.goal
+        refuses_call = gate is not None and gate.kind == "call" and verdict.action == "block"
+        if not refuses_call or self.ctx.stoppable:
+            return goal
+        # A limit also blocks a disarmed goal, so that a person's resume renews it. Nothing else would.
+        if verdict.limit and goal is not None and goal.phase == "active":
+            return goal
+        return None
 
-    def _note(self, verdict: Verdict, subject: str, identity: str) -> None:
-        session = self.case.session
-        if verdict.dry:
-            return
-        session.said[verdict.action] = subject, identity
+    def _subject(self, verdict: Verdict, gate: Gate | None, goal: Goal | None) -> str:
+        subject = f"{self.ctx.session.report.meter} {verdict.code}"
+        # A stop of the goal is one decision, whichever gates and pushes carry it.
+        stops = verdict.action == "block" or (verdict.action == "pause" and gate is not None and gate.kind == "round")
+        if goal and (stops or gate is None):
+            return f"{subject} {goal.id} {goal.revision}"
+        return f"{subject} {gate.id}" if gate else subject
+
+    def _remember(self, verdict: Verdict, decided: PastDecision, goal: Goal | None) -> None:
+        session = self.ctx.session
+        session.last_decisions[verdict.action] = decided
         if session.order and verdict.figures.get("order") == session.order.id:
-            session.order.decision = identity
+            session.order.decision = decided.id
+        if goal and session.goal and verdict.code in ROUND_BLOCKS:
+            session.goal.block_sent_at = GoalMoment(goal.revision, goal.rounds)
 
     def _alert(self, verdict: Verdict, goal: str) -> None:
-        session = self.case.session
+        session = self.ctx.session
         labels = "".join(f", {name}={value}" for name, value in session.labels.items())
-        self.case.outputs.append(
+        self.ctx.outputs.append(
             Alert(
                 key=f"block/{session.key}/{goal}/{verdict.code}/{session.now // DAY}",
                 kind="block",

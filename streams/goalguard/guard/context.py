@@ -5,21 +5,20 @@ from dataclasses import dataclass, field, replace
 from goalguard.control import History, Terms, scope_of
 from goalguard.guard.state import Session
 from goalguard_schemas.base import PROBE, pool_key
+from goalguard_schemas.codes import AUTO_RESUMED_PAUSES
 from goalguard_schemas.decisions import Action, Answer, Figures
 from goalguard_schemas.ledger import Alert, Claim, Spend
 from goalguard_schemas.policy import Budget
 
 Output = Answer | Claim | Spend | Alert
 
-WORK_PAUSES = ("jobs-pending", "subagents-pending")
-AUTO_RESUMED_PAUSES = (*WORK_PAUSES, "budget-wait", "out-of-contact")
-# These stop rounds, not calls, so a model that starts a job at each job notice would otherwise run on.
-ROUND_BLOCKS = ("round-budget", "unattended-budget", "no-progress", "repeating")
 RESUME = "/goal resume"
 
 
 @dataclass(slots=True)
 class Verdict:
+    """What a rule wants. It becomes a decision once it is written into an answer."""
+
     action: Action
     code: str
     rule: str | None = None
@@ -30,7 +29,7 @@ class Verdict:
 
 
 class RuleContext:
-    """One session under the terms in force, during one step."""
+    """One session under the policy and halts in force, during one step."""
 
     __slots__ = ("limits", "outputs", "pools", "session", "terms")
 
@@ -48,13 +47,8 @@ class RuleContext:
 
     @property
     def stoppable(self) -> bool:
-        """The goal would go on by itself. Any other is left alone, as lifting a block would set it going."""
+        """Whether the goal would go on by itself. Any other is left alone, as lifting a block would set it going."""
         goal = self.session.report.goal
-        return goal is not None and ((goal.phase == "active" and goal.armed) or goal.held in AUTO_RESUMED_PAUSES)
-
-    def limit_reached(self, code: str, rule: str, figures: Figures, message: str) -> Verdict:
-        return Verdict("block", code, rule, figures, message, dry=self.limits.dry_run, limit=True)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+        if goal is None:
+            return False
+        return (goal.phase == "active" and goal.armed) or goal.held in AUTO_RESUMED_PAUSES

@@ -14,24 +14,26 @@ FIRST_CALL_TOKENS = 20_000
 _UNUSED = (0, 0, 0, 0)
 
 
-def meter_for(session: Session, event: Reported) -> Meter | None:
-    """None if the report is older than one already seen."""
-    report = event.report
-    if meter := session.meters.get(report.meter):
+def open_meter(session: Session, event: Reported) -> Meter | None:
+    """The record of the report's meter, made if need be. None if the report is older than one already seen."""
+    report, totals = event.report, session.tokens
+    meter = totals.meters.get(report.meter)
+    if meter:
         return meter if report.seq >= meter.seq else None
-    if session.forgotten and event.at <= session.forgotten:
-        return None
-    if len(session.meters) >= MAX_METERS:
-        oldest = next(name for name in session.meters if name != session.report.meter)
-        session.forgotten = max(session.forgotten, session.meters.pop(oldest).at)
-    meter = session.meters[report.meter] = Meter()
+    if totals.evicted_until and event.at <= totals.evicted_until:
+        return None  # it may be from a meter that was dropped, whose totals would then be charged again
+    if len(totals.meters) >= MAX_METERS:
+        oldest = next(name for name in totals.meters if name != session.report.meter)
+        totals.evicted_until = max(totals.evicted_until, totals.meters.pop(oldest).at)
+    meter = totals.meters[report.meter] = Meter()
     if report.seq > 1 and event.at - report.clock <= session.epoch - SESSION_MS:
         # The meter has outlived an earlier record of this session, which was charged for these totals.
         meter.usage, meter.tokens = dict(report.usage), sum(map(sum, report.usage.values()))
     return meter
 
 
-def charge(case: RuleContext, meter: Meter, event: Reported) -> Amount:
+def charge(ctx: RuleContext, meter: Meter, event: Reported) -> Amount:
+    """Books whatever the report's totals add to the meter's, and returns it."""
     meter.seq, meter.at = event.report.seq, event.at
     charged = NOTHING
     for model, now in event.report.usage.items():
@@ -41,42 +43,47 @@ def charge(case: RuleContext, meter: Meter, event: Reported) -> Amount:
         more = max(now[0] - was[0], 0), max(now[1] - was[1], 0), max(now[2] - was[2], 0), max(now[3] - was[3], 0)
         if any(more):
             meter.usage[model] = _add(was, more)
-            charged += _book(case, event, model, more)
+            charged += _book(ctx, event, model, more)
     if charged:
         meter.tokens += charged.tokens
-        case.session.total += charged
-    case.session.call_size = event.report.last_call or case.session.call_size
+        ctx.session.tokens.total += charged
+    ctx.session.tokens.call_size = event.report.last_call or ctx.session.tokens.call_size
     return charged
 
 
-def rate(case: RuleContext) -> Amount:
+def rate(ctx: RuleContext) -> Amount:
     """Some tokens with what they would cost now. Before any charge, a guess at a first call, at the fallback price."""
-    last, terms = case.session.last, case.terms
+    last = ctx.session.tokens.last_charge
     if last is None:
-        return Amount(1, rates_of(terms.policy.fallback_price)[0]) * FIRST_CALL_TOKENS
-    if last.policy != terms.policy_version:  # or a wrong price would go on blocking the goal after it was put right
-        rates, _ = rates_for(last.model, terms.policy, last.listed)
-        last.worth, last.policy = Amount(last.worth.tokens, cost(last.tokens, rates)), terms.policy_version
+        return Amount(1, rates_of(ctx.terms.policy.fallback_price)[0]) * FIRST_CALL_TOKENS
     return last.worth
 
 
-def _book(case: RuleContext, event: Reported, model: str, tokens: Buckets) -> Amount:
-    session = case.session
-    rates, estimated = rates_for(model, case.terms.policy, event.rates.get(model))
+def reprice_last_charge(ctx: RuleContext) -> None:
+    """Under a new policy. Otherwise a wrong price would go on blocking the goal after it was put right."""
+    last, terms = ctx.session.tokens.last_charge, ctx.terms
+    if last is not None and last.policy != terms.policy_version:
+        rates, _ = rates_for(last.model, terms.policy, last.listed)
+        last.worth, last.policy = Amount(last.worth.tokens, cost(last.tokens, rates)), terms.policy_version
+
+
+def _book(ctx: RuleContext, event: Reported, model: str, tokens: Buckets) -> Amount:
+    session = ctx.session
+    rates, estimated = rates_for(model, ctx.terms.policy, event.rates.get(model))
     picos = cost(tokens, rates)
     hour = event.at - event.at % HOUR
-    part = session.slices.get(model)
+    part = session.tokens.slices.get(model)
     if part is None or (part.hour, part.estimated) != (hour, estimated):
-        if len(session.slices) >= MAX_MODELS:
-            session.slices.clear()
-        session.slice_count += 1
-        part = session.slices[model] = Slice(session.slice_count, hour, estimated)
+        if len(session.tokens.slices) >= MAX_MODELS:
+            session.tokens.slices.clear()
+        session.tokens.slice_count += 1
+        part = session.tokens.slices[model] = Slice(session.tokens.slice_count, hour, estimated)
         if estimated:
-            session.estimated = True
-            _alert_unpriced(case, model, event.at)
+            session.tokens.estimated = True
+            _alert_unpriced(ctx, model, event.at)
     part.tokens = _add(part.tokens, tokens)
     part.picos += picos
-    case.outputs.append(
+    ctx.outputs.append(
         Spend(
             key=f"{session.key}/{session.epoch}.{part.number}",
             session=session.key,
@@ -91,23 +98,27 @@ def _book(case: RuleContext, event: Reported, model: str, tokens: Buckets) -> Am
     )
     worth, last_call = Amount(sum(tokens), picos), event.report.last_call
     # A title or a compaction leaves `last_call` as it was, and its rate says nothing of the next step's.
-    if session.last is None or worth.tokens == last_call or worth.tokens > last_call != session.call_size:
-        session.last = Charge(model, tokens, event.rates.get(model), worth, case.terms.policy_version)
+    if (
+        session.tokens.last_charge is None
+        or worth.tokens == last_call
+        or worth.tokens > last_call != session.tokens.call_size
+    ):
+        session.tokens.last_charge = Charge(model, tokens, event.rates.get(model), worth, ctx.terms.policy_version)
     return worth
 
 
-def _alert_unpriced(case: RuleContext, model: str, at: int) -> None:
+def _alert_unpriced(ctx: RuleContext, model: str, at: int) -> None:
     """Only where dollars decide something: once in the window of the first dollar budget, or else once a day."""
-    budget = next((budget for budget in case.terms.budgets if budget.max_usd), None)
-    if budget is None and case.limits.max_usd is None:
+    budget = next((budget for budget in ctx.terms.budgets if budget.max_usd), None)
+    if budget is None and ctx.limits.max_usd is None:
         return
     start, _ = bounds(budget.window, budget.time_zone, at) if budget else bounds("day", "UTC", at)
-    price = case.terms.policy.fallback_price
-    case.outputs.append(
+    price = ctx.terms.policy.fallback_price
+    ctx.outputs.append(
         Alert(
             key=f"unpriced/{model}/{start}",
             kind="unpriced-model",
-            at=case.session.now,
+            at=ctx.session.now,
             title=f"No price is known for {model}",
             message=f"It is charged at the fallback of ${price.input} a million input tokens and ${price.output} "
             "a million output tokens, and marked as estimated. Give its price under `prices` in the policy.",

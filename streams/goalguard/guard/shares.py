@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from goalguard.guard.context import RuleContext
 from goalguard.guard.metering import FIRST_CALL_TOKENS, rate
-from goalguard.guard.state import Session, Share
+from goalguard.guard.state import LeaseNumber, Session, Share
 from goalguard.ledger.leases import MAX_CALLS
 from goalguard_schemas.amounts import NOTHING, Amount
 from goalguard_schemas.events import Lease
@@ -15,24 +15,24 @@ RENEWALS = 4  # in the life of one lease
 REFRESH_MS = 15_000
 
 
-def claim(case: RuleContext, charged: Amount = NOTHING, at: int = 0, *, refresh: bool = False) -> None:
+def claim(ctx: RuleContext, charged: Amount = NOTHING, at: int = 0, *, refresh: bool = False) -> None:
     """Tells each pool what was spent and what is wanted. `refresh` asks for the figures of those not in use."""
-    session = case.session
-    for pool in [pool for pool in session.shares if pool not in case.pools]:
+    session = ctx.session
+    for pool in [pool for pool in session.shares if pool not in ctx.pools]:
         if session.shares.pop(pool).want:
-            _send(case, pool, NOTHING, session.now, None)
-    if not case.pools:
+            _send(ctx, pool, NOTHING, session.now, None)
+    if not ctx.pools:
         return
-    working = _working(case)
-    kept = _kept(case)
-    for pool in case.pools:
+    working = _working(ctx)
+    kept = _kept(ctx)
+    for pool in ctx.pools:
         share = session.shares.get(pool) or session.shares.setdefault(pool, Share())
-        want = _want(case, share) if working and pool in kept else None
+        want = _want(ctx, share) if working and pool in kept else None
         if want is None and refresh and session.now - share.refreshed >= REFRESH_MS:
             share.refreshing, share.refreshed = True, session.now
         elif want == share.want and not charged:
             continue
-        _send(case, pool, charged, at or session.now, want)
+        _send(ctx, pool, charged, at or session.now, want)
         if (want is None) != (share.want is None):
             share.asked, share.room = session.claims, None
         share.want = want
@@ -43,7 +43,7 @@ def accept(session: Session, lease: Lease) -> bool:
     share = session.shares.get(lease.pool)
     if share is None or lease.epoch != session.epoch or (lease.claim, lease.serial) <= share.lease:
         return False
-    share.lease = lease.claim, lease.serial
+    share.lease = LeaseNumber(lease.claim, lease.serial)
     share.spent, share.limit, share.resets_at = lease.spent, lease.limit, lease.resets_at
     if share.want and lease.claim >= share.asked:
         if share.room in (None, "yes"):
@@ -53,72 +53,72 @@ def accept(session: Session, lease: Lease) -> bool:
     return shown
 
 
-def leased(case: RuleContext, pool: str) -> Share | None:
-    share = case.session.shares.get(pool)
-    return share if share and share.room and share.expires > case.session.now else None
+def leased(ctx: RuleContext, pool: str) -> Share | None:
+    share = ctx.session.shares.get(pool)
+    return share if share and share.room and share.expires > ctx.session.now else None
 
 
-def refusal(case: RuleContext, pool: str) -> Share | None:
-    share = leased(case, pool)
+def refusal(ctx: RuleContext, pool: str) -> Share | None:
+    share = leased(ctx, pool)
     return share if share and share.room != "yes" else None
 
 
-def tokens_left(case: RuleContext, pool: str, budget: Budget) -> int:
+def tokens_left(ctx: RuleContext, pool: str, budget: Budget) -> int:
     """What the lease still covers, with dollars turned into tokens at the session's latest rate."""
-    share = leased(case, pool)
+    share = leased(ctx, pool)
     if share is None:
         return 0
-    left, price, report = share.up_to - case.session.total, rate(case), case.session.report
+    left, price, report = share.up_to - ctx.session.tokens.total, rate(ctx), ctx.session.report
     bounds = [left.tokens] if budget.max_tokens else []
     if budget.max_usd and price.picos:
         # The least that a guess can win is a picodollar, which must still admit the first call.
         first = not report.last_call and left.picos > 0
         bounds.append(max(left.picos * price.tokens // price.picos, int(first)))
     # A cheap or free model would stretch the dollars a long way, and the next call may be to a dear one.
-    most = (report.in_flight + 2 * MAX_CALLS) * (case.session.call_size or FIRST_CALL_TOKENS)
+    most = (report.in_flight + 2 * MAX_CALLS) * (ctx.session.tokens.call_size or FIRST_CALL_TOKENS)
     return max(min([*bounds, most]), 0)
 
 
-def _working(case: RuleContext) -> bool:
-    report = case.session.report
+def _working(ctx: RuleContext) -> bool:
+    report = ctx.session.report
     awaits_room = report.goal is not None and report.goal.held in ("budget-wait", "shared-budget")
-    if case.terms.halt or report.ended:
+    if ctx.terms.halt or report.ended:
         return False
-    return report.busy or awaits_room or bool(case.session.gates)
+    return report.busy or awaits_room or bool(ctx.session.gates)
 
 
-def _kept(case: RuleContext) -> Collection[str]:
+def _kept(ctx: RuleContext) -> Collection[str]:
     """The pools to go on claiming from, when some refuse.
 
     A session that waits its turn keeps only those that sort earlier. With all taking pools in one order, two
     sessions can neither deadlock nor swap pools for ever. One that meets a spent pool keeps nothing.
     """
-    enforced = (pool for pool, budget in case.pools.items() if not budget.dry_run)
-    refusing = {pool: share.room for pool in enforced if (share := refusal(case, pool))}
-    if not refusing or case.session.report.in_flight:
-        return case.pools
+    enforced = (pool for pool, budget in ctx.pools.items() if not budget.dry_run)
+    refusing = {pool: share.room for pool in enforced if (share := refusal(ctx, pool))}
+    if not refusing or ctx.session.report.in_flight:
+        return ctx.pools
     if "spent" in refusing.values():
         return refusing
-    return [pool for pool in case.pools if pool in refusing or pool < min(refusing)]
+    return [pool for pool in ctx.pools if pool in refusing or pool < min(refusing)]
 
 
-def _want(case: RuleContext, share: Share) -> Want | None:
-    session, lease_ms = case.session, case.limits.lease_ms
+def _want(ctx: RuleContext, share: Share) -> Want | None:
+    session, lease_ms = ctx.session, ctx.limits.lease_ms
     expires = session.at + lease_ms
     if expires <= session.now:
         return share.want  # the host is out of reach and may have spent its share, so only the ledger takes it back
     if share.want and 0 <= expires - share.want.expires < lease_ms // RENEWALS and share.want.expires > session.now:
         expires = share.want.expires
-    report, price = session.report, rate(case)
-    tokens = session.call_size or FIRST_CALL_TOKENS
+    report, price = session.report, rate(ctx)
+    tokens = session.tokens.call_size or FIRST_CALL_TOKENS
     call = Amount(tokens, -(-tokens * price.picos // price.tokens))
-    return Want(call=call, in_flight=report.in_flight, guess=not session.call_size, expires=expires)
+    return Want(call=call, in_flight=report.in_flight, guess=not session.tokens.call_size, expires=expires)
 
 
-def _send(case: RuleContext, pool: str, charged: Amount, at: int, want: Want | None) -> None:
-    session = case.session
+def _send(ctx: RuleContext, pool: str, charged: Amount, at: int, want: Want | None) -> None:
+    session = ctx.session
     session.claims += 1
-    case.outputs.append(
+    ctx.outputs.append(
         Claim(
             received=session.now,
             control=session.control,
@@ -126,7 +126,7 @@ def _send(case: RuleContext, pool: str, charged: Amount, at: int, want: Want | N
             session=session.key,
             epoch=session.epoch,
             number=session.claims,
-            total=session.total,
+            total=session.tokens.total,
             charged=charged,
             at=at,
             want=want,

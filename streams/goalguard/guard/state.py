@@ -1,9 +1,17 @@
-"""A session's table record. Everything in it is bounded."""
+"""A session's record in the sessions table. Everything in it is bounded.
+
+It has three main parts:
+
+* `Residency`: the jobs and subagents that the goal waits for, and the runs that it has yet to read.
+* `TokenTotals`: what the session has spent, and how far each meter has been charged.
+* `RoundWindow`: what the goal's recent rounds did.
+
+They would be three tables, but Faust cannot write two tables atomically, and after a crash the parts would
+disagree about which events they hold. So they share one row.
+"""
 
 from dataclasses import dataclass, field
-from typing import Literal
-
-from pydantic import TypeAdapter
+from typing import Literal, NamedTuple
 
 from goalguard.ledger.state import Room
 from goalguard.ledger.windows import DAY
@@ -16,8 +24,19 @@ SESSION_MS = 7 * DAY  # a session that has been silent this long is forgotten
 
 
 @dataclass(slots=True)
+class Residency:
+    """The current goal's background work. The jobs and children now running are in the latest report."""
+
+    waiting_since: int | None = None
+    overdue: tuple[str, ...] = ()  # work that outlasted a wait, and no longer holds up rounds that do something
+    released_round: int | None = None  # rounds started when a wait last ran out; the next one may start
+    runs: dict[str, Run] = field(default_factory=dict)  # subagent runs that the model has not yet read
+    bypassed: bool = False  # the goal was completed with such runs left
+
+
+@dataclass(slots=True)
 class Meter:
-    """The high-water marks of one attachment of the connector."""
+    """The highest totals seen from one attachment of the connector. Only what exceeds them is charged."""
 
     seq: int = 0
     at: int = 0
@@ -27,7 +46,7 @@ class Meter:
 
 @dataclass(slots=True)
 class Charge:
-    """The latest ordinary charge. It tells what the next call will cost, and turns dollars into tokens."""
+    """The latest ordinary charge. It tells what the next call is likely to cost."""
 
     model: str
     tokens: Buckets
@@ -48,32 +67,59 @@ class Slice:
 
 
 @dataclass(slots=True)
+class TokenTotals:
+    """The session's spend, over all its goals and all restarts of its harness."""
+
+    total: Amount = NOTHING
+    estimated: bool = False  # some of it was charged at the fallback price
+    meters: dict[str, Meter] = field(default_factory=dict)
+    evicted_until: int = 0  # the time of the last report of any meter that was dropped to keep the bound
+    call_size: int = 0  # tokens of the latest model call, which a new meter does not know
+    last_charge: Charge | None = None
+    slices: dict[str, Slice] = field(default_factory=dict)  # by model
+    slice_count: int = 0
+
+
+@dataclass(slots=True)
+class RoundWindow:
+    """The current goal's recent rounds."""
+
+    last_counted_round: int = 0
+    last_was_empty: bool = False
+    barren: int = 0  # rounds in a row with no tool call
+    repeated: int = 0  # rounds in a row that brought nothing new
+    recent_fingerprints: str = ""  # with ";" after each round; one string is far smaller than a list of them
+
+
+class GoalMoment(NamedTuple):
+    revision: int
+    rounds: int
+
+
+class Pause(NamedTuple):
+    code: str
+    revision: int
+
+
+@dataclass(slots=True)
 class GoalRecord:
     """What the guard has worked out about the current goal, beyond what reports state."""
 
     id: str
     spent: Amount = NOTHING
-    base: Amount = NOTHING  # where the token and dollar limits count from; negative if spend was inherited
-    round_base: int = 0
-    person_round: int | None = None
-    renewed: str = ""  # the resume that was last honoured
+    person_round: int | None = None  # rounds started when a person last acted; None if none has been seen
+    last_resume: str = ""  # `meter:revision` of the resume that last renewed a limit
     blocked_round: int | None = None  # set from a block until a person lifts it or another round runs
     attended: bool = False  # a person has acted since the block
-    stopping: tuple[int, int] | None = None  # the revision and round at which a block on rounds was sent
-    orphan: tuple[str, int] | None = None  # code and revision of our pause from before a restart
+    block_sent_at: GoalMoment | None = None  # where the goal stood when a block on rounds was sent
+    pause_before_restart: Pause | None = None  # our own pause, which a restarted connector no longer knows as ours
 
-    judged: int = 0  # the last round counted below
-    idle: bool = False
-    barren: int = 0
-    repeated: int = 0
-    seen: str = ""  # the fingerprints of recent rounds, with ";" after each round
 
-    waiting_since: int | None = None
-    overdue: tuple[str, ...] = ()
-    released_round: int | None = None
+class LeaseNumber(NamedTuple):
+    """Of two leases from one pool, the higher stands."""
 
-    runs: dict[str, Run] = field(default_factory=dict)  # not yet acknowledged
-    bypassed: bool = False
+    claim: int
+    serial: int
 
 
 @dataclass(slots=True)
@@ -82,7 +128,7 @@ class Share:
 
     want: Want | None = None
     asked: int = 0  # the claim that began this want; leases for earlier ones are void
-    lease: tuple[int, int] = (0, 0)  # claim and serial
+    lease: LeaseNumber = LeaseNumber(0, 0)  # noqa: RUF009
     room: Room | None = None  # None until the ledger has answered
     up_to: Amount = NOTHING
     expires: int = 0
@@ -107,48 +153,47 @@ class OrderRecord:
     decision: str | None = None
 
 
+class PastDecision(NamedTuple):
+    subject: str  # what it was about; a later verdict with the same subject is the same decision
+    id: str
+
+
+class SentBounds(NamedTuple):
+    """The parts of the last allowance that can change with no gate open."""
+
+    share: int | None
+    share_expires: int
+    notices: bool
+    ceiling: int | None
+
+
 @dataclass(slots=True)
 class Session:
     key: str
     instance: str
     labels: dict[str, str]
-    epoch: int
+    epoch: int  # when this record began
     report: Report  # the latest of the current meter
     at: int  # when that was made
-    v: Literal[1] = 1
-    now: int = 0
-    heard: int = 0
+    v: Literal[2] = 2
+    now: int = 0  # the time of the latest event
+    last_report_at: int = 0
     control: int = 0
-    wake: int = 0
+    wake: int = 0  # when the session next needs a tick
 
-    meters: dict[str, Meter] = field(default_factory=dict)
-    forgotten: int = 0  # the time of the last report of any meter that was dropped to keep the bound
-    total: Amount = NOTHING
-    call_size: int = 0  # of the latest model call, which a new meter does not know
-    last: Charge | None = None
-    estimated: bool = False
-    slices: dict[str, Slice] = field(default_factory=dict)
-    slice_count: int = 0
+    residency: Residency = field(default_factory=Residency)
+    tokens: TokenTotals = field(default_factory=TokenTotals)
+    rounds: RoundWindow = field(default_factory=RoundWindow)
 
     goal: GoalRecord | None = None
+    bases: dict[str, int] = field(default_factory=dict)  # by policy key: the reading from which that limit counts
     person_seen: bool = False
-    shares: dict[str, Share] = field(default_factory=dict)
+    shares: dict[str, Share] = field(default_factory=dict)  # by pool
     claims: int = 0
     order: OrderRecord | None = None
 
-    gates: dict[GateKind, int] = field(default_factory=dict)  # by kind: those that wait for the ledger
-    serial: int = 0
-    said: dict[str, tuple[str, str]] = field(default_factory=dict)  # by action: the last decision's subject and id
-    dry: str | None = None  # the code of the dry-run decision last recorded
-    told: tuple[int | None, int, bool, int | None] | None = None  # share, its end, notices, ceiling
-
-
-_SESSION = TypeAdapter(Session)
-
-
-def dump(session: Session) -> bytes:
-    return _SESSION.serializer.to_json(session, by_alias=True)
-
-
-def load(row: bytes) -> Session:
-    return _SESSION.validate_json(row)
+    gates: dict[GateKind, int] = field(default_factory=dict)  # by kind: the ids of those not yet answered
+    serial: int = 0  # counts the answers
+    last_decisions: dict[str, PastDecision] = field(default_factory=dict)  # by action
+    last_dry_run: str | None = None  # the code of the dry-run decision last recorded
+    sent_bounds: SentBounds | None = None

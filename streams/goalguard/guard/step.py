@@ -1,13 +1,57 @@
-"""The guard's one step. Time and policy come only from the event, so a replay sees what the live guard saw."""
+"""The guard's one step: from a session's record and an event, to the new record and what to send.
+
+Theory of operation
+===================
+
+The step has no clock and does no I/O. The time and the control version come with each event, so a replay sees exactly
+what the live guard saw. There are four kinds of event:
+
+    report   where the session stands, from its connector
+    lease    the ledger's answer to a claim on a shared budget
+    order    an operator's pause, resume or block
+    tick     a deadline has come; the step asks for one by setting `Session.wake`
+
+Each is handled in the same three stages:
+
+1. Update. The event is folded into the record. For a report that means charging new tokens (`metering`), following
+   the goal (`goals`) and the limits' counts (`counts`), and letting each rule take its notes.
+2. Claim. Each budget's pool is told what was spent and what is wanted (`shares`).
+3. Decide. Each open gate is judged by the rules in their order, and then the rules that speak between gates are asked.
+   Verdicts leave as answers (`answers`), each with an allowance (`allowance`).
+
+A gate is a point at which the connector holds the harness. It is open from the first report that names it, until the
+guard answers it or a later report shows that the hold is over:
+
+    (none) --report names it--> open --allow, pause, block or deny--> (none)
+                                 |  ^
+                                 +--+ the ledger has not answered, or a call waits for room in a budget
+
+These always hold:
+
+* A report states levels, not changes. One that is lost is made up for by the next, and one that is repeated or late
+  charges nothing twice.
+* The guard never assumes that a decision took effect. It judges the goal as last reported, and says the same thing
+  again to each heartbeat until a report shows the change.
+* A decision names the goal revision that it judged, and the connector drops it on any other. So a late decision cannot
+  undo what a person did meanwhile.
+
+For example, a round starts a build and ends:
+
+    report 7   round gate, jobs=[build]            -> pause jobs-pending, for revision 1
+    report 8   goal paused, revision 2             -> nothing; a tick is due after maxDeferMs
+    report 9   jobs=[]                             -> resume work-settled, for revision 2
+    report 10  round gate, goal active, revision 3 -> allow
+"""
 
 from goalguard.control import History
-from goalguard.guard import allowance, goals, metering, shares
+from goalguard.guard import allowance, counts, goals, metering, shares
 from goalguard.guard.answers import AnswerWriter
 from goalguard.guard.context import Output, RuleContext, Verdict
-from goalguard.guard.rules import AT_GATE, PUSHED, budgets, deferral, orders, progress, quiescence
+from goalguard.guard.rules import AT_GATE, BETWEEN_GATES, budgets, orders, progress, quiescence, waiting
 from goalguard.guard.state import SESSION_MS, Session
-from goalguard_schemas.events import Event, Lease, Order, Reported
-from goalguard_schemas.reports import Gate, GateKind, Report
+from goalguard_schemas.amounts import Amount
+from goalguard_schemas.events import Event, Lease, Order, Reported, Tick
+from goalguard_schemas.reports import Gate, GateKind, Goal, Report
 from goalguard_schemas.wire import CONTACT_MS
 
 _ALLOW = Verdict("allow", "ok")
@@ -18,135 +62,171 @@ def step(session: Session | None, event: Event, history: History) -> tuple[Sessi
     if isinstance(event, Reported):
         if session is None:
             session = Session(event.key, event.instance, event.labels, event.received, event.report, event.at)
-        session.heard, session.labels = max(session.heard, event.received), event.labels
-    elif session is None or (event.type == "tick" and event.received >= session.heard + SESSION_MS):
+        session.last_report_at = max(session.last_report_at, event.received)
+        session.labels = event.labels
+    elif session is None or (event.type == "tick" and event.received >= session.last_report_at + SESSION_MS):
         return None, []
-    session.now, session.control = max(session.now, event.received), max(session.control, event.control)
-    case = RuleContext(session, history)
+    session.now = max(session.now, event.received)
+    session.control = max(session.control, event.control)
+    ctx = RuleContext(session, history)
+    metering.reprice_last_charge(ctx)
 
     if isinstance(event, Reported):
-        _on_report(case, event)
+        _on_report(ctx, event)
     else:
-        voice = AnswerWriter(case, event.type, heartbeat=False)
-        if isinstance(event, Lease):
-            voice.cause, voice.heartbeat = f"lease {event.pool}", shares.accept(session, event)
-        elif isinstance(event, Order):
-            voice.cause = f"order {event.id}"
-            orders.take(session, event)
-        shares.claim(case)
-        _speak(voice, None)
+        _on_other_event(ctx, event)
 
-    deadline = deferral.deadline(case)
-    session.wake = min(session.heard + SESSION_MS, deadline if deadline and deadline > session.now else 2**62)
-    return session, case.outputs
+    session.wake = session.last_report_at + SESSION_MS
+    deadline = waiting.deadline(ctx)
+    if deadline is not None and deadline > session.now:
+        session.wake = min(session.wake, deadline)
+    return session, ctx.outputs
 
 
 def wake_at(session: Session) -> int:
     return session.wake
 
 
-def _on_report(case: RuleContext, event: Reported) -> None:
-    session, report = case.session, event.report
-    meter = metering.meter_for(session, event)
-    if meter is None or (report.seq == meter.seq and not (report.gate or report.heartbeat)):
+def _on_report(ctx: RuleContext, event: Reported) -> None:
+    session, report = ctx.session, event.report
+    meter = metering.open_meter(session, event)
+    asks = report.gate is not None or report.heartbeat
+    if meter is None or (report.seq == meter.seq and not asks):
         return
-    charged = metering.charge(case, meter, event)
+    charged = metering.charge(ctx, meter, event)
     if report.meter != session.report.meter and event.at < session.at:
-        if session.goal and report.goal and report.goal.id == session.goal.id:
-            goals.follow_late(case, session.goal, report, report.goal, charged)
-            quiescence.follow(session.goal, report)
-            quiescence.lose_running(session.goal, but=session.report.runs)
-        shares.claim(case, charged, event.at)
+        _on_late_report(ctx, event, charged)
         return
 
-    before, session.report, session.at = session.report, report, event.at
-    voice = AnswerWriter(case, f"report {report.meter}:{report.seq}", report.heartbeat)
-    goals.follow(case, before, charged)
-    _follow_rules(voice, before)
-    _follow_gates(session, before)
-    shares.claim(case, charged, event.at, refresh=report.heartbeat)
+    before = session.report
+    session.report, session.at = report, event.at
+    writer = AnswerWriter(ctx, f"report {report.meter}:{report.seq}", report.heartbeat)
+    goals.update(session, before, charged)
+    counts.renew(ctx, report)
+    if report.goal:
+        _update_rules(writer, before, report.goal)
+    counts.follow_resets(session)
+    _update_gates(session, before)
+    shares.claim(ctx, charged, event.at, refresh=report.heartbeat)
     # What waited in an outbox is history. The heartbeat that follows it gets the guard's word.
-    if report.gate or report.heartbeat or event.received - event.at < CONTACT_MS:
-        _speak(voice, report.gate)
+    if asks or event.received - event.at < CONTACT_MS:
+        _decide_and_answer(writer, report.gate)
 
 
-def _follow_rules(voice: AnswerWriter, before: Report) -> None:
-    case = voice.case
-    report, record = case.session.report, case.session.goal
-    if record is None or report.goal is None:
-        return
+def _on_late_report(ctx: RuleContext, event: Reported, charged: Amount) -> None:
+    """A report from before the harness restarted. It adds spend and runs, but no longer says where things stand."""
+    session, report = ctx.session, event.report
+    if session.goal and report.goal and report.goal.id == session.goal.id:
+        goals.update_late(session, session.goal, report, report.goal, charged)
+        if session.report.goal and session.report.goal.resumed is None:
+            counts.renew(ctx, report)
+        quiescence.update(session.residency, report)
+        quiescence.lose_running(session.residency, but=session.report.runs)
+    shares.claim(ctx, charged, event.at)
+
+
+def _on_other_event(ctx: RuleContext, event: Tick | Lease | Order) -> None:
+    writer = AnswerWriter(ctx, event.type, heartbeat=False)
+    if isinstance(event, Lease):
+        writer.cause = f"lease {event.pool}"
+        writer.heartbeat = shares.accept(ctx.session, event)
+    elif isinstance(event, Order):
+        writer.cause = f"order {event.id}"
+        orders.take(ctx.session, event)
+    shares.claim(ctx)
+    _decide_and_answer(writer, None)
+
+
+def _update_rules(writer: AnswerWriter, before: Report, goal: Goal) -> None:
+    ctx = writer.ctx
+    report, residency = ctx.session.report, ctx.session.residency
     if report.meter != before.meter:
-        quiescence.lose_running(record, but=report.runs)
-        record.overdue = ()  # a new process uses the same job ids again
-    quiescence.follow(record, report)
+        quiescence.lose_running(residency, but=report.runs)
+        residency.overdue = ()  # a new process uses the same job ids again
+    quiescence.update(residency, report)
     if report.round:
-        progress.follow(case, report.round, record)
-    deferral.follow(case, before, report.goal, record)
-    completed = report.goal.phase == "complete" and not (before.goal and before.goal.phase == "complete")
-    if completed and (bypass := quiescence.bypass(case, record)):
-        voice.decide(bypass, insist=True)
+        progress.update(ctx, report.round)
+    waiting.update(ctx, before, goal)
+
+    was_complete = before.goal is not None and before.goal.phase == "complete"
+    if goal.phase == "complete" and not was_complete:
+        bypass = quiescence.bypass(ctx)
+        if bypass:
+            residency.bypassed = True
+            writer.decide(bypass, resend=True)
 
 
-def _follow_gates(session: Session, before: Report) -> None:
-    """Forgets open gates whose hold must have ended."""
+def _update_gates(session: Session, before: Report) -> None:
+    """Opens the gate that the report names, and forgets those whose hold must have ended."""
     report, gates = session.report, session.gates
-    if report.meter != before.meter:
-        session.told = None
-    if gates:
-        now, was = report.goal, before.goal
-        if report.meter != before.meter or not report.busy:
-            gates.clear()
-        elif not (
-            now and was and now.armed and (now.id, now.revision, now.rounds) == (was.id, was.revision, was.rounds)
-        ):
-            gates.pop("round", None)
+    restarted = report.meter != before.meter
+    if restarted:
+        session.sent_bounds = None
+    if restarted or not report.busy:
+        gates.clear()
+    elif "round" in gates and not _same_round_is_due(before.goal, report.goal):
+        del gates["round"]
     if report.gate:
         gates[report.gate.kind] = report.gate.id
 
 
-def _speak(voice: AnswerWriter, asked: Gate | None) -> None:
-    case = voice.case
-    session = case.session
-    orders.settle(case)
-    for kind, gate in list(session.gates.items()):
-        _decide_gate(voice, asked if asked and asked.kind == kind else Gate(id=gate, kind=kind), asked)
+def _same_round_is_due(was: Goal | None, now: Goal | None) -> bool:
+    if was is None or now is None:
+        return False
+    return now.armed and (now.id, now.revision, now.rounds) == (was.id, was.revision, was.rounds)
+
+
+def _decide_and_answer(writer: AnswerWriter, asked: Gate | None) -> None:
+    """`asked` is the gate that this very event names. Any other open gate has been waiting for the ledger."""
+    ctx = writer.ctx
+    session = ctx.session
+    orders.update(ctx)
+    for kind, gate_id in list(session.gates.items()):
+        if asked and asked.kind == kind:
+            _decide_gate(writer, asked, just_asked=True)
+        else:
+            _decide_gate(writer, Gate(id=gate_id, kind=kind), just_asked=False)
     if session.report.ended:
         return
-    for rule in PUSHED:
-        if verdict := rule(case):
-            voice.decide(verdict)
+    for rule in BETWEEN_GATES:
+        verdict = rule(ctx)
+        if verdict:
+            waiting.note_check_in(session, verdict)
+            writer.decide(verdict)
             break
-    if not voice.spoken and (voice.heartbeat or allowance.outdated(case)):
-        voice.answer()
+    if not writer.answered and (writer.heartbeat or allowance.needs_new_allowance(ctx)):
+        writer.answer()
 
 
-def _decide_gate(voice: AnswerWriter, gate: Gate, asked: Gate | None) -> None:
-    verdict, dry = _judge(voice.case, gate.kind)
+def _decide_gate(writer: AnswerWriter, gate: Gate, *, just_asked: bool) -> None:
+    verdict, dry_run = judge(writer.ctx, gate.kind)
     if verdict is budgets.UNDECIDED:
         return
-    _record_dry(voice, dry, gate)
+    _record_dry_run(writer, dry_run, gate)
     # A call that waits for room keeps its gate open, and is answered again when there is some or can be none.
-    holds = gate.kind == "call" and verdict.action == "pause"
-    if not holds:
-        del voice.case.session.gates[gate.kind]
-    voice.decide(verdict, gate, insist=gate is asked or not holds)
+    stays_open = gate.kind == "call" and verdict.action == "pause"
+    if not stays_open:
+        del writer.ctx.session.gates[gate.kind]
+    writer.decide(verdict, gate, resend=just_asked or not stays_open)
 
 
-def _judge(case: RuleContext, kind: GateKind) -> tuple[Verdict, Verdict | None]:
-    """The verdict that takes effect, and the first of any dry runs that came before it."""
-    dry = None
+def judge(ctx: RuleContext, kind: GateKind) -> tuple[Verdict, Verdict | None]:
+    """The verdict that would take effect at such a gate, and the first of any dry runs that came before it."""
+    dry_run = None
     for rule in AT_GATE[kind]:
-        if verdict := rule(case):
-            if not verdict.dry:
-                return verdict, dry
-            dry = dry or verdict
-    return _ALLOW, dry
+        verdict = rule(ctx)
+        if verdict and not verdict.dry:
+            return verdict, dry_run
+        dry_run = dry_run or verdict
+    return _ALLOW, dry_run
 
 
-def _record_dry(voice: AnswerWriter, verdict: Verdict | None, gate: Gate) -> None:
+def _record_dry_run(writer: AnswerWriter, verdict: Verdict | None, gate: Gate) -> None:
     """Nothing stops the goal, so the same verdict would come at every gate. Only a change is recorded."""
-    session = voice.case.session
-    if verdict and (verdict.code != session.dry or gate.kind == "completion"):
-        voice.decide(verdict, gate)
-    if verdict or gate.kind == "round":
-        session.dry = verdict.code if verdict else None
+    session = writer.ctx.session
+    if verdict:
+        if verdict.code != session.last_dry_run or gate.kind == "completion":
+            writer.decide(verdict, gate)
+        session.last_dry_run = verdict.code
+    elif gate.kind == "round":
+        session.last_dry_run = None

@@ -3,34 +3,27 @@
 from collections.abc import Iterator
 
 from goalguard.formats.quantities import show_duration
+from goalguard.guard.rules import LIMITS
 from goalguard.policy.writer import show
 from goalguard_schemas.policy import Limits, Policy
 from goalguard_schemas.wire import CONTACT_MS
 
-STOPS = (
-    "max_goal_rounds",
-    "max_unattended_rounds",
-    "max_tokens",
-    "max_usd",
-    "max_barren_rounds",
-    "max_repeated_rounds",
-)
 HOLDS = ("defer_while_jobs_pending", "defer_while_subagents_pending", "require_quiescence")
 
 
 def enforces(policy: Policy) -> bool:
     """Whether a limit or budget could stop some instance's goal."""
     return any(not budget.dry_run for budget in policy.budgets) or any(
-        _sets(limits, STOPS) and not limits.dry_run for limits in _possible_limits(policy)
+        _sets_a_limit(limits) and not limits.dry_run for limits in _possible_limits(policy)
     )
 
 
 def warnings(policy: Policy) -> Iterator[str]:
     possible = list(_possible_limits(policy))
     if not enforces(policy):
-        trial = policy.budgets or any(_sets(limits, STOPS) for limits in possible)
+        trial = policy.budgets or any(_sets_a_limit(limits) for limits in possible)
         why = "all its limits and budgets are dry runs" if trial else "it sets no limit and no budget"
-        holds = any(_sets(limits, HOLDS) and not limits.dry_run for limits in possible)
+        holds = any(any(getattr(limits, name) for name in HOLDS) and not limits.dry_run for limits in possible)
         rest = " Goals only wait for their jobs and subagents." if holds else ""
         yield f"This policy enforces nothing: {why}, so no goal will be stopped.{rest}"
     elif policy.limits.dry_run:
@@ -60,5 +53,5 @@ def _possible_limits(policy: Policy) -> Iterator[Limits]:
         yield policy.limits.model_copy(update=given)
 
 
-def _sets(limits: Limits, names: tuple[str, ...]) -> bool:
-    return any(getattr(limits, name) for name in names)
+def _sets_a_limit(limits: Limits) -> bool:
+    return any(limit.allowed(limits) for limit in LIMITS)

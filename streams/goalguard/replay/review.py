@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 from goalguard.control import History
 from goalguard.formats.times import show_time
-from goalguard.guard.context import AUTO_RESUMED_PAUSES
 from goalguard.guard.state import Session
 from goalguard.replay.source import Scope, Source
 from goalguard.replay.spill_dict import SpillDict
 from goalguard.replay.story import Stop, Story, Timeline
 from goalguard_schemas.amounts import NOTHING, Amount, to_picos
+from goalguard_schemas.codes import AUTO_RESUMED_PAUSES
 from goalguard_schemas.decisions import Decision
 from goalguard_schemas.events import Reported
 from goalguard_schemas.reports import Goal
@@ -68,7 +68,7 @@ class Review:
             return None
         if track.epoch != session.epoch:
             track.epoch, track.earlier = session.epoch, track.earlier + track.total
-        track.total = session.total + withheld if withheld is not NOTHING else session.total
+        track.total = session.tokens.total + withheld if withheld is not NOTHING else session.tokens.total
         story = track.story
         if story and (goal is None or goal.id != story.goal):
             self._close(story, cleared=True)
@@ -80,7 +80,7 @@ class Review:
         if in_scope:
             totals, track.shown = self.totals, True
             totals.first, totals.last = totals.first or event.received, max(totals.last, event.received)
-            totals.estimated |= session.estimated
+            totals.estimated |= session.tokens.estimated
         if story and goal and story.phase != "complete":
             self._follow(story, event.at, session, goal, spent)
             if in_scope and not story.shown:
@@ -131,7 +131,7 @@ class Review:
 
     def _follow(self, story: Story, at: int, session: Session, goal: Goal, spent: Amount | None) -> None:
         spent, timeline = story.spent if spent is None else spent, story.timeline
-        waiting = session.goal is not None and session.goal.waiting_since is not None
+        waiting = session.residency.waiting_since is not None
         moved = spent.tokens != story.spent.tokens or goal.rounds != story.rounds or goal.phase != story.phase
         if moved or waiting:
             story.last = max(story.last, at)
@@ -144,7 +144,7 @@ class Review:
                 timeline.round(story.last, goal.rounds)
             timeline.wait(at, waiting or goal.held == "budget-wait")
         story.phase, story.code, story.rounds = goal.phase, goal.code, goal.rounds
-        story.spent, story.estimated = spent, session.estimated
+        story.spent, story.estimated = spent, session.tokens.estimated
 
     def _close(self, story: Story, *, cleared: bool) -> None:
         if not story.shown:

@@ -1,13 +1,15 @@
 """Limits that would have spared every completed goal."""
 
-from dataclasses import dataclass, fields
+from collections import Counter
 from decimal import Decimal
 
 from goalguard.errors import UserError
-from goalguard.formats.quantities import show_count
-from goalguard.guard.context import count
-from goalguard.guard.rules import rounds
+from goalguard.formats.quantities import show_count, show_duration
+from goalguard.formats.words import count
+from goalguard.guard.limit import Limit
+from goalguard.guard.rules import LIMITS
 from goalguard.guard.state import Session
+from goalguard.ledger.windows import MINUTE
 from goalguard.replay.review import Review
 from goalguard.replay.source import Progress, Scope, Source
 from goalguard.replay.spill_dict import SpillDict
@@ -19,21 +21,7 @@ HEADROOM_PERCENT = 25
 FEW_GOALS = 10
 _CENT = PICOS_PER_USD // 100
 
-
-@dataclass(slots=True)
-class Peaks:
-    """The most that each rule has seen."""
-
-    rounds: int = 0
-    unattended: int = 0
-    barren: int = 0
-    repeated: int = 0
-    tokens: int = 0
-    picos: int = 0
-
-    def raise_to(self, other: "Peaks") -> None:
-        for part in fields(self):
-            setattr(self, part.name, max(getattr(self, part.name), getattr(other, part.name)))
+Peaks = Counter[str]  # by policy key: the highest count that the limit has seen
 
 
 class Survey:
@@ -45,8 +33,8 @@ class Survey:
         self._open: SpillDict[tuple[str, Peaks | None]] = SpillDict()
 
     def watch(self, session: Session) -> None:
-        goal, record = session.report.goal, session.goal
-        if goal is None or record is None:
+        goal = session.report.goal
+        if goal is None:
             return
         self._open.tidy(session.now)
         known, peaks = self._open.get(session.key, ("", None))
@@ -55,14 +43,13 @@ class Survey:
             self._open[session.key] = goal.id, peaks
         if peaks is None:
             return
-        spent, unattended = record.spent - record.base, rounds.unattended(session) or 0
-        peaks.raise_to(Peaks(goal.rounds, unattended, record.barren, record.repeated, spent.tokens, spent.picos))
+        peaks |= Peaks({limit.key: limit.used(session) or 0 for limit in LIMITS})
         if goal.phase == "complete":
             self._open[session.key] = goal.id, None
             if session.now >= self._since:
                 self.completed += 1
-                self.estimated |= session.estimated
-                self.peaks.raise_to(peaks)
+                self.estimated |= session.tokens.estimated
+                self.peaks |= peaks
 
 
 def suggest(source: Source, scope: Scope, progress: Progress) -> str:
@@ -74,23 +61,26 @@ def suggest(source: Source, scope: Scope, progress: Progress) -> str:
             f"No goal in {source.name} was completed, so there is nothing to fit limits to. "
             "Leave out --suggest to see what the starter policy would have done."
         )
-    peaks = survey.peaks
-    usd = Decimal(_above(-(-peaks.picos // _CENT), floor=5)) / 100
-    rows = [
-        ("maxBarrenRounds", _above(peaks.barren, floor=3), peaks.barren),
-        ("maxRepeatedRounds", _above(peaks.repeated, floor=5), peaks.repeated),
-        ("maxUnattendedRounds", _above(peaks.unattended, floor=10), peaks.unattended),
-        ("maxGoalRounds", _above(peaks.rounds, floor=10), peaks.rounds),
-        ("maxTokens", show_count(_above(peaks.tokens, floor=1000)), f"{peaks.tokens:,}"),
-        ("maxUsd", usd, show_usd(peaks.picos) + (", partly at the fallback price" if survey.estimated else "")),
-    ]
     lines = [
         f"# These limits spare {count(survey.completed, 'completed goal')}, with {HEADROOM_PERCENT}% or more over."
     ]
     if survey.completed < FEW_GOALS:
         lines.append("# That is few to go by. Add `dryRun: true` under limits to watch them first.")
-    lines += ["limits:", *(f"  {f'{key}: {limit}':<28}# the most was {most}" for key, limit, most in rows)]
+    lines += ["limits:", *(_row(limit, survey) for limit in LIMITS)]
     return "\n".join(lines) + "\n"
+
+
+def _row(limit: Limit, survey: Survey) -> str:
+    peak, least = survey.peaks[limit.key], limit.least_suggested
+    if limit.unit == "usd":
+        value = str(Decimal(_above(-(-peak // _CENT), least // _CENT)) / 100)
+        most = show_usd(peak) + (", partly at the fallback price" if survey.estimated else "")
+    elif limit.unit == "ms":
+        value = show_duration(_above(-(-peak // MINUTE), least // MINUTE) * MINUTE)
+        most = show_duration(peak - peak % 1000)
+    else:
+        value, most = show_count(_above(peak, least)), f"{peak:,}"
+    return f"  {f'{limit.key}: {value}':<28}# the most was {most}"
 
 
 def _above(peak: int, floor: int) -> int:

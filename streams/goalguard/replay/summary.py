@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from goalguard.formats.times import show_time
-from goalguard.guard.context import count
+from goalguard.formats.words import count
 from goalguard.replay.review import Totals
 from goalguard.replay.source import Findings
 from goalguard.replay.story import Story

@@ -78,7 +78,9 @@ class WhatIf:
             standin.allowance = None
         course = standin.course = _follow(standin.course, goal, restarted)
         before = self._sessions.get(key) if course and course.early else None
-        produced = self._feed(standin, standin.show(event, reading, before.goal.seen if before and before.goal else ""))
+        produced = self._feed(
+            standin, standin.show(event, reading, before.rounds.recent_fingerprints if before else "")
+        )
         session = self._sessions[key]
         counted = session.goal.spent if session.goal else None
         spent = course.spent if course and course.spent is not None else counted

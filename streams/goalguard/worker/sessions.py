@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterable
 
+from goalguard.guard import rows as session_rows
 from goalguard.guard import state
 from goalguard.guard.step import step, wake_at
 from goalguard.worker.internals.consumer import Fetch
@@ -16,8 +17,8 @@ SESSIONS: AgentSpec[state.Session] = AgentSpec(
     parse=EVENT.validator.validate_json,
     step=step,
     wake_at=lambda session, _: wake_at(session),
-    dump=lambda key, session: [(key, state.dump(session))],
-    load=lambda key, rows: state.load(rows[key]),
+    dump=lambda key, session: [(key, session_rows.dump(session))],
+    load=lambda key, rows: session_rows.load(rows[key]),
     owner=lambda row: row,
 )
 

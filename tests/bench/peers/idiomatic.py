@@ -6,13 +6,13 @@ import faust
 import uvloop
 from faust.serializers import codecs
 
-from goalguard.guard import state
+from goalguard.guard import rows
 from goalguard.guard.step import step
 from tests.bench.peers.rules import DESTINATIONS, EVENTS, GROUP, HISTORY, KAFKA, PREFIX, parse
 
 
 class SessionCodec(codecs.Codec):
-    _dumps, _loads = staticmethod(state.dump), staticmethod(state.load)
+    _dumps, _loads = staticmethod(rows.dump), staticmethod(rows.load)
 
 
 codecs.register("session", SessionCodec())

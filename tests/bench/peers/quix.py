@@ -3,7 +3,7 @@
 from quixstreams import Application
 from quixstreams.models import Serializer
 
-from goalguard.guard import state
+from goalguard.guard import rows
 from goalguard.guard.step import step
 from tests.bench.peers.rules import DESTINATIONS, EVENTS, GROUP, HISTORY, KAFKA, parse
 
@@ -15,8 +15,8 @@ class ToJson(Serializer):
 
 def guard(value, store):
     row = store.get_bytes("session")
-    session, outputs = step(row and state.load(row), parse(value), HISTORY)
-    store.set_bytes("session", state.dump(session))
+    session, outputs = step(row and rows.load(row), parse(value), HISTORY)
+    store.set_bytes("session", rows.dump(session))
     return outputs
 
 

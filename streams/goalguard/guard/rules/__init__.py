@@ -1,29 +1,57 @@
-"""One module for each rule, and their order. The first that applies decides."""
+"""One module for each rule, and their order. The first rule that has a verdict decides.
+
+A rule module has up to three functions. `update` folds a report into the session's record. `at_gate` judges a gate
+that the connector holds open. `between_gates` says what the guard wants without being asked. Only `update` writes.
+A `Limit` is a rule by itself.
+"""
 
 from collections.abc import Callable
 
 from goalguard.guard.context import RuleContext, Verdict
-from goalguard.guard.rules import budgets, deferral, halt, orders, progress, quiescence, recovery, rounds, spend
+from goalguard.guard.limit import Limit
+from goalguard.guard.rules import budgets, halt, orders, overrun, progress, quiescence, recovery, rounds, spend, waiting
 from goalguard_schemas.reports import GateKind
 
 Rule = Callable[[RuleContext], Verdict | None]
 
+BEFORE_ROUND: tuple[Rule, ...] = (
+    orders.at_gate,
+    halt.at_gate,
+    rounds.GOAL_ROUNDS,
+    rounds.UNATTENDED_ROUNDS,
+    spend.TOKENS,
+    spend.COST,
+    budgets.dry_run_at_gate,
+    budgets.at_gate,
+    waiting.at_gate,
+    progress.BARREN_ROUNDS,
+    progress.REPEATED_ROUNDS,
+    progress.warning,
+)
+
+LIMITS = tuple(rule for rule in BEFORE_ROUND if isinstance(rule, Limit))
+CALL_LIMITS = tuple(limit for limit in LIMITS if limit.stops == "calls")
+# These stop rounds, not calls, so a model that starts a job at each job notice would otherwise run on.
+ROUND_BLOCKS = frozenset(limit.code for limit in LIMITS if limit.stops == "rounds")
+
+BEFORE_CALL: tuple[Rule, ...] = (
+    halt.at_gate,
+    orders.at_call_gate,
+    *(overrun.allowing_for(limit) for limit in CALL_LIMITS),
+    budgets.dry_run_at_gate,
+    budgets.at_gate,
+)
+
 AT_GATE: dict[GateKind, tuple[Rule, ...]] = {
-    "round": (
-        orders.judge,
-        halt.judge,
-        rounds.judge_total,
-        rounds.judge_unattended,
-        spend.judge,
-        budgets.judge_dry,
-        budgets.judge,
-        deferral.judge,
-        progress.judge,
-        progress.warning,
-    ),
-    "call": (halt.judge, orders.judge_call, spend.judge_call, budgets.judge_dry, budgets.judge),
-    "completion": (quiescence.judge,),
+    "round": BEFORE_ROUND,
+    "call": BEFORE_CALL,
+    "completion": (quiescence.at_gate,),
 }
 
-# What the guard wants between gates.
-PUSHED: tuple[Rule, ...] = (orders.push, halt.push, recovery.push, budgets.push, deferral.push)
+BETWEEN_GATES: tuple[Rule, ...] = (
+    orders.between_gates,
+    halt.between_gates,
+    recovery.between_gates,
+    budgets.between_gates,
+    waiting.between_gates,
+)

@@ -11,43 +11,43 @@ from goalguard_schemas.decisions import Figures, Wait
 UNDECIDED = Verdict("pause", "ledger-pending")  # never sent: the gate stays open until the ledger answers
 
 
-def judge(case: RuleContext) -> Verdict | None:
-    if not case.pools:
+def at_gate(ctx: RuleContext) -> Verdict | None:
+    if not ctx.pools:
         return None
-    pools = {pool: budget for pool, budget in case.pools.items() if not budget.dry_run}
-    refusals = [(pool, share) for pool in pools if (share := shares.refusal(case, pool))]
+    pools = {pool: budget for pool, budget in ctx.pools.items() if not budget.dry_run}
+    refusals = [(pool, share) for pool in pools if (share := shares.refusal(ctx, pool))]
     if refusals:
-        return _refuse(case, *max(refusals, key=lambda refusal: refusal[1].room == "spent"))
-    report = case.session.report
+        return _refuse(ctx, *max(refusals, key=lambda refusal: refusal[1].room == "spent"))
+    report = ctx.session.report
     need = (report.in_flight + 1) * max(report.last_call, 1)
-    return UNDECIDED if any(shares.tokens_left(case, *pair) < need for pair in pools.items()) else None
+    return UNDECIDED if any(shares.tokens_left(ctx, *pair) < need for pair in pools.items()) else None
 
 
-def judge_dry(case: RuleContext) -> Verdict | None:
-    for pool, budget in case.pools.items():
-        if budget.dry_run and (share := shares.refusal(case, pool)) and share.room == "spent":
-            return _refuse(case, pool, share)
+def dry_run_at_gate(ctx: RuleContext) -> Verdict | None:
+    for pool, budget in ctx.pools.items():
+        if budget.dry_run and (share := shares.refusal(ctx, pool)) and share.room == "spent":
+            return _refuse(ctx, pool, share)
     return None
 
 
-def push(case: RuleContext) -> Verdict | None:
-    goal = case.session.report.goal
-    if goal is None or goal.held not in ("budget-wait", "shared-budget") or case.terms.halt:
+def between_gates(ctx: RuleContext) -> Verdict | None:
+    goal = ctx.session.report.goal
+    if goal is None or goal.held not in ("budget-wait", "shared-budget") or ctx.terms.halt:
         return None
-    verdict = judge(case)
+    verdict = at_gate(ctx)
     if verdict is None:
         return Verdict("resume", "room-available", "budgets")
     return verdict if verdict.action == "block" and goal.held == "budget-wait" else None
 
 
-def wait(case: RuleContext) -> Wait | None:
-    since = [share.refused_at for pool in case.pools if (share := shares.refusal(case, pool))]
+def wait(ctx: RuleContext) -> Wait | None:
+    since = [share.refused_at for pool in ctx.pools if (share := shares.refusal(ctx, pool))]
     return Wait(jobs=(), children=(), since=min(since), until=None) if since else None
 
 
-def _refuse(case: RuleContext, pool: str, share: Share) -> Verdict:
-    budget = case.pools[pool]
-    figures: Figures = {"pool": pool, "nextCall": case.session.call_size, "resetsAt": share.resets_at or 0}
+def _refuse(ctx: RuleContext, pool: str, share: Share) -> Verdict:
+    budget = ctx.pools[pool]
+    figures: Figures = {"pool": pool, "nextCall": ctx.session.tokens.call_size, "resetsAt": share.resets_at or 0}
     if budget.max_tokens:
         figures |= {"tokens": share.spent.tokens, "maxTokens": share.limit.tokens}
     if budget.max_usd:

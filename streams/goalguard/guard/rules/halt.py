@@ -3,8 +3,8 @@
 from goalguard.guard.context import RuleContext, Verdict
 
 
-def judge(case: RuleContext) -> Verdict | None:
-    halt = case.terms.halt
+def at_gate(ctx: RuleContext) -> Verdict | None:
+    halt = ctx.terms.halt
     if halt is None:
         return None
     scope = ", ".join(f"{name}={value}" for name, value in halt.labels.items()) or "every instance"
@@ -18,8 +18,8 @@ def judge(case: RuleContext) -> Verdict | None:
     )
 
 
-def push(case: RuleContext) -> Verdict | None:
-    if case.terms.halt:
-        return judge(case) if case.stoppable else None
-    goal = case.session.report.goal
+def between_gates(ctx: RuleContext) -> Verdict | None:
+    if ctx.terms.halt:
+        return at_gate(ctx) if ctx.stoppable else None
+    goal = ctx.session.report.goal
     return Verdict("resume", "halt-lifted", "halt") if goal and goal.held == "halted" else None

@@ -12,28 +12,28 @@ def take(session: Session, order: Order) -> None:
     goal = session.report.goal
     target = (goal.id, goal.revision) if goal else (None, 0)
     session.order = OrderRecord(order.id, order.action, order.who, order.reason, *target)
-    session.said.pop(order.action, None)
+    session.last_decisions.pop(order.action, None)
 
 
-def settle(case: RuleContext) -> None:
-    order, report = case.session.order, case.session.report
+def update(ctx: RuleContext) -> None:
+    order, report = ctx.session.order, ctx.session.report
     if order is None or order.status != "pending":
         return
     goal, outcome = report.goal, report.outcome
     if goal is None or goal.id != order.goal:
         order.cause = "no-goal" if order.goal is None else "goal-changed"
-    elif _shown(case.session, order, goal):
+    elif _shown(ctx.session, order, goal):
         order.status = "done"
     elif outcome and outcome.error and outcome.decision == order.decision and goal.revision == order.revision:
         order.cause = outcome.error
     else:
-        order.cause = _obstacle(case, order, goal)
+        order.cause = _obstacle(ctx, order, goal)
     if order.cause:
         order.status = "refused"
 
 
-def push(case: RuleContext) -> Verdict | None:
-    order = case.session.order
+def between_gates(ctx: RuleContext) -> Verdict | None:
+    order = ctx.session.order
     if order is None or order.status != "pending":
         return None
     done = {"pause": "paused", "resume": "resumed", "block": "blocked"}[order.action]
@@ -43,15 +43,15 @@ def push(case: RuleContext) -> Verdict | None:
     return Verdict(order.action, f"operator-{order.action}", "order", {"order": order.id, "who": order.who}, message)
 
 
-def judge(case: RuleContext) -> Verdict | None:
+def at_gate(ctx: RuleContext) -> Verdict | None:
     """At a round gate, so that no round slips in ahead of a stop that is on its way."""
-    verdict = push(case)
+    verdict = between_gates(ctx)
     return verdict if verdict and verdict.action != "resume" else None
 
 
-def judge_call(case: RuleContext) -> Verdict | None:
+def at_call_gate(ctx: RuleContext) -> Verdict | None:
     """An operator's block also ends the running turn and its children, until a person is there."""
-    goal, record = case.session.report.goal, case.session.goal
+    goal, record = ctx.session.report.goal, ctx.session.goal
     if goal is None or record is None or goal.code != "operator-block" or record.attended:
         return None
     return Verdict("block", "operator-block", "order", message=f"goalguard: an operator blocked this goal. {RESUME}")
@@ -63,12 +63,12 @@ def _shown(session: Session, order: OrderRecord, goal: Goal) -> bool:
     return f"operator-{order.action}" in (goal.code, paused_by_guard(session))
 
 
-def _obstacle(case: RuleContext, order: OrderRecord, goal: Goal) -> str | None:
+def _obstacle(ctx: RuleContext, order: OrderRecord, goal: Goal) -> str | None:
     if goal.phase == "complete":
         return "goal-complete"
-    if case.session.report.ended:
+    if ctx.session.report.ended:
         return "session-ended"
-    if goal.phase == "paused" and not paused_by_guard(case.session):
+    if goal.phase == "paused" and not paused_by_guard(ctx.session):
         return "paused-by-person"
     if order.action != "resume":
         # A block that would lift by itself may be replaced with a stop that will not.
@@ -77,7 +77,7 @@ def _obstacle(case: RuleContext, order: OrderRecord, goal: Goal) -> str | None:
         return "goal-changed"
     if goal.phase == "active":
         return "not-stopped"
-    return "halted" if case.terms.halt else None
+    return "halted" if ctx.terms.halt else None
 
 
 def paused_by_guard(session: Session) -> str | None:
@@ -85,4 +85,4 @@ def paused_by_guard(session: Session) -> str | None:
     goal, record = session.report.goal, session.goal
     if goal is None or record is None or goal.phase != "paused":
         return None
-    return goal.held or (record.orphan[0] if record.orphan else None)
+    return goal.held or (record.pause_before_restart.code if record.pause_before_restart else None)

@@ -1,64 +1,79 @@
-"""`maxBarrenRounds` and `maxRepeatedRounds`."""
+"""`maxBarrenRounds` and `maxRepeatedRounds`: rounds that do nothing, and rounds that do nothing new."""
 
-from goalguard.guard.context import RESUME, RuleContext, Verdict, count
-from goalguard.guard.rules.deferral import pending
-from goalguard.guard.state import GoalRecord
+from goalguard.formats.words import count
+from goalguard.guard.context import RESUME, RuleContext, Verdict
+from goalguard.guard.limit import Limit
+from goalguard.guard.rules.waiting import pending_work
 from goalguard_schemas.reports import Round
 
 REMEMBERED_ROUNDS = 20
 POLLING_MS = 60_000
 
+_ADVICE = f"The count resets when you resume. Tell the agent what to do differently, then {RESUME}."
 
-def follow(case: RuleContext, ended: Round, record: GoalRecord) -> None:
-    if ended.number <= record.judged:
+BARREN_ROUNDS = Limit(
+    key="maxBarrenRounds",
+    code="no-progress",
+    label="Rounds in a row with no tool call",
+    unit="rounds",
+    stops="rounds",
+    reading=lambda session: session.rounds.barren if session.goal else None,
+    explain=lambda _, used, limit: (
+        f"{count(used, 'round')} in a row made no tool call, and maxBarrenRounds is {limit:,}. {_ADVICE}"
+    ),
+    least_suggested=3,
+)
+
+REPEATED_ROUNDS = Limit(
+    key="maxRepeatedRounds",
+    code="repeating",
+    label="Rounds in a row that repeat earlier ones",
+    unit="rounds",
+    stops="rounds",
+    reading=lambda session: session.rounds.repeated if session.goal else None,
+    explain=lambda _, used, limit: (
+        f"{count(used, 'round')} in a row only repeated earlier calls, with the same results, "
+        f"and maxRepeatedRounds is {limit:,}. {_ADVICE}"
+    ),
+    least_suggested=5,
+)
+
+
+def update(ctx: RuleContext, ended: Round) -> None:
+    """Counts a round that has just ended. Its summary comes again with each repeat of the gate."""
+    window = ctx.session.rounds
+    if ended.number <= window.last_counted_round:
         return
-    record.judged, record.idle = ended.number, not ended.calls
-    if record.idle:
-        # An agent with work pending has nothing to do but wait. Nor does an empty round end a run of repeats.
-        record.barren += not any(pending(case))
+    window.last_counted_round = ended.number
+    window.last_was_empty = not ended.calls
+    if window.last_was_empty:
+        # The count of repeats stays as it is, or a model could dodge it by doing nothing every other round.
+        # An agent with work pending has nothing to do but wait, so its empty round is not held against it.
+        if not pending_work(ctx):
+            window.barren += 1
     else:
-        repeats = bool(ended.fingerprints) and all(fingerprint in record.seen for fingerprint in ended.fingerprints)
-        record.barren = 0
-        record.repeated = record.repeated + 1 if repeats and ended.tool_ms <= POLLING_MS else 0
-    record.seen += " ".join(ended.fingerprints) + ";"
-    if record.seen.count(";") > REMEMBERED_ROUNDS:
-        record.seen = record.seen.partition(";")[2]
+        window.barren = 0
+        repeats = bool(ended.fingerprints) and all(mark in window.recent_fingerprints for mark in ended.fingerprints)
+        if repeats and ended.tool_ms <= POLLING_MS:
+            window.repeated += 1
+        else:
+            window.repeated = 0
+    window.recent_fingerprints += " ".join(ended.fingerprints) + ";"
+    if window.recent_fingerprints.count(";") > REMEMBERED_ROUNDS:
+        window.recent_fingerprints = window.recent_fingerprints.partition(";")[2]
 
 
-def judge(case: RuleContext) -> Verdict | None:
-    limits, record = case.limits, case.session.goal
-    if record is None:
-        return None
-    advice = f"The count resets when you resume. Tell the agent what to do differently, then {RESUME}."
-    if limits.max_barren_rounds and record.barren >= limits.max_barren_rounds:
-        return case.limit_reached(
-            "no-progress",
-            "maxBarrenRounds",
-            {"rounds": record.barren, "limit": limits.max_barren_rounds},
-            f"goalguard: {count(record.barren, 'round')} in a row made no tool call, "
-            f"and maxBarrenRounds is {limits.max_barren_rounds:,}. {advice}",
-        )
-    if limits.max_repeated_rounds and record.repeated >= limits.max_repeated_rounds:
-        return case.limit_reached(
-            "repeating",
-            "maxRepeatedRounds",
-            {"rounds": record.repeated, "limit": limits.max_repeated_rounds},
-            f"goalguard: {count(record.repeated, 'round')} in a row only repeated earlier calls, with the same "
-            f"results, and maxRepeatedRounds is {limits.max_repeated_rounds:,}. {advice}",
-        )
-    return None
-
-
-def warning(case: RuleContext) -> Verdict | None:
-    """For the model, in the last round that could avoid a block."""
-    limits, record = case.limits, case.session.goal
-    if record is None or limits.dry_run:
+def warning(ctx: RuleContext) -> Verdict | None:
+    """Tells the model, in the last round that could avoid a block."""
+    if ctx.limits.dry_run:
         return None
     advice = "or the goal will be blocked. If it is done or cannot be done, say so with update_goal."
-    if record.barren and record.barren + 1 == limits.max_barren_rounds:
-        message = f"goalguard: no tool call in the last {count(record.barren, 'round')}. Act in this one, {advice}"
-        return Verdict("allow", "barren-warning", "maxBarrenRounds", {"rounds": record.barren}, message)
-    if record.repeated and record.repeated + 1 == limits.max_repeated_rounds:
+    barren = BARREN_ROUNDS.used(ctx.session)
+    if barren and barren + 1 == ctx.limits.max_barren_rounds:
+        message = f"goalguard: no tool call in the last {count(barren, 'round')}. Act in this one, {advice}"
+        return Verdict("allow", "barren-warning", BARREN_ROUNDS.key, {"rounds": barren}, message)
+    repeated = REPEATED_ROUNDS.used(ctx.session)
+    if repeated and repeated + 1 == ctx.limits.max_repeated_rounds:
         message = f"goalguard: you are repeating calls and getting the same results. Try something else, {advice}"
-        return Verdict("allow", "repeat-warning", "maxRepeatedRounds", {"rounds": record.repeated}, message)
+        return Verdict("allow", "repeat-warning", REPEATED_ROUNDS.key, {"rounds": repeated}, message)
     return None

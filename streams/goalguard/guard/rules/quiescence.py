@@ -1,7 +1,8 @@
-"""`requireQuiescence`: a goal completes only once every child run has settled and been acknowledged."""
+"""`requireQuiescence`: a goal completes only once every subagent run has ended and the model has read it."""
 
-from goalguard.guard.context import RuleContext, Verdict, count
-from goalguard.guard.state import GoalRecord
+from goalguard.formats.words import count
+from goalguard.guard.context import RuleContext, Verdict
+from goalguard.guard.state import Residency
 from goalguard_schemas.decisions import Figures
 from goalguard_schemas.reports import Report, Run
 
@@ -11,27 +12,26 @@ MAX_LISTED = 20
 _STATES = {"running": "still running", "settled": "finished, not yet read", "lost": "lost in a restart"}
 
 
-def follow(record: GoalRecord, report: Report) -> None:
+def update(residency: Residency, report: Report) -> None:
     for run in report.runs:
         if run.state == "acknowledged":
-            record.runs.pop(run.id, None)
-        elif run.id in record.runs or len(record.runs) < MAX_RUNS:
-            record.runs[run.id] = run
+            residency.runs.pop(run.id, None)
+        elif run.id in residency.runs or len(residency.runs) < MAX_RUNS:
+            residency.runs[run.id] = run
 
 
-def lose_running(record: GoalRecord, but: tuple[Run, ...]) -> None:
+def lose_running(residency: Residency, but: tuple[Run, ...]) -> None:
     """Children end with their process, so a run that the current meter does not list will never report."""
     listed = {run.id for run in but}
-    for run in list(record.runs.values()):
+    for run in list(residency.runs.values()):
         if run.state == "running" and run.id not in listed:
-            record.runs[run.id] = Run(id=run.id, child=run.child, state="lost")
+            residency.runs[run.id] = Run(id=run.id, child=run.child, state="lost")
 
 
-def judge(case: RuleContext) -> Verdict | None:
-    record = case.session.goal
-    if record is None or not record.runs or not case.limits.require_quiescence:
+def at_gate(ctx: RuleContext) -> Verdict | None:
+    runs = list(ctx.session.residency.runs.values())
+    if not runs or not ctx.limits.require_quiescence:
         return None
-    runs = list(record.runs.values())
     lines = [f"- run_id {run.id}: {_STATES[run.state]}" for run in runs[:MAX_LISTED]]
     if len(runs) > MAX_LISTED:
         lines.append(f"- and {len(runs) - MAX_LISTED} more")
@@ -43,15 +43,14 @@ def judge(case: RuleContext) -> Verdict | None:
             "For one still running, end your turn: you will be told when it settles. Then complete the goal again.",
         ]
     )
-    return Verdict("deny", "GOAL_QUIESCENCE_PENDING", "requireQuiescence", _figures(runs), message, case.limits.dry_run)
+    return Verdict("deny", "GOAL_QUIESCENCE_PENDING", "requireQuiescence", _figures(runs), message, ctx.limits.dry_run)
 
 
-def bypass(case: RuleContext, record: GoalRecord) -> Verdict | None:
-    """For a goal that has just completed."""
-    denial = judge(case)
+def bypass(ctx: RuleContext) -> Verdict | None:
+    """For a goal that has just completed: a record that it did so although the gate would have denied it."""
+    denial = at_gate(ctx)
     if denial is None or denial.dry:
         return None
-    record.bypassed = True
     return Verdict("allow", "completion-bypassed", denial.rule, denial.figures)
 
 

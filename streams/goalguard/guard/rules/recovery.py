@@ -1,12 +1,13 @@
 """Lifts pauses that an outage or a restart would otherwise strand."""
 
-from goalguard.guard.context import AUTO_RESUMED_PAUSES, RuleContext, Verdict
+from goalguard.guard.context import RuleContext, Verdict
+from goalguard_schemas.codes import AUTO_RESUMED_PAUSES
 
 
-def push(case: RuleContext) -> Verdict | None:
-    goal, record = case.session.report.goal, case.session.goal
+def between_gates(ctx: RuleContext) -> Verdict | None:
+    goal, record = ctx.session.report.goal, ctx.session.goal
     if goal and goal.held == "out-of-contact":
         return Verdict("resume", "contact-restored")
-    if record and record.orphan and record.orphan[0] in AUTO_RESUMED_PAUSES:
+    if record and record.pause_before_restart and record.pause_before_restart.code in AUTO_RESUMED_PAUSES:
         return Verdict("resume", "restarted")  # the connector leaves it disarmed, as the harness would
     return None

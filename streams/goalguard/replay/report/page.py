@@ -7,7 +7,7 @@ from pathlib import Path
 
 from goalguard.errors import UserError
 from goalguard.formats.times import show_span, show_time
-from goalguard.guard.context import count
+from goalguard.formats.words import count
 from goalguard.replay import summary
 from goalguard.replay.report.chart import chart
 from goalguard.replay.story import Story, Timeline, short_name
