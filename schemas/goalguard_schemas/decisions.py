@@ -20,7 +20,12 @@ class Decision(Model):
     code: Code
     rule: str | None = Field(None, description="The policy key that decided.")
     figures: Figures = Field(default_factory=dict, description="What it compared. Dollars are decimal strings.")
-    message: str = Field("", description="For the person; on `allow`, `deny` and a check-in, for the model.")
+    message: str = Field(
+        "",
+        description="Goes into the session's log, which the model reads and the harness may upload. So it names no "
+        "operator, operator's command or reason, and no team's spend.",
+    )
+    detail: str = Field("", description="What `message` leaves out, for people. It is never written to that log.")
     policy: Count = Field(description="The policy version.")
     goal: Id | None = None
     revision: Count | None = Field(None, description="The revision judged. On any other, the decision is void.")

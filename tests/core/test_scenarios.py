@@ -1,11 +1,13 @@
 """Each file in `scenarios/` is a story with its outcome. `REWRITE=1` writes the outcomes afresh, to read as a diff."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
 
-from tests.core.story import play
+from goalguard_schemas.decisions import Answer
+from tests.core.story import Story, play
 
 SCENARIOS = sorted(Path(__file__).with_name("scenarios").glob("*.txt"))
 
@@ -17,3 +19,16 @@ def test_scenario(path):
     if os.environ.get("REWRITE"):
         path.write_text(played, "utf-8")
     assert played == text
+
+
+@pytest.mark.parametrize("stop", ["halt", "order pause", "order block", "correct all/ tokens=2M"])
+def test_what_the_model_can_read_names_no_operator_command_reason_or_spend(stop):
+    story = Story()
+    for line in ("policy budgets: [{name: all, window: day, maxTokens: 1000000}]", "goal", "round input=1k", stop):
+        story.run(line)
+    story.run("call input=1k times=100")
+    stops = [r.decision for r in story.produced if isinstance(r, Answer) and r.decision and r.decision.code != "ok"]
+    assert stops
+    for decision in stops:
+        assert not re.search(r"goalguard [a-z]|ops|Incident|\d,\d{3}|\$", decision.message)
+        assert re.search("ops .*Incident|of 1,000,000 tokens", decision.detail)

@@ -73,6 +73,7 @@ class Transcript:
         words += [f"[#{decision.id.partition('.')[2]} policy {decision.policy}]" * traced]
         self.say(" ".join(word for word in words if word))
         self.quote(decision.message)
+        self.quote(decision.detail and f"For people: {decision.detail}")
 
     def standing(self, standing):
         self.say(f"standing: {standing.state} {standing.code or ''}".rstrip())

@@ -41,6 +41,7 @@ class AnswerWriter:
             rule=verdict.rule,
             figures=verdict.figures,
             message=verdict.message,
+            detail=verdict.detail,
             policy=self.ctx.terms.policy_version,
             dry_run=verdict.dry,
         )

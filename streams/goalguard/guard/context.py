@@ -25,6 +25,7 @@ class Verdict:
     figures: Figures = field(default_factory=dict)
     message: str = ""
     dry: bool = False
+    detail: str = ""  # what the model must not read, such as an operator's reason
     limit: bool = False  # a block that only a person, an operator or the model lifts
 
 

@@ -3,7 +3,7 @@
 from goalguard.guard import shares
 from goalguard.guard.context import RuleContext, Verdict
 from goalguard.guard.state import Share
-from goalguard.ledger.balance import describe, grant_command, pool_name
+from goalguard.ledger.balance import describe, pool_name
 from goalguard.ledger.windows import local_time
 from goalguard_schemas.amounts import to_usd
 from goalguard_schemas.decisions import Figures, Wait
@@ -52,13 +52,13 @@ def _refuse(ctx: RuleContext, pool: str, share: Share) -> Verdict:
         figures |= {"tokens": share.spent.tokens, "maxTokens": share.limit.tokens}
     if budget.max_usd:
         figures |= {"usd": to_usd(share.spent.picos), "maxUsd": to_usd(share.limit.picos)}
-    standing = f"goalguard: the shared budget {pool_name(pool)} has spent {describe(budget, share.spent, share.limit)}"
+    detail = f"{pool_name(pool)} has spent {describe(budget, share.spent, share.limit)}."
     if share.room == "held":
-        message = f"{standing}, and other sessions hold the rest. Work goes on by itself if they return some."
-        return Verdict("pause", "budget-wait", "budgets", figures, message)
+        message = "goalguard: other sessions hold the rest of a shared budget. Work goes on if they return some."
+        return Verdict("pause", "budget-wait", "budgets", figures, message, detail=detail)
     message = (
-        f"{standing}, so the next model call does not fit. It resets at "
+        "goalguard: a shared budget cannot fit the next model call. It resets at "
         f"{local_time(share.resets_at or 0, budget.time_zone)}. A goal goes on by itself then, "
-        f"or sooner if an operator runs `{grant_command(budget, pool)}`."
+        "or sooner if an operator adds to it."
     )
-    return Verdict("block", "shared-budget", "budgets", figures, message, dry=budget.dry_run)
+    return Verdict("block", "shared-budget", "budgets", figures, message, dry=budget.dry_run, detail=detail)

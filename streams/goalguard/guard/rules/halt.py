@@ -1,5 +1,6 @@
 """An operator's standing stop."""
 
+from goalguard.formats.words import show_labels
 from goalguard.guard.context import RuleContext, Verdict
 
 
@@ -7,14 +8,14 @@ def at_gate(ctx: RuleContext) -> Verdict | None:
     halt = ctx.terms.halt
     if halt is None:
         return None
-    scope = ", ".join(f"{name}={value}" for name, value in halt.labels.items()) or "every instance"
+    scope = show_labels(halt.labels) or "every instance"
     return Verdict(
         "block",
         "halted",
         "halt",
         {"halt": halt.id, "who": halt.who},
-        f"goalguard: {halt.who} has halted {scope}: {halt.reason.rstrip('.')}. A halt lasts until an operator runs "
-        f"`goalguard release {halt.id}`, and the goal then goes on by itself.",
+        "goalguard: an operator has halted this host. A goal goes on by itself when they lift the halt.",
+        detail=f"{halt.who} halted {scope}: {halt.reason.rstrip('.')}.",
     )
 
 

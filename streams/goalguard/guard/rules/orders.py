@@ -2,6 +2,7 @@
 
 from goalguard.guard.context import RESUME, RuleContext, Verdict
 from goalguard.guard.state import OrderRecord, Session
+from goalguard_schemas.decisions import Figures
 from goalguard_schemas.events import Order
 from goalguard_schemas.reports import Goal
 
@@ -37,10 +38,12 @@ def between_gates(ctx: RuleContext) -> Verdict | None:
     if order is None or order.status != "pending":
         return None
     done = {"pause": "paused", "resume": "resumed", "block": "blocked"}[order.action]
-    message = f"goalguard: {order.who} {done} this goal: {order.reason.rstrip('.')}."
+    message = f"goalguard: an operator {done} this goal."
     if order.action != "resume":
         message += f" It stays so until someone resumes it. Check with them, then {RESUME}."
-    return Verdict(order.action, f"operator-{order.action}", "order", {"order": order.id, "who": order.who}, message)
+    figures: Figures = {"order": order.id, "who": order.who}
+    detail = f"{order.who} {done} it: {order.reason.rstrip('.')}."
+    return Verdict(order.action, f"operator-{order.action}", "order", figures, message, detail=detail)
 
 
 def at_gate(ctx: RuleContext) -> Verdict | None:

@@ -164,7 +164,8 @@ def _decisions(timeline: Timeline, *, opened: bool) -> str:
             str(decision.round),
             _tag("span", decision.action, kind=f"action {decision.action}"),
             decision.code + (" (dry run)" if decision.dry_run else ""),
-            decision.message.removeprefix("goalguard: ") or ", ".join(f"{k} {v}" for k, v in decision.figures.items()),
+            f"{decision.message} {decision.detail}".strip().removeprefix("goalguard: ")
+            or ", ".join(f"{k} {v}" for k, v in decision.figures.items()),
         )
         for at, decision in timeline.decisions
     ]

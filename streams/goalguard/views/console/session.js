@@ -71,7 +71,8 @@ function buttons(row) {
 }
 
 /** A message names its sender for those at the harness. @param {any} decision */
-const said = ({ message }) => message.replace(/^goalguard: (.)/, (_, first) => first.toUpperCase());
+const said = ({ message, detail }) =>
+  `${message.replace(/^goalguard: (.)/, (_, first) => first.toUpperCase())} ${detail ?? ""}`.trim();
 
 /** The decision that left the session as it is. @param {any} row @param {any[]} timeline */
 function reason(row, timeline) {
