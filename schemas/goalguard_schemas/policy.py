@@ -1,6 +1,7 @@
 """The policy: limits on one goal, budgets that sessions share, and prices."""
 
 from decimal import Decimal
+from enum import Enum
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
@@ -12,8 +13,16 @@ MAX_BUDGETS = 200
 MAX_PRICES = 500
 MIN_LEASE_MS = 1000
 
+
+class Written(Enum):
+    """How a whole number is written in a policy file, if not as a plain count."""
+
+    DURATION = "duration"
+    PERCENT = "percent"
+
+
 Quantity = Annotated[int, Field(strict=True, gt=0, lt=10**15)]
-Duration = Annotated[int, Field(strict=True, gt=0, lt=10**12)]
+Duration = Annotated[int, Field(strict=True, gt=0, lt=10**12), Written.DURATION]
 Dollars = Annotated[Decimal, Field(gt=0, lt=10**9, decimal_places=12)]
 # Six places make a token's price a whole number of picodollars.
 PerMillion = Annotated[Decimal, Field(ge=0, lt=10**6, decimal_places=6)]
@@ -27,7 +36,7 @@ class Limits(Model):
     max_unattended_rounds: Quantity | None = None
     max_tokens: Quantity | None = None
     max_usd: Dollars | None = None
-    max_overrun_percent: Annotated[int, Field(strict=True, ge=0, le=1000)] | None = 10
+    max_overrun_percent: Annotated[int, Field(strict=True, ge=0, le=1000), Written.PERCENT] | None = 10
     defer_while_jobs_pending: bool = True
     defer_while_subagents_pending: bool = True
     max_defer_ms: Duration | None = 30 * 60_000
@@ -36,7 +45,7 @@ class Limits(Model):
     require_quiescence: bool = True
     attended_calls: Annotated[int, Field(strict=True, ge=0, le=100_000)] = 10
     offline_rounds: Annotated[int, Field(strict=True, ge=0, le=100_000)] = 10
-    lease_ms: Annotated[int, Field(strict=True, ge=MIN_LEASE_MS, le=3_600_000)] = 60_000
+    lease_ms: Annotated[int, Field(strict=True, ge=MIN_LEASE_MS, le=3_600_000), Written.DURATION] = 60_000
     dry_run: bool = False
 
     @model_serializer(mode="wrap")
@@ -60,7 +69,7 @@ class Budget(Model):
     time_zone: str = "UTC"
     max_tokens: Quantity | None = None
     max_usd: Dollars | None = None
-    max_lead_percent: Annotated[int, Field(strict=True, ge=0, le=1_000_000)] = Field(
+    max_lead_percent: Annotated[int, Field(strict=True, ge=0, le=1_000_000), Written.PERCENT] = Field(
         100, description="What leads' grants and corrections may add to a pool in a window, as a part of its limit."
     )
     dry_run: bool = False

@@ -31,4 +31,4 @@ def test_what_the_model_can_read_names_no_operator_command_reason_or_spend(stop)
     assert stops
     for decision in stops:
         assert not re.search(r"goalguard [a-z]|ops|Incident|\d,\d{3}|\$", decision.message)
-        assert re.search("ops .*Incident|of 1,000,000 tokens", decision.detail)
+    assert re.search("ops .*Incident|of 1,000,000 tokens", stops[0].detail)

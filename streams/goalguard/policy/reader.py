@@ -1,6 +1,7 @@
 """From a YAML tree to a `Policy`, with every mistake found in one pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from decimal import Decimal
 from functools import cache, partial
 from typing import Any, TypeVar, get_args
 from zoneinfo import available_timezones
@@ -13,7 +14,7 @@ from goalguard.formats import quantities
 from goalguard.policy import tree
 from goalguard.policy.mistakes import Mistake, nearest, quote
 from goalguard_schemas.base import Id, LabelName, LabelValue, Model, ModelName
-from goalguard_schemas.policy import Budget, Limits, Override, Policy, Price, Window
+from goalguard_schemas.policy import Budget, Limits, Override, Policy, Price, Window, Written
 
 M = TypeVar("M", bound=Model)
 
@@ -70,14 +71,16 @@ def _shaped(shape: Any, rule: str) -> Callable[[str], str]:
 _label_name = _shaped(LabelName, "a label's name: a letter, then up to 62 letters, digits and _.-")
 _label_value = _shaped(LabelValue, "a label's value: 1 to 128 characters on one line")
 _model_name = _shaped(ModelName, "a model's name, such as deepseek-v4-flash or provider/model")
-_milliseconds = partial(quantities.duration, bare_is_ms=True)
 
-# A key means the same wherever it stands. One that is not here is a count.
-_SCALARS: dict[str, Callable[[str], object]] = {
-    **dict.fromkeys(("maxUsd", "input", "output", "cacheRead", "cacheWrite"), quantities.dollars),
-    **dict.fromkeys(("deferWhileJobsPending", "deferWhileSubagentsPending", "requireQuiescence", "dryRun"), _switch),
-    **dict.fromkeys(("maxDeferMs", "leaseMs"), _milliseconds),
-    "maxOverrunPercent": lambda text: quantities.count(text.removesuffix("%")),
+# By what a key's annotation in the schema is made of. A number with none of these is a count.
+_BY_TYPE: dict[object, Callable[[str], object]] = {
+    Decimal: quantities.dollars,
+    bool: _switch,
+    Written.DURATION: partial(quantities.duration, bare_is_ms=True),
+    Written.PERCENT: lambda text: quantities.count(text.removesuffix("%")),
+}
+# Keys that take a word, each with its own advice.
+_WORDS: dict[str, Callable[[str], object]] = {
     "name": _shaped(Id, "a budget's name: up to 128 letters, digits and _.:@~+=- with no spaces"),
     "per": _label_name,
     "window": _window,
@@ -176,7 +179,7 @@ class Reader:
             return None
         off = nullable and kind is Limits and isinstance(node, ScalarNode) and node.value.lower() in _MEANT_AS_NULL
         hint = " To switch it off, write null." if off or (nullable and tree.is_blank(node)) else ""
-        return self._scalar(key, node, _SCALARS.get(name, quantities.count), hint)
+        return self._scalar(key, node, _parser(kind, name), hint)
 
     def _items(self, node: Node, title: str) -> list[Node]:
         if isinstance(node, SequenceNode):
@@ -225,9 +228,22 @@ class Reader:
 
 
 @cache
-def _keys(kind: type[Model]) -> dict[str, object]:
-    return {str(field.alias): field.annotation for field in kind.model_fields.values()}
+def _keys(kind: type[Model]) -> dict[str, list[object]]:
+    """Each key, with all that its annotation is made of."""
+    return {str(field.alias): [*_parts(field.annotation), *field.metadata] for field in kind.model_fields.values()}
+
+
+def _parts(annotation: object) -> Iterator[object]:
+    yield annotation
+    for argument in get_args(annotation):
+        yield from _parts(argument)
+
+
+def _parser(kind: type[Model], key: str) -> Callable[[str], object]:
+    if key in _WORDS:
+        return _WORDS[key]
+    return next((parse for part, parse in _BY_TYPE.items() if part in _keys(kind)[key]), quantities.count)
 
 
 def _nullable(kind: type[Model], key: str) -> bool:
-    return type(None) in get_args(_keys(kind)[key])
+    return type(None) in _keys(kind)[key]

@@ -6,7 +6,8 @@ A preview runs the guard's rules, and they need more than a session's row says.
 from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any
 
-from goalguard.guard.state import Session, load
+from goalguard.guard.rows import load
+from goalguard.guard.state import Session
 from goalguard.views.records import Record
 from goalguard.views.store import Store
 

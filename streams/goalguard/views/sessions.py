@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from goalguard.guard.context import RuleContext
+from goalguard.guard.rows import load
 from goalguard.guard.standing import describe
-from goalguard.guard.state import OrderRecord, load
+from goalguard.guard.state import OrderRecord
 from goalguard.kafka.control_feed import ControlFeed
 from goalguard.views import live_goals, orders
 from goalguard.views.errors import Ambiguous, NotFound
@@ -97,10 +98,10 @@ def _row(case: RuleContext) -> SessionRow:
         state=standing.state,
         code=standing.code,
         online=not report.ended,
-        seen=session.heard,
-        tokens=session.total.tokens,
-        usd=to_usd(session.total.picos),
-        estimated=session.estimated,
+        seen=session.last_report_at,
+        tokens=session.tokens.total.tokens,
+        usd=to_usd(session.tokens.total.picos),
+        estimated=session.tokens.estimated,
         goal=report.goal,
         wait=standing.wait,
         jobs=report.jobs,
