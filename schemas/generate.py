@@ -1,4 +1,4 @@
-"""Writes `json/` from the models. Run it after changing one: python schemas/generate.py"""
+"""Writes `json/` and the connector's constants. Run it after changing a schema: python schemas/generate.py"""
 
 import json
 from pathlib import Path
@@ -6,9 +6,10 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from goalguard_schemas import control, decisions, events, fleet, ledger, policy, wire
+from goalguard_schemas import base, codes, control, decisions, events, fleet, ledger, policy, reports, wire
 
 FOLDER = Path(__file__).with_name("json")
+CONSTANTS = Path(__file__).parents[1] / "streams/goalguard/connector/plugin/constants.mjs"
 # An example's file name starts with the name of its schema.
 SCHEMAS: dict[str, TypeAdapter[Any]] = {
     "upstream": wire.UPSTREAM,
@@ -30,6 +31,19 @@ def render(name: str) -> str:
     return json.dumps(schema, indent=1) + "\n"
 
 
+def render_constants() -> str:
+    """Every constant of the three modules that the connector speaks, and the patterns that its names must fit."""
+    lines = ["// Written by schemas/generate.py. The modules of goalguard_schemas say what each constant means."]
+    for module in (wire, reports, codes):
+        for name, value in vars(module).items():
+            if name.isupper() and isinstance(value, int | str | tuple):
+                lines.append(f"export const {name} = {json.dumps(value)}")
+    for name, kind in {"ID": base.Id, "CODE": base.Code, "MODEL_NAME": base.ModelName}.items():
+        lines.append(f"export const {name} = /{TypeAdapter(kind).json_schema()['pattern']}/")
+    return "\n".join(lines) + "\n"
+
+
 if __name__ == "__main__":
     for name in SCHEMAS:
         (FOLDER / f"{name}.json").write_text(render(name), "utf-8")
+    CONSTANTS.write_text(render_constants(), "utf-8")

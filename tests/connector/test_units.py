@@ -9,9 +9,9 @@ import pytest
 from pydantic import TypeAdapter
 
 import goalguard.connector
-from goalguard_schemas import base, codes, reports, wire
 from goalguard_schemas.decisions import Allowance
 from goalguard_schemas.policy import Limits
+from schemas.generate import CONSTANTS, render_constants
 from tests.connector.node import NODE
 
 HERE = Path(__file__).parent
@@ -35,19 +35,7 @@ def test_unit(file):
 
 
 def test_constants_match_the_schemas():
-    def pattern(kind):
-        return TypeAdapter(kind).json_schema()["pattern"]
-
-    assert exports("protocol.mjs") == {
-        **{name: getattr(wire, name) for name in ("PATH", "PROTOCOL", "HEARTBEAT_MS", "CONTACT_MS")},
-        **{name: getattr(reports, name) for name in ("MAX_MODELS", "MAX_WORK", "MAX_RUNS", "MAX_FINGERPRINTS")},
-        "ID": pattern(base.Id),
-        "CODE": pattern(base.Code),
-        "MODEL_NAME": pattern(base.ModelName),
-        "ESTIMATED": "~estimated",
-        "WAITS": list(codes.WORK_PAUSES),
-        "DEFERRALS": list(codes.AUTO_RESUMED_PAUSES),
-    }
+    assert CONSTANTS.read_text("utf-8") == render_constants(), "run: python schemas/generate.py"
     assert exports("index.mjs")["VERSION"] == version("goalguard")
 
 

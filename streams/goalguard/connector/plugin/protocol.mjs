@@ -1,24 +1,7 @@
 // The connector's side of schemas/goalguard_schemas/{wire,reports,decisions}.py, which say what each field means.
 
-export const PATH = '/v1/connect'
-export const PROTOCOL = 'goalguard.v1'
-export const HEARTBEAT_MS = 5_000
-export const CONTACT_MS = 15_000
-export const MAX_MODELS = 32
-export const MAX_WORK = 64
-export const MAX_RUNS = 64
-export const MAX_FINGERPRINTS = 32
-
-export const ID = /^[A-Za-z0-9_.:@~+=-]{1,128}$/
-export const CODE = /^[A-Za-z0-9_-]{1,64}$/
-export const MODEL_NAME = /^[A-Za-z0-9_.:@~+=/-]{1,160}$/
-/** Ends the name under which a model's estimated tokens are reported. */
-export const ESTIMATED = '~estimated'
-
-/** Pauses for pending work. */
-export const WAITS = ['jobs-pending', 'subagents-pending']
-/** Every pause that goalguard will lift by itself. */
-export const DEFERRALS = [...WAITS, 'budget-wait', 'out-of-contact']
+export * from './constants.mjs'
+export { AUTO_RESUMED_PAUSES as DEFERRALS, WORK_PAUSES as WAITS } from './constants.mjs'
 
 /**
  * @typedef {'round' | 'call' | 'completion'} GateKind

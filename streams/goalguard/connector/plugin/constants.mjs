@@ -1,0 +1,16 @@
+// Written by schemas/generate.py. The modules of goalguard_schemas say what each constant means.
+export const PATH = "/v1/connect"
+export const PROTOCOL = "goalguard.v1"
+export const MAX_FRAME_BYTES = 65536
+export const HEARTBEAT_MS = 5000
+export const CONTACT_MS = 15000
+export const MAX_MODELS = 32
+export const MAX_WORK = 64
+export const MAX_RUNS = 64
+export const MAX_FINGERPRINTS = 32
+export const ESTIMATED = "~estimated"
+export const WORK_PAUSES = ["jobs-pending", "subagents-pending"]
+export const AUTO_RESUMED_PAUSES = ["jobs-pending", "subagents-pending", "budget-wait", "out-of-contact"]
+export const ID = /^[A-Za-z0-9_.:@~+=-]{1,128}$/
+export const CODE = /^[A-Za-z0-9_-]{1,64}$/
+export const MODEL_NAME = /^[A-Za-z0-9_.:@~+=/-]{1,160}$/
