@@ -118,6 +118,14 @@ class TokenRevoked(Audited):
     token: Id
 
 
+class PricesLoaded(Audited):
+    """Newer list prices, for the gateways. No step reads them, since each event carries its own rates."""
+
+    type: Literal["prices"] = "prices"
+    table: str = Field(description="The providers that genai-prices publishes, as JSON in xz in base64.")
+    dated: Time = Field(description="When it was fetched.")
+
+
 Entry = (
     PolicyApplied
     | Halt
@@ -130,5 +138,6 @@ Entry = (
     | OrderGiven
     | TokenIssued
     | TokenRevoked
+    | PricesLoaded
 )
 ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="type")])

@@ -134,6 +134,7 @@ class History:
         self.version = 0
         self.entries: dict[str, tuple[int, entries.Entry]] = {}  # by id, in order, each with its version
         self.revoked: set[str] = set()
+        self.prices: entries.PricesLoaded | None = None
         self._versions = [0]
         self._controls = [first or Control()]
 
@@ -157,6 +158,8 @@ class History:
         self.entries[entry.id] = version, entry
         if isinstance(entry, entries.TokenRevoked):
             self.revoked.add(entry.token)
+        if isinstance(entry, entries.PricesLoaded):
+            self.prices = entry
         if (control := self.latest.after(entry)) is not self.latest:
             self._versions.append(version)
             self._controls.append(control)

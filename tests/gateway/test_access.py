@@ -23,7 +23,7 @@ from tests.gateway.host import Host, dial
 from tests.services import cli, environment, wait_for
 
 OPEN = {"GET /healthz", "GET /readyz", "GET /", "GET /console/{name}"}
-ADMIN_ONLY = {"PUT /v1/policy", "GET /v1/tokens", "POST /v1/tokens", "POST /v1/tokens/{name}/revoke"}
+ADMIN_ONLY = {"PUT /v1/policy", "PUT /v1/prices", "GET /v1/tokens", "POST /v1/tokens", "POST /v1/tokens/{name}/revoke"}
 ENROLLING = {"POST /v1/enrol", "POST /v1/enrol/script"}
 ROUTES = [f"{method.upper()} {path}" for path, item in app.build().openapi()["paths"].items() for method in item]
 

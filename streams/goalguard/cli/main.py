@@ -24,6 +24,7 @@ MODULES = (
     "spend",
     "actions",
     "grants",
+    "prices",
     "replay",
     "tokens",
     "alerts",

@@ -2,6 +2,7 @@
 
 from goalguard import auth
 from goalguard.api_client import call
+from goalguard.doctor import prices
 from goalguard.doctor.finding import Finding
 from goalguard.errors import UserError
 from goalguard.settings import Settings
@@ -17,7 +18,7 @@ def check(settings: Settings) -> list[Finding]:
     except UserError as error:
         return [*findings, Finding("gateway", "problem", str(error)), unreached]
     findings.append(Finding("gateway", "ok", f"{settings.url} knows you as {me['name']} ({me['role']})."))
-    return [*findings, _views(), _probe()]
+    return [*findings, _views(), prices.check(), _probe()]
 
 
 def _secret(settings: Settings) -> list[Finding]:

@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from goalguard.errors import UserError
-from goalguard.gateway.api import audit, enrol, grants, halts, health, orders, policy, read, requests, tokens
+from goalguard.gateway.api import audit, enrol, grants, halts, health, orders, policy, prices, read, requests, tokens
 from goalguard.gateway.api.perimeter import Perimeter
 from goalguard.gateway.sockets import connection
 
@@ -17,6 +17,7 @@ ROUTES = (
     connection,
     health,
     policy,
+    prices,
     tokens,
     enrol,
     halts,

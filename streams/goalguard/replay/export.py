@@ -13,7 +13,7 @@ from goalguard.replay.bundle import MANIFEST, Bundle, ControlLine, Digest, Manif
 from goalguard.replay.source import STREAMS, Progress, Scope, Source, Stream
 from goalguard.replay.verify import Verifier
 from goalguard_schemas.base import PROBE
-from goalguard_schemas.control import TokenIssued, TokenRevoked
+from goalguard_schemas.control import PricesLoaded, TokenIssued, TokenRevoked
 
 
 def check_vacant(out: Path) -> None:
@@ -56,9 +56,9 @@ def _write(source: Source, scope: Scope, folder: Path, progress: Progress) -> Ma
 
 
 def _control(source: Source) -> Iterator[bytes]:
-    """Tokens change no decision, and a bundle is made to be passed around."""
+    """Tokens change no decision, and a bundle is made to be passed around. Events hold their own list prices."""
     for number, entry in source.history.entries.values():
-        if not isinstance(entry, TokenIssued | TokenRevoked):
+        if not isinstance(entry, TokenIssued | TokenRevoked | PricesLoaded):
             yield ControlLine(version=number, entry=entry).to_json()
 
 

@@ -96,6 +96,8 @@ def _what(entry: entries.Entry, version: int, gateway: Services) -> str:
             return f"put policy version {entry.restores} back, as version {gateway.history.at(version).policy_version}"
         case entries.PolicyApplied():
             return f"applied policy version {gateway.history.at(version).policy_version}"
+        case entries.PricesLoaded():
+            return f"loaded the list prices of {local_time(entry.dated, 'UTC')}"
         case entries.Halt():
             return f"halted {_reach(entry)}"
         case entries.Release():

@@ -19,6 +19,7 @@ from goalguard.gateway.services import Services
 from goalguard.gateway.sockets.instance import Route
 from goalguard.gateway.sockets.link import Link
 from goalguard.gateway.sockets.refusal import refusal
+from goalguard.list_prices.table import in_force
 from goalguard_schemas.base import session_key
 from goalguard_schemas.events import Reported
 from goalguard_schemas.fleet import DeadLetter
@@ -119,7 +120,7 @@ class _Connection:
             instance=link.caller.name,
             labels=link.caller.labels,
             at=at,
-            rates=list_prices.of_report(report, at),
+            rates=list_prices.of_report(report, at, in_force(self._gateway.history.prices)),
             report=report,
         )
         metrics.REPORTS.inc()

@@ -1,0 +1,67 @@
+"""The list prices in force, and loading newer ones."""
+
+from decimal import Decimal
+
+from fastapi import APIRouter, HTTPException
+from starlette.concurrency import run_in_threadpool
+
+from goalguard import list_prices
+from goalguard.clock import now_ms
+from goalguard.formats.times import show_time
+from goalguard.gateway.api.access import Admin, Gateway, Viewer
+from goalguard.gateway.api.bodies import Action, Reason
+from goalguard.gateway.services import Services
+from goalguard.list_prices import table as tables
+from goalguard_schemas.base import Model, ModelName, Time
+from goalguard_schemas.control import PricesLoaded
+from goalguard_schemas.policy import Price
+
+router = APIRouter(prefix="/v1")
+
+
+class NewPrices(Action):
+    table: str
+    dated: Time
+    reason: Reason = "prices updated"
+
+
+class PricesInForce(Model):
+    dated: int
+    models: int
+    who: str | None
+    price: Price | None
+
+
+@router.get("/prices")
+async def show(_: Viewer, gateway: Gateway, model: ModelName | None = None) -> PricesInForce:
+    await gateway.journal.refresh()
+    return _in_force(gateway, model)
+
+
+@router.put("/prices")
+async def load(body: NewPrices, caller: Admin, gateway: Gateway) -> PricesInForce:
+    now = now_ms()
+    dated = min(body.dated, now)
+    if dated < tables.SHIPPED.dated:
+        raise HTTPException(
+            400, f"That table is of {show_time(dated)}, and the one in this release is newer. Fetch it again."
+        )
+    await run_in_threadpool(tables.check, body.table, dated)
+    await gateway.journal.catch_up()
+    entry = PricesLoaded(
+        id=body.entry_id("prices"), who=caller.who, at=now, reason=body.reason, table=body.table, dated=dated
+    )
+    await gateway.journal.append(entry, may_differ=("dated",))
+    return _in_force(gateway)
+
+
+def _in_force(gateway: Services, model: str | None = None) -> PricesInForce:
+    loaded = gateway.history.prices
+    table = tables.in_force(loaded)
+    who = price = None
+    if loaded and table is not tables.SHIPPED:
+        who = loaded.who
+    if model and (rates := list_prices.rates(model, now_ms(), table=table)):
+        uncached, output, read, written = (Decimal(rate) / 10**6 for rate in rates)
+        price = Price(input=uncached, output=output, cache_read=read, cache_write=written)
+    return PricesInForce(dated=table.dated, models=table.models, who=who, price=price)
