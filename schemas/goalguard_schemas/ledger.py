@@ -48,7 +48,7 @@ class Spend(Record):
     )
     tokens: Buckets
     picos: int
-    estimated: bool = Field(description="The model had no known price, and was charged at the fallback.")
+    estimated: bool = Field(description="The provider gave no count of these tokens, or the model had no known price.")
 
 
 AlertKind = Literal["spike", "budget-80", "budget-100", "block", "request", "unpriced-model"]

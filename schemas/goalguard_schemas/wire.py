@@ -22,7 +22,8 @@ class Hello(Model):
     connector: Id = Field(description="The connector's version.")
     harness: Id | None = Field(None, description="The harness's version, if it can be read.")
     profile: Id | None = None
-    unsupported: Code | None = Field(None, description="Why the connector cannot vouch for this harness.")
+    unsupported: Code | None = Field(None, description="The check that this harness failed, if it failed one.")
+    untested: bool = Field(False, description="goalguard's own tests have not run on this version of the harness.")
 
 
 class Send(Model):

@@ -66,6 +66,7 @@ def test_cut_and_empty_streams_are_charged_what_the_provider_announced(desk, lim
     chat = desk.goal(lambda call: next(replies))
     stopped(chat, "round-budget")
     assert chat.charged() == served() > 2_000_000
+    assert chat.charged(estimated=True) == 20, "the output of the two cut streams"
 
 
 def test_retries_stop_at_the_limit(desk, limits, served):

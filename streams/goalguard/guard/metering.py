@@ -7,7 +7,7 @@ from goalguard.ledger.windows import HOUR, bounds
 from goalguard_schemas.amounts import NOTHING, Amount, Buckets
 from goalguard_schemas.events import Reported
 from goalguard_schemas.ledger import Alert, Spend
-from goalguard_schemas.reports import MAX_MODELS
+from goalguard_schemas.reports import ESTIMATED, MAX_MODELS
 
 MAX_METERS = 32
 FIRST_CALL_TOKENS = 20_000
@@ -69,7 +69,9 @@ def reprice_last_charge(ctx: RuleContext) -> None:
 
 def _book(ctx: RuleContext, event: Reported, model: str, tokens: Buckets) -> Amount:
     session = ctx.session
-    rates, estimated = rates_for(model, ctx.terms.policy, event.rates.get(model))
+    rates, unpriced = rates_for(model, ctx.terms.policy, event.rates.get(model))
+    name = model.removesuffix(ESTIMATED)
+    estimated = unpriced or name != model
     picos = cost(tokens, rates)
     hour = event.at - event.at % HOUR
     part = session.tokens.slices.get(model)
@@ -78,9 +80,9 @@ def _book(ctx: RuleContext, event: Reported, model: str, tokens: Buckets) -> Amo
             session.tokens.slices.clear()
         session.tokens.slice_count += 1
         part = session.tokens.slices[model] = Slice(session.tokens.slice_count, hour, estimated)
-        if estimated:
-            session.tokens.estimated = True
-            _alert_unpriced(ctx, model, event.at)
+        session.tokens.estimated |= estimated
+        if unpriced:
+            _alert_unpriced(ctx, name, event.at)
     part.tokens = _add(part.tokens, tokens)
     part.picos += picos
     ctx.outputs.append(
@@ -89,7 +91,7 @@ def _book(ctx: RuleContext, event: Reported, model: str, tokens: Buckets) -> Amo
             session=session.key,
             instance=session.instance,
             labels=session.labels,
-            model=model,
+            model=name,
             hour=hour,
             tokens=part.tokens,
             picos=part.picos,

@@ -2,10 +2,12 @@
 
 from goalguard_schemas.amounts import Buckets, Rates
 from goalguard_schemas.policy import Policy, Price
+from goalguard_schemas.reports import ESTIMATED
 
 
 def rates_for(model: str, policy: Policy, listed: Rates | None) -> tuple[Rates, bool]:
     """The rates of `provider/model`, and whether they are only the fallback."""
+    model = model.removesuffix(ESTIMATED)
     if price := policy.prices.get(model) or policy.prices.get(model.partition("/")[2]):
         return rates_of(price), False
     if listed is not None:

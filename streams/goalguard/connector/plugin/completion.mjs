@@ -149,7 +149,7 @@ function list(pending) {
  * @param {any} header
  */
 function findingIn(tool, args, header) {
-  return tool === 'send_message' && header.parentSession && args?.agent_id === header.parentSession
+  return tool === 'send_message' && header.parentSession && (args?.agent_id ?? args?.target) === header.parentSession
     ? String(args.message)
     : undefined
 }

@@ -95,13 +95,13 @@ export class Decisions {
 
   /** @param {Decision} decision */
   #resume({ code, message }) {
-    const { ctx, agent, goal, work } = this.session
+    const { agent, goal, work } = this.session
     const { phase, roundsStarted } = goal.current()
     if (code === 'defer-deadline') {
       work.expire()
       this.overdueAt = roundsStarted
       // The harness itself is waiting for children, so there is no pause to lift, only an agent to wake.
-      if (phase === 'active') return agent.followup(notice(ctx, message))
+      if (phase === 'active') return agent.followup(notice(agent, message))
     }
     goal.resume(code === 'operator-resume' ? 'operator' : 'guard')
     if (code === 'restarted') goal.disarm()

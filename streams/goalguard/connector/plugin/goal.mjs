@@ -5,7 +5,7 @@ import { CODE, DEFERRALS, ID } from './protocol.mjs'
 /**
  * @typedef {import('./protocol.mjs').Goal} Goal
  * @typedef {import('./protocol.mjs').Resumed} Resumed
- * @typedef {{ code: string, message: string, since: number }} Hold
+ * @typedef {{ code: string, message: string, detail?: string, since: number }} Hold
  */
 
 const DRIVER_CODES = ['round-limit', 'prompt-rejected', 'queue-failed']
@@ -109,16 +109,16 @@ export class GoalWatch {
     return by
   }
 
-  /** @param {{ code: string, message: string }} reason */
-  pause({ code, message }) {
+  /** @param {{ code: string, message: string, detail?: string }} reason */
+  pause({ code, message, detail }) {
     if (this.current().phase !== 'paused') this.#stopAs('pause')
-    this.#hold(code, message)
+    this.#hold(code, message, detail)
   }
 
-  /** @param {{ code: string, message: string }} reason */
-  block({ code, message }) {
+  /** @param {{ code: string, message: string, detail?: string }} reason */
+  block({ code, message, detail }) {
     this.#stopAs('block', { code, message })
-    this.#hold(code, message)
+    this.#hold(code, message, detail)
   }
 
   /** @param {Resumed['by']} by */
@@ -149,9 +149,9 @@ export class GoalWatch {
     this.#write(operation, reason)
   }
 
-  /** @param {string} code @param {string} message */
-  #hold(code, message) {
-    this.held = { code, message, since: now() }
+  /** @param {string} code @param {string} message @param {string} [detail] */
+  #hold(code, message, detail) {
+    this.held = { code, message, detail, since: now() }
     this.#stop = code
   }
 

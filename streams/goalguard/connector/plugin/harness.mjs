@@ -18,7 +18,8 @@ export const SERVICES = ['agents', 'goals', 'sessions', 'tools']
 
 /** @param {Context} ctx @returns {string} */
 export function homeOf(ctx) {
-  return ctx.get('profileContext')?.home ?? (process.env.DSH_HOME?.trim() || path.join(os.homedir(), '.dsh'))
+  const given = process.env.DSH_HOME?.trim() || '~/.dsh'
+  return ctx.get('profileContext')?.home ?? path.resolve(given.replace(/^~(?=$|[/\\])/, os.homedir))
 }
 
 /** @param {Context} ctx @returns {string | undefined} */
@@ -106,8 +107,12 @@ export function waitsForChildren(ctx) {
   return typeof ctx.get('subagents')?.waitForChildren === 'function'
 }
 
-/** A child's task is a `user` message too, so this holds in root sessions only. @param {Message} message */
-export const fromPerson = message => message.source.kind === 'user'
+/**
+ * What a person typed, or their late answer to a question. A child's task is a `user` message too, so this holds in
+ * root sessions only.
+ * @param {Message} message
+ */
+export const fromPerson = message => ['user', 'user-question-reply'].includes(message.source.kind)
 
 /** @param {Message} message */
 export const opensRound = message => message.source.kind === 'goal' && message.source.round > 0
@@ -129,12 +134,12 @@ export function resultOf({ message }) {
 
 /**
  * A few words for the model, of a kind that the harness can show and reopen without goalguard.
- * @param {Context} ctx
+ * @param {Agent} agent
  * @param {string} text
  * @returns {Message}
  */
-export function notice(ctx, text) {
-  const from = waitsForChildren(ctx) ? { kind: 'goalguard' } : { kind: 'plugin', plugin: 'goalguard' }
+export function notice(agent, text) {
+  const from = agent.session.header.version >= 4 ? { kind: 'goalguard' } : { kind: 'plugin', plugin: 'goalguard' }
   const source = { ...from, form: 'notice', summary: text.replace(/^goalguard: /, '').slice(0, 100) }
   return { id: randomUUID(), role: 'user', content: [{ type: 'text', text }], source }
 }

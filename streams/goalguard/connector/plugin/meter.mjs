@@ -6,6 +6,10 @@ import { ESTIMATED, MAX_MODELS } from './protocol.mjs'
 
 const BUCKETS = ['inputTokens', 'outputTokens', 'cacheReadTokens', 'cacheWriteTokens']
 const OTHER_MODELS = 'other/other'
+/** The gateway refuses a report past these. A call has up to two sets of buckets, the exact and the estimated. */
+const MAX_CALL_TOKENS = 10 ** 9
+const MAX_METER_TOKENS = 10 ** 12
+const MAX_BUCKET_TOKENS = MAX_CALL_TOKENS / (2 * BUCKETS.length)
 
 /**
  * @typedef {Record<string, number[]>} Usage
@@ -82,6 +86,7 @@ export class Meter {
     const fits = this.#usage.has(model + mark) || this.#usage.size < MAX_MODELS - 2
     const name = (fits ? model : OTHER_MODELS) + mark
     const counts = BUCKETS.map(bucket => count(usage[bucket]))
+    if (this.total + MAX_CALL_TOKENS > MAX_METER_TOKENS) return
     const before = this.#usage.get(name)
     this.#usage.set(
       name,
@@ -93,5 +98,5 @@ export class Meter {
 
 /** A provider's odd figure must not make every later report invalid. @param {unknown} value */
 function count(value) {
-  return Number.isFinite(value) ? Math.min(Math.max(Math.round(Number(value)), 0), 2 ** 40) : 0
+  return Number.isFinite(value) ? Math.min(Math.max(Math.round(Number(value)), 0), MAX_BUCKET_TOKENS) : 0
 }

@@ -16,7 +16,7 @@ export { AUTO_RESUMED_PAUSES as DEFERRALS, WORK_PAUSES as WAITS } from './consta
  *   usage: Record<string, number[]>, [level: string]: unknown }} Report
  *
  * @typedef {{ id?: string, action: 'allow' | 'pause' | 'resume' | 'block' | 'deny', code: string, message: string,
- *   goal?: string | null, revision?: number | null }} Decision
+ *   detail?: string, goal?: string | null, revision?: number | null }} Decision
  * @typedef {{ lastRound: number | null, mark: number | null, ceiling: number | null }} Bounds
  * @typedef {{ goal: string | null, bounds: Bounds, fresh: Bounds, share: number | null, shareUntil: number,
  *   notices: boolean, offlineRounds: number, attendedCalls: number, deferJobs: boolean, deferChildren: boolean,

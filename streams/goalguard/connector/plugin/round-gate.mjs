@@ -17,7 +17,7 @@ export async function roundGate(step) {
       const interruption = step.interruption(false)
       if (interruption) return interruption
       if (gate.decision?.action === 'allow') {
-        if (gate.decision.message) step.warning = notice(session.ctx, gate.decision.message)
+        if (gate.decision.message) step.warning = notice(session.agent, gate.decision.message)
         return 'go'
       }
       if (gate.decision) return 'refuse'
