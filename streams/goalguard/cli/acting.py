@@ -1,12 +1,22 @@
 """What the commands that act on the fleet share."""
 
+import sys
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import quote
 
 import typer
 
+from goalguard.errors import UserError
+from goalguard.formats.quantities import duration
+from goalguard.gateway.limits import MAX_WAIT_MS
+from goalguard.terminal import errors
+
+MAX_NAMED = 10
+
 EntryId = Annotated[str | None, typer.Option("--id", help="An id of your own. Sent twice with one id, it acts once.")]
+Wait = Annotated[str, typer.Option(help="How long to wait for confirmation, up to 25s.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 
 def path_part(name: str) -> str:
@@ -16,3 +26,28 @@ def path_part(name: str) -> str:
 def moment(at: int) -> str:
     """In the reader's own time zone."""
     return f"{datetime.fromtimestamp(at // 1000).astimezone():%Y-%m-%d %H:%M %Z}"
+
+
+def some_of(names: list[str]) -> str:
+    return ", ".join(names[:MAX_NAMED]) + (f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else "")
+
+
+def wait_ms(wait: str) -> int:
+    if (ms := duration(wait)) > MAX_WAIT_MS:
+        raise UserError(f"--wait is at most {MAX_WAIT_MS // 1000}s.")
+    return ms
+
+
+def confirm(question: str, otherwise: str, *, yes: bool) -> None:
+    """Returns only if `--yes` was given, or a person at a terminal agrees."""
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise UserError(f"{otherwise} Add --yes to go ahead.")
+    if not typer.confirm(question, err=True):
+        raise UserError(otherwise)
+
+
+def warn_if_stale(document: dict[str, Any]) -> None:
+    if document["view"]["message"]:
+        errors.print(f"Warning: {document['view']['message']}", style="yellow")

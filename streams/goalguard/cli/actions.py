@@ -1,27 +1,19 @@
-"""`goalguard halt`, `halts`, `release`, `pause`, `resume`, `block` and `audit`."""
+"""`goalguard halt`, `halts`, `release` and `audit`."""
 
-import sys
 from typing import Annotated, Any
 
 import typer
 
 from goalguard.api_client import call
-from goalguard.cli.acting import EntryId, moment, path_part
+from goalguard.cli.acting import EntryId, Wait, Yes, confirm, moment, path_part, some_of, wait_ms, warn_if_stale
 from goalguard.cli.options import LabelOption, Reason, parse_labels
 from goalguard.clock import now_ms
 from goalguard.errors import UserError
 from goalguard.formats.quantities import duration
 from goalguard.formats.words import show_labels
-from goalguard.gateway.limits import MAX_WAIT_MS
 from goalguard.terminal import Json, errors, out, print_json, table
 
 app = typer.Typer()
-
-MAX_NAMED = 10
-NOT_CONFIRMED = 3  # the exit status of an order that stands, but that no connector has confirmed
-
-Wait = Annotated[str, typer.Option(help="How long to wait for confirmation, up to 25s.")]
-SessionName = Annotated[str, typer.Argument(metavar="SESSION", help="Its id, or the start of it, as in `status`.")]
 
 
 @app.command()
@@ -29,7 +21,7 @@ def halt(
     reason: Reason,
     label: LabelOption = None,
     everything: Annotated[bool, typer.Option("--all", help="Every instance that your token covers.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    yes: Yes = False,
     wait: Wait = "5s",
     entry_id: EntryId = None,
     json: Json = False,
@@ -38,28 +30,27 @@ def halt(
 
     `--label instance=ID` names one instance.
     """
-    labels, wait_ms = parse_labels(label), _wait_ms(wait)
+    labels, patience = parse_labels(label), wait_ms(wait)
     if bool(labels) == everything:
         raise UserError("Say what to halt: either --label team=payments, or --all.")
     preview = call("POST", "/halts/preview", body={"labels": labels})
     (errors if json else out).print(_preview(preview))
-    if not yes:
-        if not sys.stdin.isatty():
-            raise UserError("Nothing was halted. Add --yes to go ahead.")
-        if not typer.confirm("Halt them?", err=True):
-            raise UserError("Nothing was halted.")
-    result = call("POST", "/halts", body={"id": entry_id, "labels": labels, "reason": reason, "waitMs": wait_ms})
+    confirm("Halt those that connect later?" if preview["warning"] else "Halt them?", "Nothing was halted.", yes=yes)
+    result = call("POST", "/halts", body={"id": entry_id, "labels": labels, "reason": reason, "waitMs": patience})
     made = result["halt"]
     if not made["standing"]:
         raise UserError(f"{made['id']} was made before, and has been released. To halt again, use another --id.")
     if json:
         print_json(result)
         return
-    out.print(f"Halted ({made['id']}). Confirmed by {len(result['confirmed'])} of {result['matched']}.")
+    if result["matched"]:
+        out.print(f"Halted ({made['id']}). {_confirmations(result)}")
+    else:
+        out.print(f"Nothing has stopped. The halt ({made['id']}) binds only instances that connect later.")
     if result["pending"]:
-        out.print(f"Connected, but not confirmed yet: {_names(result['pending'])}. `goalguard halts` shows progress.")
+        out.print(f"Connected, but not confirmed yet: {some_of(result['pending'])}. `goalguard halts` shows progress.")
     if result["outOfReach"]:
-        out.print(f"Out of reach, and halted once they connect: {_names(result['outOfReach'])}.")
+        out.print(f"Out of reach, and halted once they connect: {some_of(result['outOfReach'])}.")
     out.print(f"To lift it: goalguard release {made['id']} --reason TEXT")
 
 
@@ -76,10 +67,10 @@ def halts(json: Json = False) -> None:
         made = row["halt"]
         out.print(f"{made['id']}  {_target(made)}")
         out.print(f"  By {made['who']}, {moment(made['at'])}: {made['reason']}")
-        out.print(f"  Confirmed by {len(row['confirmed'])} of {row['matched']}.")
+        out.print(f"  {_confirmations(row)}")
         for key, heading in (("pending", "Not confirmed yet"), ("outOfReach", "Out of reach")):
             if row[key]:
-                out.print(f"  {heading}: {_names(row[key])}.")
+                out.print(f"  {heading}: {some_of(row[key])}.")
 
 
 @app.command()
@@ -103,42 +94,22 @@ def release(
 
 
 @app.command()
-def pause(
-    session: SessionName, reason: Reason, wait: Wait = "10s", entry_id: EntryId = None, json: Json = False
-) -> None:
-    """Pause one session's goal until someone resumes it. The round that is running finishes."""
-    _order("pause", session, reason, wait, entry_id, json)
-
-
-@app.command()
-def resume(
-    session: SessionName, reason: Reason, wait: Wait = "10s", entry_id: EntryId = None, json: Json = False
-) -> None:
-    """Resume one session's goal, and renew the limit that blocked it. A person's own pause is never lifted."""
-    _order("resume", session, reason, wait, entry_id, json)
-
-
-@app.command()
-def block(
-    session: SessionName, reason: Reason, wait: Wait = "10s", entry_id: EntryId = None, json: Json = False
-) -> None:
-    """Block one session's goal, and stop its turn and children before their next model call."""
-    _order("block", session, reason, wait, entry_id, json)
-
-
-@app.command()
 def audit(
     since: Annotated[str | None, typer.Option(help="How far back, such as 2h or 7d.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=10_000, help="The most entries to show.")] = 50,
+    kind: Annotated[str | None, typer.Option(help="policy, halt, grant, correction, request, order or token.")] = None,
+    who: Annotated[str | None, typer.Option(help="Part of the name of who did it.")] = None,
+    search: Annotated[str | None, typer.Option(help="Words that an entry must all have.")] = None,
     json: Json = False,
 ) -> None:
     """Show who did what, when and why."""
     start = max(now_ms() - duration(since), 0) if since else None
-    result = call("GET", "/audit", params={"since": start, "limit": limit})
+    result = call("GET", "/audit", params={"since": start, "limit": limit, "kind": kind, "who": who, "q": search})
+    warn_if_stale(result)
     if json:
         print_json(result)
     elif not result["entries"]:
-        out.print("Nothing was done in that time.")
+        out.print("No entry matches." if kind or who or search else "Nothing was done in that time.")
     else:
         shown = table("When", "Who", "What", "Why")
         shown.columns[0].no_wrap = True
@@ -147,22 +118,6 @@ def audit(
         out.print(shown)
         if result["more"]:
             out.print(f"These are the latest {limit}. Raise --limit for earlier ones.")
-
-
-def _order(action: str, session: str, reason: str, wait: str, entry_id: str | None, json: bool) -> None:
-    body = {"id": entry_id, "session": session, "action": action, "reason": reason, "waitMs": _wait_ms(wait)}
-    result = call("POST", "/orders", body=body)
-    if json:
-        print_json(result)
-    else:
-        (out if result["status"] == "done" else errors).print(result["message"])
-    raise typer.Exit({"done": 0, "refused": 1}.get(result["status"], NOT_CONFIRMED))
-
-
-def _wait_ms(wait: str) -> int:
-    if (ms := duration(wait)) > MAX_WAIT_MS:
-        raise UserError(f"--wait is at most {MAX_WAIT_MS // 1000}s.")
-    return ms
 
 
 def _only_halt(labels: dict[str, str]) -> str:
@@ -179,20 +134,22 @@ def _only_halt(labels: dict[str, str]) -> str:
 
 def _preview(preview: dict[str, Any]) -> str:
     online, offline = preview["online"], preview["offline"]
-    if not online and not offline:
-        return f"No instance seen in the last day matches {_target(preview)}. A halt binds any that connects later."
+    if preview["warning"]:
+        return f"{_target(preview)}: {preview['warning']}"
     lines = [f"Instances that match {_target(preview)}:"]
     for names, state in ((online, "connected"), (offline, "not connected")):
         if names:
-            lines.append(f"  {len(names)} {state}: {_names(names)}")
+            lines.append(f"  {len(names)} {state}: {some_of(names)}")
     if counts := [f"{count} {state}" for state, count in (preview["sessions"] or {}).items() if count]:
         lines.append(f"Their sessions: {', '.join(counts)}.")
     return "\n".join(lines)
 
 
+def _confirmations(progress: dict[str, Any]) -> str:
+    if not progress["matched"]:
+        return "Matches no instance."
+    return f"Confirmed by {len(progress['confirmed'])} of {progress['matched']}."
+
+
 def _target(made: dict[str, Any]) -> str:
     return show_labels(made["labels"]) or "the whole fleet"
-
-
-def _names(names: list[str]) -> str:
-    return ", ".join(names[:MAX_NAMED]) + (f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else "")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from goalguard.api_client import call
-from goalguard.cli.acting import EntryId, moment, path_part
+from goalguard.cli.acting import EntryId, moment, path_part, warn_if_stale
 from goalguard.cli.options import Reason
 from goalguard.errors import UserError
 from goalguard.formats import quantities
@@ -20,32 +20,39 @@ app.add_typer(grants, name="grants")
 
 BudgetName = Annotated[str, typer.Argument(metavar="BUDGET", help="Its name in the policy.")]
 Scope = Annotated[str | None, typer.Option(help="For a budget with `per`: which team, instance or session.")]
+Tokens = Annotated[str | None, typer.Option(metavar="N", help="Such as 500k or 2M.")]
+Usd = Annotated[str | None, typer.Option(metavar="X", help="Such as 50 or 0.25.")]
+Lasts = Annotated[str | None, typer.Option("--for", help="Such as 4h. Default: until the window ends.")]
 
 
 @app.command()
 def grant(
     budget: BudgetName,
     reason: Reason,
-    tokens: Annotated[str | None, typer.Option(metavar="N", help="Such as 500k or 2M.")] = None,
-    usd: Annotated[str | None, typer.Option(metavar="X", help="Such as 50 or 0.25.")] = None,
+    tokens: Tokens = None,
+    usd: Usd = None,
     scope: Scope = None,
-    lasts: Annotated[str | None, typer.Option("--for", help="Such as 4h. Default: until the window ends.")] = None,
+    lasts: Lasts = None,
     entry_id: EntryId = None,
     json: Json = False,
 ) -> None:
     """Add to a budget for a time. Goals that it alone had blocked go on."""
-    body = {
-        "id": entry_id,
-        "budget": budget,
-        "scope": scope,
+    body = {"id": entry_id, "budget": budget, "scope": scope, "reason": reason, **read_terms(tokens, usd, lasts)}
+    print_granted(call("POST", "/grants", body=body), json)
+
+
+def read_terms(tokens: str | None, usd: str | None, lasts: str | None) -> dict[str, object]:
+    """A grant's amount and lifetime as the API takes them."""
+    return {
         "tokens": quantities.count(tokens) if tokens else None,
         "usd": f"{quantities.dollars(usd):f}" if usd else None,
         "forMs": quantities.duration(lasts) if lasts else None,
-        "reason": reason,
     }
-    result = call("POST", "/grants", body=body)
+
+
+def print_granted(result: dict[str, Any], json: bool) -> None:
     row = result["grant"]
-    what = f"{_amount(row)} to {_pool(row)} until {moment(row['expires'])}"
+    what = f"{show_change(row)} until {moment(row['expires'])}"
     if result["repeated"]:
         _finish(result, json, f"{row['id']} already granted {what}, and is {row['state']}. Nothing was added.")
     else:
@@ -62,6 +69,7 @@ def listing(
     if context.invoked_subcommand:
         return
     result = call("GET", "/grants", params={"all": everything})
+    warn_if_stale(result)
     if json:
         print_json(result)
     elif not result["grants"]:
@@ -81,7 +89,7 @@ def revoke(grant_id: Annotated[str, typer.Argument(metavar="ID")], reason: Reaso
     result = call("POST", f"/grants/{path_part(grant_id)}/revoke", body={"reason": reason})
     row = result["grant"]
     done = "Already revoked:" if result["repeated"] else "Revoked"
-    _finish(result, json, f"{done} {row['id']}, {_amount(row)} to {_pool(row)}.")
+    _finish(result, json, f"{done} {row['id']}, {show_change(row)}.")
 
 
 @app.command()
@@ -123,6 +131,10 @@ def _finish(result: dict[str, Any], json: bool, done: str) -> None:
         print_json(result)
     else:
         out.print("\n".join([done, *result["notes"]]))
+
+
+def show_change(row: dict[str, Any]) -> str:
+    return f"{_amount(row)} to {_pool(row)}"
 
 
 def _pool(row: dict[str, Any]) -> str:

@@ -8,7 +8,9 @@ import typer
 from rich.console import Console
 
 from goalguard.api_client import call
+from goalguard.cli.acting import Yes, moment, warn_if_stale
 from goalguard.cli.options import Reason
+from goalguard.cli.policy_change import PolicyChange, print_changes
 from goalguard.errors import UserError
 from goalguard.terminal import Json, errors, out, print_json
 
@@ -16,10 +18,11 @@ if TYPE_CHECKING:
     from goalguard_schemas.policy import Policy
 
 app = typer.Typer()
-policy_app = typer.Typer(no_args_is_help=True, help="Check, apply, show or import the limits and budgets.")
+policy_app = typer.Typer(no_args_is_help=True, help="Check, apply, roll back, show or import the limits and budgets.")
 app.add_typer(policy_app, name="policy")
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A policy file, or - for standard input.")]
+Preview = Annotated[bool, typer.Option("--preview", help="Show what would change and stop, and change nothing.")]
 
 
 @policy_app.command()
@@ -43,43 +46,71 @@ def check(file: File, json: Json = False) -> None:
 def apply(
     file: File,
     reason: Reason = "",
-    preview: Annotated[bool, typer.Option("--preview", help="Show what would change, and change nothing.")] = False,
+    preview: Preview = False,
+    yes: Yes = False,
     json: Json = False,
 ) -> None:
-    """Make a policy file the fleet's policy, and show what changed."""
-    from goalguard.policy import advice, writer
-    from goalguard_schemas.policy import Policy
+    """Make a policy file the fleet's policy, and show what changed. At a terminal, asks before it stops many goals."""
+    from goalguard.policy import advice
 
     policy, text = _read(file, json)
     if not text.strip():  # what a failed `show > FILE` leaves
         raise UserError(f"{file} is empty. To remove every limit and budget, apply a file that says `limits: {{}}`.")
-    before = call("GET", "/policy")
-    after = before if preview else call("PUT", "/policy", body={"text": text, "reason": reason or "policy applied"})
-    changes = writer.changes(Policy.model_validate(before["policy"]), policy)
-    applied, version, warnings = bool(after.get("changed")), after["version"], list(advice.warnings(policy))
+    change = PolicyChange(str(file), {"text": text})
+    if not preview:
+        change.ask_first(yes=yes)
+        change.made(call("PUT", "/policy", body={"text": text, "reason": reason or "policy applied"}))
+    warnings = list(advice.warnings(policy))
     if json:
-        listed = [asdict(change) for change in changes]
-        print_json({"valid": True, "applied": applied, "version": version, "changes": listed, "warnings": warnings})
-        return
-    if applied:
-        out.print(f"Applied {file} as version {version}." + ("" if changes else " Only its wording changed."))
-    elif changes:
-        out.print(f"Against version {version}, {file} would change:")
+        print_json({"valid": True, **change.summary(), "warnings": warnings})
     else:
-        out.print(f"No change: version {version} already has these settings.")
-    for change in changes:
-        if change.before is None:
-            out.print(f"  + {change.key}: {change.after}", style="green")
-        elif change.after is None:
-            out.print(f"  - {change.key}: {change.before}", style="red")
-        else:
-            out.print(f"  ~ {change.key}: {change.before} -> {change.after}", style="yellow")
-    _warn(out, warnings)
+        change.show()
+        _warn(out, warnings)
+
+
+@policy_app.command()
+def rollback(
+    reason: Reason = "",
+    to: Annotated[int | None, typer.Option(min=1, help="The version to put back. Default: the previous one.")] = None,
+    preview: Preview = False,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Put the previous policy back. Goals that only the withdrawn limits had blocked go on."""
+    if not reason and not preview:
+        raise UserError("Say why with --reason, for the audit log.")
+    change = PolicyChange(None, {"to": to})
+    if not preview:
+        change.ask_first(yes=yes)
+        change.made(call("POST", "/policy/rollback", body={"to": change.preview["to"], "reason": reason}))
+    if json:
+        print_json({**change.summary(), "restores": change.preview["to"]})
+    else:
+        change.show()
+
+
+@policy_app.command()
+def history(
+    limit: Annotated[int, typer.Option(min=1, max=100, help="The most versions to show.")] = 10, json: Json = False
+) -> None:
+    """List the latest versions of the policy, each with who applied it, why, and what it changed."""
+    result = call("GET", "/policy/history", params={"limit": limit})
+    warn_if_stale(result)
+    if json:
+        print_json(result)
+        return
+    for row in reversed(result["versions"]):
+        back = f" (version {row['restores']} put back)" if row["restores"] else ""
+        out.print(f"Version {row['version']}{back}, by {row['who']}, {moment(row['at'])}: {row['reason']}")
+        print_changes(out, row["changes"])
+    if result["more"]:
+        out.print(f"These are the latest {limit}. Raise --limit for earlier ones.")
 
 
 @policy_app.command()
 def show(
     starter: Annotated[bool, typer.Option("--starter", help="Print the starter policy. Needs no stack.")] = False,
+    version: Annotated[int | None, typer.Option(min=1, help="Print this version, as `history` numbers them.")] = None,
     json: Json = False,
 ) -> None:
     """Print the policy in force as it was written, ready to edit and apply."""
@@ -91,7 +122,7 @@ def show(
     if starter:
         found = {"text": files.STARTER, "policy": files.parse(files.STARTER).model_dump(mode="json")}
     else:
-        found = call("GET", "/policy")
+        found = call("GET", "/policy", params={"version": version})
     if json:
         print_json(found)
         return

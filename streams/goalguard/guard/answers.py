@@ -2,7 +2,7 @@
 
 from goalguard.guard.allowance import allowance, current_bounds
 from goalguard.guard.context import RuleContext, Verdict
-from goalguard.guard.rules import ROUND_BLOCKS
+from goalguard.guard.rules import LIMITS, ROUND_BLOCKS, withdrawal
 from goalguard.guard.standing import describe
 from goalguard.guard.state import GoalMoment, PastDecision
 from goalguard.ledger.windows import DAY
@@ -107,6 +107,8 @@ class AnswerWriter:
             session.order.decision = decided.id
         if goal and session.goal and verdict.code in ROUND_BLOCKS:
             session.goal.block_sent_at = GoalMoment(goal.revision, goal.rounds)
+        if goal and verdict.limit:
+            withdrawal.note_block(self.ctx, next(limit for limit in LIMITS if limit.code == verdict.code))
 
     def _alert(self, verdict: Verdict, goal: str) -> None:
         session = self.ctx.session

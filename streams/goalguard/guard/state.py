@@ -113,6 +113,7 @@ class GoalRecord:
     attended: bool = False  # a person has acted since the block
     block_sent_at: GoalMoment | None = None  # where the goal stood when a block on rounds was sent
     pause_before_restart: Pause | None = None  # our own pause, which a restarted connector no longer knows as ours
+    blocked_under: dict[str, int] = field(default_factory=dict)  # by code: the policy's number at that limit's block
 
 
 class LeaseNumber(NamedTuple):

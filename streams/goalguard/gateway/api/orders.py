@@ -1,47 +1,71 @@
-"""Pausing, resuming or blocking one goal. An order is done only when the session's own report shows it."""
+"""Pausing, resuming or blocking goals. An order is done only when the session's own report shows it."""
 
 import asyncio
+import hashlib
+from collections import Counter
 from contextlib import suppress
-from typing import Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, HTTPException, Query
 from pydantic import Field
 
 from goalguard.auth import Caller
 from goalguard.clock import now_ms
-from goalguard.gateway.api.access import Gateway, Operator
+from goalguard.control import UNLABELLED
+from goalguard.gateway.api.access import Gateway, Operator, Viewer
 from goalguard.gateway.api.bodies import Action, WaitMs
+from goalguard.gateway.api.selection import no_match, within
+from goalguard.gateway.api.sight import Sight
+from goalguard.gateway.limits import MAX_WAIT_MS
 from goalguard.gateway.services import Services
+from goalguard.views.documents import Document
 from goalguard.views.errors import NotFound, QueryError
+from goalguard.views.orders import OrderOutcome, explain_refusal
 from goalguard.views.sessions import SessionRow
-from goalguard_schemas.base import Model
+from goalguard_schemas.base import Code, Labels, Model
 from goalguard_schemas.control import OrderGiven
 from goalguard_schemas.events import Order, OrderAction
 from goalguard_schemas.topics import EVENTS
 
-router = APIRouter(prefix="/v1")
+router = APIRouter(prefix="/v1/orders")
 
 POLL_S = 0.1
 USUAL_WAIT_MS = 10_000
+MAX_SELECTED = 1000
+MAX_ID_CHARS = 100  # of an order to many, which leaves room for each session's ending
 
 _DONE = {"pause": "Paused", "resume": "Resumed", "block": "Blocked"}
-_CAUSES = {
-    "no-goal": "the session has no goal",
-    "goal-changed": "its goal changed before the order arrived",
-    "goal-complete": "its goal is complete",
-    "session-ended": "the session has ended",
-    "paused-by-person": "a person paused its goal, and only they can change that",
-    "already-blocked": "its goal is already blocked",
-    "not-stopped": "its goal is not stopped",
-    "halted": "a halt stands over its instance; see `goalguard halts`",
-    "replaced": "a later order has replaced this one",
-}
+
+SessionName = Annotated[str, Field(max_length=300)]
 
 
 class NewOrder(Action):
-    session: str = Field(max_length=300, description="Its key, its id, or the start of either.")
+    session: SessionName = Field(description="Its key, its id, or the start of either.")
     action: OrderAction
     wait_ms: WaitMs = USUAL_WAIT_MS
+
+
+class NewOrders(Action):
+    """It names the sessions that a preview listed, so it acts on no goal that the operator was not shown."""
+
+    sessions: list[SessionName] = Field(min_length=1, max_length=MAX_SELECTED)
+    action: OrderAction
+    wait_ms: WaitMs = USUAL_WAIT_MS
+
+
+class Selection(Model):
+    action: OrderAction
+    labels: Labels = Field(default_factory=dict)
+    code: Code | None = None
+
+
+class Preview(Document):
+    labels: Labels
+    total: int
+    teams: dict[str, int]
+    codes: dict[str, int]  # by the state, for a goal that has no code
+    sessions: list[str]  # the first `MAX_SELECTED`
+    warning: str | None  # why nothing is selected
 
 
 class Outcome(Model):
@@ -53,27 +77,82 @@ class Outcome(Model):
     message: str
 
 
-@router.post("/orders")
+class Outcomes(Model):
+    id: str
+    orders: list[Outcome]
+
+
+@router.post("")
 async def order(body: NewOrder, caller: Operator, gateway: Gateway) -> Outcome:
-    deadline = now_ms() + body.wait_ms
     key = (await _session(body.session, caller, gateway)).key
-    entry = OrderGiven(
-        id=body.entry_id("order"), who=caller.who, at=now_ms(), reason=body.reason, session=key, action=body.action
+    [outcome] = await _give({body.entry_id("order"): key}, body, caller, gateway)
+    return outcome
+
+
+@router.post("/preview")
+async def preview(body: Selection, caller: Operator, gateway: Gateway, fresh: bool = False) -> Preview:
+    labels = within(body.labels, caller)
+    if fresh:
+        await gateway.view.catch_up()
+    page = await gateway.view.sessions(labels, limit=None)
+    open_to_it = [row for row in page.sessions if _open_to(body.action, row)]
+    rows = [row for row in open_to_it if body.code in (None, row.code)]
+    warning = None
+    if not page.sessions and not await gateway.roster.members(labels):
+        warning = await no_match(body.labels, caller, gateway)
+    elif not rows:
+        warning = f"There is no such goal to {body.action}."
+        if codes := sorted({row.code for row in open_to_it if row.code}):
+            warning += f" The codes that exist are: {', '.join(codes)}."
+    return Preview(
+        view=page.view,
+        labels=labels,
+        total=len(rows),
+        teams=dict(Counter(row.labels.get("team", UNLABELLED) for row in rows).most_common()),
+        codes=dict(Counter(row.code or row.state for row in rows).most_common()),
+        sessions=[row.key for row in rows[:MAX_SELECTED]],
+        warning=warning,
     )
-    entry = await gateway.journal.append(entry)
-    # A repeat is written again, in case the first write failed, unless that would undo a later order.
-    if not _replaced(entry, gateway):
-        fields = entry.model_dump(include={"id", "action", "who", "reason"})
-        event = Order(**fields, key=key, received=now_ms(), control=gateway.history.version)
-        await gateway.writer.write(EVENTS, key, event)
-    row = None
-    while True:
-        with suppress(QueryError):
-            row = await gateway.view.session(key, {})
-        outcome = _outcome(entry, row, gateway)
-        if outcome.status in ("done", "refused") or now_ms() >= deadline:
-            return outcome
-        await asyncio.sleep(POLL_S)
+
+
+@router.post("/many")
+async def order_many(body: NewOrders, caller: Operator, gateway: Gateway) -> Outcomes:
+    order_id = body.entry_id("order")
+    if len(order_id) > MAX_ID_CHARS:
+        raise HTTPException(400, f"The id of an order to many goals has at most {MAX_ID_CHARS} characters.")
+    own = {row.key for row in await gateway.view.session_rows(body.sessions) if caller.sees(row.labels)}
+    if unknown := [key for key in body.sessions if key not in own]:
+        raise HTTPException(404, f"No session has the key {unknown[0]!r}. Nothing was changed.")
+    keys = {f"{order_id}~{hashlib.sha256(key.encode()).hexdigest()[:12]}": key for key in body.sessions}
+    return Outcomes(id=order_id, orders=await _give(keys, body, caller, gateway))
+
+
+@router.get("/{order_id}")
+async def progress(
+    order_id: str,
+    caller: Viewer,
+    gateway: Gateway,
+    wait_ms: Annotated[int, Query(alias="waitMs", ge=0, le=MAX_WAIT_MS)] = 0,
+) -> Outcomes:
+    """Of one order, or of all that an order to many goals gave."""
+    await gateway.journal.refresh()
+    sight = await Sight.of(caller, gateway)
+    named = (entry for entry in gateway.journal.all(OrderGiven) if order_id in (entry.id, entry.id.rpartition("~")[0]))
+    if not (given := [entry for entry in named if sight.sees(entry)]):
+        raise HTTPException(404, "No order has that id.")
+    return Outcomes(id=order_id, orders=await _follow(given, now_ms() + wait_ms, gateway))
+
+
+def _open_to(action: OrderAction, row: SessionRow) -> bool:
+    """Whether a selection includes the goal. The guard judges each order again when it arrives."""
+    goal = row.goal
+    if goal is None or row.state in ("complete", "ended") or (row.state == "paused" and row.code is None):
+        return False
+    if action == "resume":
+        return row.state in ("paused", "blocked")
+    if row.code in ("operator-block", f"operator-{action}"):
+        return False
+    return row.state != "blocked" or goal.held is not None
 
 
 async def _session(name: str, caller: Caller, gateway: Services) -> SessionRow:
@@ -84,21 +163,63 @@ async def _session(name: str, caller: Caller, gateway: Services) -> SessionRow:
         return await gateway.view.session(name, caller.labels)
 
 
-def _replaced(entry: OrderGiven, gateway: Services) -> bool:
-    return next(each for each in gateway.journal.all(OrderGiven) if each.session == entry.session) is not entry
+async def _give(keys: dict[str, str], body: NewOrder | NewOrders, caller: Caller, gateway: Services) -> list[Outcome]:
+    """`keys` has each session's key by the id of its order."""
+    now = now_ms()
+    new = (
+        OrderGiven(id=order_id, who=caller.who, at=now, reason=body.reason, session=key, action=body.action)
+        for order_id, key in keys.items()
+    )
+    given = await asyncio.gather(*map(gateway.journal.append, new))
+    # A repeat is written again, in case the first write failed, unless that would undo a later order.
+    latest = _latest_orders(gateway)
+    await asyncio.gather(*(_send(entry, gateway) for entry in given if latest[entry.session] == entry.id))
+    return await _follow(given, now + body.wait_ms, gateway)
 
 
-def _outcome(entry: OrderGiven, row: SessionRow | None, gateway: Services) -> Outcome:
+async def _send(entry: OrderGiven, gateway: Services) -> None:
+    fields = entry.model_dump(include={"id", "action", "who", "reason"})
+    event = Order(**fields, key=entry.session, received=now_ms(), control=gateway.history.version)
+    await gateway.writer.write(EVENTS, entry.session, event)
+
+
+def _latest_orders(gateway: Services) -> dict[str, str]:
+    """The id of each session's latest order."""
+    latest: dict[str, str] = {}
+    for entry in gateway.journal.all(OrderGiven):
+        latest.setdefault(entry.session, entry.id)
+    return latest
+
+
+async def _follow(given: list[OrderGiven], deadline: int, gateway: Services) -> list[Outcome]:
+    """Waits until each order is done or refused, or else until the deadline."""
+    outcomes: dict[str, Outcome] = {}
+    waiting, away = given, set[str]()
+    while True:
+        known: dict[str, OrderOutcome] = {}
+        with suppress(QueryError):
+            known = await gateway.view.order_outcomes([(entry.session, entry.id) for entry in waiting])
+            away = {row.key for row in await gateway.view.session_rows([e.session for e in waiting]) if not row.online}
+        latest = _latest_orders(gateway)
+        for entry in waiting:
+            replaced = latest[entry.session] != entry.id
+            outcomes[entry.id] = _outcome(entry, known.get(entry.id), replaced=replaced, away=entry.session in away)
+        waiting = [entry for entry in waiting if outcomes[entry.id].status not in ("done", "refused")]
+        if not waiting or now_ms() >= deadline:
+            return list(outcomes.values())
+        await asyncio.sleep(POLL_S * (1 + len(waiting) // 100))
+
+
+def _outcome(entry: OrderGiven, known: OrderOutcome | None, *, replaced: bool, away: bool) -> Outcome:
     key, action = entry.session, entry.action
-    record = row.order if row and row.order and row.order.id == entry.id else None
     head = {"id": entry.id, "session": key, "action": action}
-    if record and record.status == "done":
+    if known and known.status == "done":
         return Outcome(**head, status="done", message=f"{_DONE[action]} {key}. Its harness has confirmed it.")
-    if cause := (record and record.cause) or ("replaced" if _replaced(entry, gateway) else None):
-        why = _CAUSES.get(cause, f"its harness refused, with {cause}")
-        return Outcome(**head, status="refused", cause=cause, message=f"Cannot {action} {key}: {why}.")
-    follow = f"`goalguard explain {key}` shows what comes of it."
-    if row and not row.online:
-        message = f"Not done: {row.instance} is out of reach. The order stands, and applies when it is back. {follow}"
+    if cause := (known and known.cause) or ("replaced" if replaced else None):
+        return Outcome(
+            **head, status="refused", cause=cause, message=f"Cannot {action} {key}: {explain_refusal(cause)}."
+        )
+    if away:
+        message = f"Not done: {key.partition('/')[0]} is out of reach. The order stands, and applies when it is back."
         return Outcome(**head, status="out-of-reach", message=message)
-    return Outcome(**head, status="pending", message=f"Not confirmed yet. The order stands, and {follow}")
+    return Outcome(**head, status="pending", message="Not confirmed yet. The order stands.")

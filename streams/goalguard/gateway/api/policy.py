@@ -1,24 +1,34 @@
-"""The policy in force, and changing it."""
+"""The policy in force, its earlier versions, and changing it."""
 
 import logging
+from itertools import islice
+from typing import Annotated
 
-from fastapi import APIRouter
+from fastapi import APIRouter, HTTPException, Query
+from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
 from goalguard.clock import now_ms
 from goalguard.gateway.api.access import Admin, Gateway, Viewer
 from goalguard.gateway.api.bodies import Action, Reason
+from goalguard.gateway.api.impact import Impact, impact_of
+from goalguard.gateway.api.sight import Sight
 from goalguard.gateway.kafka.control_log import new_id
 from goalguard.gateway.services import Services
-from goalguard.policy import files
+from goalguard.policy import files, writer
+from goalguard.views.documents import Document
+from goalguard.views.errors import Unavailable
 from goalguard_schemas.base import Model
 from goalguard_schemas.control import STARTER, PolicyApplied
 from goalguard_schemas.policy import Policy
 
 log = logging.getLogger(__name__)
-router = APIRouter(prefix="/v1")
+router = APIRouter(prefix="/v1/policy")
 
 GATEWAY = "gateway"  # who applies a policy at start-up
+MAX_VERSIONS = 100
+
+Number = Annotated[int, Field(ge=1)]
 
 
 class NewPolicy(Action):
@@ -26,70 +36,182 @@ class NewPolicy(Action):
     reason: Reason = "policy applied"
 
 
-class InForce(Model):
+class Rollback(Action):
+    to: Number | None = Field(None, description="The version to put back. Null is the previous one.")
+
+
+class Proposal(Model):
+    """A file's text, or else a rollback."""
+
+    text: str | None = None
+    to: Number | None = None
+
+
+class Version(Model):
     version: int
-    policy: Policy
-    text: str | None
     who: str
     at: int
     reason: str
+    restores: int | None
+
+
+class InForce(Version):
+    policy: Policy
+    text: str | None
+    outline: list[str]
 
 
 class Applied(InForce):
     changed: bool
 
 
-@router.get("/policy")
-async def show(caller: Viewer, gateway: Gateway) -> InForce:
+class Changed(Version):
+    changes: list[writer.Change]
+
+
+class Versions(Document):
+    versions: list[Changed]
+    more: bool
+
+
+class Preview(Model):
+    version: int  # the one in force
+    to: int | None  # the one that a rollback would put back
+    changes: list[writer.Change]
+    impact: Impact | None  # null without the read model
+    warning: str | None = None
+
+
+@router.get("")
+async def show(caller: Viewer, gateway: Gateway, version: Annotated[int | None, Query(ge=1)] = None) -> InForce:
     await gateway.journal.refresh()
-    found = _in_force(gateway)
-    if not caller.labels:
-        return found
-    # The file's text, and what binds only other teams, are not this caller's to read.
-    own = {
-        "overrides": tuple(o for o in found.policy.overrides if caller.overlaps(o.match)),
-        "budgets": tuple(b for b in found.policy.budgets if caller.overlaps(b.match)),
-    }
-    return found.model_copy(update={"policy": found.policy.model_copy(update=own), "text": None})
+    sight, versions = await Sight.of(caller, gateway), _versions(gateway)
+    number = _existing(version or len(versions), versions)
+    # A version that changed only another team's part is told as the last one that changed the caller's.
+    entry = next(entry for entry in reversed(versions[:number]) if sight.sees(entry))
+    policy = sight.own_part(versions[number - 1].policy)
+    # The file's comments could be about any team.
+    text = None if caller.labels else entry.text
+    return InForce(**dict(_version(number, entry)), policy=policy, text=text, outline=list(writer.outline(policy)))
 
 
-@router.put("/policy")
+@router.get("/history")
+async def history(
+    caller: Viewer,
+    gateway: Gateway,
+    before: Annotated[int | None, Query(ge=1)] = None,
+    limit: Annotated[int, Query(ge=1, le=MAX_VERSIONS)] = 20,
+) -> Versions:
+    """Newest first, each with what it changed."""
+    view = await gateway.journal.refresh()
+    sight, versions = await Sight.of(caller, gateway), _versions(gateway)
+    earlier = range(len(versions[: before - 1] if before else versions), 0, -1)
+    numbers = list(islice((number for number in earlier if sight.sees(versions[number - 1])), limit + 1))
+
+    def changed(number: int) -> Changed:
+        entry = versions[number - 1]
+        previous = versions[number - 2].policy if number > 1 else Policy()
+        changes = writer.changes(sight.own_part(previous), sight.own_part(entry.policy))
+        return Changed(**dict(_version(number, entry)), changes=changes)
+
+    rows = await run_in_threadpool(lambda: [changed(number) for number in numbers[:limit]])
+    return Versions(view=view, versions=rows, more=len(numbers) > limit)
+
+
+@router.post("/preview")
+async def preview(body: Proposal, caller: Viewer, gateway: Gateway, fresh: bool = False) -> Preview:
+    if body.text is not None and body.to is not None:
+        raise HTTPException(400, "Give a policy's text or a version to put back, not both.")
+    await gateway.journal.refresh()
+    sight, versions = await Sight.of(caller, gateway), _versions(gateway)
+    if body.text is None:
+        to = _to_put_back(body.to, versions)
+        policy = versions[to - 1].policy
+    else:
+        to, policy = None, await run_in_threadpool(files.parse, body.text)
+    changes = writer.changes(sight.own_part(versions[-1].policy), sight.own_part(policy))
+    result = Preview(version=len(versions), to=to, changes=changes, impact=None)
+    try:
+        if fresh:
+            await gateway.view.catch_up()
+        result.impact = await impact_of(policy, caller, gateway)
+        result.warning = result.impact.view.message
+    except Unavailable as error:
+        result.warning = f"How many goals this would stop is not known. {error}"
+    return result
+
+
+@router.put("")
 async def apply(body: NewPolicy, caller: Admin, gateway: Gateway) -> Applied:
     policy = await run_in_threadpool(files.parse, body.text)
     await gateway.journal.catch_up()
-    before = _in_force(gateway)
-    if body.text != before.text or body.id in gateway.history.entries:
-        await _append(gateway, body.entry_id("policy"), caller.who, body.reason, policy, body.text)
-    after = _in_force(gateway)
-    return Applied(**dict(after), changed=after.version != before.version)
+    entry = _entry(body.entry_id("policy"), caller.who, body.reason, policy, body.text)
+    changed = await _replace(entry, gateway)
+    return Applied(**dict(await show(caller, gateway)), changed=changed)
+
+
+@router.post("/rollback")
+async def rollback(body: Rollback, caller: Admin, gateway: Gateway) -> Applied:
+    await gateway.journal.catch_up()
+    versions = _versions(gateway)
+    # Sent again, it must name the version that it named the first time, and not the one before that.
+    first_try = gateway.journal.find(body.id, PolicyApplied)
+    to = _to_put_back(body.to or (first_try.restores if first_try else None), versions)
+    old = versions[to - 1]
+    entry = _entry(body.entry_id("policy"), caller.who, body.reason, old.policy, old.text)
+    entry.restores = to
+    changed = await _replace(entry, gateway)
+    return Applied(**dict(await show(caller, gateway)), changed=changed)
 
 
 async def apply_at_start(gateway: Services, given: tuple[Policy, str] | None) -> None:
     """A file is applied once, or each restart would undo a later `policy apply`."""
-    last = next((e.text for e in gateway.journal.all(PolicyApplied) if e.who == GATEWAY and e.id != STARTER), None)
+    versions = _versions(gateway)
+    last = next((e.text for e in reversed(versions) if e.who == GATEWAY and e.id != STARTER), None)
     if given and given[1] != last:
-        await _append(gateway, new_id("policy"), GATEWAY, "given with --policy", *given)
-    elif given and given[1] != _in_force(gateway).text:
+        await gateway.journal.append(_entry(new_id("policy"), GATEWAY, "given with --policy", *given))
+    elif given and given[1] != versions[-1].text:
         log.warning("--policy has not changed since it was applied, so the policy that replaced it stays in force")
-    elif not gateway.history.latest.policy_version:
-        await _append(
-            gateway, STARTER, GATEWAY, "no policy had been applied", files.parse(files.STARTER), files.STARTER
-        )
+    elif not versions:
+        starter = files.parse(files.STARTER), files.STARTER
+        await gateway.journal.append(_entry(STARTER, GATEWAY, "no policy had been applied", *starter))
 
 
-async def _append(gateway: Services, entry_id: str, who: str, reason: str, policy: Policy, text: str) -> None:
-    entry = PolicyApplied(id=entry_id, who=who, at=now_ms(), reason=reason, policy=policy, text=text)
-    await gateway.journal.append(entry)
+def _entry(entry_id: str, who: str, reason: str, policy: Policy, text: str) -> PolicyApplied:
+    return PolicyApplied(id=entry_id, who=who, at=now_ms(), reason=reason, policy=policy, text=text)
 
 
-def _in_force(gateway: Services) -> InForce:
-    control = gateway.history.latest
-    entry = next(entry for entry in gateway.journal.all(PolicyApplied) if entry.policy is control.policy)
-    return InForce(
-        version=control.policy_version,
-        policy=entry.policy,
-        text=entry.text,
-        who=entry.who,
-        at=entry.at,
-        reason=entry.reason,
-    )
+async def _replace(entry: PolicyApplied, gateway: Services) -> bool:
+    """Records the entry, unless its text is in force. Returns whether there is a new version."""
+    before = _versions(gateway)
+    if entry.text != before[-1].text or entry.id in gateway.history.entries:
+        await gateway.journal.append(entry)
+    return gateway.history.latest.policy_version != len(before)
+
+
+def _versions(gateway: Services) -> list[PolicyApplied]:
+    """Version 1 first. A starter that lost a race with another policy never became one."""
+    applied = reversed(list(gateway.journal.all(PolicyApplied)))
+    return [entry for index, entry in enumerate(applied) if index == 0 or entry.id != STARTER]
+
+
+def _to_put_back(given: int | None, versions: list[PolicyApplied]) -> int:
+    """By default the previous version. A second rollback goes further back, and never returns to the mistake."""
+    if given:
+        return _existing(given, versions)
+    original = len(versions)
+    while restored := versions[original - 1].restores:
+        original = restored
+    if original == 1:
+        raise HTTPException(409, "The policy in force is the first that was applied, so there is no previous one.")
+    return original - 1
+
+
+def _existing(number: int, versions: list[PolicyApplied]) -> int:
+    if not 1 <= number <= len(versions):
+        raise HTTPException(404, f"The policy has no version {number}. The latest is {len(versions)}.")
+    return number
+
+
+def _version(number: int, entry: PolicyApplied) -> Version:
+    return Version(version=number, who=entry.who, at=entry.at, reason=entry.reason, restores=entry.restores)

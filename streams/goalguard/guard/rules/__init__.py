@@ -9,7 +9,19 @@ from collections.abc import Callable
 
 from goalguard.guard.context import RuleContext, Verdict
 from goalguard.guard.limit import Limit
-from goalguard.guard.rules import budgets, halt, orders, overrun, progress, quiescence, recovery, rounds, spend, waiting
+from goalguard.guard.rules import (
+    budgets,
+    halt,
+    orders,
+    overrun,
+    progress,
+    quiescence,
+    recovery,
+    rounds,
+    spend,
+    waiting,
+    withdrawal,
+)
 from goalguard_schemas.reports import GateKind
 
 Rule = Callable[[RuleContext], Verdict | None]
@@ -33,6 +45,7 @@ LIMITS = tuple(rule for rule in BEFORE_ROUND if isinstance(rule, Limit))
 CALL_LIMITS = tuple(limit for limit in LIMITS if limit.stops == "calls")
 # These stop rounds, not calls, so a model that starts a job at each job notice would otherwise run on.
 ROUND_BLOCKS = frozenset(limit.code for limit in LIMITS if limit.stops == "rounds")
+WITHDRAWAL = withdrawal.of(LIMITS)
 
 BEFORE_CALL: tuple[Rule, ...] = (
     halt.at_gate,
@@ -52,6 +65,7 @@ BETWEEN_GATES: tuple[Rule, ...] = (
     orders.between_gates,
     halt.between_gates,
     recovery.between_gates,
+    WITHDRAWAL,
     budgets.between_gates,
     waiting.between_gates,
 )

@@ -74,8 +74,8 @@ def _obstacle(ctx: RuleContext, order: OrderRecord, goal: Goal) -> str | None:
     if goal.phase == "paused" and not paused_by_guard(ctx.session):
         return "paused-by-person"
     if order.action != "resume":
-        # A block that would lift by itself may be replaced with a stop that will not.
-        return "already-blocked" if goal.phase == "blocked" and goal.held not in ("halted", "shared-budget") else None
+        # A block that a release, a grant or a new policy would lift may be replaced with a stop that none will.
+        return "already-blocked" if goal.phase == "blocked" and goal.held in (None, "operator-block") else None
     if goal.revision != order.revision:
         return "goal-changed"
     if goal.phase == "active":

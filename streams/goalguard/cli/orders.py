@@ -1,0 +1,118 @@
+"""`goalguard pause`, `resume` and `block`: for one session's goal, or for those with given labels and code."""
+
+from collections import Counter
+from typing import Annotated, Any
+
+import typer
+
+from goalguard.api_client import call
+from goalguard.cli.acting import EntryId, Wait, Yes, confirm, some_of, wait_ms
+from goalguard.cli.options import LabelOption, parse_labels
+from goalguard.errors import UserError
+from goalguard.terminal import Json, errors, out, print_json
+
+app = typer.Typer()
+
+NOT_CONFIRMED = 3  # the exit status of an order that stands, but that no connector has confirmed
+MAX_EXPLAINED = 10
+
+_HELP = {
+    "pause": "Pause goals until someone resumes them. The round that is running finishes.",
+    "resume": "Resume goals, and renew the limit that blocked each. A person's own pause is never lifted.",
+    "block": "Block goals, and stop their turns and children before the next model call.",
+}
+
+
+def _add_command(action: str) -> None:
+    @app.command(action, help=f"{_HELP[action]}\n\nName one session, or select many with --label, --code or --all.")
+    def command(
+        session: Annotated[str | None, typer.Argument(help="Its id, or the start of it, as in `status`.")] = None,
+        reason: Annotated[str, typer.Option(help="Why. It goes in the audit log.")] = "",
+        label: LabelOption = None,
+        code: Annotated[str | None, typer.Option(help="Only goals with this code, such as cost-budget.")] = None,
+        everything: Annotated[bool, typer.Option("--all", help="Every goal that your token covers.")] = False,
+        preview: Annotated[bool, typer.Option("--preview", help="Show the selection, and change nothing.")] = False,
+        yes: Yes = False,
+        wait: Wait = "10s",
+        entry_id: EntryId = None,
+        json: Json = False,
+    ) -> None:
+        selects = bool(label or code or everything)
+        if selects == (session is not None):
+            raise UserError(f"Say what to {action}: either one session, or a selection by --label, --code or --all.")
+        if preview and not selects:
+            raise UserError("--preview shows a selection. For one session, see `goalguard explain SESSION`.")
+        if not reason and not preview:
+            raise UserError("Say why with --reason, for the audit log.")
+        body = {"id": entry_id, "action": action, "reason": reason, "waitMs": wait_ms(wait)}
+        if not selects:
+            raise typer.Exit(_order_one(body | {"session": session}, json))
+
+        selection = {"action": action, "labels": parse_labels(label), "code": code}
+        found = call("POST", "/orders/preview", params={"fresh": True}, body=selection)
+        if preview and json:
+            print_json(found)
+            return
+        if not found["total"] and not preview:
+            raise UserError(f"{found['warning']} Nothing was changed.")
+        (errors if json else out).print(found["warning"] or _selection(action, found))
+        if not preview:
+            confirm(f"{action.capitalize()} them?", "Nothing was changed.", yes=yes)
+            raise typer.Exit(_order_many(body | {"sessions": found["sessions"]}, json))
+
+
+for _action in _HELP:
+    _add_command(_action)
+
+
+def _order_one(body: dict[str, Any], json: bool) -> int:
+    result = call("POST", "/orders", body=body)
+    status = _exit_status([result])
+    if json:
+        print_json(result)
+    elif status == NOT_CONFIRMED:
+        errors.print(f"{result['message']} `goalguard explain {result['session']}` shows what comes of it.")
+    else:
+        (errors if status else out).print(result["message"])
+    return status
+
+
+def _order_many(body: dict[str, Any], json: bool) -> int:
+    result = call("POST", "/orders/many", body=body)
+    orders = result["orders"]
+    if json:
+        print_json(result)
+        return _exit_status(orders)
+    out.print(f"Ordered {len(orders):,} to {body['action']}: {_counted(Counter(each['status'] for each in orders))}.")
+    others = [each for each in orders if each["status"] != "done"]
+    for each in others[:MAX_EXPLAINED]:
+        out.print(f"  {each['session']}: {each['message']}" if each["status"] == "pending" else f"  {each['message']}")
+    if others:
+        out.print(f"`goalguard audit --search {result['id']}` shows what comes of each.")
+    return _exit_status(orders)
+
+
+def _exit_status(orders: list[dict[str, Any]]) -> int:
+    statuses = {each["status"] for each in orders}
+    if "refused" in statuses:
+        return 1
+    return 0 if statuses == {"done"} else NOT_CONFIRMED
+
+
+def _selection(action: str, found: dict[str, Any]) -> str:
+    total, keys = found["total"], found["sessions"]
+    lines = [
+        f"{total:,} {'goal' if total == 1 else 'goals'} to {action}:",
+        f"  By team: {_counted(found['teams'])}",
+        f"  By code: {_counted(found['codes'])}",
+        f"  {some_of(keys)}",
+    ]
+    if total > len(keys):
+        lines.append(f"One order takes the first {len(keys):,}. Run it again for the rest.")
+    if found["view"]["message"]:
+        lines.append(f"Warning: {found['view']['message']}")
+    return "\n".join(lines)
+
+
+def _counted(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())

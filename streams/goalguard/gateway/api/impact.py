@@ -1,0 +1,48 @@
+"""How many live goals a policy would stop, or set going, the moment that it is applied."""
+
+import asyncio
+from collections import Counter, defaultdict
+
+from goalguard.auth import Caller
+from goalguard.control import UNLABELLED
+from goalguard.gateway.services import Services
+from goalguard.guard.preview import PolicyTrial
+from goalguard.views.documents import Document
+from goalguard_schemas.base import Model
+from goalguard_schemas.policy import Policy
+
+GOALS_A_TURN = 50  # gates are answered on this loop
+
+
+class Goals(Model):
+    total: int
+    teams: dict[str, dict[str, int]]  # by team, the most first, and then by the code of the block
+
+    @staticmethod
+    def of(teams: dict[str, Counter[str]]) -> "Goals":
+        ordered = sorted(teams.items(), key=lambda pair: (-pair[1].total(), pair[0]))
+        return Goals(total=sum(codes.total() for codes in teams.values()), teams={t: dict(c) for t, c in ordered})
+
+
+class Impact(Document):
+    live: int  # goals that would go on by themselves as things are
+    stops: Goals
+    resumes: Goals
+
+
+async def impact_of(policy: Policy, caller: Caller, gateway: Services) -> Impact:
+    view, sessions = await gateway.view.live_goals(caller.labels)
+    trial = PolicyTrial(gateway.history.latest, policy, view.now)
+    # With a made-up budget of the same name, a lead could otherwise sound out another team's spend.
+    keys = {key for session in sessions for key in trial.pools_of(session, also_new=not caller.labels)}
+    totals = await gateway.view.pool_totals(sorted(keys))
+    counts = {fate: defaultdict[str, Counter[str]](Counter) for fate in ("stops", "resumes")}
+    live = 0
+    for number, session in enumerate(sessions, 1):
+        fate, code = trial.fate_of(session, totals)
+        live += fate in ("stops", "goes-on")
+        if fate in counts:
+            counts[fate][session.labels.get("team", UNLABELLED)][code] += 1
+        if number % GOALS_A_TURN == 0:
+            await asyncio.sleep(0)
+    return Impact(view=view, live=live, stops=Goals.of(counts["stops"]), resumes=Goals.of(counts["resumes"]))

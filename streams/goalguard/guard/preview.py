@@ -1,0 +1,78 @@
+"""Tries a policy on live goals before it is applied, with the guard's own rules and the ledger's own step."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Literal
+
+from goalguard.control import Control, History
+from goalguard.guard import shares
+from goalguard.guard.context import RuleContext
+from goalguard.guard.rules import LIMITS, WITHDRAWAL
+from goalguard.guard.state import Session
+from goalguard.ledger import step as ledger
+from goalguard.ledger.state import Pool, PoolTotals
+from goalguard_schemas.amounts import NOTHING
+from goalguard_schemas.events import Lease
+from goalguard_schemas.ledger import Claim
+from goalguard_schemas.policy import Policy
+
+Fate = Literal["goes-on", "stops", "resumes", "stays-stopped"]
+
+_SPENT = "shared-budget"
+
+
+class PolicyTrial:
+    def __init__(self, control: Control, policy: Policy, now: int) -> None:
+        self._now = now
+        self._present = History(control)
+        self._proposed = History(replace(control, policy=policy, policy_version=control.policy_version + 1))
+        self._same_prices = (policy.prices, policy.fallback_price) == (
+            control.policy.prices,
+            control.policy.fallback_price,
+        )
+
+    def pools_of(self, session: Session, *, also_new: bool) -> set[str]:
+        """The pools whose totals `fate_of` reads. It takes any that it is not given to be unspent."""
+        histories = (self._present, self._proposed) if also_new else (self._present,)
+        return {pool for history in histories for pool in RuleContext(session, history).pools}
+
+    def fate_of(self, session: Session, totals: Mapping[str, PoolTotals]) -> tuple[Fate, str]:
+        """What becomes of the goal at its next gate, with the code of the block that begins or ends.
+
+        `session` must be a copy, since trying it changes it.
+        """
+        present, proposed = RuleContext(session, self._present), RuleContext(session, self._proposed)
+        # Asking the ledger is most of the work, and most changes leave its answer as it is.
+        ask_ledger = proposed.pools != present.pools or not self._same_prices
+
+        def block(ctx: RuleContext, history: History) -> str | None:
+            for limit in LIMITS:
+                if (verdict := limit(ctx)) and not verdict.dry:
+                    return verdict.code
+            return _SPENT if ask_ledger and self._refused(ctx, history, totals) else None
+
+        if present.stoppable and not present.terms.halt:
+            code = block(proposed, self._proposed)
+            # One that the present policy is about to block is not this change's doing.
+            if code and not block(present, self._present):
+                return "stops", code
+            return "goes-on", ""
+        held = session.report.goal.held if session.report.goal else None
+        lifted = WITHDRAWAL(proposed) or (held == _SPENT and ask_ledger and not proposed.terms.halt)
+        if held and lifted and not block(proposed, self._proposed):
+            return "resumes", held
+        return "stays-stopped", ""
+
+    def _refused(self, ctx: RuleContext, history: History, totals: Mapping[str, PoolTotals]) -> bool:
+        """Whether a pool has no room for the session's next call, even if no other session holds any of it."""
+        session = ctx.session
+        session.shares, session.report.busy = {}, True
+        session.now = session.at = self._now
+        shares.claim(ctx)
+        for claim in ctx.outputs:
+            if isinstance(claim, Claim) and not ctx.pools[claim.key].dry_run:
+                head = replace(totals.get(claim.key) or PoolTotals(claim.key), held=NOTHING, wanting=0)
+                _, answers = ledger.step(Pool(head), claim, history)
+                if any(isinstance(answer, Lease) and answer.room == "spent" for answer in answers):
+                    return True
+        return False
