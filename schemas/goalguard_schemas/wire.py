@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field, StringConstraints, TypeAdapter
 
 from goalguard_schemas.base import Code, Count, Id, Labels, Model, Time
 from goalguard_schemas.decisions import Answer
@@ -13,6 +13,7 @@ PROTOCOL = "goalguard.v1"
 MAX_FRAME_BYTES = 65_536
 HEARTBEAT_MS = 5_000
 CONTACT_MS = 15_000
+MAX_REASON_CHARS = 500
 
 
 class Hello(Model):
@@ -37,6 +38,27 @@ class Synced(Model):
 
     type: Literal["synced"] = "synced"
     control: Count
+
+
+class Ask(Model):
+    """`/guard request`. It is sent again, with the same id, to learn what has come of it."""
+
+    type: Literal["ask"] = "ask"
+    id: Id
+    session: Id
+    created_at: Time
+    amount: Annotated[str, StringConstraints(pattern=r"^[!-~]{1,24}$")] = Field(description="As it was typed.")
+    reason: str = Field(max_length=MAX_REASON_CHARS, description="The only text that leaves a host: typed to be sent.")
+
+
+class Asked(Model):
+    """Where the request with that id stands. A `refused` one was never recorded."""
+
+    type: Literal["asked"] = "asked"
+    id: Id
+    state: Literal["pending", "approved", "declined", "expired", "refused"]
+    message: str
+    detail: str = Field("", description="Who answered and why, which is kept out of the session's log.")
 
 
 class Welcome(Model):
@@ -72,7 +94,7 @@ class Refused(Model):
     cause: str
 
 
-Upstream = Hello | Send | Synced
-Downstream = Welcome | Sync | Ack | Refused | Answer
+Upstream = Hello | Send | Synced | Ask
+Downstream = Welcome | Sync | Ack | Refused | Answer | Asked
 UPSTREAM: TypeAdapter[Upstream] = TypeAdapter(Annotated[Upstream, Field(discriminator="type")])
 DOWNSTREAM: TypeAdapter[Downstream] = TypeAdapter(Annotated[Downstream, Field(discriminator="type")])

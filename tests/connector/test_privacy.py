@@ -36,8 +36,10 @@ def test_the_page_lists_every_field_and_no_other():
     assert listed == {path.removeprefix("report.") for path, _ in leaves(SCHEMA)}
 
 
-def test_no_field_can_hold_a_sentence():
-    for path, schema in leaves(SCHEMA):
+def test_no_field_can_hold_a_sentence_but_the_reason_of_a_request():
+    fields = list(leaves(SCHEMA))
+    fields.remove(("reason", SCHEMA["$defs"]["Ask"]["properties"]["reason"]))
+    for path, schema in fields:
         if schema["type"] not in ("integer", "boolean") and not {"const", "enum"} & set(schema):
             assert not re.search(schema["pattern"], "two words"), path
             assert not re.search(schema["pattern"], "a" * 200), path

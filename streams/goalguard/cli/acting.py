@@ -49,5 +49,5 @@ def confirm(question: str, otherwise: str, *, yes: bool) -> None:
 
 
 def warn_if_stale(document: dict[str, Any]) -> None:
-    if document["view"]["message"]:
-        errors.print(f"Warning: {document['view']['message']}", style="yellow")
+    if document["stale"]:
+        errors.print(f"Warning: {document['stale']['message']}", style="yellow")

@@ -27,24 +27,31 @@ class ControlFeed:
 
     async def __aenter__(self) -> Self:
         self._consumer = AIOKafkaConsumer(**client_options(self._settings), auto_offset_reset="earliest")
+        # A question to the broker would wait behind the consumer's long poll, so it has a connection of its own.
+        self._enquirer = AIOKafkaConsumer(**client_options(self._settings))
         try:
             await self._consumer.start()
+            await self._enquirer.start()
             self._consumer.assign([self._partition])
             self.task = asyncio.create_task(self._follow())
             self.task.add_done_callback(lambda _: self._grew.set())
             await self.reach(await self.end())
         except BaseException:
-            await self._consumer.stop()
+            await self._stop()
             raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self.task.cancel()
+        await self._stop()
+
+    async def _stop(self) -> None:
         await self._consumer.stop()
+        await self._enquirer.stop()
 
     async def end(self) -> int:
         """The newest version that the broker holds."""
-        return int((await self._consumer.end_offsets([self._partition]))[self._partition])
+        return int((await self._enquirer.end_offsets([self._partition]))[self._partition])
 
     async def reach(self, version: int) -> None:
         while self.history.version < version:

@@ -3,6 +3,7 @@
 import { now } from './clock.mjs'
 import { waitsForChildren } from './harness.mjs'
 import { DEFERRALS, WAITS } from './protocol.mjs'
+import { request, requestNote } from './request.mjs'
 
 /**
  * @typedef {import('./session.mjs').Session} Session
@@ -31,10 +32,11 @@ const GAUGES = new Map([
 export async function guardCommand(session, input, signal, doubt) {
   const word = input.trim().toLowerCase()
   if (word === 'continue') return proceed(session)
+  if (/^request\b/.test(word)) return request(session, input.trim().slice('request'.length), signal)
   if (word)
     return {
       kind: 'error',
-      text: 'Use /guard or /guard continue.\nThe first shows where this session stands, and the second skips a wait.',
+      text: 'Use /guard, /guard continue or /guard request AMOUNT REASON.\nThey show where this session stands, skip a wait, and ask for more of a budget.',
     }
   // When the connector runs it, the row must describe this very moment.
   const asked = !session.person.telling
@@ -44,7 +46,7 @@ export async function guardCommand(session, input, signal, doubt) {
     .replace(/^goalguard: (the|this|an) /, (_, word) => `${word[0].toUpperCase()}${word.slice(1)} `)
     .replace(/^goalguard: /, '')
   const first = `goalguard: ${state}${code ? ` (${code})` : ''}. ${sentence}`
-  const details = [...(asked ? gauges(session) : []), ...notes(session)]
+  const details = [...(asked ? gauges(session) : []), ...notes(session), requestNote(session, asked)].filter(Boolean)
   const parts = [first, details.join('\n'), contact(session), doubt && `Warning: ${doubt}`]
   return { kind: 'success', text: parts.filter(Boolean).join('\n\n') }
 }

@@ -4,6 +4,7 @@ export const PROTOCOL = "goalguard.v1"
 export const MAX_FRAME_BYTES = 65536
 export const HEARTBEAT_MS = 5000
 export const CONTACT_MS = 15000
+export const MAX_REASON_CHARS = 500
 export const MAX_MODELS = 32
 export const MAX_WORK = 64
 export const MAX_RUNS = 64

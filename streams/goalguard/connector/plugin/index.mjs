@@ -53,8 +53,8 @@ export function apply(ctx, { url = '', heartbeatMs = HEARTBEAT_MS, contactMs = C
   ctx.inject(['commands'], (/** @type {Context} */ scope) => {
     scope.commands.register({
       name: 'guard',
-      description: 'Show what goalguard is doing with this session, or skip its wait',
-      input: { hint: '[continue]' },
+      description: 'Show what goalguard is doing with this session, skip its wait, or ask for more budget',
+      input: { hint: '[continue | request AMOUNT REASON]' },
       handler(/** @type {any} */ { agent, rawInput, signal }) {
         const session = sessions.of(agent.id)
         if (session) return guardCommand(session, rawInput, signal, unsupported?.message)

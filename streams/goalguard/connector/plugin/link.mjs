@@ -5,6 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { now } from './clock.mjs'
 import { safely, warn } from './faults.mjs'
 import { PATH, PROTOCOL } from './protocol.mjs'
+import { hearAsked } from './request.mjs'
 
 /**
  * @typedef {import('./protocol.mjs').Report} Report
@@ -179,6 +180,7 @@ export class Link {
   /** @param {any} frame */
   #receive(frame) {
     if (frame.type === 'answer') return this.listener.answer(frame)
+    if (frame.type === 'asked') return hearAsked(frame)
     if (frame.type === 'sync') return this.listener.sync(frame.control)
     this.#waitingSince = now()
     if (frame.type === 'welcome') {

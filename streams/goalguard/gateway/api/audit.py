@@ -9,11 +9,11 @@ from fastapi import APIRouter, Query
 
 from goalguard.formats.words import show_amount, show_labels
 from goalguard.gateway.api.access import Gateway, Viewer
+from goalguard.gateway.api.bodies import Listing
 from goalguard.gateway.api.sight import Sight
 from goalguard.gateway.services import Services
 from goalguard.ledger.balance import pool_name
 from goalguard.ledger.windows import local_time
-from goalguard.views.documents import Document
 from goalguard.views.errors import Unavailable
 from goalguard.views.orders import OrderOutcome
 from goalguard_schemas import control as entries
@@ -43,7 +43,7 @@ class AuditRow(Model):
     outcome: OrderOutcome | None = None  # of an order
 
 
-class Audit(Document):
+class Audit(Listing):
     entries: list[AuditRow]
     more: bool
 
@@ -60,7 +60,7 @@ async def audit(
     q: Text = "",
 ) -> Audit:
     """Newest first. `before` is a version, for the next page."""
-    view = await gateway.journal.refresh()
+    stale = await gateway.journal.refresh()
     sight, words = await Sight.of(caller, gateway), q.casefold().split()
 
     def selected() -> Iterator[AuditRow]:
@@ -76,7 +76,7 @@ async def audit(
 
     rows = list(islice(selected(), limit + 1))
     await _add_outcomes([row for row in rows if row.type == "order"], gateway)
-    return Audit(view=view, entries=rows[:limit], more=len(rows) > limit)
+    return Audit(stale=stale, entries=rows[:limit], more=len(rows) > limit)
 
 
 async def _add_outcomes(orders: list[AuditRow], gateway: Services) -> None:

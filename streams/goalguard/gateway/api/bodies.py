@@ -1,4 +1,4 @@
-"""What the requests of all operator actions share."""
+"""What the requests of all operator actions share, and the lists of them."""
 
 from typing import Annotated
 
@@ -6,10 +6,10 @@ from pydantic import AfterValidator, Field
 
 from goalguard.gateway.kafka.control_log import new_id
 from goalguard.gateway.limits import MAX_WAIT_MS
+from goalguard.views.progress import Freshness
 from goalguard_schemas.base import Id, Model
 from goalguard_schemas.control import STARTER
-
-MAX_REASON_CHARS = 500
+from goalguard_schemas.wire import MAX_REASON_CHARS
 
 
 def one_line(reason: str) -> str:
@@ -29,6 +29,12 @@ def _not_reserved(entry_id: str) -> str:
 Reason = Annotated[str, Field(max_length=MAX_REASON_CHARS), AfterValidator(one_line)]
 WaitMs = Annotated[int, Field(ge=0, le=MAX_WAIT_MS)]
 Lifetime = Annotated[int, Field(gt=0, lt=10**12)]
+
+
+class Listing(Model):
+    """An answer that comes from the control topic, and needs no read model."""
+
+    stale: Freshness | None = Field(description="Null while it is known to be whole.")
 
 
 class Action(Model):

@@ -10,14 +10,13 @@ from goalguard.auth import Caller
 from goalguard.clock import now_ms
 from goalguard.gateway.api import ceiling, pools
 from goalguard.gateway.api.access import Gateway, Operator, Viewer
-from goalguard.gateway.api.bodies import Action, Lifetime
+from goalguard.gateway.api.bodies import Action, Lifetime, Listing
 from goalguard.gateway.api.effect import Effect, amount_of, effect_on
 from goalguard.gateway.api.sight import Sight
 from goalguard.gateway.kafka.control_log import Conflict
 from goalguard.gateway.services import Services
 from goalguard.ledger.balance import pool_name
 from goalguard.ledger.windows import bounds
-from goalguard.views.documents import Document
 from goalguard.views.errors import Unavailable
 from goalguard_schemas.amounts import Amount, to_picos, to_usd
 from goalguard_schemas.base import Id, Model
@@ -72,7 +71,7 @@ class GrantRow(Change):
     state: Literal["active", "expired", "revoked"]
 
 
-class Grants(Document):
+class Grants(Listing):
     grants: list[GrantRow]
 
 
@@ -88,11 +87,11 @@ class Corrected(Effect):
 
 @router.get("/grants")
 async def listing(caller: Viewer, gateway: Gateway, everything: Annotated[bool, Query(alias="all")] = False) -> Grants:
-    view = await gateway.journal.refresh()
+    stale = await gateway.journal.refresh()
     sight = await Sight.of(caller, gateway)
     revoked = {entry.grant for entry in gateway.journal.all(GrantRevoked)}
     rows = [_row(g, g.id in revoked) for g in gateway.journal.all(Grant) if sight.sees(g)]
-    return Grants(view=view, grants=[row for row in rows if everything or row.state == "active"][:MAX_LISTED])
+    return Grants(stale=stale, grants=[row for row in rows if everything or row.state == "active"][:MAX_LISTED])
 
 
 @router.post("/grants")

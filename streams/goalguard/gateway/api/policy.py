@@ -10,13 +10,12 @@ from starlette.concurrency import run_in_threadpool
 
 from goalguard.clock import now_ms
 from goalguard.gateway.api.access import Admin, Gateway, Viewer
-from goalguard.gateway.api.bodies import Action, Reason
+from goalguard.gateway.api.bodies import Action, Listing, Reason
 from goalguard.gateway.api.impact import Impact, impact_of
 from goalguard.gateway.api.sight import Sight
 from goalguard.gateway.kafka.control_log import new_id
 from goalguard.gateway.services import Services
 from goalguard.policy import files, writer
-from goalguard.views.documents import Document
 from goalguard.views.errors import Unavailable
 from goalguard_schemas.base import Model
 from goalguard_schemas.control import STARTER, PolicyApplied
@@ -69,7 +68,7 @@ class Changed(Version):
     changes: list[writer.Change]
 
 
-class Versions(Document):
+class Versions(Listing):
     versions: list[Changed]
     more: bool
 
@@ -103,7 +102,7 @@ async def history(
     limit: Annotated[int, Query(ge=1, le=MAX_VERSIONS)] = 20,
 ) -> Versions:
     """Newest first, each with what it changed."""
-    view = await gateway.journal.refresh()
+    stale = await gateway.journal.refresh()
     sight, versions = await Sight.of(caller, gateway), _versions(gateway)
     earlier = range(len(versions[: before - 1] if before else versions), 0, -1)
     numbers = list(islice((number for number in earlier if sight.sees(versions[number - 1])), limit + 1))
@@ -115,7 +114,7 @@ async def history(
         return Changed(**dict(_version(number, entry)), changes=changes)
 
     rows = await run_in_threadpool(lambda: [changed(number) for number in numbers[:limit]])
-    return Versions(view=view, versions=rows, more=len(numbers) > limit)
+    return Versions(stale=stale, versions=rows, more=len(numbers) > limit)
 
 
 @router.post("/preview")

@@ -8,10 +8,9 @@ from goalguard.auth import Caller
 from goalguard.clock import now_ms
 from goalguard.gateway.api import grants, pools
 from goalguard.gateway.api.access import Gateway, Operator, Viewer
-from goalguard.gateway.api.bodies import Lifetime, Reason
+from goalguard.gateway.api.bodies import Lifetime, Listing, Reason
 from goalguard.gateway.kafka.control_log import Conflict
 from goalguard.gateway.services import Services
-from goalguard.views.documents import Document
 from goalguard_schemas.base import Model
 from goalguard_schemas.control import Declined, Grant, Requested
 
@@ -32,7 +31,7 @@ class RequestRow(grants.Change):
     answer: str | None
 
 
-class Requests(Document):
+class Requests(Listing):
     requests: list[RequestRow]
 
 
@@ -53,10 +52,10 @@ class Refusal(Model):
 async def listing(
     caller: Viewer, gateway: Gateway, everything: Annotated[bool, Query(alias="all")] = False
 ) -> Requests:
-    view = await gateway.journal.refresh()
+    stale = await gateway.journal.refresh()
     own = (request for request in gateway.journal.all(Requested) if caller.sees(request.labels))
     wanted = [request for request in own if everything or state_of(request, gateway) == "pending"]
-    return Requests(view=view, requests=[_row(request, caller, gateway) for request in wanted[:MAX_LISTED]])
+    return Requests(stale=stale, requests=[_row(request, caller, gateway) for request in wanted[:MAX_LISTED]])
 
 
 @router.post("/{request_id}/approve")

@@ -46,15 +46,15 @@ class ControlLog:
         except (KafkaError, TimeoutError):
             raise NotWritten("Kafka does not answer, so nothing was changed. Run `goalguard doctor`.") from None
 
-    async def refresh(self) -> Freshness:
-        """Before a read, which should still be answered while Kafka is down, and then says that it is stale."""
+    async def refresh(self) -> Freshness | None:
+        """Before a read, which should still be answered while Kafka is down. Says so if the history may be behind."""
         try:
             await asyncio.wait_for(self.catch_up(), REFRESH_S)
         except (NotWritten, TimeoutError):
             message = "Kafka does not answer, so what was done through another gateway may be missing."
             return Freshness(state="stale", now=now_ms(), as_of=self._current_at, message=message)
         self._current_at = now_ms()
-        return Freshness(state="live", now=self._current_at, as_of=self._current_at)
+        return None
 
     def find(self, entry_id: str | None, kind: type[E]) -> E | None:
         _, entry = self._feed.history.entries.get(entry_id or "", (0, None))

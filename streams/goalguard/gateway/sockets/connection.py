@@ -16,6 +16,7 @@ from goalguard.gateway.api.access import Gateway, identify
 from goalguard.gateway.kafka.writer import NotWritten
 from goalguard.gateway.limits import MAX_DEAD_LETTERS_PER_CONNECTION, MAX_SESSIONS_PER_INSTANCE
 from goalguard.gateway.services import Services
+from goalguard.gateway.sockets.asking import Asking
 from goalguard.gateway.sockets.instance import Route
 from goalguard.gateway.sockets.link import Link
 from goalguard.gateway.sockets.refusal import refusal
@@ -24,7 +25,7 @@ from goalguard_schemas.base import session_key
 from goalguard_schemas.events import Reported
 from goalguard_schemas.fleet import DeadLetter
 from goalguard_schemas.topics import DEAD_LETTERS
-from goalguard_schemas.wire import PATH, PROTOCOL, UPSTREAM, Ack, Hello, Refused, Send, Welcome
+from goalguard_schemas.wire import PATH, PROTOCOL, UPSTREAM, Ack, Ask, Hello, Refused, Send, Welcome
 
 log = logging.getLogger(__name__)
 router = APIRouter()
@@ -53,6 +54,7 @@ class _Connection:
         self._link = link
         self._gateway = gateway
         self._instance = gateway.switchboard.join(link)
+        self._asking = Asking(link, self._instance, gateway)
         self._refused = 0
 
     async def run(self) -> None:
@@ -90,6 +92,9 @@ class _Connection:
                 continue
             if isinstance(frame, Send):
                 await self._forward(frame, received)
+                continue
+            if isinstance(frame, Ask):
+                self._asking.take(frame)
                 continue
             if isinstance(frame, Hello):
                 self._link.hello = frame
