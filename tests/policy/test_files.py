@@ -266,3 +266,9 @@ def test_a_damaged_file_gives_a_policy_or_mistakes(edits):
 )
 def test_any_shape_gives_a_policy_or_mistakes(section, value):
     assert_policy_or_mistakes(yaml.safe_dump({section: value}))
+
+
+def test_three_places_are_refused_in_a_limit_and_read_in_a_price():
+    with pytest.raises(UserError, match=r"'1\.200' could be thousands or a fraction"):
+        files.parse("limits: {maxUsd: 1.200}")
+    assert files.parse("prices: {m: {input: 3.125, output: 1}}").prices["m"].input == Decimal("3.125")

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from goalguard.errors import UserError
-from goalguard.formats.quantities import count, dollars, duration, show_count, show_duration
+from goalguard.formats.quantities import correction, count, dollars, duration, price, show_count, show_duration
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,13 @@ def test_not_a_count(text):
 
 
 @pytest.mark.parametrize(
-    ("parse", "text"), [(count, "2.000"), (count, "2.000.000"), (count, "1,500M"), (dollars, "1,200")]
+    ("parse", "text"),
+    [(count, text) for text in ("2.000", "+2.000", "2.000.000", "1,500M", "1.500M", "1.500 k")]
+    + [
+        (dollars, text)
+        for text in ("1,200", "+1,200", "1.200", "$1.200", "1.200 USD", "1.200.000", "1.200,50", "1.200k")
+    ]
+    + [(price, "1,200"), (correction, "1.200"), (duration, "60.000ms"), (duration, "1h 1.800s")],
 )
 def test_what_differs_by_country_is_not_guessed(parse, text):
     with pytest.raises(UserError, match="thousands or a fraction"):
@@ -39,11 +45,18 @@ def test_what_differs_by_country_is_not_guessed(parse, text):
         ("$1,200", "1200"),
         ("$2k", "2000"),
         (".1", "0.1"),
+        ("0.125", "0.125"),
+        ("1.1250", "1.125"),
+        ("1200.125", "1200.125"),
         ("123456789.123456789012", "123456789.123456789012"),
     ],
 )
 def test_dollars_are_exact(text, exact):
     assert dollars(text).as_tuple() == Decimal(exact).as_tuple()
+
+
+def test_a_price_or_a_correction_may_have_three_places():
+    assert price("3.125") == correction("3.125") == Decimal("3.125")
 
 
 @pytest.mark.parametrize("text", ["€200", "0,125", "12,50", "-5", "nan", ".inf", "$", "$5$"])

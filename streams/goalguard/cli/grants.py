@@ -108,7 +108,7 @@ def correct(
         "budget": budget,
         "scope": scope,
         "tokens": _sign(tokens) * quantities.count(tokens.strip()[1:]) if tokens else None,
-        "usd": f"{_sign(usd) * quantities.dollars(usd.strip()[1:]):f}" if usd else None,
+        "usd": f"{_sign(usd) * quantities.correction(usd.strip()[1:]):f}" if usd else None,
         "reason": reason,
     }
     result = call("POST", "/corrections", body=body)

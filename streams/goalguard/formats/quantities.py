@@ -15,12 +15,16 @@ _UNIT_WORDS = {"week": "w", "day": "d", "hour": "h", "hr": "h", "minute": "m", "
 _WHOLE = r"0|[1-9][0-9]*(?:_[0-9]+)*|[1-9][0-9]{0,2}(?:,[0-9]{3})+|[1-9][0-9]{0,2}(?:[\s'][0-9]{3})+"
 _NUMBER = re.compile(rf"\+?((?:{_WHOLE})(?:\.[0-9]+)?|\.[0-9]+)(?:(e[+-]?[0-9]{{1,2}})|\s?([kmb]))?", re.I)
 _SPAN = re.compile(r"([0-9]+(?:\.[0-9]+)?)\s?([A-Za-z]+)\s?")
+_CURRENCY = re.compile(r"^(?:US)?\$\s?|\s?(?:\$|USD)$")
+# Half the world writes a thousand as 1.000 and one and a half as 1,500.
+_DOTTED_THOUSANDS = re.compile(r"\+?[1-9][0-9]{0,2}\.[0-9]{3}(?![0-9]|e[+-]?[0-9])", re.I)
+_SCALED_COMMA = re.compile(r"\+?[1-9][0-9]{0,2},[0-9]{3}\s?[kmb]", re.I)
 
 
 def count(text: str) -> int:
     """`2M`, `1.5k`, `2_000_000` or `2,000,000`."""
     written = text.strip()
-    if re.fullmatch(r"[1-9][0-9]{0,2}(\.[0-9]{3})+|[1-9][0-9]{0,2},[0-9]{3}\s?[kmb]", written, re.I):
+    if _DOTTED_THOUSANDS.match(written) or _SCALED_COMMA.match(written):
         raise _ambiguous(text)
     number = _number(written)
     if number is None or number != int(number):
@@ -30,10 +34,25 @@ def count(text: str) -> int:
 
 def dollars(text: str) -> Decimal:
     """`200`, `$200`, `$1,200.50`, `0.25` or `$2k`."""
-    written = text.strip()
-    if re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}|\$?[1-9][0-9]{0,2},[0-9]{3}\s?[kmb]", written, re.I):
+    if _DOTTED_THOUSANDS.match(_CURRENCY.sub("", text.strip(), count=1)):
         raise _ambiguous(text)
-    number = _number(re.sub(r"^(?:US)?\$\s?|\s?(?:\$|USD)$", "", written, count=1))
+    return price(text)
+
+
+def correction(text: str) -> Decimal:
+    """Dollars to correct by. These are worked out exactly, so `75.924` is a fraction; but nobody works out `1.200`."""
+    if re.search(r"\.[0-9]{2}[1-9](?![.,0-9])", text):
+        return price(text)
+    return dollars(text)
+
+
+def price(text: str) -> Decimal:
+    """Dollars a million tokens. Here `3.125` is a fraction, as such prices are common and none is in the thousands."""
+    written = text.strip()
+    bare = _CURRENCY.sub("", written, count=1)
+    if re.fullmatch(r"\+?[1-9][0-9]{0,2},[0-9]{3}", written) or _SCALED_COMMA.match(bare):
+        raise _ambiguous(text)
+    number = _number(bare)
     if number is None:
         raise UserError(f"{_quote(text)} is not an amount of dollars. Write it like 200, $200 or 0.25.")
     return Decimal(f"{number.normalize():f}")
@@ -45,6 +64,8 @@ def duration(text: str, *, bare_is_ms: bool = False) -> int:
     if bare_is_ms and not written[-1:].isalpha() and _number(written) is not None:
         return count(written)
     if len(written) <= MAX_CHARACTERS and re.fullmatch(f"(?:{_SPAN.pattern})+", written):
+        if any(_DOTTED_THOUSANDS.match(number) for number, _ in _SPAN.findall(written)):
+            raise _ambiguous(text)
         spans = [(Decimal(number), _unit(word)) for number, word in _SPAN.findall(written)]
         total = sum(number * unit for number, unit in spans)
         if all(unit for _, unit in spans) and total == int(total):
@@ -87,7 +108,10 @@ def _unit(word: str) -> int:
 
 
 def _ambiguous(text: str) -> UserError:
-    return UserError(f"{_quote(text)} could be thousands or a fraction. Write thousands like 2_500, or 2.5k.")
+    return UserError(
+        f"{_quote(text)} could be thousands or a fraction. "
+        "Write thousands like 1200, and a fraction with more or fewer than three places, like 1.2 or 1.1250."
+    )
 
 
 def _quote(text: str) -> str:

@@ -242,6 +242,8 @@ def _parts(annotation: object) -> Iterator[object]:
 def _parser(kind: type[Model], key: str) -> Callable[[str], object]:
     if key in _WORDS:
         return _WORDS[key]
+    if kind is Price:
+        return quantities.price
     return next((parse for part, parse in _BY_TYPE.items() if part in _keys(kind)[key]), quantities.count)
 
 

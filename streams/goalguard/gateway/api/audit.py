@@ -28,7 +28,13 @@ Kind = Literal["policy", "halt", "grant", "correction", "request", "order", "tok
 Text = Annotated[str, Query(max_length=MAX_TEXT_CHARS)]
 
 # An action and the one that undoes it are of one kind.
-_KINDS = {"release": "halt", "grant-revoked": "grant", "request-declined": "request", "token-revoked": "token"}
+_KINDS = {
+    "prices": "policy",
+    "release": "halt",
+    "grant-revoked": "grant",
+    "request-declined": "request",
+    "token-revoked": "token",
+}
 
 
 class AuditRow(Model):

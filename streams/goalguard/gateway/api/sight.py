@@ -47,6 +47,8 @@ class Sight:
         match entry:
             case entries.PolicyApplied():
                 return self._policy_changed(entry)
+            case entries.PricesLoaded():
+                return True
             case entries.Halt():
                 return self.reached_by(entry.labels)
             case entries.Release():
