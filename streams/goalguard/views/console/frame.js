@@ -5,7 +5,15 @@ import { h } from "./dom.js";
 import { clock, moment, pairs, span } from "./format.js";
 import { href, prose } from "./parts.js";
 
-const PLACES = { "": "Fleet", sessions: "Sessions", instances: "Instances", budgets: "Budgets" };
+const PLACES = {
+  "": "Fleet",
+  sessions: "Sessions",
+  instances: "Instances",
+  budgets: "Budgets",
+  grants: "Grants",
+  policy: "Policy",
+  audit: "Audit",
+};
 const TONES = { live: "good", loading: "calm", rebuilding: "warn", stale: "bad", unavailable: "bad" };
 
 /** @param {any} me */

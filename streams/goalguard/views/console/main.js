@@ -1,12 +1,15 @@
 // Chooses the page from the address, and keeps it fresh. When a read fails, the last data stays, marked as stale.
 
 import { Refusal, get, signIn, signOut, signedIn } from "./api.js";
+import * as audit from "./audit.js";
 import * as budgets from "./budgets.js";
 import { h, update } from "./dom.js";
 import * as fleet from "./fleet.js";
 import { mayAct, signInForm, staleness, standingHalt, top } from "./frame.js";
+import * as grants from "./grants.js";
 import * as instances from "./instances.js";
 import { href, nothing } from "./parts.js";
+import * as policy from "./policy.js";
 import * as session from "./session.js";
 import * as sessions from "./sessions.js";
 
@@ -15,10 +18,11 @@ import * as sessions from "./sessions.js";
  * @property {Record<string, string>} params
  * @property {(params: Record<string, any>) => void} refine Changes the address and stays on the page.
  * @property {boolean} mayAct
+ * @property {any} me
  */
 
 const REFRESH_MS = 2000;
-const PAGES = new Map(Object.entries({ "": fleet, sessions, session, instances, budgets }));
+const PAGES = new Map(Object.entries({ "": fleet, sessions, session, instances, budgets, grants, policy, audit }));
 const [header, banners, main] = ["top", "banners", "page"].map((id) => document.getElementById(id));
 
 let place = { name: "", params: {} };
@@ -83,6 +87,7 @@ async function refresh() {
 /** @param {Refusal} [cause] */
 function leave(cause) {
   signOut();
+  dispatchEvent(new Event("signed-out"));
   [me, data, halts, failure] = [undefined, undefined, [], cause];
   refresh();
 }
@@ -111,7 +116,7 @@ function draw() {
     update(main, signInForm(failure?.message, enter));
     main.querySelector("input").focus();
   } else if (data) {
-    update(main, PAGES.get(place.name).draw(data, { params: place.params, refine, mayAct: mayAct(me) }));
+    update(main, PAGES.get(place.name).draw(data, { params: place.params, refine, mayAct: mayAct(me), me }));
   } else {
     update(main, h("section.panel.absent", {}, nothing(failure?.message ?? "Loading…")));
   }

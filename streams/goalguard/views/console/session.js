@@ -5,7 +5,7 @@ import { get } from "./api.js";
 import { sessionChart } from "./charts.js";
 import { h } from "./dom.js";
 import { clock, count, dollars, moment, plural, poolName, span } from "./format.js";
-import { amount, badge, bar, chips, href, nothing, panel, state, tone, units } from "./parts.js";
+import { amount, badge, bar, chips, href, nothing, panel, prose, state, tone, units } from "./parts.js";
 
 const LOW_PERCENT = 80;
 
@@ -31,7 +31,12 @@ export function draw({ session: row, pools, timeline, cutAt, view }, { params, r
       h(
         "div",
         {},
-        h("h1", {}, row.instance, h("span.id", {}, `/${row.session}`)),
+        h(
+          "h1",
+          {},
+          h("a", { href: href("instances", { q: `instance=${row.instance}` }) }, row.instance),
+          h("span.id", {}, `/${row.session}`),
+        ),
         h("p", {}, state(row), " ", chips(row.labels)),
       ),
       mayAct && h("div.buttons", {}, buttons(row)),
@@ -63,16 +68,34 @@ export function draw({ session: row, pools, timeline, cutAt, view }, { params, r
 function buttons(row) {
   const button = (action, text) => h("button", { "data-key": action, onclick: () => order(row, action) }, text);
   if (!row.goal || ["complete", "ended"].includes(row.state)) return null;
+  // A stop that a release, a grant or a new policy would lift can be replaced with one that none will.
+  const mayGoOn = ["running", "waiting"].includes(row.state) || (row.goal.held && row.code !== "operator-block");
   return [
-    ["running", "waiting"].includes(row.state) && button("pause", "Pause"),
+    mayGoOn && row.code !== "operator-pause" && button("pause", "Pause"),
     ["paused", "blocked"].includes(row.state) && button("resume", "Resume"),
-    ["running", "waiting"].includes(row.state) && button("block", "Block"),
+    mayGoOn && button("block", "Block"),
   ];
 }
 
 /** A message names its sender for those at the harness. @param {any} decision */
-const said = ({ message, detail }) =>
-  `${message.replace(/^goalguard: (.)/, (_, first) => first.toUpperCase())} ${detail ?? ""}`.trim();
+const said = ({ message, detail }) => [
+  prose(message.replace(/^goalguard: (\S+ \(\w+\))?(.)/, unsigned)),
+  detail && ` ${detail}`,
+];
+
+/** A message that begins with an operator's name keeps its spelling. */
+const unsigned = (_, operator, next) => (operator ? operator + next : next.toUpperCase());
+
+/** A figure's name and value as a person reads them. @param {string} name @param {any} value @param {any} figures */
+function shown(name, value, figures) {
+  const words = name.replace(/(At|Ms)$/, "").replace(/[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`);
+  // A limit is in the unit of the figure that it was compared with.
+  const unit = name === "limit" ? (["usd", "ms", "waitedMs"].find((each) => each in figures) ?? "") : name;
+  if (name.endsWith("At")) return [words, moment(value)];
+  if (/^ms$|Ms$/.test(unit)) return [name === "ms" ? "time" : words, span(value)];
+  if (/usd$/i.test(unit)) return [{ usd: "cost", maxUsd: "limit" }[name] ?? words, dollars(value)];
+  return [words, typeof value === "number" ? count(value) : value];
+}
 
 /** The decision that left the session as it is. @param {any} row @param {any[]} timeline */
 function reason(row, timeline) {
@@ -90,11 +113,8 @@ function entry({ at, kind, text, tokens, calls, decision, routine }, now) {
     return h(`li.${kind}`, {}, time, h("div", {}, text, " ", h("small", {}, figures.join(", "))));
   }
   const basis = { rule: decision.rule, ...decision.figures, policy: decision.policy };
-  const figure = ([name, value]) =>
-    value !== null && [
-      h("span.chip", {}, `${name} `, h("b", {}, typeof value === "number" ? count(value) : value)),
-      " ",
-    ];
+  const chip = ([name, text]) => [h("span.chip", {}, `${name} `, h("b", {}, text)), " "];
+  const figure = ([name, value]) => value !== null && chip(shown(name, value, basis));
   return h(
     "li.decision",
     {},

@@ -3,6 +3,7 @@
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { count, dollars, span, tokens } from "./format.js";
+import { orderButtons } from "./orders.js";
 import { PAGE_ROWS, chips, listing, sessionLink, state, table } from "./parts.js";
 
 export const title = () => "Sessions";
@@ -27,5 +28,9 @@ export function draw(data, context) {
   );
   const all = Object.values(data.counts).reduce((sum, number) => sum + number, 0);
   const counts = data.bypassed ? { ...data.counts, bypassed: data.bypassed } : data.counts;
-  return [h("h1.unseen", {}, "Sessions"), listing("sessions", context, counts, all, data.total, rows)];
+  return [
+    h("h1.unseen", {}, "Sessions"),
+    listing("sessions", context, counts, all, data.total, rows),
+    orderButtons(context),
+  ];
 }
