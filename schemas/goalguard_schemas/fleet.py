@@ -17,7 +17,7 @@ class Presence(Record):
     at: Time
     connections: Count = Field(description="One for each harness process; 0 once the last has gone.")
     synced: Count = Field(description="The control version that all of them have confirmed.")
-    hello: Hello
+    hello: Hello | None = Field(description="Null in the record that says that the instance was enrolled.")
 
 
 class DeadLetter(Record):

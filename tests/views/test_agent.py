@@ -101,6 +101,13 @@ def reported(session="main", *, instance="host", labels=None, at=None, seq=1, **
     return Reported(received=at, at=at, control=0, instance=instance, labels=labels or {}, report=report | fields)
 
 
+def connected(instance):
+    hello = {"type": "hello", "connector": "0.1.0", "harness": "0.2.1rc2"}
+    return Presence(
+        key=f"{instance}/g", instance=instance, labels={}, at=now_ms(), connections=1, synced=0, hello=hello
+    )
+
+
 async def test_the_largest_spend_stands_and_is_exact_past_64_bits(rig):
     huge = 2**64 + 1
     await rig.spend("a", 5, huge)
@@ -132,16 +139,17 @@ async def test_sessions_follow_the_committed_table(rig):
         assert await rig.until(rig.keys) == await rig.keys(team="a") == ["host/main/1"]
         assert (await rig.view.sessions({})).offline == 1
 
+        await rig.write(topics.INSTANCES, "host/g", connected("host").to_json())
         await rig.snapshot(reported(labels={"team": "b"}))
         await rig.until(lambda: rig.keys(team="b"))
         assert await rig.keys(team="a") == []
-        assert (await rig.view.sessions({})).offline == 0
+        await rig.until(lambda: rig.view.sessions({}), lambda page: page.offline == 0)
 
         await rig.write(topics.SESSIONS_TABLE, "host/main/1", None)
         await rig.until(rig.keys, lambda keys: not keys)
         async with Redis.from_url(rig.settings.redis.get_secret_value()) as redis:
             left = {key.decode().partition(":")[2] for key in await redis.keys(f"{rig.settings.prefix}:*")}
-        assert left == {"lease", "progress"}
+        assert left == {"lease", "progress", "presence", "presence-order", "connected"}
 
 
 async def test_a_decision_is_told_once_and_routine_does_not_push_it_out(rig, monkeypatch):
@@ -226,9 +234,7 @@ async def test_an_agent_that_may_have_missed_a_tombstone_starts_afresh(rig):
 
 async def test_other_work_runs_while_many_instances_are_listed(rig, monkeypatch):
     store, done, row = Store(rig.settings, services.WAIT_S), [], instances._row
-    hello = {"type": "hello", "connector": "0.1.0", "harness": "0.2.1rc2"}
-    fields = {"labels": {}, "at": now_ms(), "connections": 1, "synced": 0, "hello": hello}
-    fleet = [Presence(key=f"h{n}/g", instance=f"h{n}", **fields) for n in range(3 * SCAN_ROWS)]
+    fleet = [connected(f"h{n}") for n in range(3 * SCAN_ROWS)]
     await store.redis.hset(store.presence, mapping={presence.key: presence.to_json() for presence in fleet})
     monkeypatch.setattr(instances, "_row", lambda *given: done.append(1) or row(*given))
     reading = asyncio.create_task(instances.read(store, History(), now_ms()))

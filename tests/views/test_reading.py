@@ -49,7 +49,10 @@ def test_status_gives_every_session_and_instance(stack):
         "asleep": "quiet",
     }
     assert [s["instance"] for s in status["waits"]] == ["runner", "asleep"]
-    assert [(s["session"]["instance"], s["usd"]) for s in status["spenders"]] == [("runner", "0.02")]
+    assert [(s["session"]["instance"], s["usd"]) for s in status["spenders"]][:2] == [
+        ("laptop", "0.23"),
+        ("runner", "0.02"),
+    ]
     assert sorted(alert["kind"] for alert in status["alerts"]) == ["block", "unpriced-model"]
 
 

@@ -49,14 +49,14 @@ def test_a_timeline_survives_resent_reports_and_a_restart():
 @pytest.mark.parametrize(
     ("since", "until", "zone", "start", "end"),
     [
-        ("", "", "", "2026-03-01T00:00Z", "2026-03-20T11:00Z"),
-        ("90m", "", "", "2026-03-20T08:00Z", "2026-03-20T11:00Z"),
+        ("", "", "", "2026-03-01T00:00Z", "2026-03-20T10:21Z"),
+        ("90m", "", "", "2026-03-20T08:50Z", "2026-03-20T10:21Z"),
         ("", "2026-02-28", "", "2026-02-01T00:00Z", "2026-03-01T00:00Z"),
         ("2026-03-08", "2026-03-08", "America/New_York", "2026-03-08T05:00Z", "2026-03-09T04:00Z"),
         ("2026-03-08 09:00", "2026-03-08T12:00+02:00", "Asia/Tokyo", "2026-03-08T00:00Z", "2026-03-08T10:00Z"),
     ],
 )
-def test_a_period_is_whole_hours_and_includes_its_last_date(since, until, zone, start, end):
+def test_a_period_is_whole_minutes_or_old_hours_and_includes_its_last_date(since, until, zone, start, end):
     assert period(since, until, zone, None, at("2026-03-20T10:20Z"))[:2] == (at(start), at(end))
 
 

@@ -8,13 +8,13 @@ from goalguard.errors import UserError
 from goalguard.terminal import Json, out, print_json
 
 app = typer.Typer()
-alerts = typer.Typer(no_args_is_help=True, help="Alerts on budgets and blocks.")
+alerts = typer.Typer(no_args_is_help=True, help="Alerts on spikes, budgets and blocks.")
 app.add_typer(alerts, name="alerts")
 
 
 @alerts.command()
 def test(as_json: Json = False) -> None:
-    """Send a test alert from here to each Apprise URL in GOALGUARD_ALERT_URLS."""
+    """Send a test alert from here to each Apprise URL in GOALGUARD_ALERT_URLS, whatever its route."""
     import logging
 
     from goalguard.worker.alerts.destinations import destinations
@@ -26,9 +26,9 @@ def test(as_json: Json = False) -> None:
             "No alerts are set up. Put Apprise URLs, such as slack://TOKEN/CHANNEL, in GOALGUARD_ALERT_URLS, "
             "here and wherever a worker or `goalguard up` runs."
         )
-    message = "Alerts on budgets, blocks and unpriced models will arrive here."
+    message = "goalguard's alerts will arrive here."
     alert = Alert(key="test", kind="unpriced-model", at=now_ms(), title="goalguard: test alert", message=message)
-    results = {destination.name: destination.send(alert) for destination in found}
+    results = {destination.describe(): destination.send(alert) for destination in found}
     if as_json:
         print_json([{"to": name, "delivered": delivered} for name, delivered in results.items()])
     else:

@@ -22,16 +22,28 @@ _COLOURS = {
 }
 
 
-def read(path: str, labels: list[str] | None = None, **params: object) -> Document:
-    """Says on standard error if the answer is not current."""
+def fetch(path: str, labels: list[str] | None = None, **params: object) -> Document:
+    """A read route's answer, as the read model has it at this moment."""
     pairs = [f"{name}={value}" for name, value in parse_labels(labels).items()]
-    document: Document = call("GET", path, params=params | {"label": pairs, "fresh": True})
-    view = document["view"]
-    if view["state"] == "stale":
-        errors.print(f"STALE: this is as of {moment(view['asOf'])}. {view['message']}", style="yellow")
-    elif view["message"]:
-        errors.print(view["message"], style="yellow")
+    document: Document = call("GET", path, params=params | {"label": pairs})
     return document
+
+
+def read(path: str, labels: list[str] | None = None, **params: object) -> Document:
+    """An answer that includes all that happened before this call. If it does not, standard error says so."""
+    document = fetch(path, labels, **params, fresh=True)
+    if warning := staleness(document):
+        errors.print(warning, style="yellow")
+    return document
+
+
+def staleness(document: Document, failure: str | None = None) -> str | None:
+    """Why a document is not current, if it is not. `failure` is why no newer one could be read."""
+    view = document["view"]
+    if failure or view["state"] == "stale":
+        return f"STALE: this is as of {moment(view['asOf'])}. {failure or view['message']}"
+    message: str | None = view["message"]
+    return message
 
 
 def plain(text: str) -> str:
@@ -41,6 +53,13 @@ def plain(text: str) -> str:
 
 def coloured(word: str) -> Text:
     return Text(word, next((colour for colour, words in _COLOURS.items() if word in words), ""))
+
+
+def session_state(row: Document) -> Text:
+    text = Text.assemble(coloured(row["state"]), f" {row['code']}" if row["code"] else "")
+    if not row["online"] and row["state"] not in ("complete", "ended"):
+        text.append(" (offline)", "dim")
+    return text
 
 
 def dollars(usd: str, *, estimated: bool = False) -> str:

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from goalguard.api_client import call
-from goalguard.cli.figures import Document, coloured, dollars, labels, local, moment, plain, read, tokens
+from goalguard.cli.figures import Document, coloured, dollars, labels, local, moment, plain, read, session_state, tokens
 from goalguard.cli.options import LabelOption
 from goalguard.formats.times import show_span
 from goalguard.terminal import Json, out, print_json, table
@@ -84,7 +84,10 @@ def _print_sessions(document: Document) -> None:
             dollars(row["usd"], estimated=row["estimated"]),
         )
         lines.append(
-            (_state(row), *map(Text, (rounds, tokens(row["tokens"]), cost, name if uses[name] == 1 else row["key"])))
+            (
+                session_state(row),
+                *map(Text, (rounds, tokens(row["tokens"]), cost, name if uses[name] == 1 else row["key"])),
+            )
         )
     # Not a table: that would fold a session's name, which people copy.
     widths = [max(len(line[column]) for line in lines) for column in range(4)]
@@ -101,13 +104,6 @@ def _print_sessions(document: Document) -> None:
 def _print_rest(count: int) -> None:
     if count > 0:
         out.print(f"and {count:,} more: narrow with --label, or give --all", style="dim")
-
-
-def _state(row: Document) -> Text:
-    text = Text.assemble(coloured(row["state"]), f" {row['code']}" if row["code"] else "")
-    if not row["online"] and row["state"] not in ("complete", "ended"):
-        text.append(" (offline)", "dim")
-    return text
 
 
 @app.command()
@@ -145,7 +141,7 @@ def _grid() -> Table:
 
 def _summary(document: Document) -> Table:
     row, now, grid = document["session"], document["view"]["now"], _grid()
-    grid.add_row("State", Text.assemble(_state(row), f", heard {show_span(now - row['seen'])} ago"))
+    grid.add_row("State", Text.assemble(session_state(row), f", heard {show_span(now - row['seen'])} ago"))
     if row["labels"]:
         grid.add_row("Labels", labels(row["labels"]))
     grid.add_row("Spent", f"{row['tokens']:,} tokens, {dollars(row['usd'], estimated=row['estimated'])}")

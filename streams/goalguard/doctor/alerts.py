@@ -8,7 +8,7 @@ from goalguard.worker.alerts.destinations import destinations
 
 def check(settings: Settings) -> list[Finding]:
     try:
-        names = ", ".join(destination.name for destination in destinations(settings))
+        names = "; ".join(destination.describe() for destination in destinations(settings))
     except UserError as error:
         return [Finding("alerts", "problem", str(error))]
     return [Finding("alerts", "ok", f"Well formed: {names}. `goalguard alerts test` tries them.")] if names else []

@@ -93,6 +93,7 @@ def _book(ctx: RuleContext, event: Reported, model: str, tokens: Buckets) -> Amo
             labels=session.labels,
             model=name,
             hour=hour,
+            at=event.at,
             tokens=part.tokens,
             picos=part.picos,
             estimated=estimated,

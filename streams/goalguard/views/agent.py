@@ -13,7 +13,7 @@ from redis.exceptions import RedisError
 from goalguard.kafka import provision
 from goalguard.kafka.control_feed import ControlFeed
 from goalguard.settings import Settings
-from goalguard.views import instances, notices, pools, sessions, spend, timeline_store
+from goalguard.views import instances, notices, pools, sessions, spend, spike_watch, timeline_store
 from goalguard.views.progress import SPEND, TABLES, TRAIL, Backlog
 from goalguard.views.projector import Projector, TableProjector, Writer
 from goalguard.views.records import Record, parsed
@@ -78,6 +78,7 @@ class _LockHolder:
             for name, writers in ((SPEND, money), (TRAIL, past)):
                 lane = Projector(name, self._store, self._lease, self._assign(writers))
                 group.create_task(lane.run(self._settings, progress))
+            group.create_task(spike_watch.watch(self._settings, self._store))
             await asyncio.shield(self._feed.task)
 
     async def _write_sessions(self, store: Store, pipe: Any, records: Sequence[Record]) -> None:

@@ -3,8 +3,10 @@
 from goalguard.views.instances import InstanceRow
 from goalguard.views.pools import BudgetRow, PoolRow, Sum
 from goalguard.views.progress import Freshness
+from goalguard.views.rates import Chart, GroupRate, SessionRate
 from goalguard.views.report import Report
 from goalguard.views.sessions import SessionRow
+from goalguard.views.stops import RuleRow
 from goalguard.views.timeline import Entry
 from goalguard_schemas.base import Model
 from goalguard_schemas.fleet import DeadLetter
@@ -41,6 +43,21 @@ class Status(SessionPage):
     spenders: list[Spender] | None  # null while spend is being read
     alerts: list[Alert]
     dead_letters: list[DeadLetter]
+
+
+class Top(Document):
+    sessions: list[SessionRate]  # fastest first, like the instances and the groups
+    instances: list[GroupRate]
+    by: str
+    groups: list[GroupRate]
+    rate: Sum  # of them all
+    spending: int  # sessions, whether or not they are listed
+    chart: Chart | None
+
+
+class Stops(Document):
+    since: int  # later than was asked for, if older stops are not kept
+    rules: list[RuleRow]
 
 
 class Explanation(Document):

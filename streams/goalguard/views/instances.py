@@ -10,6 +10,7 @@ from typing import Any, Literal, get_args
 from goalguard.auth import instance_handle
 from goalguard.clock import now_ms
 from goalguard.control import History
+from goalguard.views import search
 from goalguard.views.records import Record, parsed
 from goalguard.views.store import SCAN_ROWS, Store
 from goalguard_schemas.base import PROBE, Model
@@ -21,6 +22,7 @@ MAX_PRESENCES = 10_000
 KEEP_MS = (INSTANCES.retention_days or 0) * DAY_MS
 QUIET_MS = 2 * PRESENCE_MS + 5_000  # a gateway that dies says goodbye for nobody
 InstanceState = Literal["unsupported", "outdated", "quiet", "online"]
+InstanceSort = Literal["name", "heard"]
 STATES: tuple[InstanceState, ...] = get_args(InstanceState)
 
 
@@ -43,9 +45,13 @@ async def write(store: Store, pipe: Any, records: Sequence[Record]) -> None:
         dropped = await store.redis.zrange(store.presence_order, 0, count - 1)
         pipe.hdel(store.presence, *dropped)
         pipe.zrem(store.presence_order, *dropped)
+        pipe.zrem(store.connected, *dropped)
     if rows:
         pipe.hset(store.presence, mapping={key: presence.to_json() for key, presence in rows.items()})
         pipe.zadd(store.presence_order, {key: presence.at for key, presence in rows.items()})
+        pipe.zrem(store.connected, *rows)
+    if connected := {key: presence.at for key, presence in rows.items() if presence.connections}:
+        pipe.zadd(store.connected, connected)
 
 
 async def read(store: Store, history: History, as_of: int) -> list[InstanceRow]:
@@ -64,8 +70,23 @@ async def read(store: Store, history: History, as_of: int) -> list[InstanceRow]:
 
 
 async def online(store: Store, as_of: int) -> set[str]:
-    keys = await store.redis.zrangebyscore(store.presence_order, as_of - QUIET_MS, "+inf")
-    return {p.instance async for p in store.rows(store.presence, keys, Presence.model_validate_json) if p.connections}
+    return {key.partition("/")[0] for key in await store.redis.zrangebyscore(store.connected, as_of - QUIET_MS, "+inf")}
+
+
+def found_by(rows: Iterable[InstanceRow], text: str) -> list[InstanceRow]:
+    words = search.words(text)
+    if not words:
+        return list(rows)
+    texts = ((r, search.text_of(r.instance, r.labels, r.state, r.harness, r.connector, r.note)) for r in rows)
+    return [row for row, shown in texts if all(word in shown for word in words)]
+
+
+def in_order(rows: list[InstanceRow], sort: InstanceSort | None) -> list[InstanceRow]:
+    if sort == "name":
+        return sorted(rows, key=lambda row: row.instance.casefold())
+    if sort == "heard":
+        return sorted(rows, key=lambda row: (not row.online, 0 if row.online else -(row.seen or 0)))
+    return rows
 
 
 def counts(rows: Iterable[InstanceRow]) -> dict[str, int]:
@@ -74,9 +95,12 @@ def counts(rows: Iterable[InstanceRow]) -> dict[str, int]:
 
 
 def _row(presences: list[Presence], as_of: int, ours: tuple[int, ...]) -> InstanceRow:
-    connected = [p for p in presences if p.connections and p.at > as_of - QUIET_MS]
-    latest = max(connected or presences, key=lambda p: (p.hello.unsupported is not None and bool(connected), p.at))
-    hello = latest.hello
+    greeted = [(p, p.hello) for p in presences if p.hello]
+    if not greeted:
+        return _never_connected(presences[0].instance, presences[0].labels)
+    connected = [(p, hello) for p, hello in greeted if p.connections and p.at > as_of - QUIET_MS]
+    unsupported = [(p, hello) for p, hello in connected if hello.unsupported]
+    latest, hello = max(unsupported or connected or greeted, key=lambda pair: pair[0].at)
     state: InstanceState = "online" if connected else "quiet"
     note = None
     # An unsupported harness stays listed as one while it is away: its last goals were not vouched for.
@@ -89,7 +113,7 @@ def _row(presences: list[Presence], as_of: int, ours: tuple[int, ...]) -> Instan
         labels=latest.labels,
         state=state,
         online=bool(connected),
-        seen=max(p.at for p in presences),
+        seen=max(p.at for p, _ in greeted),
         connector=hello.connector,
         harness=hello.harness,
         note=note,
@@ -101,8 +125,12 @@ def _enrolled(history: History, as_of: int) -> Iterator[InstanceRow]:
         if isinstance(entry, TokenIssued) and entry.role == "instance" and entry.at > as_of - KEEP_MS:
             revoked = entry.token in history.revoked or instance_handle(entry.name) in history.revoked
             if not revoked and (entry.expires is None or entry.expires > as_of):
-                note = "Enrolled, and not heard from."
-                yield InstanceRow(instance=entry.name, labels=entry.labels, state="quiet", online=False, note=note)
+                yield _never_connected(entry.name, entry.labels)
+
+
+def _never_connected(instance: str, labels: dict[str, str]) -> InstanceRow:
+    note = "Enrolled, and never connected."
+    return InstanceRow(instance=instance, labels=labels, state="quiet", online=False, note=note)
 
 
 def _release(text: str) -> tuple[int, ...]:

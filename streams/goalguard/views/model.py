@@ -5,22 +5,47 @@ import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from datetime import UTC
 
 from redis.exceptions import RedisError
 
 from goalguard.clock import now_ms
 from goalguard.control import History, matches
+from goalguard.formats.times import read_time
 from goalguard.guard.state import Session
 from goalguard.ledger.state import PoolTotals
+from goalguard.ledger.windows import MINUTE
 from goalguard.settings import Settings
-from goalguard.views import instances, live_goals, notices, orders, report, sessions, spend, timeline, timeline_store
-from goalguard.views.documents import Budgets, Explanation, InstancePage, SessionPage, Spender, SpendReport, Status
+from goalguard.views import (
+    instances,
+    live_goals,
+    notices,
+    orders,
+    rates,
+    report,
+    sessions,
+    stops,
+    timeline,
+    timeline_store,
+)
+from goalguard.views.documents import (
+    Budgets,
+    Explanation,
+    InstancePage,
+    SessionPage,
+    Spender,
+    SpendReport,
+    Status,
+    Stops,
+    Top,
+)
 from goalguard.views.errors import NotFound, Unavailable
-from goalguard.views.instances import InstanceRow, InstanceState
+from goalguard.views.instances import InstanceRow, InstanceSort, InstanceState
 from goalguard.views.period import period
 from goalguard.views.pools import PoolRow, Pools, Sum, read_totals
 from goalguard.views.progress import GUARD, LANES, SPEND, TABLES, Freshness, freshness
-from goalguard.views.sessions import SessionRow, StateFilter
+from goalguard.views.rates import SessionRate
+from goalguard.views.sessions import Query, SessionRow, SessionSort, StateFilter
 from goalguard.views.store import Store
 from goalguard_schemas.policy import Budget
 
@@ -29,6 +54,7 @@ CATCH_UP_S = 5
 FIRST_READ_S = 15
 POLL_S = 0.05
 MAX_WAITS = 8
+MAX_SPENDERS = 8
 
 Within = Mapping[str, str]
 
@@ -38,16 +64,21 @@ class _Reading:
     store: Store
     view: Freshness
     has_spend: bool
+    online: set[str]  # instances
 
     async def rows(self, keys: Sequence[str]) -> list[SessionRow]:
-        online = await instances.online(self.store, self.view.as_of) if keys else set()
-        return [row async for row in sessions.read(self.store, keys, online, self.view.as_of)]
+        return [row async for row in sessions.read(self.store, keys, self.online, self.view.as_of)]
+
+    def require_spend(self) -> None:
+        if not self.has_spend:
+            raise Unavailable("Spend is being read from Kafka, and totals would be too low. Try again shortly.")
 
 
 class ReadModel:
     def __init__(self, settings: Settings, history: History) -> None:
         self._history = history
         self._store = Store(settings, REDIS_TIMEOUT_S) if settings.redis else None
+        self._series = rates.Series()
 
     async def close(self) -> None:
         if self._store:
@@ -77,36 +108,70 @@ class ReadModel:
         state: StateFilter | None = None,
         offset: int = 0,
         limit: int | None = 50,
-        prefix: str = "",
+        search: str = "",
+        sort: SessionSort | None = None,
     ) -> SessionPage:
         async with self._reading() as reading:
-            return await _page(reading, within, state, offset, limit, prefix)
+            return await _page(reading, Query(within, state, offset, limit, search, sort))
 
     async def instances(
-        self, within: Within, state: InstanceState | None, offset: int, limit: int, prefix: str
+        self,
+        within: Within,
+        state: InstanceState | None,
+        offset: int,
+        limit: int,
+        search: str,
+        sort: InstanceSort | None = None,
     ) -> InstancePage:
         async with self._reading() as reading:
-            found = [row for row in await self._instances(reading, within) if row.instance.startswith(prefix)]
-            rows = [row for row in found if state in (None, row.state)]
+            found = instances.found_by(await self._instances(reading, within), search)
+            rows = instances.in_order([row for row in found if state in (None, row.state)], sort)
             counts = instances.counts(found)
             return InstancePage(view=reading.view, counts=counts, total=len(rows), instances=rows[offset:][:limit])
 
     async def status(self, within: Within, state: StateFilter | None, limit: int | None) -> Status:
         async with self._reading() as reading:
-            store, now = reading.store, reading.view.now
-            fleet, since = await self._instances(reading, within), spend.spenders_since(now)
-            amounts = await spend.top_spenders(store, within, since)
-            spenders = [Spender(**dict(Sum.of(amounts[r.key])), session=r) for r in await reading.rows(list(amounts))]
+            store, view = reading.store, reading.view
+            fleet = await self._instances(reading, within)
+            spent = (await rates.last_minute(store, within, "instance", view.moment)).sessions
+            rows = await reading.rows(spent.fastest(MAX_SPENDERS))
+            spenders = [Spender(**dict(Sum.of(spent.amounts[row.key])), session=row) for row in rows]
             return Status(
-                **dict(await _page(reading, within, state, 0, limit, "")),
+                **dict(await _page(reading, Query(within, state, limit=limit))),
                 instance_counts=instances.counts(fleet),
                 instances=fleet[:limit],
-                waits=(await _page(reading, within, "waiting", 0, MAX_WAITS, "")).sessions,
-                spenders_since=since,
+                waits=(await _page(reading, Query(within, "waiting", limit=MAX_WAITS))).sessions,
+                spenders_since=view.moment - MINUTE,
                 spenders=spenders if reading.has_spend else None,
-                alerts=[] if within else await notices.alerts(store, now),
-                dead_letters=[] if within else await notices.dead_letters(store, now),
+                alerts=await notices.alerts(store, within, view.now),
+                dead_letters=[] if within else await notices.dead_letters(store, view.now),
             )
+
+    async def top(self, within: Within, by: str, limit: int | None, minutes: int) -> Top:
+        """Who spent most in the last minute. With `minutes`, also each of that many minutes by the label `by`."""
+        async with self._reading() as reading:
+            reading.require_spend()
+            store, moment = reading.store, reading.view.moment
+            spent = await rates.last_minute(store, within, by, moment)
+            rows = await reading.rows(spent.sessions.fastest(limit))
+            return Top(
+                view=reading.view,
+                sessions=[SessionRate(**dict(row), rate=Sum.of(spent.sessions.amounts[row.key])) for row in rows],
+                instances=spent.instances.rows(limit),
+                by=by,
+                groups=spent.groups.rows(limit),
+                rate=Sum.of(spent.total),
+                spending=len(spent.sessions.amounts),
+                chart=await self._series.chart(store, within, by, minutes, moment) if minutes else None,
+            )
+
+    async def stops(self, within: Within, since: str) -> Stops:
+        async with self._reading() as reading:
+            store, now = reading.store, reading.view.now
+            start = max(read_time(since, now, UTC), await stops.kept_since(store, now))
+            # A decision names no labels, but those of a session are its instance's.
+            covered = {row.instance for row in await self._instances(reading, within)} if within else None
+            return Stops(view=reading.view, since=start, rules=await stops.by_rule(store, start, covered))
 
     async def explain(self, name: str, within: Within) -> Explanation:
         async with self._reading() as reading:
@@ -135,8 +200,7 @@ class ReadModel:
     async def live_goals(self, within: Within) -> tuple[Freshness, list[Session]]:
         """The guard's records of the goals that are at work or that it has stopped, on connected instances."""
         async with self._reading() as reading:
-            online = await instances.online(reading.store, reading.view.as_of)
-            found = [each async for each in live_goals.read(reading.store) if each.instance in online]
+            found = [each async for each in live_goals.read(reading.store) if each.instance in reading.online]
             return reading.view, [each for each in found if matches(within, each.instance, each.labels)]
 
     async def pool_totals(self, keys: Sequence[str]) -> dict[str, PoolTotals]:
@@ -159,13 +223,13 @@ class ReadModel:
     ) -> SpendReport:
         """By default this month's spend by model; for a budget, its present window's by its `per`."""
         async with self._reading() as reading:
-            if not reading.has_spend:
-                raise Unavailable("Spend is being read from Kafka, and totals would be too low. Try again shortly.")
+            reading.require_spend()
             pools = await self._pools(reading, within)
             budget = _named(pools, name) if name else None
             span = period(since, until, zone, budget, reading.view.now)
             by = by or [budget.per if budget and budget.per else "model"]
-            return SpendReport(**dict(await report.build(pools, by, span, budget)), view=reading.view)
+            built = await report.build(pools, by, span, budget, reading.view.now)
+            return SpendReport(**dict(built), view=reading.view)
 
     async def _instances(self, reading: _Reading, within: Within) -> list[InstanceRow]:
         rows = await instances.read(reading.store, self._history, reading.view.as_of)
@@ -181,7 +245,8 @@ class ReadModel:
         async with self._connected() as store:
             progress = await store.redis.hgetall(store.progress)
             if TABLES in progress:
-                yield _Reading(store, freshness(progress, now_ms()), SPEND in progress)
+                view = freshness(progress, now_ms())
+                yield _Reading(store, view, SPEND in progress, await instances.online(store, view.as_of))
                 if await store.redis.hget(store.progress, "build") == progress.get("build"):
                     return
             raise Unavailable("The read model is being rebuilt from Kafka. Guarding goes on. Try again shortly.")
@@ -203,11 +268,9 @@ async def _one(reading: _Reading, name: str, within: Within) -> SessionRow:
     raise NotFound(f"The session {name!r} has just expired.")
 
 
-async def _page(
-    reading: _Reading, within: Within, state: StateFilter | None, offset: int, limit: int | None, prefix: str
-) -> SessionPage:
-    store, view = reading.store, reading.view
-    found = await sessions.select(store, within, view.as_of, shelf=state, prefix=prefix, offset=offset, limit=limit)
+async def _page(reading: _Reading, query: Query) -> SessionPage:
+    view = reading.view
+    found = await sessions.select(reading.store, query, reading.online, view.as_of)
     return SessionPage(
         view=view,
         counts=found.counts,

@@ -4,7 +4,8 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from goalguard.formats.times import read_time
-from goalguard.ledger.windows import HOUR, bounds
+from goalguard.ledger.windows import bounds
+from goalguard.views import spend
 from goalguard.views.errors import QueryError
 from goalguard_schemas.policy import Budget
 
@@ -16,7 +17,7 @@ class Period(NamedTuple):
 
 
 def period(since: str, until: str, zone_name: str, budget: Budget | None, now: int) -> Period:
-    """Spend is kept by the hour, so the period is widened to whole hours."""
+    """The period is widened to whole minutes, or to whole hours where minutes are no longer kept."""
     try:
         zone = ZoneInfo(zone_name or (budget.time_zone if budget else "UTC"))
     except (ZoneInfoNotFoundError, ValueError, OSError):
@@ -26,4 +27,4 @@ def period(since: str, until: str, zone_name: str, budget: Budget | None, now: i
     start = read_time(since, now, zone) if since else bounds(window, zone.key, end - 1)[0]
     if start >= end:
         raise QueryError("The period is empty: its start must be before its end, which is now by default.")
-    return Period(start - start % HOUR, end + -end % HOUR, zone)
+    return Period(*spend.widen(start, end, now), zone)

@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from goalguard.control import UNLABELLED, Control, History, reaches, scope_of
-from goalguard.ledger.balance import Balance, balance_of, in_units
+from goalguard.clock import now_ms
+from goalguard.control import Control, History, reaches, scope_of
+from goalguard.ledger.balance import Balance, balance_of, in_units, pool_labels
 from goalguard.ledger.state import SEPARATOR, PoolTotals, load_head
 from goalguard.ledger.windows import MINUTE, QUARTER, bounds
 from goalguard.views import spend
 from goalguard.views.records import Record, latest, parsed
+from goalguard.views.spend import Detail
 from goalguard.views.store import Store
 from goalguard_schemas.amounts import NOTHING, Amount, to_usd
 from goalguard_schemas.base import Model, pool_key
@@ -110,7 +112,7 @@ def carried(budget: Budget, scope: str, instance_labels: Mapping[str, str]) -> d
     """The labels of every session in a pool. `instance_labels` count where the scope starts with an instance."""
     if budget.per in ("instance", "session"):
         return {**budget.match, **instance_labels, "instance": scope.partition("/")[0]}
-    return budget.match | ({budget.per: scope} if budget.per and scope != UNLABELLED else {})
+    return pool_labels(budget, scope)
 
 
 @dataclass(frozen=True)
@@ -165,9 +167,13 @@ class Pools:
     async def _estimated(self, budget: Budget) -> dict[str, Amount]:
         sums = defaultdict[str, Amount](Amount)
         start, end = bounds(budget.window, budget.time_zone, self.now)
-        async for _, charges in spend.charges(self.store, start, end, "estimated"):
+        if not await spend.has_estimates(self.store, start):
+            return sums
+        detail = Detail.SESSION if budget.per == "session" else Detail.for_labels([budget.per or "", *budget.match])
+        buckets = spend.cover(*spend.widen(start, end, now_ms()), self.now, detail)
+        async for _, charges in spend.charges(self.store, buckets):
             for charge in charges:
-                if charge.carries(budget.match):
+                if charge.estimated and charge.carries(budget.match):
                     sums[pool_key(budget.name, scope_of(budget, charge.session, charge.labels))] += charge.amount
         return sums
 

@@ -1,15 +1,18 @@
 """Spend added up by labels, model, instance, session or day."""
 
-from collections.abc import Callable, Sequence
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
+from operator import add
 from zoneinfo import ZoneInfo
 
-from goalguard.control import UNLABELLED, label
+from goalguard.ledger.windows import DAY, HOUR
 from goalguard.views import spend
 from goalguard.views.errors import QueryError
 from goalguard.views.period import Period
 from goalguard.views.pools import Pools, Sum
-from goalguard.views.spend import Charge
+from goalguard.views.spend import Charge, Detail
+from goalguard.views.store import SCAN_ROWS
 from goalguard_schemas.amounts import NOTHING, Amount, to_usd
 from goalguard_schemas.base import Model
 from goalguard_schemas.policy import Budget
@@ -23,7 +26,7 @@ class Total(Sum):
     output: int
     cache_read: int
     cache_write: int
-    estimated_usd: str  # the part of `usd` that was charged at the fallback price
+    estimated_usd: str  # the part of `usd` that had no known price, or no count from its provider
 
 
 class Group(Total):
@@ -48,21 +51,16 @@ class Report(Model):
     corrected: dict[str, Sum]  # by budget: two budgets may each have been corrected for the same spend
 
 
-async def build(pools: Pools, by: Sequence[str], period: Period, budget: Budget | None) -> Report:
-    since, until, zone = period
-    sums: dict[tuple[str, ...], list[int]] = {}
-    match = budget.match if budget else {}
-    async for hour, charges in spend.charges(pools.store, since, until):
-        names = [_namer(name, hour, zone) for name in by]
-        for charge in charges:
-            if charge.carries(pools.within) and charge.carries(match):
-                row = sums.setdefault(tuple([name(charge) for name in names]), [0] * 6)
-                for index, amount in enumerate((*charge.tokens, charge.picos, charge.picos * charge.estimated)):
-                    row[index] += amount
-        if len(sums) > MAX_GROUPS:
-            raise QueryError(f"This report has over {MAX_GROUPS:,} rows. Shorten its period, or group it by less.")
+async def build(pools: Pools, by: Sequence[str], period: Period, budget: Budget | None, now: int) -> Report:
+    since, until, _ = period
+    sums = await _add_up(pools, by, period, budget.match if budget else {}, now)
     ranked = sorted(sums.items(), key=lambda item: item[0] if by[0] == "day" else (-item[1][_PICOS], item[0]))
     overall = [sum(row[index] for row in sums.values()) for index in range(6)]
+    groups = []
+    for count, (names, row) in enumerate(ranked, 1):
+        groups.append(Group(**dict(_total(row)), group=dict(zip(by, names, strict=True))))
+        if count % SCAN_ROWS == 0:
+            await asyncio.sleep(0)  # gates are answered on this loop
     corrections = [
         correction
         for correction in pools.control.corrections
@@ -78,8 +76,8 @@ async def build(pools: Pools, by: Sequence[str], period: Period, budget: Budget 
         by=list(by),
         since=since,
         until=until,
-        time_zone=zone.key,
-        groups=[Group(**dict(_total(row)), group=dict(zip(by, names, strict=True))) for names, row in ranked],
+        time_zone=period.zone.key,
+        groups=groups,
         total=_total(overall),
         corrections=[
             CorrectionRow(**dict(Sum.of(c.amount)), pool=c.pool, who=c.who, at=c.at, reason=c.reason)
@@ -89,16 +87,36 @@ async def build(pools: Pools, by: Sequence[str], period: Period, budget: Budget 
     )
 
 
-def _namer(name: str, hour: int, zone: ZoneInfo) -> Callable[[Charge], str]:
+async def _add_up(
+    pools: Pools, by: Sequence[str], period: Period, match: Mapping[str, str], now: int
+) -> dict[tuple[str, ...], list[int]]:
+    """Reads the coarsest sums that can tell the groups apart."""
+    since, until, zone = period
+    labels = [name.removeprefix("label:") for name in (*by, *pools.within, *match)]
+    detail = Detail.SESSION if "session" in by else Detail.for_labels(labels)
+    longest = HOUR if "day" in by and zone.key != "UTC" else DAY  # the days that are kept are UTC's
+    sums: dict[tuple[str, ...], list[int]] = {}
+    async for bucket, charges in spend.charges(pools.store, spend.cover(since, until, now, detail, longest)):
+        names = [_namer(name, bucket.start, zone) for name in by]
+        for charge in charges:
+            if charge.carries(pools.within) and charge.carries(match):
+                row = sums.setdefault(tuple([name(charge) for name in names]), [0] * 6)
+                row[:] = map(add, row, (*charge.tokens, charge.picos, charge.picos * charge.estimated))
+        if len(sums) > MAX_GROUPS:
+            raise QueryError(f"This report has over {MAX_GROUPS:,} rows. Shorten its period, or group it by less.")
+    return sums
+
+
+def _namer(name: str, start: int, zone: ZoneInfo) -> Callable[[Charge], str]:
     if name == "day":
-        day = datetime.fromtimestamp(hour // 1000, zone).date().isoformat()
+        day = datetime.fromtimestamp(start // 1000, zone).date().isoformat()
         return lambda _: day
     if name == "model":
         return lambda charge: charge.model
     if name == "session":
         return lambda charge: charge.session
     name = name.removeprefix("label:")  # for a label that is itself called `model` or `day`
-    return lambda charge: label(name, charge.instance, charge.labels) or UNLABELLED
+    return lambda charge: charge.value_of(name)
 
 
 def _total(row: Sequence[int]) -> Total:

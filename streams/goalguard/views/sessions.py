@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -11,7 +11,7 @@ from goalguard.guard.rows import load
 from goalguard.guard.standing import describe
 from goalguard.guard.state import OrderRecord
 from goalguard.kafka.control_feed import ControlFeed
-from goalguard.views import live_goals, orders
+from goalguard.views import live_goals, orders, search
 from goalguard.views.errors import Ambiguous, NotFound
 from goalguard.views.records import Record, latest, parsed
 from goalguard.views.store import Store
@@ -30,6 +30,7 @@ BYPASSED = "completion-bypassed"
 StateFilter = Literal["blocked", "waiting", "paused", "running", "idle", "bypassed", "complete", "ended"]
 SHELVES: tuple[StateFilter, ...] = get_args(StateFilter)
 _SPAN = 10**14
+SessionSort = Literal["cost", "tokens", "rounds", "heard"]  # the largest, or the latest, first
 
 
 class SessionRow(Model):
@@ -52,6 +53,24 @@ class SessionRow(Model):
     limits: tuple[Gauge, ...]
     pools: tuple[str, ...]
     order: OrderRecord | None
+
+
+_FIGURES: dict[SessionSort, Callable[[SessionRow], float]] = {
+    "cost": lambda row: float(row.usd),
+    "tokens": lambda row: row.tokens,
+    "rounds": lambda row: row.goal.rounds if row.goal else -1,
+    "heard": lambda row: row.seen,
+}
+
+
+@dataclass(frozen=True)
+class Query:
+    within: Mapping[str, str]
+    state: StateFilter | None = None
+    offset: int = 0
+    limit: int | None = None
+    search: str = ""
+    sort: SessionSort | None = None
 
 
 @dataclass(frozen=True)
@@ -79,13 +98,18 @@ async def write(feed: ControlFeed, store: Store, pipe: Any, records: Sequence[Re
     if rows:
         pipe.hset(store.sessions, mapping={row.key: row.to_json() for row, _ in rows})
         pipe.zadd(store.session_order, {row.key: _score(row, epoch) for row, epoch in rows})
+        pipe.hset(store.session_texts, mapping={row.key: _text(row) for row, _ in rows})
+        for sort, figure in _FIGURES.items():
+            pipe.zadd(store.key("sessions-by", sort), {row.key: figure(row) for row, _ in rows})
     if beating := {row.key: row.seen for row, _ in rows if row.state in BEATING}:
         pipe.zadd(store.session_heard, beating)
     if still := changed.keys() - beating.keys():
         pipe.zrem(store.session_heard, *still)
     if gone:
         pipe.hdel(store.sessions, *gone)
-        pipe.zrem(store.session_order, *gone)
+        pipe.hdel(store.session_texts, *gone)
+        for ranking in (store.session_order, *(store.key("sessions-by", sort) for sort in _FIGURES)):
+            pipe.zrem(ranking, *gone)
 
 
 def _row(case: RuleContext) -> SessionRow:
@@ -111,6 +135,11 @@ def _row(case: RuleContext) -> SessionRow:
         pools=tuple(case.pools),
         order=session.order,
     )
+
+
+def _text(row: SessionRow) -> str:
+    text = search.text_of(row.instance, row.labels, row.key, row.state, row.code)
+    return search.session_text(text, can_be_offline=row.state not in ("complete", "ended"))
 
 
 def _score(row: SessionRow, epoch: int) -> int:
@@ -158,44 +187,35 @@ async def _starting_with(store: Store, text: str, kinds: str) -> set[str]:
     return {name.rpartition(" ")[2] for names in await pipe.execute() for name in names}
 
 
-async def select(
-    store: Store,
-    within: Mapping[str, str],
-    as_of: int,
-    *,
-    shelf: StateFilter | None = None,
-    prefix: str = "",
-    offset: int = 0,
-    limit: int | None = None,
-) -> Selection:
-    among = await _starting_with(store, prefix, "ks") if prefix else None
-    return await _select(store, within, as_of, among, shelf, offset, limit)
-
-
-async def _select(
-    store: Store,
-    within: Mapping[str, str],
-    as_of: int,
-    among: set[str] | None,
-    shelf: StateFilter | None,
-    offset: int,
-    limit: int | None,
-) -> Selection:
-    pipe, scratch = store.redis.pipeline(), [store.key("scratch", number) for number in range(3)]
-    sets = store.label_sets(within)
-    if among is not None:
-        pipe.sadd(scratch[2], "", *among)
-        sets.append(scratch[2])
-    order = store.narrow(pipe, store.session_order, sets, scratch[0])
-    heard = store.narrow(pipe, store.session_heard, sets, scratch[1])
-    first = len(pipe)
-    pipe.zrangebyscore(order, *_scores(shelf), offset, -1 if limit is None else limit)
-    pipe.zcount(order, *_scores(shelf))
+async def select(store: Store, query: Query, online: set[str], as_of: int, among: set[str] | None = None) -> Selection:
+    """One page of keys, and the counts. `among` narrows it to some sessions."""
+    pipe = store.redis.pipeline()
+    found, ordered, beating, ranked = scratch = [store.key("scratch", number) for number in range(4)]
+    sets = store.label_sets(query.within)
+    if among:
+        pipe.sadd(found, *among)
+        sets.append(found)
+    elif query.search:
+        search.select_sessions(pipe, store.session_texts, found, query.search, online)
+        sets.append(found)
+    order = store.narrow(pipe, store.session_order, sets, ordered)
+    heard = store.narrow(pipe, store.session_heard, sets, beating)
+    page = query.offset, -1 if query.limit is None else query.limit
+    if query.sort:
+        pipe.zrangestore(ranked, order, *_scores(query.state), byscore=True)
+        store.narrow(pipe, store.key("sessions-by", query.sort), [ranked], ranked)
+        pipe.zrevrangebyscore(ranked, "+inf", "-inf", *page)
+    else:
+        pipe.zrangebyscore(order, *_scores(query.state), *page)
+    first = len(pipe) - 1
+    pipe.zcount(order, *_scores(query.state))
     pipe.zcount(heard, 0, as_of - SILENT_MS)
+    pipe.zrangebyscore(heard, f"({as_of - SILENT_MS}", "+inf")
     for each in SHELVES:
         pipe.zcount(order, *_scores(each))
     pipe.unlink(*scratch)
-    keys, total, offline, *sizes = (await pipe.execute())[first:-1]
+    keys, total, silent, others, *sizes = (await pipe.execute())[first:-1]
+    offline = silent + sum(key.partition("/")[0] not in online for key in others)
     counts: dict[str, int] = dict(zip(SHELVES, sizes, strict=True))
     bypassed = counts.pop("bypassed")
     return Selection(counts, bypassed, offline, total, keys)
@@ -221,7 +241,7 @@ async def find(store: Store, name: str, within: Mapping[str, str]) -> str:
     for text, kinds in ((f"{name}/", "s"), (f"{name}/", "k"), (name, "ks")) if name else ():
         if not (among := await _starting_with(store, text, kinds)):
             continue
-        found = await _select(store, within, 0, among, None, 0, MAX_CANDIDATES)
+        found = await select(store, Query(within, limit=MAX_CANDIDATES), set(), 0, among)
         if found.total == 1:
             return found.keys[0]
         if found.total:

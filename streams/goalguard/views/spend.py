@@ -1,29 +1,71 @@
-"""Spend by session, model and hour."""
+"""Spend, added up as it arrives, so that a query reads few rows however many sessions there were.
 
+The spend topic says what a session has spent on a model within an hour. Each record is compared with the largest one
+before it, and what it adds goes into several tables. They hold the same money at different lengths of time and levels
+of detail: a month's report by team reads thirty days of sums by label set, and a report of the last 15 minutes by
+session reads fifteen minutes of sessions. The latest additions are also kept one by one, for the present rate.
+"""
+
+import asyncio
 import json
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from enum import IntEnum
+from operator import add, sub
 from typing import Any, NamedTuple
 
 from goalguard.clock import now_ms
-from goalguard.control import matches
-from goalguard.ledger.windows import HOUR
+from goalguard.control import UNLABELLED, label, matches
+from goalguard.ledger.windows import DAY, HOUR, MINUTE
 from goalguard.views.records import Record, parsed
-from goalguard.views.store import Store
-from goalguard_schemas.amounts import NOTHING, Amount
+from goalguard.views.store import SCAN_ROWS, Store
+from goalguard_schemas.amounts import Amount
 from goalguard_schemas.base import PROBE
 from goalguard_schemas.ledger import Spend
 from goalguard_schemas.topics import DAY_MS, SPEND
 
-KEEP_MS = (SPEND.retention_days or 0) * DAY_MS
-SPENDERS_KEEP_MS = 3 * HOUR
-MAX_SPENDERS = 8
+KEEP_MS = {DAY: (SPEND.retention_days or 0) * DAY_MS, MINUTE: 2 * DAY}
+KEEP_MS[HOUR] = KEEP_MS[DAY]
+LATEST_KEEP_MS = 5 * MINUTE
+
+_encode = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
+
+
+class Detail(IntEnum):
+    """What a table tells apart, beside models. Each level can answer for those below it."""
+
+    LABELS = 0
+    INSTANCE = 1
+    SESSION = 2
+
+    @staticmethod
+    def for_labels(names: Iterable[str]) -> "Detail":
+        return Detail.INSTANCE if "instance" in names else Detail.LABELS
+
+
+# For each length of time, the levels of detail that are kept, least first.
+TABLES = {
+    DAY: (Detail.LABELS, Detail.INSTANCE),
+    HOUR: (Detail.LABELS, Detail.SESSION),
+    MINUTE: (Detail.LABELS, Detail.SESSION),
+}
+
+
+class Bucket(NamedTuple):
+    """One hash of a table. Its values are charges."""
+
+    detail: Detail
+    length: int
+    start: int
+
+    def key(self, store: Store) -> str:
+        return store.key("spend", int(self.detail), self.length, self.start)
 
 
 class Charge(NamedTuple):
-    """A `Spend` as it is stored: there may be millions."""
+    """Spend as it is stored: there may be millions."""
 
-    session: str
+    session: str  # as much of the session's key as the table's detail keeps
     labels: dict[str, str]
     model: str
     tokens: list[int]
@@ -41,87 +83,176 @@ class Charge(NamedTuple):
     def carries(self, labels: Mapping[str, str]) -> bool:
         return not labels or matches(labels, self.instance, self.labels)
 
+    def value_of(self, name: str) -> str:
+        return label(name, self.instance, self.labels) or UNLABELLED
+
+    def plus(self, other: "Charge") -> "Charge":
+        return self._replace(tokens=list(map(add, self.tokens, other.tokens)), picos=self.picos + other.picos)
+
+    def minus(self, other: "Charge") -> "Charge":
+        return self._replace(tokens=list(map(sub, self.tokens, other.tokens)), picos=self.picos - other.picos)
+
+
+Cells = dict[Bucket, dict[str, Charge]]
+
 
 async def write(store: Store, pipe: Any, records: Sequence[Record]) -> None:
     now = now_ms()
-    by_hour = defaultdict[int, list[Spend]](list)
-    for spend in parsed(records, Spend.model_validate_json):
-        if not spend.instance.startswith(PROBE) and spend.hour > now - KEEP_MS:
-            by_hour[spend.hour].append(spend)
-    for hour, spends in by_hour.items():
-        growth = await _keep_largest(store, pipe, hour, spends)
-        if growth and hour > now - SPENDERS_KEEP_MS:
-            await _rank(store, pipe, hour, growth)
-    pipe.zremrangebyscore(store.hours, 0, now - KEEP_MS)
+    spends = [
+        spend
+        for spend in parsed(records, Spend.model_validate_json)
+        if not spend.instance.startswith(PROBE) and spend.hour > now - KEEP_MS[HOUR]
+    ]
+    additions = await _additions(store, spends)
+    if not additions:
+        return
+    added: Cells = defaultdict(dict)
+    for spend, more in additions:
+        for bucket, field, charge in _cells(spend, more, now):
+            _add(added[bucket], field, charge)
+    for bucket, stored in (await _stored(store, added)).items():
+        for field, charge in stored.items():
+            _add(added[bucket], field, charge)
+        pipe.hset(bucket.key(store), mapping={field: _encode(charge) for field, charge in added[bucket].items()})
+        pipe.pexpireat(bucket.key(store), bucket.start + bucket.length + KEEP_MS[bucket.length])
+    pipe.zadd(store.spend_written, {f"{bucket.length} {bucket.start}": now for bucket in added})
+    pipe.zremrangebyscore(store.spend_written, 0, now - 8 * DAY)  # no series goes further back
+    if estimated := [spend.hour for spend, _ in additions if spend.estimated]:
+        pipe.zadd(store.spend_estimated, {"latest": max(estimated)}, gt=True)
+    _keep_latest(store, pipe, additions, now)
 
 
-async def _keep_largest(store: Store, pipe: Any, hour: int, spends: list[Spend]) -> dict[str, Amount]:
-    """Returns how much each session's spend grew."""
-    keys = list({spend.key for spend in spends})
-    stored = await store.redis.hmget(store.key("spend", hour), keys)
-    amounts = {key: Charge(*json.loads(row)).amount for key, row in zip(keys, stored, strict=True) if row}
-    growth: dict[str, Amount] = {}
-    rows: dict[str, dict[str, str]] = {"spend": {}, "estimated": {}}
+async def _additions(store: Store, spends: list[Spend]) -> list[tuple[Spend, Charge]]:
+    """The records that are larger than any before of their key, each with what it adds."""
+    keys = defaultdict[Bucket, set[str]](set)
+    for spend in spends:
+        keys[Bucket(Detail.SESSION, HOUR, spend.hour)].add(spend.key)
+    largest = {key: charge for stored in (await _stored(store, keys)).values() for key, charge in stored.items()}
+    additions = []
     for spend in spends:
         charge = Charge(spend.session, spend.labels, spend.model, list(spend.tokens), spend.picos, spend.estimated)
-        more = charge.amount - amounts.get(spend.key, NOTHING)
-        if (more.tokens, more.picos) > (0, 0):
-            amounts[spend.key] = charge.amount
-            growth[spend.session] = growth.get(spend.session, NOTHING) + more
-            rows["spend"][spend.key] = row = json.dumps(charge, separators=(",", ":"))
-            if spend.estimated:
-                rows["estimated"][spend.key] = row
-    for kind, changed in rows.items():
-        if changed:
-            pipe.hset(store.key(kind, hour), mapping=changed)
-            pipe.pexpireat(store.key(kind, hour), hour + KEEP_MS)
-    pipe.zadd(store.hours, {hour: hour})
-    return growth
+        more = charge.minus(largest[spend.key]) if spend.key in largest else charge
+        if (sum(more.tokens), more.picos) > (0, 0):
+            largest[spend.key] = charge
+            additions.append((spend, more))
+    return additions
 
 
-async def _rank(store: Store, pipe: Any, hour: int, growth: dict[str, Amount]) -> None:
-    exact, ranking = store.key("spenders", hour), store.key("spender-order", hour)
-    stored = await store.redis.hmget(exact, list(growth))
-    totals = {session: more + _amount(row) for (session, more), row in zip(growth.items(), stored, strict=True)}
-    pipe.hset(exact, mapping={session: f"{total.tokens} {total.picos}" for session, total in totals.items()})
-    pipe.zadd(ranking, {session: float(total.picos + total.tokens) for session, total in totals.items()})
-    pipe.pexpireat(exact, hour + SPENDERS_KEEP_MS)
-    pipe.pexpireat(ranking, hour + SPENDERS_KEEP_MS)
+def _cells(spend: Spend, more: Charge, now: int) -> Iterator[tuple[Bucket, str, Charge]]:
+    """Where an addition goes in each table. A record from before spend had minutes counts for its hour's first."""
+    at = spend.at or spend.hour
+    kind = _encode([spend.labels, spend.model, spend.estimated])
+    cells = {
+        Detail.LABELS: (kind, more._replace(session="")),
+        Detail.INSTANCE: (spend.instance + kind, more._replace(session=spend.instance)),
+        Detail.SESSION: (spend.key, more),
+    }
+    for length, details in TABLES.items():
+        if at > now - KEEP_MS[length] - length:
+            for detail in details:
+                yield Bucket(detail, length, at - at % length), *cells[detail]
 
 
-def _amount(row: str | None) -> Amount:
-    return Amount(*map(int, row.split())) if row else NOTHING
+def _add(cells: dict[str, Charge], field: str, charge: Charge) -> None:
+    cells[field] = cells[field].plus(charge) if field in cells else charge
 
 
-def spenders_since(now: int) -> int:
-    """This hour and the last, so that the list is not empty on the hour."""
-    return now - now % HOUR - HOUR
-
-
-async def top_spenders(store: Store, within: Mapping[str, str], since: int) -> dict[str, Amount]:
-    """Of the sessions that are running or waiting."""
-    hours, scratch = (since, since + HOUR), store.key("scratch")
-    pipe = store.redis.pipeline()
-    pipe.zunionstore(scratch, [store.key("spender-order", hour) for hour in hours])
-    pipe.zrevrange(
-        store.narrow(pipe, scratch, [store.session_heard, *store.label_sets(within)], scratch), 0, MAX_SPENDERS - 1
-    )
-    pipe.delete(scratch)
-    if not (sessions := (await pipe.execute())[-2]):
-        return {}
-    for hour in hours:
-        pipe.hmget(store.key("spenders", hour), sessions)
-    rows = zip(sessions, *await pipe.execute(), strict=True)
-    return {session: _amount(last) + _amount(this) for session, last, this in rows}
-
-
-async def charges(store: Store, since: int, until: int, kind: str = "spend") -> AsyncIterator[tuple[int, list[Charge]]]:
-    """In slices, the charges of each hour that starts in [since, until). `kind` may be `estimated`."""
-    hours = [int(hour) for hour in await store.redis.zrangebyscore(store.hours, since, f"({until}")]
+async def _stored(store: Store, fields: Mapping[Bucket, Iterable[str]]) -> Cells:
+    """For each bucket, those of its fields that exist."""
     pipe = store.redis.pipeline(transaction=False)
-    for hour in hours:
-        pipe.exists(store.key(kind, hour))
-    for hour, exists in zip(hours, await pipe.execute(), strict=True):
-        if exists:
-            async for rows in store.scan(store.key(kind, hour)):
-                yield hour, [Charge(*row) for row in json.loads(f"[{','.join(rows.values())}]")]
+    for bucket, names in fields.items():
+        pipe.hmget(bucket.key(store), list(names))
+    return {
+        bucket: {name: Charge(*json.loads(row)) for name, row in zip(names, rows, strict=True) if row}
+        for (bucket, names), rows in zip(fields.items(), await pipe.execute(), strict=True)
+    }
+
+
+def _keep_latest(store: Store, pipe: Any, additions: list[tuple[Spend, Charge]], now: int) -> None:
+    # The time and the record's total make each member unique.
+    members = {
+        _encode([more, spend.at, sum(spend.tokens)]): spend.at
+        for spend, more in additions
+        if spend.at and spend.at > now - LATEST_KEEP_MS
+    }
+    if members:
+        pipe.zadd(store.spend_latest, members)
+        pipe.zremrangebyscore(store.spend_latest, 0, now - LATEST_KEEP_MS)
+
+
+async def latest(store: Store, since: int, until: int) -> AsyncIterator[Charge]:
+    """Each session's spend after `since` and up to `until`, which must be within the last few minutes."""
+    members = await store.redis.zrangebyscore(store.spend_latest, f"({since}", until)
+    for start in range(0, len(members), SCAN_ROWS):
+        for charge, _, _ in json.loads(f"[{','.join(members[start : start + SCAN_ROWS])}]"):
+            yield Charge(*charge)
+        await asyncio.sleep(0)  # gates are answered on this loop
+
+
+async def has_estimates(store: Store, since: int) -> bool:
+    return (await store.redis.zscore(store.spend_estimated, "latest") or 0) > since - HOUR
+
+
+def widen(since: int, until: int, now: int) -> tuple[int, int]:
+    """The shortest period around this one for which there are sums. Minutes are kept for less long than hours."""
+
+    def finest(at: int) -> int:
+        return MINUTE if at - at % HOUR > now - KEEP_MS[MINUTE] else HOUR
+
+    return since - since % finest(since), until + -until % finest(until)
+
+
+def bucket_at(start: int, length: int, detail: Detail) -> Bucket:
+    return Bucket(next(kept for kept in TABLES[length] if kept >= detail), length, start)
+
+
+def cover(since: int, until: int, now: int, detail: Detail, longest: int = DAY) -> Iterator[Bucket]:
+    """The fewest buckets that make up a period from `widen`."""
+    lengths = [length for length, details in TABLES.items() if length <= longest and details[-1] >= detail]
+    oldest = now - KEEP_MS[DAY]
+    at = max(since, oldest - oldest % DAY)
+    while at <= now and at < until:
+        # Nothing is spent in the future, so a bucket may run on past a period that reaches the present.
+        length = next(length for length in lengths if at % length == 0 and (at + length <= until or until > now))
+        yield bucket_at(at, length, detail)
+        at += length
+
+
+async def charges(store: Store, buckets: Iterable[Bucket]) -> AsyncIterator[tuple[Bucket, list[Charge]]]:
+    """The buckets' charges in slices. Small buckets are fetched together, and a large one in parts."""
+    small: list[Bucket] = []
+    rows = 0
+    async for bucket, size in _sizes(store, list(buckets)):
+        if size > SCAN_ROWS:
+            async for part in store.scan(bucket.key(store)):
+                yield bucket, _parse(part.values())
+        elif size:
+            small.append(bucket)
+            rows += size
+        if rows > SCAN_ROWS:
+            for found in await _whole(store, small):
+                yield found
+            small, rows = [], 0
+    for found in await _whole(store, small):
+        yield found
+
+
+async def _sizes(store: Store, buckets: list[Bucket]) -> AsyncIterator[tuple[Bucket, int]]:
+    pipe = store.redis.pipeline(transaction=False)
+    for start in range(0, len(buckets), SCAN_ROWS):
+        some = buckets[start : start + SCAN_ROWS]
+        for bucket in some:
+            pipe.hlen(bucket.key(store))
+        for pair in zip(some, await pipe.execute(), strict=True):
+            yield pair
+
+
+async def _whole(store: Store, buckets: list[Bucket]) -> list[tuple[Bucket, list[Charge]]]:
+    pipe = store.redis.pipeline(transaction=False)
+    for bucket in buckets:
+        pipe.hvals(bucket.key(store))
+    return list(zip(buckets, map(_parse, await pipe.execute()), strict=True))
+
+
+def _parse(rows: Iterable[str]) -> list[Charge]:
+    return [Charge(*row) for row in json.loads(f"[{','.join(rows)}]")]

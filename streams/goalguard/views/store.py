@@ -47,11 +47,16 @@ class Store:
         self.session_labels = self.key("session-labels")  # hash: session key -> the label sets that hold it
         self.session_order = self.key("session-order")  # sorted set: by state, then age
         self.session_names = self.key("session-names")  # sorted set: keys and ids, for prefix look-up
+        self.session_texts = self.key("session-texts")  # hash: session key -> what a search looks in
         self.session_heard = self.key("session-heard")  # sorted set: sessions that owe heartbeats, by the last one
         self.presence = self.key("presence")  # hash: instance/gateway -> presence
         self.presence_order = self.key("presence-order")  # sorted set: the same, by time
-        self.hours = self.key("hours")  # sorted set: the hours that have spend
-        self.alerts = self.key("alerts")  # sorted set, by time
+        self.connected = self.key("connected")  # sorted set: those of them that have a connection, by time
+        self.spend_written = self.key("spend-written")  # sorted set: buckets of spend, by when they last changed
+        self.spend_latest = self.key("spend-latest")  # sorted set: the last minutes' charges, by time
+        self.spend_estimated = self.key("spend-estimated")  # sorted set: one member, at the last hour with an estimate
+        self.stops = self.key("stops")  # sorted set: the blocks that rules decided on, by time
+        self.resumes = self.key("resumes")  # sorted set: people's resumes, by time
         self.dead_letters = self.key("dead-letters")  # sorted set, by time
 
     def key(self, *parts: str | int) -> str:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter
 
+from goalguard.views import stops
 from goalguard.views.records import Record, parsed
 from goalguard.views.store import Store
 from goalguard_schemas.base import PROBE, Model
@@ -69,12 +70,15 @@ class Trail:
 
     async def write_events(self, store: Store, pipe: Any, records: Sequence[Record]) -> None:
         marks: list[tuple[str, str, TimelineRecord]] = []
+        changed = []
         for event in parsed(records, EVENT.validate_json):
             if isinstance(event, Order):
                 marks.append((event.key, "notable", Ordered(type="ordered", at=event.received, order=event)))
             elif isinstance(event, Reported) and (level := self._changed(event)):
                 marks.append((event.key, "routine", level))
+                changed.append(event)
         _add(store, pipe, marks)
+        stops.write_resumes(store, pipe, changed)
 
     def _changed(self, event: Reported) -> Level | None:
         if event.instance.startswith(PROBE):
@@ -110,6 +114,7 @@ class Trail:
 
 async def write_decisions(store: Store, pipe: Any, records: Sequence[Record]) -> None:
     marks: list[tuple[str, str, TimelineRecord]] = []
+    new = []
     # Most answers are only an allowance, and not worth parsing.
     for answer in parsed(
         (r for r in records if b'"decision":null' not in (r.value or b"")), Answer.model_validate_json
@@ -124,7 +129,9 @@ async def write_decisions(store: Store, pipe: Any, records: Sequence[Record]) ->
                 decision=decision,
             )
             marks.append((answer.key, "routine" if routine(decision) else "notable", mark))
+            new.append(answer)
     _add(store, pipe, marks)
+    stops.write_stops(store, pipe, new)
 
 
 def _add(store: Store, pipe: Any, marks: list[tuple[str, str, TimelineRecord]]) -> None:

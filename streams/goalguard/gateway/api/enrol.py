@@ -1,16 +1,22 @@
 """Enrolment: a host gets an identity of its own."""
 
+from contextlib import suppress
+
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import PlainTextResponse
 from pydantic import Field
 
 from goalguard import auth
 from goalguard.auth import ANY_VALUE, Caller
+from goalguard.clock import now_ms
 from goalguard.connector import script
 from goalguard.gateway.api.access import Enroller, Gateway
 from goalguard.gateway.api.tokens import record_issue
+from goalguard.gateway.kafka.writer import NotWritten
 from goalguard.gateway.services import Services
 from goalguard_schemas.base import Labels, Model
+from goalguard_schemas.fleet import Presence
+from goalguard_schemas.topics import INSTANCES
 
 router = APIRouter(prefix="/v1")
 
@@ -44,6 +50,8 @@ async def enrol(caller: Enroller, gateway: Gateway, body: Enrolment | None = Non
     else:
         # Runners come by the thousand and every worker keeps each control entry, so these get none.
         identity.parent = caller.id
+        if previous is None:
+            await _announce(gateway, identity)
     token = auth.sign(gateway.secret, identity)
     return Enrolled(instance=name, labels=identity.labels, token=token, expires=identity.expires)
 
@@ -56,6 +64,16 @@ async def enrol_by_script(request: Request, caller: Enroller, gateway: Gateway, 
     if request.headers.get("x-forwarded-proto", "").startswith("https"):
         url = url.replace(scheme="https")
     return script.render(str(url).rstrip("/"), enrolled.instance, enrolled.token)
+
+
+async def _announce(gateway: Services, identity: Caller) -> None:
+    """Lists the host even if it never connects. Enrolment does not depend on Kafka, so a failure is only logged."""
+    key = f"{identity.name}/enrolled"
+    presence = Presence(
+        key=key, instance=identity.name, labels=identity.labels, at=now_ms(), connections=0, synced=0, hello=None
+    )
+    with suppress(NotWritten):
+        await gateway.writer.write(INSTANCES, key, presence)
 
 
 def _previous(token: str | None, caller: Caller, gateway: Services) -> Caller | None:

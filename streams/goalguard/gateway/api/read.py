@@ -9,17 +9,19 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Response
 from pydantic import StringConstraints, TypeAdapter, ValidationError
 
 from goalguard.gateway.api.access import Gateway, Viewer
-from goalguard.views.documents import Budgets, Explanation, InstancePage, SessionPage, SpendReport
-from goalguard.views.instances import InstanceState
+from goalguard.ledger.spikes import TEAM
+from goalguard.views.documents import Budgets, Document, Explanation, InstancePage, SessionPage, Stops
+from goalguard.views.instances import InstanceSort, InstanceState
 from goalguard.views.model import ReadModel
-from goalguard.views.sessions import StateFilter
+from goalguard.views.sessions import SessionSort, StateFilter
 from goalguard.views.store import SCAN_ROWS
-from goalguard_schemas.base import MAX_LABELS, Labels
+from goalguard_schemas.base import MAX_LABELS, LabelName, Labels
 
 router = APIRouter()
 
 MAX_PAGE = 1000
 MAX_GROUPINGS = 4
+MAX_CHART_MINUTES = 24 * 60
 MAX_TEXT_CHARS = 300
 
 _LABELS: TypeAdapter[dict[str, str]] = TypeAdapter(Labels)
@@ -57,23 +59,48 @@ Text = Annotated[str, Query(max_length=MAX_TEXT_CHARS)]
 Grouping = Annotated[str, StringConstraints(pattern=r"^(label:)?[A-Za-z][A-Za-z0-9_.-]{0,62}$")]
 
 
+async def _in_slices(document: Document, long_list: str) -> Response:
+    """The document as JSON. Writing all of a long list at once would keep this loop, and so the gates, waiting."""
+    items, rows = getattr(document, long_list), []
+    for start in range(0, len(items), SCAN_ROWS):
+        rows += [item.to_json() for item in items[start : start + SCAN_ROWS]]
+        await asyncio.sleep(0)
+    rest = document.model_dump_json(exclude={long_list}).encode().removeprefix(b"{")
+    return Response(b'{"%s":[%s],%s' % (long_list.encode(), b",".join(rows), rest), media_type="application/json")
+
+
 @router.get("/v1/status")
 async def status(within: Within, view: View, state: StateFilter | None = None, limit: Most = None) -> Response:
-    document = await view.status(within, state, limit)
-    # Every session at once would keep this loop, and so the gates, waiting.
-    rows = []
-    for start in range(0, len(document.sessions), SCAN_ROWS):
-        rows += [row.to_json() for row in document.sessions[start : start + SCAN_ROWS]]
-        await asyncio.sleep(0)
-    head = document.model_dump_json(exclude={"sessions"}).encode().removesuffix(b"}")
-    return Response(b'%s,"sessions":[%s]}' % (head, b",".join(rows)), media_type="application/json")
+    return await _in_slices(await view.status(within, state, limit), "sessions")
+
+
+@router.get("/v1/top")
+async def top(
+    within: Within,
+    view: View,
+    by: Annotated[LabelName, Query()] = TEAM,
+    limit: Most = None,
+    minutes: Annotated[int, Query(ge=0, le=MAX_CHART_MINUTES)] = 0,
+) -> Response:
+    return await _in_slices(await view.top(within, by, limit, minutes), "sessions")
+
+
+@router.get("/v1/stops")
+async def stops(within: Within, view: View, since: Text = "") -> Stops:
+    return await view.stops(within, since.strip() or "7d")
 
 
 @router.get("/v1/sessions")
 async def sessions(
-    within: Within, view: View, state: StateFilter | None = None, q: Text = "", offset: Offset = 0, limit: PageSize = 50
+    within: Within,
+    view: View,
+    state: StateFilter | None = None,
+    q: Text = "",
+    sort: SessionSort | None = None,
+    offset: Offset = 0,
+    limit: PageSize = 50,
 ) -> SessionPage:
-    return await view.sessions(within, state, offset, limit, q.strip())
+    return await view.sessions(within, state, offset, limit, q.strip(), sort)
 
 
 @router.get("/v1/explain")
@@ -87,10 +114,11 @@ async def instances(
     view: View,
     state: InstanceState | None = None,
     q: Text = "",
+    sort: InstanceSort | None = None,
     offset: Offset = 0,
     limit: PageSize = 50,
 ) -> InstancePage:
-    return await view.instances(within, state, offset, limit, q.strip())
+    return await view.instances(within, state, offset, limit, q.strip(), sort)
 
 
 @router.get("/v1/budgets")
@@ -107,8 +135,10 @@ async def report(
     until: Text = "",
     time_zone: Annotated[str, Query(alias="timeZone", max_length=MAX_TEXT_CHARS)] = "",
     budget: Text = "",
-) -> SpendReport:
-    return await view.report(within, list(dict.fromkeys(by)), since.strip(), until.strip(), time_zone.strip(), budget)
+) -> Response:
+    names = list(dict.fromkeys(by))
+    document = await view.report(within, names, since.strip(), until.strip(), time_zone.strip(), budget)
+    return await _in_slices(document, "groups")
 
 
 @router.get("/")

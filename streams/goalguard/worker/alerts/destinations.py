@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from goalguard.errors import UserError
 from goalguard.settings import Settings
+from goalguard.worker.alerts.routes import Route, routes_by_url
 from goalguard_schemas.ledger import Alert, AlertKind
 
 if TYPE_CHECKING:
@@ -32,6 +33,15 @@ class Destination:
     name: str
     id: str  # the same on every worker, whatever the order of the URLs
     apprise: "Apprise" = field(repr=False)
+    routes: list[Route]
+
+    def wants(self, alert: Alert) -> bool:
+        return any(route.takes(alert) for route in self.routes)
+
+    def describe(self) -> str:
+        if Route() in self.routes:
+            return self.name
+        return f"{self.name}, for {' and '.join(map(str, self.routes))}"
 
     def send(self, alert: Alert) -> bool:
         """Blocks until the service has answered."""
@@ -44,14 +54,11 @@ def destinations(settings: Settings) -> list[Destination]:
         return []
     from apprise import Apprise  # a worker with no alerts starts sooner without it
 
-    # A comma may also be part of a URL, such as a list of addresses.
-    urls = dict.fromkeys(
-        re.split(r"[\s,]*\s[\s,]*|,+(?=\w+://)", settings.alert_urls.get_secret_value().strip(", \r\n\t"))
-    )
+    urls = routes_by_url(settings.alert_urls.get_secret_value())
     if len(urls) > MAX_DESTINATIONS:
         raise UserError(f"GOALGUARD_ALERT_URLS has {len(urls)} URLs, and may have {MAX_DESTINATIONS}.")
     found = []
-    for number, url in enumerate(filter(None, urls), 1):
+    for number, (url, routes) in enumerate(urls.items(), 1):
         apprise = Apprise()
         if not apprise.add([url]):
             raise UserError(
@@ -59,7 +66,7 @@ def destinations(settings: Settings) -> list[Destination]:
                 "Write them like slack://TOKEN/CHANNEL or jsons://HOST/PATH, with spaces between."
             )
         name = f"URL {number} ({url.partition('://')[0]})"
-        found.append(Destination(name, hashlib.sha256(url.encode()).hexdigest()[:12], apprise))
+        found.append(Destination(name, hashlib.sha256(url.encode()).hexdigest()[:12], apprise, routes))
     return found
 
 

@@ -76,7 +76,8 @@ class AlertSender(ConsumerRebalanceListener):  # type: ignore[misc]
         try:
             await self._consumer.start()
             async for record in self._consumer:
-                if (alert := self._first_of_its_key(record)) and record.offset >= self._done:
+                alert = self._first_of_its_key(record)
+                if alert and record.offset >= self._done and self._destination.wants(alert):
                     await self._deliver(alert, record)
         finally:
             await self._consumer.stop()
