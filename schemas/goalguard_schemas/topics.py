@@ -25,7 +25,8 @@ class Topic:
         if not self.compact:
             return {"cleanup.policy": "delete", "retention.ms": str((self.retention_days or 0) * DAY_MS)}
         # Compaction skips the open segment, and a worker reads all that is left before it answers a gate.
-        config = {"cleanup.policy": "compact", "segment.ms": "600000", "segment.bytes": str(16 * 2**20)}
+        # These are the smallest segments that Confluent Cloud accepts.
+        config = {"cleanup.policy": "compact", "segment.ms": "600000", "segment.bytes": str(50 * 2**20)}
         config["delete.retention.ms"] = "3600000"  # so long are tombstones and transaction markers kept, and read
         if self.retention_days:
             config |= {"cleanup.policy": "compact,delete", "retention.ms": str(self.retention_days * DAY_MS)}

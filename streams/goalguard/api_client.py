@@ -4,8 +4,6 @@ import ipaddress
 import re
 from typing import Any
 
-import httpx
-
 from goalguard import settings
 from goalguard.errors import UserError
 
@@ -21,6 +19,8 @@ def call(
     using: settings.Settings | None = None,
 ) -> Any:
     """The JSON answer to `/v1` + `path`. The API's errors are `{"detail": sentence}`."""
+    import httpx  # slow to import, and most commands that could call the API are only being listed
+
     found = using or settings.load()
     if not found.url:
         raise UserError(
@@ -33,8 +33,11 @@ def call(
         raise UserError("GOALGUARD_TOKEN holds a space, a line break or another character that no token has.")
     try:
         url = httpx.URL(f"{found.url.rstrip('/')}/v1{path}")
+        # Loading the authorities takes longer than the call, and plain HTTP has no certificate to check.
+        verify = url.scheme != "http"
         # Given a transport, httpx ignores HTTP_PROXY. A proxy cannot reach this machine, and would get the token.
-        with httpx.Client(transport=httpx.HTTPTransport() if _is_this_machine(url.host) else None) as client:
+        transport = httpx.HTTPTransport(verify=verify) if _is_this_machine(url.host) else None
+        with httpx.Client(transport=transport, verify=verify) as client:
             response = client.request(
                 method,
                 url,

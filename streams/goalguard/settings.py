@@ -1,20 +1,19 @@
 """Settings: `GOALGUARD_*` variables, or else those that a local stack left in `GOALGUARD_HOME`."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field, SecretStr, ValidationError, field_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from dotenv import dotenv_values
+from pydantic import BaseModel, Field, SecretStr, ValidationError, field_validator
 
 from goalguard.errors import UserError
 
 SECRETS = ("secret", "token", "kafka_password", "redis", "alert_urls")  # each also as GOALGUARD_<NAME>_FILE
 
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="GOALGUARD_", env_ignore_empty=True, extra="ignore")
-
+class Settings(BaseModel):
     url: str | None = None
     token: SecretStr | None = None
     secret: SecretStr | None = None
@@ -26,9 +25,17 @@ class Settings(BaseSettings):
     kafka_ca: Path | None = None
     kafka_cert: Path | None = None
     kafka_key: Path | None = None
-    kafka_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    kafka_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None = None
     kafka_user: str | None = None
     kafka_password: SecretStr | None = None
+    kafka_token_url: str | None = None
+    kafka_token_scope: str | None = None
+    kafka_token_command: str | None = None
+    kafka_token_extensions: str | None = None
+    kafka_compression: Literal["zstd", "gzip", "none"] = "zstd"
+    kafka_request_timeout_ms: int | None = Field(None, ge=1000, le=300_000)
+    # How long a killed worker's partitions go unserved. By default, brokers allow no less.
+    kafka_session_timeout_ms: int = Field(6000, ge=6000, le=300_000)
 
     @field_validator("url", *SECRETS, mode="before")
     @classmethod
@@ -48,11 +55,18 @@ def stack_file() -> Path:
 def load() -> Settings:
     # The local stack's credentials are never mixed with an address from elsewhere.
     elsewhere = os.environ.get("GOALGUARD_URL") or os.environ.get("GOALGUARD_KAFKA")
+    stored = {} if elsewhere else from_variables(dotenv_values(stack_file()))
     try:
-        return Settings(_env_file=None if elsewhere else stack_file(), **_from_files())  # type: ignore[arg-type]
+        return Settings.model_validate(stored | from_variables(os.environ) | _from_files())
     except ValidationError as error:
         problems = (f"GOALGUARD_{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors())
         raise UserError("\n".join(problems)) from None
+
+
+def from_variables(variables: Mapping[str, str | None]) -> dict[str, str]:
+    """The `GOALGUARD_*` variables that are not empty, by the names of their settings."""
+    values = {name: variables.get(f"GOALGUARD_{name.upper()}") for name in Settings.model_fields}
+    return {name: value for name, value in values.items() if value}
 
 
 def _from_files() -> dict[str, str]:

@@ -11,10 +11,12 @@ from goalguard.doctor import kafka as doctor
 from goalguard.doctor import redis as redis_checks
 from goalguard.errors import UserError
 from goalguard.kafka.connection import client_options
+from goalguard.kafka.plan import parse_restrictions
 from goalguard.local.ports import free_port, is_listening
 from goalguard.local.redis_server import RedisServer
 from goalguard.settings import Settings
 from goalguard.views.store import Store
+from goalguard_schemas.topics import CONTROL, EVENTS, LEDGER, POOLS_TABLE, TOPICS
 from tests.services import cli, environment, fresh_settings, run, wait_for
 
 
@@ -69,23 +71,57 @@ def test_an_unknown_option_in_the_redis_address_is_named():
         Store(settings, 1)
 
 
+async def alter(settings, changes):
+    admin = AIOKafkaAdminClient(bootstrap_servers=settings.kafka)
+    await admin.start()
+    await admin.alter_configs(
+        [ConfigResource("topic", t.name(settings.prefix), t.config | c) for t, c in changes.items()]
+    )
+    await admin.close()
+
+
 def test_settings_that_delete_records_are_found(settings):
-    async def alter():
-        admin = AIOKafkaAdminClient(bootstrap_servers=settings.kafka)
-        await admin.start()
-        changes = {"control": {"cleanup.policy": "delete"}, "events": {"retention.ms": "86400000"}}
-        await admin.alter_configs([ConfigResource("topic", f"{settings.prefix}-{t}", c) for t, c in changes.items()])
-        await admin.close()
+    changes = {
+        CONTROL: {"cleanup.policy": "delete"},
+        EVENTS: {"retention.ms": "86400000"},
+        LEDGER: {"retention.bytes": "1000000"},
+        POOLS_TABLE: {"delete.retention.ms": "1000"},
+    }
 
-    def both():
+    def all_four():
         found = [finding for finding in run(doctor.check(settings, None)) if finding.status != "ok"]
-        return len(found) == 2 and found
+        return len(found) == 4 and found
 
-    run(alter())
-    events, control = wait_for(both)
+    run(alter(settings, changes))
+    events, ledger, control, pools = wait_for(all_four)
     assert (events.status, control.status) == ("warning", "problem")
     assert "keeps 1 days, not 14" in events.message
     assert control.message.endswith("Set cleanup.policy=compact.")
+    assert ledger.message.endswith("Set retention.bytes=-1.")
+    assert pools.message.endswith("Set delete.retention.ms=3600000.")
+
+
+def test_topics_with_the_smaller_segments_of_the_first_release_are_right(settings):
+    run(alter(settings, {topic: {"segment.bytes": str(16 * 2**20)} for topic in TOPICS if topic.compact}))
+    assert {finding.status for finding in run(doctor.check(settings, None))} == {"ok"}
+
+
+def test_a_redis_cluster_is_a_problem(tmp_path):
+    server = RedisServer(tmp_path, free_port())
+    server.command = [*server.command, "--cluster-enabled", "yes", "--cluster-port", str(free_port())]
+    server.start()
+    try:
+        server.wait_ready()
+        [finding] = redis_checks.check(Settings(redis=server.url))
+    finally:
+        server.kill()
+    assert (finding.status, "Redis Cluster" in finding.message) == ("problem", True)
+
+
+@pytest.mark.parametrize("pair", ["cleanup.policy=delete", "segment.ms", "segment.bytes=1GB", "delete.retention.ms=1"])
+def test_a_topic_setting_that_is_mistyped_or_unsafe_is_refused(pair):
+    with pytest.raises(UserError, match="--config"):
+        parse_restrictions([pair], None)
 
 
 def test_the_plan_needs_no_kafka_and_has_safe_replication():
@@ -107,6 +143,10 @@ def test_the_plan_needs_no_kafka_and_has_safe_replication():
         ({"kafka_cert": "a.pem"}, "not a PEM certificate and its private key"),
         ({"kafka_cert": "a.pem", "kafka_key": "b.key"}, "not a PEM certificate and its private key"),
         ({"kafka_key": "b.key"}, "Set GOALGUARD_KAFKA_CERT"),
+        ({"kafka_mechanism": "OAUTHBEARER"}, "needs one source of tokens"),
+        ({"kafka_token_command": "true"}, "Set GOALGUARD_KAFKA_MECHANISM=OAUTHBEARER"),
+        ({"kafka_mechanism": "OAUTHBEARER", "kafka_token_url": "http://id.test"}, "https://(.|\n)*client id"),
+        ({"kafka_mechanism": "OAUTHBEARER", "kafka_token_extensions": "pool"}, "write NAME=VALUE"),
         ({"kafka_user": "svc"}, "Set GOALGUARD_KAFKA_MECHANISM and GOALGUARD_KAFKA_PASSWORD"),
     ],
 )

@@ -1,7 +1,5 @@
 """goalguard on a cluster that grants exactly what `topics plan` lists."""
 
-import json
-import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -15,29 +13,11 @@ from goalguard.kafka import provision
 from goalguard.settings import Settings
 from goalguard_schemas.topics import DEAD_LETTERS, TOPICS
 from tests.gateway.host import Host
-from tests.services import Stack, cli, environment, fresh_settings, run, wait_for
-from tests.stack.managed import PREFIX, ManagedKafka, variables
+from tests.services import Stack, cli, environment, fresh_settings, wait_for
+from tests.stack.managed import PREFIX, variables
 
 WORKER, GATEWAY, REPLAY = (f"{PREFIX}-{part}" for part in ("worker", "gateway", "replay"))
 POLICY = "limits: {maxTokens: 1000}\nbudgets:\n  - {name: daily, window: day, maxTokens: 1000000000}\n"
-
-
-@pytest.fixture(scope="module")
-def acls():
-    return json.loads(cli("topics", "plan", "--json", env=os.environ | {"GOALGUARD_PREFIX": PREFIX}).stdout)["acls"]
-
-
-@pytest.fixture(scope="module")
-def managed(tmp_path_factory, acls):
-    cluster = ManagedKafka(tmp_path_factory.mktemp("managed"))
-    try:
-        cluster.broker.start()
-        cluster.broker.wait_ready()
-        run(provision.create(Settings(kafka=cluster.broker.address, prefix=PREFIX), 2))
-        run(cluster.grant(acls))
-        yield cluster
-    finally:
-        cluster.broker.kill()
 
 
 async def topic_names(managed):
@@ -98,7 +78,7 @@ async def test_doctor_names_every_missing_right_at_once(managed, acls):
             acl["operations"] = ["Describe"]
     await managed.grant([acl for acl in some if acl["name"] not in withheld])
     findings = await doctor.check(Settings(prefix=PREFIX, **managed.login("partial")), "worker")
-    [problem] = [finding.message for finding in findings if finding.status != "ok"]
+    [problem] = [finding.message for finding in findings if finding.status == "problem"]
     assert problem == (
         f"For worker, this user lacks Write and DescribeConfigs on topic {PREFIX}-decisions; "
         f"Read on group {PREFIX}-workers; Write on transactional-id {PREFIX}-pools-changelog-*. "

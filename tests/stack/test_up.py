@@ -17,7 +17,7 @@ from dotenv import dotenv_values
 
 from goalguard.local import admin
 from goalguard.local.ports import free_port
-from goalguard.settings import Settings
+from goalguard.settings import Settings, from_variables
 from tests.gateway.host import Host
 from tests.services import WAIT_S, cli, wait_for
 from tests.stack.processes import named, running
@@ -98,10 +98,10 @@ def test_it_is_ready_when_it_says_so_and_its_link_signs_in(up):
 
 
 def test_a_revoked_admin_token_is_replaced(up):
-    stored = Settings(_env_file=up.home / "stack.env", token=None)
+    stored = Settings(**from_variables(dotenv_values(up.home / "stack.env")) | {"token": None})
     first = admin.stored_token(stored)
     up.api("POST", f"/tokens/{up.api('GET', '/me', first)['id']}/revoke", json={"reason": "leaked"})
-    second = admin.stored_token(Settings(_env_file=up.home / "stack.env", token=first))
+    second = admin.stored_token(Settings(**dict(stored) | {"token": first}))
     assert up.api("GET", "/me", second)["expires"] is None
 
 

@@ -1,6 +1,5 @@
 """`goalguard doctor`."""
 
-import asyncio
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -27,6 +26,8 @@ def doctor(
     as_json: Json = False,
 ) -> None:
     """Check settings, Kafka, Redis and the gateway, then send a probe through the whole pipeline."""
+    import asyncio
+
     from goalguard import settings
 
     try:
@@ -45,6 +46,8 @@ def doctor(
 
 
 async def _check_all(found: "Settings", part: Part | None) -> list[Finding]:
+    import asyncio
+
     from goalguard.doctor import alerts, gateway, kafka, redis
 
     groups = await asyncio.gather(

@@ -1,6 +1,5 @@
 """`goalguard topics plan` and `create`."""
 
-import asyncio
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -27,6 +26,15 @@ Replication = Annotated[
 Principal = Annotated[
     str | None, typer.Option(metavar="User:NAME", help="One principal for all parts. Default: one for each.")
 ]
+Config = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME=VALUE", help="Use this in place of a planned value that your Kafka refuses. NAME= omits it."
+    ),
+]
+MaxRetention = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="The longest that your Kafka keeps records.")
+]
 
 
 @topics.command("plan")
@@ -34,19 +42,23 @@ def show_plan(
     partitions: Partitions = None,
     replication: Replication = None,
     principal: Principal = None,
+    config: Config = None,
+    max_retention_days: MaxRetention = None,
     as_script: Annotated[bool, typer.Option("--script", help="Print a shell script for Kafka's own tools.")] = False,
     as_json: Json = False,
 ) -> None:
     """List every topic, group, transactional id and ACL. Needs no Kafka."""
     from goalguard import settings
-    from goalguard.kafka import plan, provision
+    from goalguard.kafka import plan
 
     if as_script and as_json:
         raise UserError("Give either --script or --json.")
     if principal and ":" not in principal:
         principal = f"User:{principal}"
-    sizes = partitions or provision.PARTITIONS, replication or provision.REPLICATION
-    wanted = plan.plan(settings.load().prefix, *sizes, principal)
+    sizes = partitions or plan.PARTITIONS, replication or plan.REPLICATION
+    wanted = plan.plan(
+        settings.load().prefix, *sizes, principal, plan.parse_restrictions(config or [], max_retention_days)
+    )
     if as_json:
         print_json(wanted.model_dump())
     elif as_script:
@@ -56,13 +68,22 @@ def show_plan(
 
 
 @topics.command()
-def create(partitions: Partitions = None, replication: Replication = None, as_json: Json = False) -> None:
+def create(
+    partitions: Partitions = None,
+    replication: Replication = None,
+    config: Config = None,
+    max_retention_days: MaxRetention = None,
+    as_json: Json = False,
+) -> None:
     """Create the topics that are missing. Changes none that exist, and grants no ACLs."""
+    import asyncio
+
     from goalguard import settings
-    from goalguard.kafka import provision
+    from goalguard.kafka import plan, provision
 
     found = settings.load()
-    created = asyncio.run(provision.create(found, partitions, replication))
+    restrictions = plan.parse_restrictions(config or [], max_retention_days)
+    created = asyncio.run(provision.create(found, partitions, replication, restrictions))
     count = asyncio.run(provision.verify(found))
     if as_json:
         print_json({"created": created, "partitions": count})

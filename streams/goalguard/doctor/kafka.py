@@ -8,10 +8,10 @@ from aiokafka.protocol.admin import DescribeConfigsRequest
 
 from goalguard.doctor.finding import Finding
 from goalguard.errors import UserError
-from goalguard.kafka import plan, provision, rights
+from goalguard.kafka import plan, provision, rights, trials
 from goalguard.kafka.connection import ask, connected
 from goalguard.settings import Settings
-from goalguard_schemas.topics import DAY_MS, EVENTS, Part, Topic
+from goalguard_schemas.topics import DAY_MS, EVENTS, SESSIONS_TABLE, Part, Topic
 
 
 async def check(settings: Settings, part: Part | None) -> list[Finding]:
@@ -26,6 +26,8 @@ async def check(settings: Settings, part: Part | None) -> list[Finding]:
             configs = await _configs(client, settings.prefix, found)
             findings += list(_topics(found, configs, settings.prefix, brokers)) or [_topics_are_right(found)]
             findings += await _rights(client, settings.prefix, part, all(f.partitions for f in found.values()))
+            if part != "gateway" and found[EVENTS].partitions:
+                findings += await _trials(client, settings)
     except UserError as error:
         findings += [Finding("kafka", "problem", line) for line in str(error).splitlines()]
     return findings
@@ -63,6 +65,13 @@ def _topics(
         yield Finding("topics", "warning", message)
     for topic, config in configs.items():
         yield from _retention(topic, topic.name(prefix), config)
+        yield from _early_deletion(topic, topic.name(prefix), config)
+    if any(name.startswith("redpanda.") for name in configs.get(SESSIONS_TABLE, ())):
+        message = (
+            "Redpanda keeps every transaction marker unless told not to, so each failover would read more than the "
+            "last. Check that the cluster has log_compaction_tx_batch_removal_enabled set to true."
+        )
+        yield Finding("topics", "not checked", message)
     fragile = [
         topic.name(prefix)
         for topic, config in configs.items()
@@ -84,6 +93,29 @@ def _retention(topic: Topic, name: str, config: dict[str, str]) -> Iterator[Find
     elif topic.retention_days and 0 <= (kept := int(config.get("retention.ms", -1))) < topic.retention_days * DAY_MS:
         message = f"{name} keeps {kept / DAY_MS:.3g} days, not {topic.retention_days}, so replay and reports see less."
         yield Finding("topics", "warning", f"{message} Set retention.ms={topic.config['retention.ms']}.")
+
+
+def _early_deletion(topic: Topic, name: str, config: dict[str, str]) -> Iterator[Finding]:
+    """Settings other than retention by time that make Kafka drop records before they have been used."""
+    wanted = topic.config.get("delete.retention.ms")
+    if wanted and int(config.get("delete.retention.ms", wanted)) < int(wanted):
+        message = f"{name} drops its tombstones early, so views can go on showing what has expired."
+        yield Finding("topics", "problem", f"{message} Set delete.retention.ms={wanted}.")
+    # Kafka ignores the size of a topic that is only compacted.
+    if "delete" in config.get("cleanup.policy", "") and (size := int(config.get("retention.bytes", -1))) >= 0:
+        message = f"{name} drops records once a partition has {size:,} bytes, however new they are."
+        yield Finding("topics", "warning", f"{message} Set retention.bytes=-1.")
+
+
+async def _trials(client: AIOKafkaClient, settings: Settings) -> list[Finding]:
+    if await rights.lacking(client, list(plan.acls_of("worker", settings.prefix, ""))):
+        return [Finding("transactions", "not checked", "Trying one takes the rights of a worker.")]
+    findings = [Finding("transactions", "ok", "Kafka opened and ended one.")]
+    if problem := await trials.transaction_problem(settings):
+        findings = [Finding("transactions", "problem", problem)]
+    if problem := await trials.session_timeout_problem(client, settings):
+        findings.append(Finding("groups", "problem", problem))
+    return findings
 
 
 async def _rights(client: AIOKafkaClient, prefix: str, part: Part | None, all_seen: bool) -> list[Finding]:

@@ -15,7 +15,7 @@ def check(settings: Settings) -> list[Finding]:
     url = settings.redis.get_secret_value()
     try:
         with redis.Redis.from_url(url, socket_timeout=TIMEOUT_S, socket_connect_timeout=TIMEOUT_S) as client:
-            memory = client.info("memory")
+            memory, cluster = client.info("memory"), client.info("cluster")
     except (TypeError, ValueError):
         problem = BAD_URL
     except redis.AuthenticationError:
@@ -23,6 +23,9 @@ def check(settings: Settings) -> list[Finding]:
     except redis.RedisError as error:
         problem = f"No answer from Redis ({error}). Check that it runs, and GOALGUARD_REDIS. Guarding goes on without."
     else:
+        if cluster.get("cluster_enabled"):
+            message = "This is a Redis Cluster, and views change many keys at once. Set GOALGUARD_REDIS to one server."
+            return [Finding("redis", "problem", message)]
         if memory.get("maxmemory") and str(policy := memory.get("maxmemory_policy")) != "noeviction":
             message = (
                 f"Redis drops keys when full ({policy}), and views would lose rows. Set maxmemory-policy noeviction."

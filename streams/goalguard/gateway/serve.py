@@ -18,7 +18,7 @@ from fastapi import FastAPI
 
 from goalguard import auth
 from goalguard.errors import UserError
-from goalguard.gateway import app
+from goalguard.gateway import app, open_files
 from goalguard.gateway.api.policy import apply_at_start
 from goalguard.gateway.kafka.control_log import ControlLog
 from goalguard.gateway.kafka.probe import Probe
@@ -55,6 +55,7 @@ class Address:
 
 async def serve(settings: Settings, address: Address, policy: tuple[Policy, str] | None) -> None:
     secret = auth.secret_of(settings)
+    open_files.raise_limit()
     application = app.build()
     server = uvicorn.Server(_config(application, address))
     main = asyncio.current_task()

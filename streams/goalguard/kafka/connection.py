@@ -13,21 +13,26 @@ from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.protocol.metadata import MetadataRequest
 
 from goalguard.errors import UserError
+from goalguard.kafka import oauth, patches
 from goalguard.settings import Settings
 
 TIMEOUT_MS = 15_000
+# Azure's load balancers forget a connection that has been idle for 240 s, and tell neither end.
+_AGES = {"connections_max_idle_ms": 180_000, "metadata_max_age_ms": 180_000}
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:(?P<port>[0-9]{1,5}))?")
 
 # A command says what went wrong in its own words. Workers and gateways set up logging, and get aiokafka's too.
 logging.getLogger("aiokafka").addHandler(logging.NullHandler())
+patches.apply()
 
 
-def client_options(settings: Settings) -> dict[str, Any]:
-    """Keyword arguments for any aiokafka client."""
+def client_options(settings: Settings, request_timeout_ms: int = 40_000) -> dict[str, Any]:
+    """Keyword arguments for any aiokafka client. The settings may lengthen the client's own request timeout."""
     problems = _setting_problems(settings)
     if problems:
         raise UserError("\n".join(problems))
     options: dict[str, Any] = {"bootstrap_servers": ",".join(_addresses(settings)), "security_protocol": "PLAINTEXT"}
+    options |= _AGES | {"request_timeout_ms": max(request_timeout_ms, settings.kafka_request_timeout_ms or 0)}
     # A password never travels in the clear.
     if settings.kafka_tls or settings.kafka_ca or settings.kafka_cert or settings.kafka_mechanism:
         options |= {"security_protocol": "SSL", "ssl_context": _tls_context(settings)}
@@ -38,13 +43,20 @@ def client_options(settings: Settings) -> dict[str, Any]:
             "sasl_plain_username": settings.kafka_user,
             "sasl_plain_password": settings.kafka_password and settings.kafka_password.get_secret_value(),
         }
+    if settings.kafka_mechanism == "OAUTHBEARER":
+        options["sasl_oauth_token_provider"] = oauth.provider(settings)
     return options
+
+
+def compression(settings: Settings) -> str | None:
+    """A producer's `compression_type`."""
+    return None if settings.kafka_compression == "none" else settings.kafka_compression
 
 
 @asynccontextmanager
 async def connected(settings: Settings) -> AsyncIterator[AIOKafkaClient]:
     """A client for single requests. Every failure comes out as a `UserError` that names its cause."""
-    options = client_options(settings) | {"request_timeout_ms": TIMEOUT_MS}
+    options = client_options(settings, TIMEOUT_MS)
     await _reach_any(options)
     client = AIOKafkaClient(**options)
     try:
@@ -91,7 +103,11 @@ def _setting_problems(settings: Settings) -> list[str]:
     if settings.kafka_key and not settings.kafka_cert:
         problems.append("GOALGUARD_KAFKA_KEY is set without its certificate. Set GOALGUARD_KAFKA_CERT.")
     login = {"MECHANISM": settings.kafka_mechanism, "USER": settings.kafka_user, "PASSWORD": settings.kafka_password}
-    if any(login.values()) and not all(login.values()):
+    if settings.kafka_mechanism == "OAUTHBEARER":
+        problems += oauth.problems(settings)
+    elif settings.kafka_token_url or settings.kafka_token_command:
+        problems.append("A source of Kafka tokens is set and not used. Set GOALGUARD_KAFKA_MECHANISM=OAUTHBEARER.")
+    elif any(login.values()) and not all(login.values()):
         missing = " and ".join(f"GOALGUARD_KAFKA_{name}" for name, value in login.items() if not value)
         problems.append(
             f"SASL needs a mechanism (PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512), a user and a password. Set {missing}."
@@ -123,7 +139,7 @@ def _tls_context(settings: Settings) -> ssl.SSLContext:
 
 async def _reach_any(options: dict[str, Any]) -> None:
     """aiokafka reports every failure as "Unable to bootstrap", so this takes the first step by itself."""
-    direct = {name: value for name, value in options.items() if name != "bootstrap_servers"}
+    direct = {name: value for name, value in options.items() if name not in ("bootstrap_servers", *_AGES)}
 
     async def attempt(host: str, port: int) -> str | None:
         try:
@@ -149,6 +165,13 @@ async def _reach_any(options: dict[str, Any]) -> None:
 
 def _explain(error: Exception, address: str, options: dict[str, Any]) -> str:
     match error:
+        case oauth.NoToken():
+            return str(error.args[0])
+        case errors.SaslAuthenticationFailed() if options["sasl_mechanism"] == "OAUTHBEARER":
+            return (
+                f"Kafka refused the token ({error.args[0]}). "
+                "Check its expiry, audience and scope, and GOALGUARD_KAFKA_TOKEN_EXTENSIONS."
+            )
         case errors.SaslAuthenticationFailed():
             return (
                 f"Kafka refused the login of {options['sasl_plain_username']!r}: wrong password or user name. "
@@ -171,5 +194,5 @@ def _explain(error: Exception, address: str, options: dict[str, Any]) -> str:
                 "SASL_SSL": "It may need a client certificate, or not speak TLS, without which no password is sent.",
             }
             return f"Kafka at {address} closed the connection. {wants[options['security_protocol']]}"
-    cause = str(error) or f"nothing in {TIMEOUT_MS // 1000} s"
+    cause = str(error) or f"nothing in {options['request_timeout_ms'] // 1000} s"
     return f"No answer from Kafka at {address} ({cause}). Check that it runs, and GOALGUARD_KAFKA."

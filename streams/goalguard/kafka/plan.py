@@ -1,15 +1,31 @@
 """All that goalguard needs of a Kafka cluster. It needs no cluster to say so."""
 
+import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from goalguard.kafka.provision import topic_config
+from goalguard.errors import UserError
 from goalguard_schemas.base import Model
-from goalguard_schemas.topics import POOLS_TABLE, SESSIONS_TABLE, TOPICS, Part
+from goalguard_schemas.topics import DAY_MS, POOLS_TABLE, SESSIONS_TABLE, TOPICS, Part, Topic
 
+PARTITIONS = 12
+REPLICATION = 3
+ADJUSTABLE = ("segment.ms", "segment.bytes", "delete.retention.ms", "min.insync.replicas")
 PARTS: tuple[Part, ...] = get_args(Part)
 Operation = Literal["Read", "Write", "Describe", "DescribeConfigs"]
+
+
+@dataclass(frozen=True)
+class Restrictions:
+    """How a service makes the topics differ from the plan. An empty value in `config` leaves that setting to it."""
+
+    config: dict[str, str] = field(default_factory=dict)
+    max_retention_days: int | None = None
+
+
+AS_PLANNED = Restrictions()
 
 
 class PlannedTopic(Model):
@@ -37,7 +53,38 @@ class Plan(Model):
     acls: list[Acl]
 
 
-def plan(prefix: str, partitions: int, replication: int, principal: str | None = None) -> Plan:
+def parse_restrictions(pairs: list[str], max_retention_days: int | None) -> Restrictions:
+    config = {}
+    for pair in pairs:
+        name, equals, value = (part.strip() for part in pair.partition("="))
+        if name not in ADJUSTABLE or not equals or not re.fullmatch("([1-9][0-9]{0,17})?", value):
+            raise UserError(
+                f"--config {pair!r}: write NAME=NUMBER, or NAME= to leave it to Kafka. "
+                f"The names are {', '.join(ADJUSTABLE)}."
+            )
+        planned = SESSIONS_TABLE.config.get(name)
+        if name == "delete.retention.ms" and value and int(value) < int(planned or 0):
+            raise UserError(f"--config {pair!r}: views could miss a deletion. Give at least {planned}.")
+        config[name] = value
+    return Restrictions(config, max_retention_days)
+
+
+def topic_config(topic: Topic, replication: int, restrictions: Restrictions) -> dict[str, str]:
+    # With three copies, a write survives the loss of one broker and is still accepted without it.
+    planned = topic.config | {"min.insync.replicas": "2" if replication >= 3 else "1"}
+    if topic.retention_days and restrictions.max_retention_days:
+        planned["retention.ms"] = str(min(topic.retention_days, restrictions.max_retention_days) * DAY_MS)
+    adjusted = {name: restrictions.config.get(name, value) for name, value in planned.items()}
+    return {name: value for name, value in adjusted.items() if value}
+
+
+def plan(
+    prefix: str,
+    partitions: int,
+    replication: int,
+    principal: str | None = None,
+    restrictions: Restrictions = AS_PLANNED,
+) -> Plan:
     """Without a `principal`, each part has a user of its own, named after it."""
     topics = [
         PlannedTopic(
@@ -45,7 +92,7 @@ def plan(prefix: str, partitions: int, replication: int, principal: str | None =
             purpose=topic.purpose,
             partitions=1 if topic.single else partitions,
             replication=replication,
-            config=topic_config(topic, replication),
+            config=topic_config(topic, replication, restrictions),
         )
         for topic in TOPICS
     ]

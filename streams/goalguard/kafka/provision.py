@@ -10,12 +10,12 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 from goalguard.errors import UserError
 from goalguard.kafka.connection import TIMEOUT_MS, ask, connected
+from goalguard.kafka.plan import AS_PLANNED, PARTITIONS, REPLICATION, Restrictions, topic_config
 from goalguard.settings import Settings
 from goalguard_schemas.topics import EVENTS, TOPICS, Topic
 
-PARTITIONS = 12
-REPLICATION = 3
 LEADER_WAIT_S = 60
+_REFUSED_CONFIG = (errors.PolicyViolationError.errno, errors.InvalidConfigurationError.errno)
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,12 @@ class Found:
     short_of_copies: int
 
 
-def topic_config(topic: Topic, replication: int) -> dict[str, str]:
-    # With three copies, a write survives the loss of one broker and is still accepted without it.
-    return topic.config | {"min.insync.replicas": "2" if replication >= 3 else "1"}
-
-
-async def create(settings: Settings, partitions: int | None = None, replication: int | None = None) -> list[str]:
+async def create(
+    settings: Settings,
+    partitions: int | None = None,
+    replication: int | None = None,
+    restrictions: Restrictions = AS_PLANNED,
+) -> list[str]:
     """Makes the missing topics and returns their names. By default they match those that exist."""
     async with connected(settings) as client:
         found = await describe(client, settings.prefix)
@@ -55,7 +55,7 @@ async def create(settings: Settings, partitions: int | None = None, replication:
                 f"{replication} copies need {replication} brokers, and Kafka has {brokers} running. "
                 "Start the others, or lower --replication."
             )
-        created = await _create(client, settings.prefix, missing, partitions, replication)
+        created = await _create(client, settings.prefix, missing, partitions, replication, restrictions)
         for _ in range(LEADER_WAIT_S * 20):
             found = await describe(client, settings.prefix)
             if all(found[topic].partitions and not found[topic].leaderless for topic in missing):
@@ -120,12 +120,17 @@ def _usual_partitions(found: dict[Topic, Found]) -> int:
 
 
 async def _create(
-    client: AIOKafkaClient, prefix: str, topics: list[Topic], partitions: int, replication: int
+    client: AIOKafkaClient,
+    prefix: str,
+    topics: list[Topic],
+    partitions: int,
+    replication: int,
+    restrictions: Restrictions,
 ) -> list[str]:
-    wanted = [
-        (t.name(prefix), 1 if t.single else partitions, replication, (), list(topic_config(t, replication).items()))
-        for t in topics
-    ]
+    wanted = []
+    for topic in topics:
+        config = topic_config(topic, replication, restrictions)
+        wanted.append((topic.name(prefix), 1 if topic.single else partitions, replication, (), list(config.items())))
     controller = client.cluster.controller
     node = controller.nodeId if controller else client.get_random_node()
     answer = await client.send(node, CreateTopicsRequest(wanted, timeout=TIMEOUT_MS, validate_only=False))
@@ -137,8 +142,13 @@ async def _create(
         elif code == errors.TopicAuthorizationFailedError.errno:
             refused.setdefault("this user has no right to create topics", []).append(name)
         elif code != errors.TopicAlreadyExistsError.errno:
-            refused.setdefault(message or errors.for_code(code).__name__, []).append(name)
+            refused.setdefault((message or errors.for_code(code).__name__).rstrip("."), []).append(name)
     if refused:
         causes = "\n".join(f"Kafka did not create {', '.join(names)}: {cause}." for cause, names in refused.items())
-        raise UserError(f"{causes}\nGive `goalguard topics plan` to whoever runs Kafka.")
+        advice = "Give `goalguard topics plan` to whoever runs Kafka."
+        if any(code in _REFUSED_CONFIG for _, code, _ in answer.topic_errors):
+            advice = (
+                "Give a value that it accepts with --config NAME=VALUE or --max-retention-days, and run this again."
+            )
+        raise UserError(f"{causes}\n{advice}")
     return created

@@ -12,7 +12,7 @@ import uvloop
 from prometheus_client import REGISTRY
 
 from goalguard import settings
-from goalguard.kafka import provision
+from goalguard.kafka import provision, trials
 from goalguard.kafka.control_feed import ControlFeed
 from goalguard.worker import health, ledger, sessions
 from goalguard.worker.alerts.destinations import destinations
@@ -41,6 +41,7 @@ def run(host: str, port: int) -> None:
 async def _run(found: settings.Settings, listener: socket.socket, member: str | None) -> None:
     couriers = [AlertSender(found, destination) for destination in destinations(found)]
     partitions = await provision.verify(found)
+    await trials.verify_session_timeout(found)
     try:
         await _work(Context(found, partitions, ControlFeed(found), Outputs(found)), couriers, listener, member)
     except Exception as error:

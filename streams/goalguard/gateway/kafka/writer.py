@@ -35,9 +35,8 @@ class Writer:
     async def __aenter__(self) -> Self:
         # Not idempotent: that mode retries for ever, and a repeated report or entry does no harm.
         self._producer = AIOKafkaProducer(
-            **client_options(self._settings),
+            **client_options(self._settings, request_timeout_ms=WRITE_TIMEOUT_S * 1000),
             acks="all",
-            request_timeout_ms=WRITE_TIMEOUT_S * 1000,
             max_batch_size=MAX_BATCH_BYTES,
         )
         try:

@@ -25,7 +25,7 @@ from goalguard_schemas.topics import ALERTS
 RETRY_AFTER_S = (1, 2, 5, 15, 30, 60)
 MAX_AGE_MS = 3_600_000  # so a new destination is not sent weeks of alerts, nor one that was down a long queue
 MAX_KEYS = 100_000
-SESSION_TIMEOUT_MS = 6000
+HEARTBEAT_MS = 1000
 REJOIN_AFTER_S = 15
 STOP_S = 5
 
@@ -69,8 +69,8 @@ class AlertSender(ConsumerRebalanceListener):  # type: ignore[misc]
             group_id=f"{self._settings.prefix}-alerts-{self._destination.id}",
             enable_auto_commit=False,
             auto_offset_reset="earliest",
-            session_timeout_ms=SESSION_TIMEOUT_MS,
-            heartbeat_interval_ms=SESSION_TIMEOUT_MS // 6,
+            session_timeout_ms=self._settings.kafka_session_timeout_ms,
+            heartbeat_interval_ms=HEARTBEAT_MS,
         )
         self._consumer.subscribe([self._topic.topic], listener=self)
         try:

@@ -20,7 +20,6 @@ from goalguard.worker.runtime.partition import Partition
 if TYPE_CHECKING:
     from goalguard.worker.internals.app import App
 
-SESSION_TIMEOUT_MS = 6000  # how long a killed worker's partitions go unserved; brokers allow no less
 HEARTBEAT_MS = 500
 REBALANCE_TIMEOUT_MS = 30_000
 FETCH_WAIT_MS = 250  # a partition that has just been loaded waits for the fetch under way
@@ -59,7 +58,7 @@ class Client(driver.AIOKafkaConsumerThread):
             group_id=self.app.conf.id,
             group_instance_id=self.app.conf.consumer_group_instance_id,
             partition_assignment_strategy=[self.app.assignor],
-            session_timeout_ms=SESSION_TIMEOUT_MS,
+            session_timeout_ms=self.app.context.settings.kafka_session_timeout_ms,
             heartbeat_interval_ms=HEARTBEAT_MS,
             rebalance_timeout_ms=REBALANCE_TIMEOUT_MS,
             fetch_max_wait_ms=FETCH_WAIT_MS,
