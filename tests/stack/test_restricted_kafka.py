@@ -8,6 +8,7 @@ from collections import deque
 
 import httpx
 import pytest
+import uvloop
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.protocol.admin import CreateTopicsRequest
 from aiokafka.protocol.fetch import FetchRequest
@@ -21,13 +22,15 @@ from goalguard.kafka.connection import client_options, connected
 from goalguard.kafka.partition_writer import MAX_BATCH_BYTES, write
 from goalguard.local.broker import cluster
 from goalguard.settings import Settings
-from goalguard_schemas.topics import EVENTS
+from goalguard.worker.runtime.changelog import Changelog
+from goalguard_schemas.topics import EVENTS, POOLS_TABLE
 from tests.gateway.host import Host
 from tests.services import WAIT_S, Stack, cli, environment, fresh_settings, read_topic, wait_for
 from tests.stack import identity
 from tests.stack.managed import MIN_SESSION_MS, PREFIX, variables
 
 WORKER, GATEWAY = f"{PREFIX}-worker", f"{PREFIX}-gateway"
+TLS_SHUTDOWN_S = 30
 
 
 @pytest.fixture
@@ -100,6 +103,18 @@ def test_the_whole_product_outlives_its_tokens(managed, provider, redis_url, tmp
         assert all(part.alive and httpx.get(f"{part.url}/readyz").is_success for part in stack.parts)
 
 
+def test_loading_a_changelog_over_tls_does_not_wait_for_the_brokers_goodbye(managed):
+    async def load(number):
+        changelog = Changelog(Settings(prefix=PREFIX, **managed.login(WORKER)), POOLS_TABLE.name(PREFIX), number)
+        async with asyncio.timeout(TLS_SHUTDOWN_S - 1):
+            await changelog.claim()
+            assert isinstance(await changelog.read(), dict)
+            await changelog.close()
+
+    for number in 0, 1, 0, 1:
+        uvloop.run(load(number))
+
+
 def test_refused_topic_settings_can_be_adjusted(managed):
     env = environment(fresh_settings(managed.broker.address, prefix="strict"))
     create = "topics", "create", "--partitions", 1
@@ -135,11 +150,16 @@ async def test_a_marker_that_compaction_has_emptied_is_read_past(managed):
 
     async def has_an_empty_marker(client):
         answer = await client.send(client.get_random_node(), FetchRequest(0, 0, 2**20, 0, [("eager", [(0, 0, 2**20)])]))
-        batch = MemoryRecords(answer.topics[0][1][0][-1]).next_batch()
-        return batch.is_control_batch and not list(batch)
+        batches = iter(MemoryRecords(answer.topics[0][1][0][-1]).next_batch, None)
+        return any(batch.is_control_batch and not list(batch) for batch in batches)
 
-    async with AIOKafkaProducer(**client_options(settings), transactional_id="eager") as first, first.transaction():
-        await first.send("eager", b"old", b"key")
+    # A new owner aborts what the old one left open. Kafka keeps that marker's batch, to remember the new epoch.
+    owner = client_options(settings) | {"transactional_id": "eager"}
+    async with AIOKafkaProducer(**owner) as old:
+        await old.begin_transaction()
+        await old.send_and_wait("eager", b"old", b"key")
+    async with AIOKafkaProducer(**owner):
+        pass
     async with AIOKafkaProducer(**client_options(settings)) as second, connected(settings) as client:
         while not await has_an_empty_marker(client):
             await second.send_and_wait("eager", b"new", b"key")

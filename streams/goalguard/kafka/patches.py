@@ -1,4 +1,4 @@
-"""Mends three faults of aiokafka 0.14 for every client of this process. Each has a test that fails without it."""
+"""Mends faults of aiokafka 0.14 for every client of this process. Each has a test that fails without it."""
 
 import asyncio
 from collections import Counter
@@ -46,7 +46,12 @@ class RenewedConnection(conn.AIOKafkaConnection):  # type: ignore[misc]
     def close(self, reason: Any = None, exc: Exception | None = None) -> Any:
         if self._timer:
             self._timer.cancel()
-        return super().close(reason, exc)
+        writer = self._writer
+        closed = super().close(reason, exc)
+        if writer:
+            # A TLS transport would wait 30 s for a goodbye that a broker often never sends, and so would a failover.
+            writer.transport.abort()
+        return closed
 
     async def _note_login(self, answer: Any) -> Any:
         response = await answer
