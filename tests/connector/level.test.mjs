@@ -1,7 +1,6 @@
 // The parts of a report: they must fit the schema, whatever the harness hands over.
 import assert from 'node:assert/strict'
 import { test } from 'node:test'
-import { doubt } from '../../streams/goalguard/connector/plugin/harness.mjs'
 import { Home } from '../../streams/goalguard/connector/plugin/home.mjs'
 import { Meter } from '../../streams/goalguard/connector/plugin/meter.mjs'
 import { ID, MAX_FINGERPRINTS, MAX_MODELS, MAX_RUNS } from '../../streams/goalguard/connector/plugin/protocol.mjs'
@@ -106,11 +105,4 @@ test('runs that only the guard remembers are pending for as long as it says so',
   assert.deepEqual([runs.pending().map(run => run.id), runs.read(2)], [['run-1'], []])
   runs.confirm(2, [])
   assert.deepEqual(runs.pending(), [])
-})
-
-test('a harness version that was not tested is never passed in silence', () => {
-  assert.equal(doubt(example('upstream.hello').harness), undefined)
-  assert.equal(doubt('0.3.0').code, 'untested-version')
-  assert.match(doubt('0.3.0').message, /harness 0\.3\.0 is not supported/)
-  assert.equal(doubt(undefined).code, 'unknown-version')
 })

@@ -44,20 +44,30 @@ fs.writeFileSync(path.join(home, 'goalguard', 'token'), 'token')
 fs.writeFileSync(path.join(home, 'package.json'), JSON.stringify({ version: example('upstream.hello').harness }))
 
 const session = { id: 'main', header: { createdAt: 1 } }
+const unused = (...names) => Object.fromEntries(names.map(name => [name, () => {}]))
 const agent = { id: 'main', status: 'running', session, inbox: { nextTurn: [], nextStep: [] } }
 const listeners = {}
 const ctx = {
   profileContext: { home, name: 'sdk', installAnchor: path.join(home, 'package.json') },
-  agents: { get: () => agent, list: () => [agent] },
-  goals: { get: () => ({ id: 'g1', revision: 1, phase: 'active', activation: 'armed', roundsStarted: 1 }) },
+  agents: { get: () => agent, list: () => [agent], ...unused('withInitiator', 'currentInitiator') },
+  goals: {
+    get: () => ({ id: 'g1', revision: 1, phase: 'active', activation: 'armed', roundsStarted: 1 }),
+    ...unused('pause', 'resume', 'block', 'disarm'),
+  },
   jobs: { list: () => [], events: { subscribe() {} } },
-  sessions: {},
+  sessions: unused('flush'),
   tools: { register() {} },
-  commands: { register() {} },
+  commands: unused('register', 'execute'),
+  connection: {},
   get: name => ctx[name],
-  on: (name, listener) => (listeners[name] = listener),
+  on(name, listener) {
+    const earlier = listeners[name]
+    if (!earlier) listeners[name] = listener
+    else if (name === 'session/event') listeners[name] = (...args) => [earlier(...args), listener(...args)]
+    else listeners[name] = (value, next) => listener(value, () => earlier(value, next))
+  },
   inject: (_, apply) => apply(ctx),
-  effect() {},
+  ...unused('effect', 'provide'),
 }
 const log = (type, data) => listeners['session/event'](session, { type, time: Date.now(), data })
 const { signal } = new AbortController()

@@ -254,6 +254,11 @@ class Chat:
     def goal(self):
         return self.press("goal")
 
+    @property
+    def chip(self):
+        """What the web UI's chip would show."""
+        return self.press("chip")
+
     def _records(self, topic):
         prefix = f"{self.desk.instance}/{f'{self.id}/' if self.id else ''}".encode()
         return [record.value for record in self.desk.stack.records(topic) if record.key.startswith(prefix)]

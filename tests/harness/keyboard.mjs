@@ -20,6 +20,7 @@ export function apply(ctx, { portFile }) {
     // The web UI's buttons call the goal service, with no command event.
     button: (agent, operation) => ctx.get('goals')[operation](agent, ctx.get('goals').get(agent)),
     goal: agent => ctx.get('goals').get(agent),
+    chip: agent => ctx.get('goalguard').view(agent.id),
     createdAt: agent => agent.session.header.createdAt,
     pausedGoal: agent => ctx.get('goals').pause(agent, ctx.get('goals').create(agent, { objective: 'Review it' })),
     // As `run_code` calls a tool.

@@ -46,7 +46,8 @@ def test_a_goal_runs_its_offline_rounds_and_those_count_once_contact_is_back(des
     limits(offlineRounds=2, maxBarrenRounds=5)
     chat = cut_off(desk, network, lambda n: [say("thinking")])
     row = chat.told("goalguard: waiting (out-of-contact).")
-    assert f"no connection to {network.url}" in row
+    assert "no connection to the local stack. `goalguard up --detach` starts it." in row
+    assert network.url not in row
     assert chat.rounds == [1, 2, 3]
     chat.ask("are you there?")
 

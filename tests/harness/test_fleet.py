@@ -44,9 +44,8 @@ def test_four_harnesses_share_one_budget_and_a_grant_resumes_them(desk, guard, t
 
         first = spent_when_all_are_blocked(0)
         assert 550_000 <= first <= 610_000
-        status = chats[0].command("/guard")
-        assert "goalguard grant four" in status
-        assert "of 600,000 tokens, resets at" in status
+        assert "600,000" not in chats[0].command("/guard"), "a team's spend stays out of the session log"
+        assert chats[0].chip["gauges"][0]["figure"].endswith("of 600,000 tokens")
 
         chats[0].command("/goal edit Spend less")
         untouched = len(chats[0].calls)
@@ -85,7 +84,8 @@ def test_a_halt_stops_children_and_a_release_resumes_the_goal(desk, guard):
     halt = json.loads(guard.cli("halt", "--label", "team=payments", "--reason", "incident", "--yes", "--json").stdout)
     try:
         assert desk.instance in halt["confirmed"]
-        assert "incident" in chat.told("goalguard: blocked (halted).")
+        assert "incident" not in chat.told("goalguard: blocked (halted).")
+        assert "incident" in chat.chip["notice"]["text"]
         chat.wait(lambda: desk.press("idle") and not desk.press("children"))
         assert (len(chat.calls), chat.rounds) == (3, [1])
         assert any("was stopped" in notice for notice in chat.press("inbox"))
@@ -108,8 +108,9 @@ def test_an_operator_pauses_without_aborting_the_turn_then_resumes_and_blocks(de
     chat = desk.goal(each_round(plan.get))
     chat.wait(lambda: slow.reached)
     assert order(guard, chat, "pause") == "done"
-    assert "looking into it" in chat.told("goalguard: paused (operator-pause).")
+    assert "looking into it" in chat.chip["notice"]["text"]
     slow.open()
+    assert "looking into it" not in chat.told("goalguard: paused (operator-pause).")
     chat.rest()
     assert chat.events("turn/end")[-1]["data"]["reason"]["kind"] == "completed"
     assert chat.rounds == [1]

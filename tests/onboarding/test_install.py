@@ -2,9 +2,8 @@
 
 import json
 import os
-import re
 import subprocess
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import pytest
 import yaml
@@ -194,9 +193,8 @@ def test_any_file_is_refused_or_comes_back_byte_for_byte(text, edits):
     ("version", "expected"),
     [
         ("0.2.1-rc.2", None),
-        ("0.1.5-rc.1", None),
-        ("0.1.4", "unsupported"),
-        ("0.10.0", "unsupported"),
+        ("0.1.5-rc.2", None),
+        ("0.10.0", None),
         ("", "no version"),
     ],
 )
@@ -208,17 +206,27 @@ def test_the_harness_version_is_judged(version, expected, home, monkeypatch):
     assert [expected in warning for warning in found] == ([True] if expected else [])
 
 
-def test_a_harness_that_would_not_start_with_the_connector_is_left_alone(home, tmp_path):
-    (tmp_path / "dsh").write_text("#!/bin/sh\necho 0.1.0-rc.8\n")
+@pytest.mark.parametrize("version", ["0.0.1", "0.1.0-rc.8", "0.1.1-rc.2", "0.1.1rc1", "0.1.2-rc.1", "0.1.10"])
+def test_a_harness_that_would_not_start_with_the_connector_is_left_alone(version, home, tmp_path, monkeypatch):
+    (tmp_path / "dsh").write_text(f"#!/bin/sh\necho {version}\n")
+    (tmp_path / "dsh").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    loads = version in ("0.1.2-rc.1", "0.1.10")
+    for check in (
+        lambda: survey.refuse_if_harmful(survey.harness_version(home)),
+        lambda: by_shell(home, "http://g", "t"),
+    ):
+        with nullcontext() if loads else pytest.raises(UserError, match="would not start"):
+            check()
+    assert any(home.iterdir()) == loads
+
+
+def test_connect_looks_at_the_harness_before_it_changes_anything(home, tmp_path):
+    (tmp_path / "dsh").write_text("#!/bin/sh\necho 0.1.1-rc.2\n")
     (tmp_path / "dsh").chmod(0o755)
     result = cli("connect", "--dsh-home", home, env=os.environ | {"PATH": str(tmp_path)}, check=False)
     assert (result.returncode, list(home.iterdir())) == (1, [])
     assert "would not start" in " ".join(result.stderr.split())
-
-
-def test_the_installer_and_the_connector_support_the_same_versions(home):
-    listed = re.search(r"SUPPORTED = \[(.*)\]", install.plugin_files()["harness.mjs"].decode())[1]
-    assert [survey.warnings(home, version) for version in re.findall("'(.*?)'", listed)] == [[], []]
 
 
 def test_with_no_harness_it_says_how_to_get_one(home):

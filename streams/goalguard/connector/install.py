@@ -16,13 +16,15 @@ PATCH = "cordis.patch.yml"
 PLUGIN = "plugins/goalguard"
 STATE = "goalguard"
 TOKEN = f"{STATE}/token"
+RESERVE = f"{STATE}/reserve"
+RESERVE_BYTES = 128 * 1024
 # Tells a patch file that was not there before from one that was empty.
 CREATED = "# Created by `goalguard connect`.\n"
 
 
 def plugin_files() -> dict[str, bytes]:
     """By name. The entry comes last, so that a running harness never loads it before what it imports."""
-    paths = sorted((Path(__file__).parent / "plugin").glob("*.mjs"), key=lambda path: (path.stem == "index", path))
+    paths = sorted((Path(__file__).parent / "plugin").glob("*.*"), key=lambda path: (path.stem == "index", path))
     return {path.name: path.read_bytes() for path in paths}
 
 
@@ -39,6 +41,7 @@ def install(home: Path, url: str, token: str, **config: object) -> None:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         (home / STATE).mkdir(mode=0o700, exist_ok=True)
         _replace(home / TOKEN, token.encode(), 0o600)
+        _set_space_aside(home / RESERVE)
         _copy(plugin_files(), home / PLUGIN)
         # Last, since a running harness loads the plugin as soon as the row appears.
         _write_patch(home, text)
@@ -68,7 +71,7 @@ def stored_token(home: Path) -> str | None:
 
 
 def has_unsent_usage(home: Path) -> bool:
-    return any((home / STATE).glob("outbox/*.jsonl"))  # the connector removes a file once all of it is sent
+    return any((home / STATE).glob("*/*.jsonl"))  # the connector removes a file once all of it is sent
 
 
 def read_patch(path: Path) -> str | None:
@@ -91,6 +94,13 @@ def _edited(home: Path, edit: Callable[[str], str]) -> str:
 def _write_patch(home: Path, text: str) -> None:
     if text != read_patch(home / PATCH):
         _replace((home / PATCH).resolve(), text.encode("utf-8", "surrogateescape"))  # a link stays a link
+
+
+def _set_space_aside(folder: Path) -> None:
+    """The connector keeps totals here when the disk is full, which it may be by the time that it first runs."""
+    if not folder.exists():
+        folder.mkdir(mode=0o700)
+        _replace(folder / "free-first", b" " * RESERVE_BYTES, 0o600)
 
 
 def _copy(files: Mapping[str, bytes], folder: Path) -> None:

@@ -78,7 +78,7 @@ check_identity() {
     *"\"name\":\"$INSTANCE\""*) return 0 ;;
   esac
   keep="Send the text of $home/goalguard/token as \"previous\" in the request, or remove that file to start afresh."
-  set -- "$home"/goalguard/outbox/*.jsonl
+  set -- "$home"/goalguard/*/*.jsonl
   if [ -e "$1" ]; then
     printf 'goalguard: %s has unsent usage of another instance. Nothing was changed. %s\n' "$home" "$keep" >&2
     exit 1
@@ -86,8 +86,24 @@ check_identity() {
   printf 'Note: %s was another instance until now.\n' "$home"
 }
 
+# The connector keeps totals here when the disk is full, which it may be by the time that it first runs.
+set_space_aside() {
+  [ ! -e "$1" ] || return 0
+  (umask 077 && mkdir "$1" && printf "%${RESERVE_BYTES}s" '' >"$1/free-first")
+}
+
+check_harness() {
+  version=$(DSH_HOME=$home dsh --version 2>/dev/null </dev/null || true)
+  if printf '%s\n' "$version" | grep -Eq "$TOO_OLD"; then
+    printf 'goalguard: DeepSeek Harness %s %s\n' "$version" "$WOULD_NOT_START" >&2
+    exit 1
+  fi
+}
+
 main() {
   home=${DSH_HOME:-$HOME/.dsh}
+  case $home in '~' | '~/'*) home=$HOME${home#?} ;; esac
+  check_harness
   patch=$home/cordis.patch.yml
   if [ -L "$patch" ]; then patch=$(readlink -f "$patch"); fi
   text=$CREATED mode=644
@@ -101,6 +117,7 @@ main() {
   (umask 077 && mkdir -p "$home/goalguard")
   mkdir -p "$home/plugins/goalguard"
   put "$home/goalguard/token" 600 "$TOKEN"
+  set_space_aside "$home/goalguard/reserve"
   copy_plugin "$home/plugins/goalguard"
   put "$patch" "$mode" "$text"
   printf 'Connected %s to %s as %s.\n' "$home" "$URL" "$INSTANCE"

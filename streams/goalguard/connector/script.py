@@ -4,7 +4,7 @@ import json
 from importlib.resources import files
 from shlex import quote
 
-from goalguard.connector import install, patch
+from goalguard.connector import install, patch, versions
 
 
 def render(url: str, instance: str, token: str) -> str:
@@ -18,6 +18,9 @@ def render(url: str, instance: str, token: str) -> str:
         "COMMENT": patch.COMMENT,
         "ONLY_ROW": patch.ONLY_ROW,
         "CREATED": install.CREATED,
+        "RESERVE_BYTES": str(install.RESERVE_BYTES),
+        "TOO_OLD": versions.TOO_OLD,
+        "WOULD_NOT_START": versions.WOULD_NOT_START,
     }
     lines = [f"{name}={quote(value)}" for name, value in values.items()]
     lines.append("copy_plugin() {")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from goalguard.connector import patch
 from goalguard.connector.install import PATCH, STATE, TOKEN, read_patch
-from goalguard.connector.versions import CURRENT, OLDEST, SDK
+from goalguard.connector.versions import CURRENT, SDK, TOO_OLD, WOULD_NOT_START
 from goalguard.errors import UserError
 from goalguard.policy.mounts import PLUGINS
 
@@ -38,11 +38,8 @@ def harness_version(home: Path) -> str | None:
 
 
 def refuse_if_harmful(harness: str | None) -> None:
-    if harness and re.match(r"0\.(0\.|1\.0\b)", harness.replace("rc", "-rc")):
-        raise UserError(
-            f"DeepSeek Harness {harness} cannot load the connector, and would not start with it. Nothing was changed. "
-            f"Get a supported one with `pip install {SDK}=={CURRENT}`."
-        )
+    if harness and re.match(TOO_OLD, harness):
+        raise UserError(f"DeepSeek Harness {harness} {WOULD_NOT_START}")
 
 
 def warnings(home: Path, harness: str | None) -> list[str]:
@@ -58,11 +55,6 @@ def _about_harness(home: Path, harness: str | None) -> Iterator[str]:
         yield f"No DeepSeek Harness found. Get one with {get}, and start it with DSH_HOME={home}."
     elif not harness:
         yield "`dsh --version` gave no version. Once the harness runs, /guard in it says whether it is guarded."
-    elif harness.replace("-rc.", "rc") not in (CURRENT, OLDEST):  # npm and PyPI spell a version differently
-        yield (
-            f"DeepSeek Harness {harness} is unsupported, so limits may not hold. "
-            f"goalguard supports {CURRENT} and {OLDEST}; get one with {get}."
-        )
 
 
 def _about_plugins(home: Path) -> Iterator[str]:

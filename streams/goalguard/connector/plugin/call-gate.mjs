@@ -70,7 +70,7 @@ export async function callGate(step) {
 export function explain({ session, attended }, decision) {
   const told = [session.refusal?.code, session.goal.held?.code].includes(decision.code)
   session.refusal = decision
-  if (!told || (attended && decision.action === 'block')) session.person.tell()
+  if (!told || (attended && decision.action === 'block')) session.person.tell({ atOnce: decision.action === 'pause' })
 }
 
 /** @param {Step} step @returns {Verdict} */

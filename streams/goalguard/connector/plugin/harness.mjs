@@ -13,7 +13,8 @@ import { safely } from './faults.mjs'
  * @typedef {{ id: string, role: string, content: any[], source: { kind: string, [key: string]: any } }} Message
  */
 
-export const SUPPORTED = ['0.2.1-rc.2', '0.1.5-rc.1']
+/** Any other version is guarded just the same, as long as it passes the checks. */
+export const TESTED = ['0.2.1-rc.2', '0.1.5-rc.1', '0.1.2-rc.1']
 export const SERVICES = ['agents', 'goals', 'sessions', 'tools']
 
 /** @param {Context} ctx @returns {string} */
@@ -31,31 +32,6 @@ export function versionOf(ctx) {
       ctx.get('profileContext')?.installAnchor ?? createRequire(entry()).resolve('@deepseek-ai/dsh/package.json')
     return JSON.parse(fs.readFileSync(manifest, 'utf8')).version
   })()
-}
-
-/**
- * Why the connector cannot vouch for this harness, if it cannot.
- * @param {string | undefined} version
- * @param {{ missing?: string[], failed?: boolean }} [start] Services that the profile lacks; whether hooking in failed.
- * @returns {{ code: string, message: string } | undefined}
- */
-export function doubt(version, { missing = [], failed = false } = {}) {
-  if (failed)
-    return {
-      code: 'failed-to-start',
-      message: `the connector could not start in harness ${version}, so NOTHING IS GUARDED.`,
-    }
-  if (missing.length) {
-    return {
-      code: `no-${missing[0]}-service`,
-      message: `this profile has no ${missing.join(' or ')} service, so NOTHING IS GUARDED.`,
-    }
-  }
-  if (version && SUPPORTED.includes(version)) return
-  const message =
-    `harness ${version ?? 'of unknown version'} is not supported (only ${SUPPORTED.join(' and ')} are). ` +
-    'goalguard guards it as best it can, but limits may not hold.'
-  return { code: version ? 'untested-version' : 'unknown-version', message }
 }
 
 /** 0.1 has listeners where 0.2 has an event stream, and it names a job's owner otherwise. @param {any} jobs */

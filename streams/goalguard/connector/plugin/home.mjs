@@ -29,6 +29,17 @@ export class Home {
     return this.#read('token')?.toString().trim()
   }
 
+  /** The gateway that `keepEnrolment` was given. @returns {string} */
+  url() {
+    return this.#read('url')?.toString().trim() ?? ''
+  }
+
+  /** @param {string} url @param {string} token */
+  keepEnrolment(url, token) {
+    this.#write('url', url)
+    this.#write('token', token)
+  }
+
   /** The key never leaves the host, so nobody else can test a guess against a hash. @param {string} text */
   hash(text) {
     return createHmac('sha256', this.#key).update(text).digest('hex')

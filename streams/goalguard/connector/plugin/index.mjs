@@ -2,63 +2,99 @@
 //
 //   sessions.mjs   follows the harness's events     step.mjs, completion.mjs   hold it for a decision
 //   session.mjs    builds all that a report says    channel.mjs, link.mjs      carry reports and answers
-//   calls.mjs      checks and charges model calls
+//   calls.mjs      checks and charges model calls   status.mjs, chip.mjs       tell the person
+//   checks.mjs     finds out if the harness works   enrol.mjs                  gets an identity with no Python
 //   decisions.mjs  pauses, resumes and blocks       harness.mjs                knows how versions differ
+import fs from 'node:fs'
 import path from 'node:path'
+import { FAILED_TO_START, probe, watchSeams } from './checks.mjs'
+import { serveChip, view } from './chip.mjs'
 import { guardCommand } from './command.mjs'
+import { enrol, wordsFromEnvironment } from './enrol.mjs'
 import { safely, warn } from './faults.mjs'
-import { SERVICES, doubt, homeOf, versionOf } from './harness.mjs'
+import { SERVICES, TESTED, homeOf, versionOf } from './harness.mjs'
 import { Home } from './home.mjs'
 import { Link } from './link.mjs'
 import { Outbox } from './outbox.mjs'
 import { CONTACT_MS, HEARTBEAT_MS, ID } from './protocol.mjs'
 import { Sessions } from './sessions.mjs'
+import { brokenText } from './status.mjs'
 
 /** @typedef {import('./harness.mjs').Context} Context */
 
-export const VERSION = '0.1.0'
+export const VERSION = JSON.parse(fs.readFileSync(new URL('package.json', import.meta.url), 'utf8')).version
 export const name = 'goalguard'
 
 /** @param {Context} ctx @param {{ url?: string, heartbeatMs?: number, contactMs?: number }} [config] */
-export function apply(ctx, { url = '', heartbeatMs = HEARTBEAT_MS, contactMs = CONTACT_MS } = {}) {
+export function apply(ctx, { url, heartbeatMs = HEARTBEAT_MS, contactMs = CONTACT_MS } = {}) {
   const home = new Home(path.join(homeOf(ctx), 'goalguard'))
   const sessions = new Sessions()
-  const link = new Link(url, () => home.token(), new Outbox(path.join(home.directory, 'outbox')), sessions)
-  const version = versionOf(ctx)
-  /** @type {ReturnType<typeof doubt>} */
-  let unsupported
+  const sessionOf = (/** @type {string | undefined} */ id) => sessions.of(id)
+  const link = new Link(url ?? home.url(), () => home.token(), new Outbox(path.join(home.directory, 'outbox')), sessions)
+  const harness = versionOf(ctx)
+  /** @type {import('./status.mjs').Host} */
+  const host = { link, harness, tested: TESTED.includes(harness ?? '') }
 
-  const connect = safely('connect', (/** @type {Parameters<typeof doubt>[1]} */ start) => {
-    const found = doubt(version, start)
-    if (link.hello && found?.code === unsupported?.code) return
-    unsupported = found
-    if (found) warn(found.message)
-    const [harness, profile] = [version, ctx.get('profileContext')?.name].map(text => text && home.fit(text, ID))
-    link.open({ connector: VERSION, harness, profile, unsupported: found?.code })
+  const connect = safely('connect', () => {
+    const [harness, profile] = [host.harness, ctx.get('profileContext')?.name].map(text => text && home.fit(text, ID))
+    link.open({ connector: VERSION, harness, profile, unsupported: host.failure?.code, untested: !host.tested })
   })
+  /** Tells the person and the fleet of the first check that fails. @param {import('./checks.mjs').Failure} [failure] */
+  function fail(failure) {
+    if (!failure || host.failure) return
+    host.failure = failure
+    warn(brokenText(host))
+    connect()
+  }
+  /** @param {string[]} words */
+  async function enrolAndConnect(words) {
+    if (url && url !== words[0]?.replace(/\/+$/, ''))
+      throw new Error("The goalguard row in this home's cordis.patch.yml names another gateway. Change it there.")
+    link.url = await enrol(home, words)
+    connect()
+  }
 
   // Not `export const inject`: with a service missing the harness would skip the plugin, and nobody would hear of it.
   ctx.inject(SERVICES, (/** @type {Context} */ scope) => {
     const watching = safely('start', () => {
       sessions.watch(scope, { link, home, contactMs })
+      watchSeams(scope, sessionOf, fail)
       return true
     })()
-    connect({ failed: !watching })
+    fail(probe(scope) ?? (watching ? undefined : FAILED_TO_START))
+    safely('enrol', async () => {
+      const words = !home.token() && wordsFromEnvironment()
+      if (words) await enrolAndConnect(words).finally(() => link.hello || connect())
+      else if (!link.hello) connect()
+    })()
   })
-  ctx.on('agent/created', () => {
-    const missing = SERVICES.filter(service => !ctx.get(service))
-    if (missing.length) connect({ missing })
-  })
+  ctx.on(
+    'agent/created',
+    safely('check the harness', ({ agent }) => fail(probe(ctx, agent))),
+  )
+
+  // For the chip, and for any other plugin that wants to show what it shows.
+  ctx.provide('goalguard', { view: (/** @type {string} */ id) => view(host, sessionOf(id)) })
+  ctx.inject(['connection', 'commands'], (/** @type {Context} */ scope) => serveChip(scope, host, sessionOf))
 
   ctx.inject(['commands'], (/** @type {Context} */ scope) => {
     scope.commands.register({
       name: 'guard',
       description: 'Show what goalguard is doing with this session, skip its wait, or ask for more budget',
-      input: { hint: '[continue | request AMOUNT REASON]' },
-      handler(/** @type {any} */ { agent, rawInput, signal }) {
-        const session = sessions.of(agent.id)
-        if (session) return guardCommand(session, rawInput, signal, unsupported?.message)
-        return { kind: 'error', text: `goalguard: ${unsupported?.message ?? 'this session is not guarded.'}` }
+      input: { hint: '[continue | request AMOUNT REASON | connect URL TOKEN]' },
+      // What follows the command may hold a token or a reason, and stays out of the session log.
+      recordInput: false,
+      async handler(/** @type {any} */ { agent, rawInput, signal }) {
+        const [word, ...words] = rawInput.trim().split(/\s+/)
+        if (word.toLowerCase() === 'connect') {
+          return enrolAndConnect(words).then(
+            () => ({ kind: 'success', text: 'This harness is enrolled.\n/guard shows where this session stands.' }),
+            error => ({ kind: 'error', text: `This harness was not enrolled.\n${error.message}` }),
+          )
+        }
+        const session = sessionOf(agent.id)
+        if (session) return guardCommand(host, session, rawInput, signal)
+        return { kind: 'error', text: `goalguard: ${host.failure ? brokenText(host) : 'this session is not guarded.'}` }
       },
     })
   })

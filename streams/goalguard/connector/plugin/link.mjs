@@ -127,7 +127,7 @@ export class Link {
     const { url, hello, token } = this
     try {
       const secret = token()
-      if (!secret) return this.#lost(attempt, 'this harness has no token')
+      if (!secret || !url) return this.#lost(attempt, 'this harness is not enrolled')
       // A bad header would be quoted in the error, and so on standard error.
       if (/[^\x21-\x7e]/.test(secret)) return this.#lost(attempt, 'the token file holds more than a token')
       const address = url.replace(/^http/i, 'ws').replace(/\/*$/, PATH)
@@ -150,7 +150,8 @@ export class Link {
         this.#lost(attempt, refused ? `the gateway refused this harness's token${reason && ` (${reason})`}` : undefined)
       })
     } catch (error) {
-      this.#lost(attempt, `cannot connect to ${url} (${/** @type {Error} */ (error).message})`)
+      warn(`cannot connect to ${url}: ${/** @type {Error} */ (error).message}`)
+      this.#lost(attempt, "the gateway's URL cannot be used")
     }
   }
 
@@ -158,7 +159,8 @@ export class Link {
   #lost(attempt, refusal) {
     if (this.#attempt !== attempt) return
     this.#hangUp()
-    this.refusal = refusal && `${refusal}. Run \`goalguard connect\` to enrol it again.`
+    this.refusal =
+      refusal && `${refusal}. To enrol it, run \`goalguard connect\` or type \`/guard connect URL TOKEN\`.`
     if (this.refusal) warn(this.refusal)
     const ceiling = Math.min(RETRY_MS.first * 2 ** this.#failures++, refusal ? RETRY_MS.refused : RETRY_MS.last)
     // Jitter, so that a fleet does not come back all at once.

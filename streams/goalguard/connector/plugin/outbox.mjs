@@ -3,8 +3,9 @@
 import { randomUUID } from 'node:crypto'
 import fs from 'node:fs'
 import path from 'node:path'
-import { safely } from './faults.mjs'
+import { safely, warn } from './faults.mjs'
 import { unpaid } from './meter.mjs'
+import { Reserve } from './reserve.mjs'
 
 /**
  * @typedef {import('./protocol.mjs').Report} Report
@@ -19,6 +20,9 @@ const MAX_LINES = 2 * MAX_REPORTS
 export const ABANDONED_MS = 60_000
 const FILE_NAME = /^(\d+)-[0-9a-f-]+\.jsonl$/
 const PRIVATE = { mode: 0o600 }
+const FOLDER = { recursive: true, mode: 0o700 }
+
+const newName = () => `${process.pid}-${randomUUID()}.jsonl`
 
 export class Outbox {
   /** Oldest first. @type {Entry[]} */
@@ -26,12 +30,15 @@ export class Outbox {
   #lines = 0
   /** Adopted files, which stay until their reports are safe in our own. @type {Set<string>} */
   #adopted = new Set()
+  /** The last write failed, so the file is behind, and the totals go to the reserve until a rewrite succeeds. */
+  #full = false
 
   /** @param {string} directory */
   constructor(directory) {
     this.directory = directory
-    this.file = this.#newName()
-    this.#onDisk(() => fs.mkdirSync(directory, { recursive: true, mode: 0o700 }))
+    this.file = path.join(directory, newName())
+    this.reserve = new Reserve(path.join(directory, '../reserve'), newName)
+    this.#onDisk(() => fs.mkdirSync(directory, FOLDER))
   }
 
   /** @param {Report} report @param {boolean} kept False for a report that says nothing new. @param {Paid} [paid] */
@@ -80,25 +87,25 @@ export class Outbox {
   /** Shows that this process lives, and takes over the reports of any that does not. */
   tend() {
     this.#onDisk(() => {
-      if (this.#adopted.size || (this.#lines && !fs.existsSync(this.file))) this.#rewrite()
-      else if (this.#lines) fs.utimesSync(this.file, new Date(), new Date())
-      const files = fs.readdirSync(this.directory).map(name => path.join(this.directory, name))
+      const folders = [this.directory, this.reserve.directory].filter(folder => fs.existsSync(folder))
+      const files = folders.flatMap(folder => fs.readdirSync(folder).map(name => path.join(folder, name)))
       const claimed = files.flatMap(file => this.#claim(file) ?? [])
-      if (!claimed.length) return
       const adopted = claimed.map(read).sort((a, b) => (a[0]?.at ?? 0) - (b[0]?.at ?? 0))
       this.entries = [...adopted.flat(), ...this.entries]
       for (const file of claimed) this.#adopted.add(file)
-      this.#save()
+      if (this.#full || this.#adopted.size || (this.#lines && !fs.existsSync(this.file))) this.#save()
+      else if (this.#lines) fs.utimesSync(this.file, new Date(), new Date())
+      this.reserve.stock()
     })
   }
 
   /** Of several processes that start at once, only one can rename the file. @param {string} file */
   #claim(file) {
     const owner = Number(FILE_NAME.exec(path.basename(file))?.[1])
-    if (!owner || file === this.file || this.#adopted.has(file)) return
+    if (!owner || file === this.file || file === this.reserve.file || this.#adopted.has(file)) return
     try {
       if (lives(owner) && Date.now() - fs.statSync(file).mtimeMs < ABANDONED_MS) return
-      const mine = this.#newName()
+      const mine = path.join(path.dirname(file), newName())
       fs.utimesSync(file, new Date(), new Date())
       fs.renameSync(file, mine)
       return mine
@@ -107,13 +114,10 @@ export class Outbox {
     }
   }
 
-  #newName() {
-    return path.join(this.directory, `${process.pid}-${randomUUID()}.jsonl`)
-  }
-
   /** @param {object} line */
   #append(line) {
-    if (++this.#lines > MAX_LINES) this.#rewrite()
+    if (this.#full) this.#keepTotals()
+    else if (++this.#lines > MAX_LINES) this.#rewrite()
     else this.#onDisk(() => fs.appendFileSync(this.file, `\n${JSON.stringify(line)}`, PRIVATE))
   }
 
@@ -123,23 +127,44 @@ export class Outbox {
 
   #save() {
     if (this.entries.length > MAX_REPORTS) this.entries = thin(this.entries, MAX_REPORTS * 0.75)
-    const lines = this.entries
-      .filter(entry => entry.kept)
-      .map(({ at, report, paid }) => JSON.stringify({ at, report, paid }))
+    const lines = this.entries.filter(entry => entry.kept).map(lineOf)
     this.#lines = lines.length
     if (lines.length) {
+      fs.mkdirSync(this.directory, FOLDER)
       fs.writeFileSync(`${this.file}.new`, lines.join('\n'), PRIVATE)
       fs.renameSync(`${this.file}.new`, this.file)
     } else fs.rmSync(this.file, { force: true })
     for (const file of this.#adopted) fs.rmSync(file, { force: true })
     this.#adopted.clear()
+    this.reserve.release()
+    this.#full = false
   }
 
-  /** A full disk costs durability only: the reports still go out from memory. @param {() => unknown} action */
+  /** A full disk costs detail only: the reports still go out from memory. @param {() => unknown} action */
   #onDisk(action) {
-    safely('keep its outbox on disk', action)()
+    try {
+      action()
+    } catch (error) {
+      warn(`cannot write its outbox (${/** @type {any} */ (error).code ?? error}), and keeps only totals on disk.`)
+      this.#full = true
+      this.#keepTotals()
+    }
+  }
+
+  /** A meter's last report holds all its usage. */
+  #keepTotals() {
+    safely('keep totals on disk', () => {
+      fs.rmSync(`${this.file}.new`, { force: true })
+      const last = new Map(this.entries.filter(entry => entry.kept).map(entry => [entry.report.meter, entry]))
+      const spenders = [...last.values()].filter(({ report }) => Object.keys(report.usage).length)
+      if (spenders.length) this.reserve.keep(spenders.map(lineOf).join('\n'))
+      else this.reserve.release()
+    })()
   }
 }
+
+/** @param {Entry} entry */
+const lineOf = ({ at, report, paid }) => JSON.stringify({ at, report, paid })
 
 /**
  * Drops detail before totals: a meter's last report holds all its usage, and its first says where it began.

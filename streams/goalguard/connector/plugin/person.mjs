@@ -21,6 +21,7 @@ export class Person {
   #seen = []
   /** When each call beyond the allowance was made; at most `attendedCalls`. @type {number[]} */
   #calls = []
+  #rowDue = false
 
   /** @param {import('./harness.mjs').Context} ctx @param {import('./harness.mjs').Agent} agent */
   constructor(ctx, agent) {
@@ -40,6 +41,11 @@ export class Person {
   get waiting() {
     const { nextTurn, nextStep } = this.agent.inbox
     return nextTurn.some(fromPerson) || nextStep.some(fromPerson)
+  }
+
+  /** That message was refused, and nothing is going to send it. */
+  get stranded() {
+    return this.agent.status === 'idle' && this.waiting
   }
 
   /** @param {number} perHour */
@@ -80,8 +86,26 @@ export class Person {
     })()
   }
 
-  /** A pause has no field for a reason, but a command's output is a row in the chat and costs no model call. */
-  tell() {
+  /**
+   * A pause has no field for a reason, but a command's output is a row in the chat and costs no model call.
+   * The web UI folds away a row that is written inside a turn, so this waits for the turn's end.
+   * @param {{ atOnce?: boolean }} [options] `atOnce` is for a turn that is being held, and so will not end.
+   */
+  tell({ atOnce = false } = {}) {
+    const { agent } = this
+    if (atOnce || agent.status === 'idle') return this.#writeRow()
+    if (this.#rowDue) return
+    this.#rowDue = true
+    safely('wait to show /guard', async () => {
+      await agent.whenIdle()
+      this.#rowDue = false
+      if (this.agents.get(agent.id) !== agent) return
+      // By now the stop may have been lifted.
+      if (this.ctx.get('goals')?.get(agent)?.activation !== 'armed') this.#writeRow()
+    })()
+  }
+
+  #writeRow() {
     this.telling = true
     safely('show /guard', () =>
       this.ctx.get('commands')?.execute(this.agent, '/guard', [], new AbortController().signal),

@@ -58,7 +58,7 @@ export async function request(session, input, signal) {
 /**
  * What a person whom a budget stops should know about asking for more.
  * @param {Session} session
- * @param {boolean} withDetail Who answered, and why. An automatic row leaves that out of the session's log.
+ * @param {boolean} withDetail Who answered, and why. Only the chip shows that, as rows go into the session's log.
  * @returns {string | undefined}
  */
 export function requestNote(session, withDetail) {
@@ -68,7 +68,7 @@ export function requestNote(session, withDetail) {
   const invitation = 'To ask for more: /guard request AMOUNT REASON'
   if (!asked || asked.state === 'approved' || asked.state === 'expired') return invitation
   if (!asked.detail) return asked.message
-  return `${asked.message} ${withDetail ? asked.detail : '/guard shows why.'}`
+  return `${asked.message} ${withDetail ? asked.detail : "The web UI's chip shows why."}`
 }
 
 /**

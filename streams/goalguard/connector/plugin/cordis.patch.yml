@@ -1,0 +1,3 @@
+- insert:
+    - id: goalguard
+      name: dsh-goalguard
