@@ -6,9 +6,7 @@ import shutil
 import time
 
 import pytest
-import zstandard
 
-from goalguard.demo import harness
 from goalguard.demo.model import Reply, say, tool
 from goalguard.demo.rig import Rig
 from goalguard.errors import UserError
@@ -17,33 +15,9 @@ from goalguard.replay.source import Scope
 from goalguard_schemas.events import EVENT
 from goalguard_schemas.topics import EVENTS
 from tests import services
-from tests.harness.desk import Desk, Latch, bash, delegate, each_round, step
+from tests.harness.desk import Desk, bash, delegate, each_round, step
+from tests.replay.playing import SECRET, UNCONFINED, log_of, notable, play, text_of, wait_for_a_job
 from tests.replay.recording import imported, replay, what_if
-
-SECRET = "swordfish-4711"
-UNCONFINED = {"DSH_PERMISSION_MODE": "danger-full-access"}  # the model is a script
-
-
-def play(rig, scripts, session, replies, *, cap, otherwise=None):
-    """Runs one goal until it completes or reaches the harness's own round cap."""
-    rounds = each_round(replies, otherwise or (lambda call: say(SECRET)))
-    opening = tool("create_goal", objective=SECRET, max_goal_rounds=cap)
-    scripts.append(lambda call: opening if call.text == f"go {SECRET}" else rounds(call))
-    rig.prompt(f"go {SECRET}", session)
-    rig.wait(lambda: rig.goal(session).get("phase") in ("complete", "blocked"))
-    rig.settle(quiet=0.1)
-
-
-def wait_for_a_job(rig, scripts):
-    """Round 1 starts a job, rounds 2 to 6 say nothing, and round 7 outlasts the job and completes."""
-    latch = Latch(rig.cwd / "latch")
-
-    def finish(call):
-        latch.open()
-        rig.wait(lambda: any("tool-jobs" in str(event) for event in rig.events("agent/inbox/spliced", "job")))
-        return rig.update_goal("complete", "job")
-
-    play(rig, scripts, "job", lambda n: {1: [latch.job(), bash("echo now")], 7: [finish]}.get(n, []), cap=9)
 
 
 @pytest.fixture(scope="module")
@@ -65,20 +39,6 @@ def history(tmp_path_factory):
         rig.wait(lambda: rig.events("turn/end", "chatter"))
         calls += rig.calls
     return home / "sessions", calls
-
-
-def log_of(folder, session):
-    [path] = folder.glob(f"*/{session}/session.v*")
-    return path
-
-
-def text_of(path):
-    with zstandard.ZstdDecompressor().stream_reader(path.read_bytes(), read_across_frames=True) as reader:
-        return reader.read()
-
-
-def notable(decisions):
-    return [(key.split("/")[1], d.action, d.code, d.round) for key, _, d in decisions if d.action != "allow"]
 
 
 def test_a_newcomer_learns_what_the_starter_policy_would_have_done_and_no_text_gets_out(history, tmp_path):
@@ -133,23 +93,6 @@ def test_labels_given_with_logs_pick_the_override(history, tmp_path):
     assert notable(what_if(log, policy, tmp_path)[1]) == []
     labelled = what_if(log, policy, tmp_path, scope=Scope(labels={"team": "a"}))[1]
     assert notable(labelled) == [("loop", "block", "round-budget", 2)]
-
-
-def test_format_3_shows_its_jobs_only_in_text(tmp_path):
-    scripts = []
-    with Rig(lambda call: scripts[-1](call), version=harness.OLDEST, home=tmp_path / "home", env=UNCONFINED) as rig:
-        wait_for_a_job(rig, scripts)
-        play(rig, scripts, "loop", lambda n: [bash("echo same")], cap=7)
-
-    outcome, decisions = replay(tmp_path / "home")
-
-    assert log_of(tmp_path / "home/sessions", "job").name == "session.v3.jsonl.zstd"
-    assert notable(decisions) == [
-        ("job", "pause", "jobs-pending", 1),
-        ("job", "resume", "work-settled", 7),
-        ("loop", "block", "repeating", 6),
-    ]
-    assert outcome.result.totals.spent.tokens == sum(call.reply.tokens for call in rig.calls)
 
 
 def test_a_plain_log_as_an_editor_saves_it_reads_the_same(history, tmp_path):

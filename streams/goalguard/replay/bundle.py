@@ -13,6 +13,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from goalguard.control import History
 from goalguard.errors import UserError
+from goalguard.replay.bounds import TOO_INTRICATE, LineTally, too_intricate
 from goalguard.replay.source import (
     PARSERS,
     PROGRESS_EVERY,
@@ -31,7 +32,7 @@ from goalguard_schemas.control import Entry
 FORMAT = 1
 MANIFEST = "manifest.json"
 MAX_LINE_BYTES = 4 * 2**20
-MAX_MANIFEST_BYTES = 64 * 2**20
+MAX_MANIFEST_BYTES = 32 * 2**20
 
 
 class Digest(Model):
@@ -93,7 +94,8 @@ class Bundle:
         self, name: str, parse: Callable[[bytes], Any], advanced: Callable[[], None]
     ) -> Iterator[tuple[int, Any]]:
         """Line ends and blank lines are left out of the checksum, so a copy made on Windows is still whole."""
-        damage, checksum, records, reported = self.findings.damage, hashlib.sha256(), 0, 0
+        damage, checksum = self.findings.damage, hashlib.sha256()
+        tally, records, reported = LineTally(name, damage), 0, 0
         try:
             with (self._folder / name).open("rb") as file:
                 if file.read(len(BOM_UTF8)) != BOM_UTF8:
@@ -107,14 +109,18 @@ class Bundle:
                     if len(line) == MAX_LINE_BYTES:
                         while line and not line.endswith(b"\n"):
                             line = next_piece()
-                        damage.add(f"{name}, line {number}: longer than {MAX_LINE_BYTES // 2**20} MB; skipped.")
+                        tally.skip(number, f"longer than {MAX_LINE_BYTES // 2**20} MB")
                     elif line := line.strip():
                         records += 1
                         checksum.update(line + b"\n")
-                        try:
-                            yield number, parse(line)
-                        except ValidationError as error:
-                            damage.add(f"{name}, line {number}: {cause(error)}; skipped.")
+                        record, problem = _parse(line, parse)
+                        if problem is None:
+                            tally.good += 1
+                            yield number, record
+                            continue
+                        tally.skip(number, problem)
+                    if tally.refuse_if_hopeless(number):
+                        return
         except OSError as error:
             damage.add(f"{name}: cannot be read ({error.strerror}).")
             return
@@ -130,7 +136,10 @@ class Bundle:
         try:
             if path.stat().st_size > MAX_MANIFEST_BYTES:
                 raise UserError(f"{path} is over {MAX_MANIFEST_BYTES // 2**20} MB, so it is no bundle's manifest.")
-            document = json.loads(path.read_bytes())
+            text = path.read_bytes()
+            if too_intricate(text):
+                raise UserError(f"{path} holds {TOO_INTRICATE}, so it is no bundle's manifest.")
+            document = json.loads(text)
             found = document.get("version") if isinstance(document, dict) else None
             if isinstance(found, int) and found > FORMAT:
                 raise UserError(f"{path}: bundle format {found} is newer than this goalguard's ({FORMAT}). Upgrade.")
@@ -145,6 +154,16 @@ class Bundle:
             problem = "not JSON text"
         self.findings.damage.add(f"{MANIFEST}: {problem}. The files are read with no checksums.")
         return None
+
+
+def _parse(line: bytes, parse: Callable[[bytes], Any]) -> tuple[Any, str | None]:
+    """Returns the record, or else what is wrong with it."""
+    if too_intricate(line):
+        return None, TOO_INTRICATE
+    try:
+        return parse(line), None
+    except ValidationError as error:
+        return None, cause(error)
 
 
 def find(path: Path) -> Path | None:

@@ -40,6 +40,8 @@ def merge(runs: Iterable[Iterator[Item]]) -> Iterator[Item]:
 
 def cause(error: ValidationError) -> str:
     """Never quotes the input: a damaged record could hold anything."""
+    if error.error_count() > MAX_NOTES:  # listing them all could take more memory than anything else
+        return f"{error.error_count():,} fields are wrong"
     first = error.errors(include_input=False, include_url=False)[0]
     if first["type"] == "json_invalid":
         return "not JSON, or cut short"

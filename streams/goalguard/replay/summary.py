@@ -33,7 +33,7 @@ def overview(totals: Totals) -> str:
     return (
         f"{count(totals.sessions, 'session')} with {count(totals.goals, 'goal')}, {totals.completed:,} completed, "
         f"from {show_time(totals.first)} to {show_time(totals.last)}. They spent {show_amount(totals.spent)}"
-        f"{', partly at the fallback price' if totals.estimated else ''}."
+        f"{', partly estimated' if totals.estimated else ''}."
     )
 
 

@@ -1,29 +1,24 @@
-"""The lines of a log that bear on the guard, in formats 3 and 4. Whatever else they hold is dropped on reading."""
+"""The shapes of the log entries that bear on the guard, in formats 0 to 4. All else in them is dropped on reading."""
 
-import json
-import re
-from collections.abc import Iterator
-from contextlib import suppress
-from itertools import islice
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from goalguard.replay.logs.lines import lines
-from goalguard.replay.source import Findings, cause
+from goalguard_schemas.amounts import Buckets
 from goalguard_schemas.base import Time
 
-VERSIONS = (3, 4)
-HEADER_LINES = 3  # so that a stray line above it costs only that line
+T = TypeVar("T")
 
 # Far above anything real, and low enough that no sum leaves a report's range.
 Number = Annotated[int, Field(ge=0, lt=2**32)]
+# One bad item is enough to skip a line, and an error for each of a million would take a gigabyte.
+Many = Annotated[tuple[T, ...], Field(fail_fast=True)]
 
 
 class ContentPart(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True)
+    # Frozen, so that defaults are shared and not copied for every line.
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, frozen=True, defer_build=True)
 
 
 class Header(ContentPart):
@@ -32,16 +27,19 @@ class Header(ContentPart):
     id: str = Field(min_length=1)
     created_at: Time
     is_seeded: bool = False
+    seed_length: int | None = None  # formats 0 and 1 give this in its place
     origin: str | None = None
     parent_session: str | None = None
+
+    @property
+    def is_fork(self) -> bool:
+        return self.is_seeded or self.seed_length is not None
 
 
 class Origin(ContentPart):
     kind: str = ""
-    plugin: str | None = None  # format 3 names the sender of a notice here
+    plugin: str | None = None  # formats up to 3 name the sender of a notice here
     round: Number = 0
-    provider: str = "unknown"
-    model: str = "unknown"
     call_id: str = ""
     root_call_id: str = ""
 
@@ -51,14 +49,14 @@ class Block(ContentPart):
 
     type: str = ""
     text: str = ""
-    content: list["Block"] | str = []  # format 3 nests a tool's result
+    content: Many["Block"] | str = ()  # formats up to 3 nest a tool's result
     is_error: bool = False
 
 
 class Message(ContentPart):
     id: str = ""
     source: Origin = Origin()
-    content: list[Block] | str = []
+    content: Many[Block] | str = ()
     is_error: bool = False
 
 
@@ -68,9 +66,27 @@ class Usage(ContentPart):
     cache_read_tokens: Number = 0
     cache_write_tokens: Number = 0
 
+    @property
+    def buckets(self) -> Buckets:
+        return self.input_tokens, self.output_tokens, self.cache_read_tokens, self.cache_write_tokens
+
+
+class Route(ContentPart):
+    provider: str = "unknown"
+    model: str = "unknown"
+
+    @property
+    def name(self) -> str:
+        return f"{self.provider}/{self.model}"
+
+
+class Said(ContentPart):
+    text: str = Field("", validation_alias=AliasChoices("text", "arguments"))
+
 
 class Reply(ContentPart):
-    source: Origin = Origin()
+    source: Route = Route()
+    content: Many[Said] = ()
 
 
 class Replied(ContentPart):
@@ -78,14 +94,43 @@ class Replied(ContentPart):
     usage: Usage | None = None
 
 
-class Compacted(ContentPart):
-    provider: str = "unknown"
-    model: str = "unknown"
+class Compacted(Route):
     usage: Usage | None = None
 
 
+class Searched(ContentPart):
+    body: Route = Route()
+
+
+class Failure(ContentPart):
+    code: str = ""
+    status: int | None = None
+
+
+class Finish(ContentPart):
+    kind: str = ""
+    failure: Failure = Failure()
+
+
+class Chunk(ContentPart):
+    text: str = Field("", validation_alias=AliasChoices("text", "argumentsDelta"))
+    usage: Usage | None = None
+    reason: Finish | None = None
+
+
+class StreamPiece(ContentPart):
+    """One chunk of a model's stream, or a run of its texts packed together."""
+
+    chunk: Chunk = Chunk()
+    texts: Many[str] = Field((), validation_alias=AliasChoices("texts", "args"))
+
+
+class Attempted(ContentPart):
+    stream: Many[StreamPiece] = ()
+
+
 class Spliced(ContentPart):
-    inserted: list[Message] = []
+    inserted: Many[Message] = ()
 
 
 class ToolCalled(ContentPart):
@@ -133,9 +178,19 @@ class SeedEnded(ContentPart):
     inherited: bool = False
 
 
-DATA: dict[str, type[ContentPart]] = {
-    "agent/inbox/spliced": Spliced,
+STREAM_PIECES = ("assistant/chunk", "text-chunks", "reasoning-chunks", "tool-call-chunks")  # in formats 0 and 1
+_ABOUT_CALLS: dict[str, type[ContentPart]] = {
+    "assistant/attempt": Attempted,
     "assistant/message": Replied,
+    "request/context": Route,
+    "web/deepseek-search-llm-request": Searched,
+    **dict.fromkeys(STREAM_PIECES, StreamPiece),
+}
+ONLY_ABOUT_CALLS = frozenset(_ABOUT_CALLS)
+
+DATA: dict[str, type[ContentPart]] = {
+    **_ABOUT_CALLS,
+    "agent/inbox/spliced": Spliced,
     "command/done": ContentPart,
     "command/run": Command,
     "compaction/summary": Compacted,
@@ -151,57 +206,12 @@ DATA: dict[str, type[ContentPart]] = {
 }
 
 
-class Envelope(ContentPart):
-    type: str
-    time: Annotated[int, Field(gt=0, lt=10**13)]
-    data: Any = {}
-
-
-def header(path: Path, findings: Findings) -> Header | None:
-    """None for a file that is no session log."""
-    for _, line in islice(lines(path, Findings()), HEADER_LINES):
-        with suppress(ValueError, RecursionError):
-            return Header.model_validate(json.loads(line))
-    named = re.match(r"session\.v(\d{1,3})\.", path.name)
-    return _rebuild(path, int(named[1]), findings) if named else None
-
-
-def _rebuild(path: Path, version: int, findings: Findings) -> Header | None:
-    """A lost header, from the log's place and entries. Only whose subagent it was cannot be told."""
-    created, seeded = None, False
-    for at, kind, data in entries(path, findings):
-        if kind == "session/end-seed" and data.inherited:
-            created, seeded = at, True
-        created = created or at
-    if created is None:
-        return None
-    findings.damage.add(f"{path}, line 1: no session header. It is read as a session of its own.")
-    name = path.resolve().parent.name or "unknown"
-    return Header(type="session", version=version, id=name, created_at=created, is_seeded=seeded)
-
-
-def entries(path: Path, findings: Findings) -> Iterator[tuple[int, str, Any]]:
-    """Each entry's time, type and data."""
-    for number, line in lines(path, findings):
-        try:
-            document = json.loads(line)
-            if isinstance(document, dict) and document.get("type") == "session":
-                continue
-            entry = Envelope.model_validate(document)
-            if shape := DATA.get(entry.type):
-                yield entry.time, entry.type, shape.model_validate(entry.data)
-        except ValidationError as error:
-            findings.damage.add(f"{path}, line {number}: {cause(error)}; skipped.")
-        except (ValueError, RecursionError):
-            findings.damage.add(f"{path}, line {number}: not JSON, or cut short; skipped.")
-
-
-def text_of(content: list[Block] | str) -> str:
+def text_of(content: tuple[Block, ...] | str) -> str:
     return content if isinstance(content, str) else "".join(block.text + text_of(block.content) for block in content)
 
 
-def essence(content: list[Block] | str) -> str:
-    """A tool's result without the id of its call, which format 3 puts inside it."""
+def essence(content: tuple[Block, ...] | str) -> str:
+    """A tool's result without the id of its call, which formats up to 3 put inside it."""
     if isinstance(content, str):
         return content
     return "".join(

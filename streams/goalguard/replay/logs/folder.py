@@ -5,7 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from goalguard.replay.logs.entries import VERSIONS, Header, header
+from goalguard.replay.logs.entries import Header
+from goalguard.replay.logs.reader import NEWEST_FORMAT, TooNew, header
 from goalguard.replay.source import Findings
 
 SUFFIXES = (".jsonl", ".jsonl.zstd", ".jsonl.zst")
@@ -30,7 +31,7 @@ def roots(path: Path, findings: Findings) -> list[Log]:
     # A subagent's log is beside its parent's folder, and its spend is the parent's.
     folder = path.resolve().parent if path.is_file() else path.resolve()
     own = any(log.path.resolve().parent == folder and folder.name == log.header.id for log in given.values())
-    beside = _read(sorted(folder.parent.glob("*/session.v*.jsonl*")), Findings()) if own else {}
+    beside = _read(sorted(folder.parent.glob("*/session*.jsonl*")), Findings()) if own else {}
     logs = {name: log for name, log in beside.items() if log.header.origin == "subagent"} | given
     by_id: dict[str, list[Log]] = defaultdict(list)
     for log in logs.values():
@@ -58,10 +59,15 @@ def _read(paths: list[Path], findings: Findings) -> dict[tuple[str, int], Log]:
     """Of two copies of one session, such as before and after the harness migrated it, the one written last."""
     logs: dict[tuple[str, int], Log] = {}
     for path in paths:
-        if (first := header(path, findings)) is None:
+        try:
+            first = header(path, findings)
+        except TooNew as error:
+            findings.gaps.add(
+                f"{path} is in log format {error.version}, which is too new for this goalguard: it reads formats "
+                f"0 to {NEWEST_FORMAT}. Upgrade goalguard."
+            )
             continue
-        if first.version not in VERSIONS:
-            findings.damage.add(f"{path}, line 1: log format {first.version}; only 3 and 4 can be read.")
+        if first is None:
             continue
         other = logs.get(name := (first.id, first.created_at))
         if other is None or (first.version, path.stat().st_mtime) > (other.header.version, other.path.stat().st_mtime):

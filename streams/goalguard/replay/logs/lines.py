@@ -1,8 +1,9 @@
 """The lines of one log file: plain, or in zstd frames, of which any may be damaged."""
 
 import mmap
-from codecs import BOM_UTF8
 from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 
 import zstandard
@@ -10,27 +11,40 @@ import zstandard
 from goalguard.replay.source import Findings
 
 MAGIC = b"\x28\xb5\x2f\xfd"
-MAX_LINE_BYTES = 64 * 2**20
+MAX_LINE_BYTES = 8 * 2**20  # the longest reply that a model can give takes about half of this
+# The harness's logs expand about 3 times, and some 100 times if compressed again as a whole.
+MAX_EXPANSION = 1000
+MIN_EXPANDED_BYTES = 2 * MAX_LINE_BYTES
 # zstd expands at most about 30,000 times, so this bounds what one call can return.
-FEED_BYTES = 2048
+FEED_BYTES = 512
+PLAIN_PIECE_BYTES = 2**16
+MAX_READ_WHOLE_BYTES = 2**18
+
+Data = bytes | mmap.mmap
 
 
-def lines(path: Path, findings: Findings) -> Iterator[tuple[int, bytes]]:
-    """Each line with its number. Lines lost in a damaged frame are not counted."""
+def lines(path: Path, findings: Findings) -> Iterator[bytes | None]:
+    """Yields each line, or None for one that is too long. Lines lost in a damaged frame are left out."""
     try:
-        with path.open("rb") as file:
-            if not path.stat().st_size:
-                return
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                compressed = path.suffix in (".zstd", ".zst") or data[:4] == MAGIC
-                pieces = _decompress(data, path, findings) if compressed else iter(lambda: data.read(2**16), b"")
-                for number, line in enumerate(_split(pieces), 1):
-                    if line is None:
-                        findings.damage.add(f"{path}, line {number}: over {MAX_LINE_BYTES // 2**20} MB; skipped.")
-                    elif line := line.removeprefix(BOM_UTF8).strip():
-                        yield number, line
+        with _content(path) as data:
+            if path.suffix in (".zstd", ".zst") or data[:4] == MAGIC:
+                yield from _split(_decompress(data, path, findings))
+            else:
+                yield from _split(data[at : at + PLAIN_PIECE_BYTES] for at in range(0, len(data), PLAIN_PIECE_BYTES))
     except OSError as error:
         findings.damage.add(f"{path}: cannot be read ({error.strerror}).")
+
+
+@contextmanager
+def _content(path: Path) -> Iterator[Data]:
+    """A small file is read and closed, since a session's many subagents are all read side by side."""
+    if path.stat().st_size <= MAX_READ_WHOLE_BYTES:
+        yield path.read_bytes()
+        return
+    with path.open("rb") as file:
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    with mapped:
+        yield mapped
 
 
 def _split(pieces: Iterator[bytes | None]) -> Iterator[bytes | None]:
@@ -41,37 +55,48 @@ def _split(pieces: Iterator[bytes | None]) -> Iterator[bytes | None]:
         if piece is None:
             held, size = [], 0
             continue
-        *whole, rest = piece.split(b"\n")
-        for end in whole:
-            yield b"".join([*held, end]) if size + len(end) <= MAX_LINE_BYTES else None
-            held, size = [], 0
-        size += len(rest)
-        if size <= MAX_LINE_BYTES:
-            held.append(rest)
+        for part in BytesIO(piece):
+            size += len(part)
+            if size <= MAX_LINE_BYTES:
+                held.append(part)
+            if part.endswith(b"\n"):
+                yield b"".join(held) if size <= MAX_LINE_BYTES else None
+                held, size = [], 0
     if size:
         yield b"".join(held) if size <= MAX_LINE_BYTES else None
 
 
-def _decompress(data: mmap.mmap, path: Path, findings: Findings) -> Iterator[bytes | None]:
+def _decompress(data: Data, path: Path, findings: Findings) -> Iterator[bytes | None]:
     """The harness writes a frame for each flush, so reading goes on at the frame after a bad one."""
-    decompressor, start = zstandard.ZstdDecompressor(), 0
-    while start < len(data):
+    decompressor, start, end = zstandard.ZstdDecompressor(), 0, len(data)
+    expanded = 0
+    while start < end:
         frame, at = decompressor.decompressobj(), start
         # A frame's checksum comes last, so its text waits for that unless it is too large to hold.
         held: list[bytes] = []
         size, torn = 0, True
         try:
-            while not frame.eof and at < len(data):
-                held.append(frame.decompress(data[at : at + FEED_BYTES]))
-                at = min(at + FEED_BYTES, len(data))
-                if (size := size + len(held[-1])) > MAX_LINE_BYTES:
+            while not frame.eof and at < end:
+                piece = frame.decompress(data[at : at + FEED_BYTES])
+                at += FEED_BYTES
+                if not piece:
+                    continue
+                held.append(piece)
+                size, expanded = size + len(piece), expanded + len(piece)
+                if expanded > MIN_EXPANDED_BYTES + MAX_EXPANSION * at:
+                    findings.damage.add(
+                        f"{path}, byte {start}: expands over {MAX_EXPANSION:,} times, as no log does. "
+                        "The rest is refused."
+                    )
+                    return
+                if size > MAX_LINE_BYTES:
                     yield from held
                     held, size = [], 0
         except zstandard.ZstdError:
             torn = False
         if frame.eof:
             yield from held
-            start = at - len(frame.unused_data)
+            start = min(at, end) - len(frame.unused_data)
             continue
         following = data.find(MAGIC, start + 1)
         if following >= 0:
@@ -82,4 +107,4 @@ def _decompress(data: mmap.mmap, path: Path, findings: Findings) -> Iterator[byt
         else:
             findings.damage.add(f"{path}, byte {start}: damaged from here to the end.")
         yield None
-        start = following if following >= 0 else len(data)
+        start = following if following >= 0 else end

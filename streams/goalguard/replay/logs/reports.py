@@ -8,6 +8,8 @@ from typing import Any
 
 from goalguard import list_prices
 from goalguard.replay.logs import entries as log
+from goalguard.replay.logs import reader
+from goalguard.replay.logs.calls import CALL, Call, Calls
 from goalguard.replay.logs.folder import Log
 from goalguard.replay.logs.goal import GoalWatch
 from goalguard.replay.logs.names import MODEL, fit
@@ -16,39 +18,46 @@ from goalguard.replay.logs.work import Work
 from goalguard.replay.source import Findings
 from goalguard_schemas.amounts import Buckets
 from goalguard_schemas.events import Reported
-from goalguard_schemas.reports import MAX_MODELS, Gate, GateKind, Report
+from goalguard_schemas.reports import ESTIMATED, MAX_MODELS, Gate, GateKind, Report
 
 INSTANCE = "local"
 MAX_REMEMBERED_MESSAGES = 64
 _GOAL_TOOLS = ("create_goal", "update_goal")
-_FROM_CHILDREN = ("assistant/message", "compaction/summary", "turn/start", "turn/end")
+_FROM_CHILDREN = (CALL, "turn/start", "turn/end")
+_NOT_YET_OPENED = "not-yet-opened"
 
 Entry = tuple[int, str, Any, str | None]  # time, type, data, and the child whose log it is from
 
 
 def events(root: Log, labels: dict[str, str], findings: Findings) -> Iterator[Reported]:
-    children = [list(_of_child(child, findings)) for child in root.tree()[1:]]
-    own: Iterator[Entry] = ((at, kind, data, None) for at, kind, data in log.entries(root.path, findings))
+    children = [_of_child(child, findings) for child in root.tree()[1:]]
+    own: Iterator[Entry] = ((at, kind, data, None) for at, kind, data in _entries(root, findings))
     level = Level(root.header, labels)
     for at, kind, data, child in heapq.merge(own, *children, key=itemgetter(0)):
         if child is None and _inherited(root.header, at):
             level.inherit(kind, data)
-        else:
+        elif kind != _NOT_YET_OPENED:
             level.follow(at, kind, data, child)
             yield from level.take()
     level.end()
     yield from level.take()
 
 
+def _entries(source: Log, findings: Findings) -> Iterator[tuple[int, str, Any]]:
+    return Calls().among(reader.entries(source.path, findings))
+
+
 def _inherited(header: log.Header, at: int) -> bool:
     """A fork's log begins with a copy of its parent's. Time tells that apart even if its end marker is damaged."""
-    return header.is_seeded and at <= header.created_at
+    return at <= header.created_at and header.is_fork
 
 
 def _of_child(child: Log, findings: Findings) -> Iterator[Entry]:
-    for at, kind, data in log.entries(child.path, findings):
+    name = fit(child.header.id)
+    yield child.header.created_at, _NOT_YET_OPENED, None, name  # so that its file is open only while it ran
+    for at, kind, data in _entries(child, findings):
         if kind in _FROM_CHILDREN and not _inherited(child.header, at):
-            yield at, kind, data, fit(child.header.id)
+            yield at, kind, data, name
 
 
 class Level:
@@ -79,10 +88,8 @@ class Level:
         if not self._seq:
             self._minted = self._now
             self._report()
-        if kind == "assistant/message":
-            self._charge(data.message.source.provider, data.message.source.model, data.usage, typical=True)
-        elif kind == "compaction/summary":
-            self._charge(data.provider, data.model, data.usage, typical=False)
+        if kind == CALL:
+            self._charge(data)
         elif child is None:
             self._follow_root(kind, data)
         elif kind == "turn/start":
@@ -193,20 +200,20 @@ class Level:
             return
         if call.name == "goal_quiescence_ack":
             self._work.acknowledge()
-        elif self._header.version == 3:
+        elif self._header.version <= 3:
             self._work.read_result(call.name, _argument(call, "job_id"), log.text_of(result.content))
 
-    def _charge(self, provider: str, model: str, usage: log.Usage | None, *, typical: bool) -> None:
-        if usage is None:
-            return
-        name = fit(f"{provider}/{model}", MODEL)
-        if name not in self._usage and len(self._usage) >= MAX_MODELS - 1:
-            name = "other/other"
-        more = usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens
+    def _charge(self, call: Call) -> None:
+        mark = ESTIMATED if call.estimated else ""
+        name = fit(call.model + mark, MODEL).removesuffix(mark) + mark
+        if name not in self._usage and len(self._usage) >= MAX_MODELS - 2:
+            name = "other/other" + mark
         a, b, c, d = self._usage.get(name, (0, 0, 0, 0))
-        self._usage = self._usage | {name: (a + more[0], b + more[1], c + more[2], d + more[3])}
-        self._last_input = sum(more) - usage.output_tokens
-        self._last_call = sum(more) if typical else self._last_call
+        uncached, output, read, written = call.tokens
+        self._usage = self._usage | {name: (a + uncached, b + output, c + read, d + written)}
+        self._last_input = uncached + read + written
+        if call.is_step:
+            self._last_call = self._last_input + output
 
     def _report(self, *, gate: GateKind | None = None, ended: bool = False) -> None:
         goal, children = self._watch.goal, self._work.children

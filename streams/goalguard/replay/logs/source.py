@@ -26,10 +26,14 @@ class Logs:
         self._spool = spool
         self._spans: list[tuple[int, int, int]] = []  # the first time, start and end of each session
         found = roots(path, self.findings)
+        if not found and self.findings.gaps:
+            raise UserError("\n".join(self.findings.gaps))
+        if not found and self.findings.damage:
+            raise UserError("\n".join([f"{path} holds no session log that can be read.", *self.findings.damage]))
         if not found:
             raise UserError(
-                "\n".join([f"{path} is no bundle, and holds no harness session log.", *self.findings.damage])
-                + "\nThe harness keeps its logs in ~/.dsh/sessions, or in $DSH_HOME/sessions."
+                f"{path} is no bundle, and holds no harness session log."
+                "\nThe harness keeps its logs in ~/.dsh/sessions, or in $DSH_HOME/sessions."
             )
         for done, root in enumerate(found):
             progress(done, len(found))

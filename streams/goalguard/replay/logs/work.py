@@ -9,7 +9,7 @@ from goalguard_schemas.reports import MAX_RUNS, MAX_WORK, Run, RunState
 
 MAX_KEPT_RUNS = 1024
 
-# Format 3 logs no job events, only what the model was told.
+# Formats up to 3 log no job events, only what the model was told.
 _STARTED = re.compile(r"started background job (\S+)")
 _FINISHED = re.compile(r"^background job (\S+) .*finished \[status", re.M | re.S)
 _SETTLED = re.compile(r"\[status: (?:completed|failed|killed)\b[^\]\n]*\]\s*$")

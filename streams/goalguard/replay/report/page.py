@@ -126,7 +126,7 @@ def _goal(number: int, story: Story, timeline: Timeline, result: summary.Result)
     labels = (_tag("span", f"{name}={value}", kind="label") for name, value in story.labels.items())
     facts = (
         f"{count(story.rounds, 'round')} in {show_span(story.last - story.began)}, {summary.show_amount(story.spent)}"
-        f"{', partly at the fallback price' if story.estimated else ''}. Ended: {story.outcome}."
+        f"{', partly estimated' if story.estimated else ''}. Ended: {story.outcome}."
     )
     if story.rounds_waited:
         facts += f" Waiting would have replaced {count(story.rounds_waited, 'round')}."
