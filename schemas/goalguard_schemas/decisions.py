@@ -9,8 +9,8 @@ from goalguard_schemas.base import Code, Count, Id, Model, Part, Record, Time
 from goalguard_schemas.reports import Run
 
 Action = Literal["allow", "pause", "resume", "block", "deny"]
-SessionState = Literal["running", "waiting", "paused", "blocked", "complete", "idle", "ended"]
-Unit = Literal["rounds", "tokens", "usd", "ms"]
+SessionState = Literal["running", "waiting", "paused", "blocked", "failed", "complete", "idle", "ended"]
+Unit = Literal["rounds", "steps", "tokens", "usd", "ms"]
 Figures = dict[str, int | str]
 
 
@@ -63,6 +63,10 @@ class Allowance(Part):
     defer_jobs: bool
     defer_children: bool
     defer_ms: Count | None
+    job_grace_ms: Count | None = None
+    repeated_steps: Annotated[
+        Count | None, Field(description="An agent is stopped after this many steps in a row with nothing new.")
+    ] = None
     quiescence: bool
 
 

@@ -40,8 +40,11 @@ class Limits(Model):
     defer_while_jobs_pending: bool = True
     defer_while_subagents_pending: bool = True
     max_defer_ms: Duration | None = 30 * 60_000
+    job_grace_ms: Duration | None = None
+    retry_after_ms: Duration | None = None
     max_barren_rounds: Quantity | None = None
     max_repeated_rounds: Quantity | None = None
+    max_repeated_steps: Quantity | None = None
     require_quiescence: bool = True
     attended_calls: Annotated[int, Field(strict=True, ge=0, le=100_000)] = 10
     offline_rounds: Annotated[int, Field(strict=True, ge=0, le=100_000)] = 10

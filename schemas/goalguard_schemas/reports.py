@@ -66,9 +66,20 @@ class Round:
     fingerprints: tuple[Fingerprint, ...] = Field(
         default=(),
         max_length=MAX_FINGERPRINTS,
-        description="A keyed hash of each distinct call with its result. The last covers all that did not fit.",
+        description="A keyed hash of each distinct change or result. The last covers all that did not fit.",
     )
     tool_ms: Count = Field(default=0, description="Time spent in those calls.")
+    polled: bool = Field(default=False, description="A call waited on purpose, or read a job that still ran.")
+    watched: bool = Field(default=False, description="Its calls only read jobs, or looked again at what it had seen.")
+
+
+@dataclass(slots=True, config=CONFIG)
+class Failure:
+    """The end of a turn after which the harness no longer drives the goal."""
+
+    code: Annotated[Code, Field(description="The harness's code for the error, without its message.")]
+    status: Count | None = Field(default=None, description="The provider's HTTP status.")
+    count: Count = Field(default=1, description="Turns that have failed since the model last replied.")
 
 
 @dataclass(slots=True, config=CONFIG)
@@ -126,6 +137,9 @@ class Report:
     children: Work = Field(default=(), description="Running children.")
     waived: Work = Field(default=(), description="Jobs and children that a person chose not to wait for.")
     runs: tuple[Run, ...] = Field(default=(), max_length=MAX_RUNS)
+    repeated_steps: Count = Field(default=0, description="The root agent's steps in a row that brought nothing new.")
+    child_repeated_steps: Count = Field(default=0, description="The highest such count among its children.")
+    failure: Failure | None = None
     acts: Count = Field(default=0, description="Messages, commands and goal changes by a person under this meter.")
     outcome: Outcome | None = None
     ended: bool = Field(default=False, description="The session was closed; this is the meter's last report.")

@@ -16,7 +16,7 @@ function round(calls, key = home) {
   log.start(1)
   for (const [id, [name, text, result]] of calls.entries()) {
     log.called(id, name, text, 0)
-    log.returned(id, result, 0)
+    log.returned(id, { text: result }, 0)
   }
   return log.freeze()
 }
@@ -35,15 +35,15 @@ test('a fingerprint ignores key order, and differs by result and by host', () =>
   assert.equal(print([call]), print([['grep', '{ "b": {"d":3, "c":2}, "a": 1 }', 'found']]))
   assert.notEqual(print([call]), print([call.with(2, 'lost')]))
   assert.notEqual(print([call]), print([call], new Home(scratch())))
-  assert.notEqual(print([['grep', '{"a":', '']]), print([['grep', '{"b":', '']]))
+  assert.notEqual(print([['edit', '{"a":', '']]), print([['edit', '{"b":', '']]))
 })
 
 test('the last fingerprint covers every call that did not fit', () => {
-  const calls = range(50).map(n => ['read', String(n), ''])
+  const calls = range(50).map(n => ['write', String(n), ''])
   const { fingerprints, calls: count } = round(calls)
   assert.deepEqual([count, fingerprints.length], [50, MAX_FINGERPRINTS])
   for (const changed of [MAX_FINGERPRINTS - 1, 40, 49]) {
-    assert.notEqual(fingerprints.at(-1), round(calls.with(changed, ['read', '"new"', ''])).fingerprints.at(-1))
+    assert.notEqual(fingerprints.at(-1), round(calls.with(changed, ['write', '"new"', ''])).fingerprints.at(-1))
   }
 })
 
@@ -51,11 +51,12 @@ test('parallel calls count their time once, and a frozen round takes no more', (
   const log = new RoundLog(text => home.hash(text))
   log.start(4)
   for (const id of 'ab') log.called(id, 'bash', '{}', 100)
-  log.returned('a', '', 400)
-  log.returned('b', '', 600)
+  log.returned('a', { text: '' }, 400)
+  log.returned('b', { text: '' }, 600)
   log.freeze()
   log.called('c', 'bash', '{}', 700)
-  assert.deepEqual({ ...log.freeze(), fingerprints: [] }, { number: 4, calls: 2, fingerprints: [], toolMs: 500 })
+  const { number, calls, toolMs } = log.freeze()
+  assert.deepEqual([number, calls, toolMs], [4, 2, 500])
   assert.deepEqual(Object.keys(log.freeze()), Object.keys(example('upstream.report').report.round))
 })
 

@@ -65,6 +65,8 @@ def allowance(ctx: RuleContext, bounds: SentBounds) -> Allowance:
         defer_jobs=live and limits.defer_while_jobs_pending,
         defer_children=live and limits.defer_while_subagents_pending,
         defer_ms=limits.max_defer_ms,
+        job_grace_ms=limits.job_grace_ms,
+        repeated_steps=limits.max_repeated_steps if live else None,
         quiescence=live and limits.require_quiescence,
     )
 

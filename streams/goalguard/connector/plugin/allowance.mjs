@@ -23,6 +23,8 @@ export const FIRST = {
   deferJobs: true,
   deferChildren: true,
   deferMs: 30 * 60_000,
+  jobGraceMs: null,
+  repeatedSteps: null,
   quiescence: true,
 }
 

@@ -14,6 +14,8 @@ import { clip } from './runs.mjs'
 
 const DENIAL = 'GOAL_QUIESCENCE_PENDING'
 const MAX_LISTED = 20
+/** The harness replaces a result of 50,000 bytes or more, and then none of its runs would count as read. */
+const MAX_ACK_BYTES = 40_000
 const NEXT_STEP = {
   running: 'still running: end your turn to wait for it, or stop it with interrupt_agent',
   settled: 'finished and unread: call goal_quiescence_ack',
@@ -22,7 +24,7 @@ const NEXT_STEP = {
 
 /** @param {Context} ctx @param {(id: string | undefined) => Session | undefined} sessionOf */
 export function gateCompletion(ctx, sessionOf) {
-  /** The evidence that each acknowledgement under way returned. @type {Map<unknown, { run: Run, text: string }>} */
+  /** The evidence that each acknowledgement under way returned. @type {Map<unknown, { run: Run, text: string }[]>} */
   const offers = new Map()
   const rootOf = (/** @type {any} */ exec) => {
     const session = sessionOf(exec.agent?.id)
@@ -49,12 +51,12 @@ export function gateCompletion(ctx, sessionOf) {
     'tools/result',
     safely('follow a tool result', (exec, result) => {
       const session = sessionOf(exec.agent?.id)
-      const offer = offers.get(exec.token)
+      const offered = offers.get(exec.token) ?? []
       offers.delete(exec.token)
       session?.goal.toolCalls.delete(exec.token)
       if (!session || result.isError) return
       // Another plugin may have replaced the content, and then the model has not seen the evidence.
-      if (offer && textOf(result.content).includes(offer.text)) offer.run.offered = true
+      for (const { run, text } of offered) if (textOf(result.content).includes(text)) run.offered = true
       const finding = findingIn(exec.name, exec.arguments, exec.agent.session.header)
       if (finding) session.runs.sent(session.home.fit(exec.agent.id, ID), finding)
     }),
@@ -76,30 +78,71 @@ export function gateCompletion(ctx, sessionOf) {
   })
   ctx.tools.register({
     name: 'goal_quiescence_ack',
-    description: "Read a finished subagent run's output, and so acknowledge it. Call it directly, not from code.",
+    description: "Read finished subagent runs' output, and so acknowledge them. Call it directly, not from code.",
     parameters: {
       type: 'object',
-      properties: { run_id: { type: 'string', description: 'From goal_quiescence_status or a denied completion.' } },
-      required: ['run_id'],
+      properties: {
+        run_id: { type: 'string', description: 'From goal_quiescence_status or a denied completion.' },
+        run_ids: { type: 'array', items: { type: 'string' }, description: 'Several at once, in place of run_id.' },
+      },
     },
     output,
     async execute(/** @type {any} */ args, /** @type {any} */ exec) {
       const session = ownerOf(exec)
       if (exec.parent !== undefined)
         throw new Error('Call goal_quiescence_ack directly: a nested result does not reach you.')
-      if (typeof args?.run_id !== 'string')
-        throw new Error('run_id must be a string. goal_quiescence_status lists the ids.')
-      const run = session.runs.get(session.home.fit(args.run_id.trim(), ID))
-      if (!run)
-        throw new Error('No unacknowledged run has that run_id. goal_quiescence_status lists those that there are.')
-      // After a reload of the connector, the guard takes a run for lost that is still going.
-      const live = run.inherited && session.work.read().children.some(id => session.home.fit(id, ID) === run.child)
-      if (run.state === 'running' || live) throw new Error(`That run is ${NEXT_STEP.running}.`)
-      const text = await evidence(ctx, run)
-      offers.set(exec.token, { run, text })
-      return text
+      const ids = [...new Set([args?.run_id ?? [], args?.run_ids ?? []].flat())]
+      if (!ids.length || ids.some(id => typeof id !== 'string'))
+        throw new Error('run_id must be a string, or run_ids a list of them. goal_quiescence_status lists the ids.')
+      const { offered, problems } = await gather(session, ids)
+      if (!offered.length) throw new Error(problems.join('\n'))
+      offers.set(exec.token, offered)
+      return [...offered.map(({ text }) => text), ...problems].join('\n\n')
     },
   })
+}
+
+/** Why a run cannot be acknowledged, if it cannot. @param {Session} session @param {Run | undefined} run */
+function obstacle({ home, work }, run) {
+  if (!run) return 'No unacknowledged run has that run_id. goal_quiescence_status lists those that there are.'
+  // After a reload of the connector, the guard takes a run for lost that is still going.
+  const live = run.inherited && work.read().children.some(id => home.fit(id, ID) === run.child)
+  if (run.state === 'running' || live) return `That run is ${NEXT_STEP.running}.`
+}
+
+/**
+ * The evidence of as many of these runs as fit in one result, and a line for each of the others.
+ * @param {Session} session
+ * @param {string[]} ids
+ */
+async function gather(session, ids) {
+  const [offered, problems] = [[], []]
+  let bytes = 0
+  for (const [index, id] of ids.entries()) {
+    const run = session.runs.get(session.home.fit(id.trim(), ID))
+    const problem = obstacle(session, run)
+    const text = problem ? `${id}: ${problem}` : await evidence(session.ctx, run)
+    bytes += Buffer.byteLength(text) + 2
+    if (bytes > MAX_ACK_BYTES && index > 0) {
+      problems.push(`No more fit here. Call goal_quiescence_ack again for run_id ${id} and those after it.`)
+      break
+    }
+    if (problem) problems.push(text)
+    else offered.push({ run, text })
+  }
+  return { offered, problems }
+}
+
+/** Names the goal's jobs that still run, once each: the model may well mean to leave a server up. @param {Session} session */
+function jobsLeft({ channel, goal, work }) {
+  const jobs = channel.allowance.quiescence ? work.nameOnce(goal.current().createdAt) : []
+  if (!jobs.length) return
+  return [
+    `${jobs.length === 1 ? '1 job that this goal started is' : `${jobs.length} jobs that this goal started are`} still running:`,
+    ...jobs.slice(0, MAX_LISTED).map(job => `- ${job.id} (${job.label.slice(0, 100).toWellFormed()})`),
+    'If the goal depends on one, wait for it with job_output. If one is no longer needed, stop it with job_kill. ' +
+      'To leave them running, call update_goal with action complete again.',
+  ].join('\n')
 }
 
 /** @param {Session} session @param {AbortSignal} signal @returns {Promise<string | undefined>} */
@@ -123,6 +166,8 @@ async function denial(session, signal) {
     return `${DENIAL}: the guard has not yet said whether runs from before a restart are unread. Try again in a moment.`
   if (gate.decision?.action === 'deny')
     return gate.decision.message.startsWith(DENIAL) ? gate.decision.message : `${DENIAL}: ${gate.decision.message}`
+  const jobs = session.ended ? undefined : jobsLeft(session)
+  if (jobs) return `${DENIAL}: the goal was not completed. ${jobs}`
 }
 
 /** @param {Run[]} pending */
@@ -138,7 +183,7 @@ function list(pending) {
     ...(pending.length > MAX_LISTED
       ? [`- and ${pending.length - MAX_LISTED} more, which goal_quiescence_status lists once these are done`]
       : []),
-    'Deal with what they found, then call update_goal with action complete.',
+    'One call can acknowledge several, as run_ids. Deal with what they found, then call update_goal with action complete.',
   ].join('\n')
 }
 

@@ -11,7 +11,8 @@ export const MAX_RUNS = 64
 export const MAX_FINGERPRINTS = 32
 export const ESTIMATED = "~estimated"
 export const WORK_PAUSES = ["jobs-pending", "subagents-pending"]
-export const AUTO_RESUMED_PAUSES = ["jobs-pending", "subagents-pending", "budget-wait", "out-of-contact"]
+export const TIMED_PAUSES = ["polling", "provider-error"]
+export const AUTO_RESUMED_PAUSES = ["jobs-pending", "subagents-pending", "polling", "provider-error", "budget-wait", "out-of-contact"]
 export const ID = /^[A-Za-z0-9_.:@~+=-]{1,128}$/
 export const CODE = /^[A-Za-z0-9_-]{1,64}$/
 export const MODEL_NAME = /^[A-Za-z0-9_.:@~+=/-]{1,160}$/

@@ -1,5 +1,6 @@
 // Carries out a pause, resume or block: the guard's, or one that the connector decided alone.
 import { now } from './clock.mjs'
+import { TIMED_PAUSES } from './constants.mjs'
 import { safely } from './faults.mjs'
 import { notice } from './harness.mjs'
 import { CODE, DEFERRALS, WAITS } from './protocol.mjs'
@@ -11,6 +12,8 @@ export class Decisions {
   outcome
   /** The round count at the last deadline. */
   overdueAt = -1
+  /** How long the latest pause is to last, if only time ends it. */
+  #waitMs = 0
 
   /** @param {import('./session.mjs').Session} session */
   constructor(session) {
@@ -26,6 +29,11 @@ export class Decisions {
   obey(decision) {
     const id = decision.id ?? ''
     if (this.outcome?.decision === id) return
+    if (decision.rule === 'maxRepeatedSteps') {
+      // The connector makes this stop itself, and the guard only puts it on record.
+      this.outcome = { decision: id, error: null }
+      return this.session.touch()
+    }
     const goal = this.session.goal.read()
     const current = goal !== null && goal.id === decision.goal && goal.revision === decision.revision
     this.outcome = { decision: id, error: current ? this.#attempt(decision) : 'stale' }
@@ -41,10 +49,15 @@ export class Decisions {
   /** Out of contact, nobody else will end a wait. */
   liftAlone() {
     const { goal, channel, work, ended } = this.session
-    if (ended || !goal.held || !WAITS.includes(goal.held.code) || !channel.alone) return
-    const { deferMs } = channel.allowance
-    const late = deferMs !== null && now() - goal.held.since >= deferMs
+    if (ended || !goal.held || !channel.alone) return
+    const waited = now() - goal.held.since
+    if (TIMED_PAUSES.includes(goal.held.code) && waited >= this.#waitMs)
+      return this.apply({ action: 'resume', code: 'wait-over', message: '' })
+    if (!WAITS.includes(goal.held.code)) return
+    const { deferMs, jobGraceMs } = channel.allowance
     const pending = work.awaited(channel.allowance)
+    const graced = !pending.children.length && this.session.round.freeze()?.calls !== 0
+    const late = waited >= Math.min(deferMs ?? Infinity, (graced ? jobGraceMs : null) ?? Infinity)
     if (pending.any && !pending.overdue && !late) return
     this.apply({ action: 'resume', code: late ? 'defer-deadline' : 'work-settled', message: '' })
   }
@@ -83,6 +96,7 @@ export class Decisions {
     if (phase !== 'active' && !goal.held && !vouched) return 'not-held'
     // After an idle round, overdue work is waited for afresh.
     if (action === 'pause' && WAITS.includes(code) && round.freeze()?.calls === 0) work.renew()
+    if (action === 'pause') this.#waitMs = Number(decision.figures?.waitMs ?? 0)
     try {
       if (action === 'pause') goal.pause(decision)
       else if (action === 'block') goal.block(decision)
@@ -103,6 +117,7 @@ export class Decisions {
       // The harness itself is waiting for children, so there is no pause to lift, only an agent to wake.
       if (phase === 'active') return agent.followup(notice(agent, message))
     }
+    this.session.round.novelty.startAgain()
     goal.resume(code === 'operator-resume' ? 'operator' : 'guard')
     if (code === 'restarted') goal.disarm()
   }

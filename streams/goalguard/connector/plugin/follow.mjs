@@ -9,18 +9,16 @@ import { DEFERRALS } from './protocol.mjs'
  * @param {Session} session
  * @param {{ type: string, time: number, data: any }} event
  */
-export function follow(session, { type, time, data }) {
+export function follow(session, { type, data }) {
   const { person, round, work } = session
+  session.failure.follow(type, data)
   if (type === 'user/message' && opensRound(data)) {
     round.start(data.source.round)
   } else if (type === 'tool/call') {
     work.jobs()
     work.calls.add(data.callId)
-    round.called(data.callId, data.name, data.arguments, time)
   } else if (type === 'tool/result') {
-    const { callId, content } = resultOf(data)
-    work.calls.delete(callId)
-    round.returned(callId, content, time)
+    work.calls.delete(resultOf(data).callId)
     session.touch()
   } else if (type === 'turn/end') {
     work.calls.clear()

@@ -41,7 +41,7 @@ const isOld = jobs => typeof jobs.onJobsChanged === 'function'
  * The agent's unsettled jobs. The list also holds settled jobs, and shared ones that nobody owns.
  * @param {Context} ctx
  * @param {Agent} agent
- * @returns {{ id: string, label: string }[]}
+ * @returns {{ id: string, label: string, startedAt: number }[]}
  */
 export function jobsOf(ctx, agent) {
   const jobs = ctx.get('jobs')
@@ -104,8 +104,8 @@ export function textOf(blocks = []) {
 
 /** The call id and content of a `tool/result` event, which 0.1 nests in a block. @param {any} data */
 export function resultOf({ message }) {
-  const { toolCallId, content } = message.toolCallId ? message : message.content[0]
-  return { callId: toolCallId, content }
+  const { toolCallId, content, isError } = message.toolCallId ? message : message.content[0]
+  return { callId: toolCallId, content, isError }
 }
 
 /**

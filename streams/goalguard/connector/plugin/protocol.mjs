@@ -10,17 +10,19 @@ export { AUTO_RESUMED_PAUSES as DEFERRALS, WORK_PAUSES as WAITS } from './consta
  * @typedef {{ id: string, revision: number, phase: string, armed: boolean, rounds: number, baseTokens: number,
  *   byModel: boolean, code: string | null, held: string | null, personRound: number | null,
  *   takenOver: boolean, resumed: Resumed | null }} Goal
- * @typedef {{ number: number, calls: number, fingerprints: string[], toolMs: number }} Round
+ * @typedef {{ number: number, calls: number, fingerprints: string[], toolMs: number, polled: boolean,
+ *   watched: boolean }} Round
  * @typedef {{ id: string, child: string, state: 'running' | 'settled' | 'lost' | 'acknowledged' }} Run
  * @typedef {{ meter: string, seq: number, gate?: { id: number, kind: GateKind }, heartbeat?: boolean,
  *   usage: Record<string, number[]>, [level: string]: unknown }} Report
  *
  * @typedef {{ id?: string, action: 'allow' | 'pause' | 'resume' | 'block' | 'deny', code: string, message: string,
- *   detail?: string, goal?: string | null, revision?: number | null }} Decision
+ *   detail?: string, rule?: string | null, figures?: Record<string, number | string>,
+ *   goal?: string | null, revision?: number | null }} Decision
  * @typedef {{ lastRound: number | null, mark: number | null, ceiling: number | null }} Bounds
  * @typedef {{ goal: string | null, bounds: Bounds, fresh: Bounds, share: number | null, shareUntil: number,
  *   notices: boolean, offlineRounds: number, attendedCalls: number, deferJobs: boolean, deferChildren: boolean,
- *   deferMs: number | null, quiescence: boolean }} Allowance
+ *   deferMs: number | null, jobGraceMs: number | null, repeatedSteps: number | null, quiescence: boolean }} Allowance
  * @typedef {{ name: string, unit: string, used: number | string, limit: number | string | null,
  *   resetsAt: number | null }} Gauge
  * @typedef {{ state: string, code: string | null, gauges: Gauge[], runs: Run[],

@@ -1,31 +1,32 @@
-// What the root agent did in a round, reduced to counts and keyed hashes.
+// One agent's tool calls, reduced to counts and keyed hashes. replay/logs/rounds.py is its twin.
+import { BOOKKEEPING, Novelty, understand } from './novelty.mjs'
 import { MAX_FINGERPRINTS } from './protocol.mjs'
 
 /** @typedef {import('./protocol.mjs').Round} Round */
 
-const BOOKKEEPING = new Set(['get_goal', 'todo_write', 'goal_quiescence_status'])
-/** Models reword the `description` of the same command from one call to the next. */
-const SHELLS = new Set(['bash', 'pwsh'])
 const FINGERPRINT_LENGTH = 10
 
 export class RoundLog {
-  /** @type {Round | undefined} */
+  /** Only a root agent has rounds. @type {Round | undefined} */
   #round
   #frozen = false
-  /** The calls of the current step that have no result yet. @type {Map<string, { name: string, text: string }>} */
+  /** The calls that have no result yet. @type {Map<string, { call: import('./novelty.mjs').Call, time: number }>} */
   #open = new Map()
-  #openSince = 0
+  /** When a call last returned. */
+  #countedUntil = 0
 
   /** @param {(text: string) => string} hash */
   constructor(hash) {
     this.hash = hash
+    this.novelty = new Novelty(text => this.#print(text))
   }
 
   /** @param {number} number */
   start(number) {
-    this.#round = { number, calls: 0, fingerprints: [], toolMs: 0 }
+    this.#round = { number, calls: 0, fingerprints: [], toolMs: 0, polled: false, watched: false }
     this.#frozen = false
     this.#open.clear()
+    this.novelty.startAgain()
   }
 
   /** The goal was replaced or cleared. */
@@ -41,40 +42,42 @@ export class RoundLog {
 
   /** @param {string} callId @param {string} name @param {string} text The arguments. @param {number} time */
   called(callId, name, text, time) {
-    if (!this.#round || this.#frozen || BOOKKEEPING.has(name)) return
-    if (!this.#open.size) this.#openSince = time
-    this.#open.set(callId, { name, text })
-    this.#round.calls += 1
+    this.#open.set(callId, { call: understand(name, text), time })
+    if (this.#round && !this.#frozen && !BOOKKEEPING.has(name)) this.#round.calls += 1
   }
 
-  /** @param {string} callId @param {unknown} content @param {number} time */
-  returned(callId, content, time) {
-    const call = this.#open.get(callId)
+  /** The call was not run, so its result says nothing. @param {string} callId */
+  dropped(callId) {
     this.#open.delete(callId)
-    if (!call || !this.#round || this.#frozen) return
-    if (!this.#open.size) this.#round.toolMs += Math.max(time - this.#openSince, 0)
-    const { fingerprints } = this.#round
-    const print = this.#print(JSON.stringify([call.name, canonical(call.name, call.text), content]))
-    if (fingerprints.includes(print)) return
-    fingerprints.push(fingerprints.length < MAX_FINGERPRINTS ? print : this.#print(fingerprints.pop() + print))
+  }
+
+  /** @param {string} callId @param {import('./novelty.mjs').Result} result @param {number} time */
+  returned(callId, result, time) {
+    const open = this.#open.get(callId)
+    this.#open.delete(callId)
+    if (!open) return
+    const judged = this.novelty.judge(open.call, result, time - open.time)
+    const round = this.#round
+    if (round && !this.#frozen && !BOOKKEEPING.has(open.call.name)) {
+      // Calls that ran side by side count their time once.
+      round.toolMs += Math.max(time - Math.max(open.time, this.#countedUntil), 0)
+      this.#countedUntil = time
+      this.#add(round, judged)
+    }
+    return { call: open.call, verdict: judged.verdict }
+  }
+
+  /** @param {Round} round @param {import('./novelty.mjs').Judged} judged */
+  #add(round, { mark, polls, watches }) {
+    const { fingerprints } = round
+    round.polled ||= polls
+    round.watched = watches && (round.watched || !fingerprints.length)
+    if (fingerprints.includes(mark)) return
+    fingerprints.push(fingerprints.length < MAX_FINGERPRINTS ? mark : this.#print(fingerprints.pop() + mark))
   }
 
   /** @param {string} text */
   #print(text) {
     return this.hash(text).slice(0, FINGERPRINT_LENGTH)
-  }
-}
-
-/** The same arguments in any key order and spacing. @param {string} name @param {string} text */
-function canonical(name, text) {
-  try {
-    const value = JSON.parse(text, (_, part) =>
-      part?.constructor === Object
-        ? Object.fromEntries(Object.entries(part).sort(([a], [b]) => (a < b ? -1 : 1)))
-        : part,
-    )
-    return SHELLS.has(name) ? { ...value, description: undefined } : value
-  } catch {
-    return text // the model's arguments were not JSON
   }
 }

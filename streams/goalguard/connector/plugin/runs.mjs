@@ -9,6 +9,7 @@ import { MAX_RUNS } from './protocol.mjs'
  * @property {string} [closing] Its final output; undefined if this process did not see it end.
  * @property {string} [stopReason]
  * @property {boolean} [offered] Its evidence is in a tool result that the model's next call will carry.
+ * @property {boolean} [scripted] It works for a workflow, whose script reads its result in place of the model.
  * @property {number} [reportedAt] The `seq` of the first report that named it as acknowledged.
  */
 
@@ -39,11 +40,20 @@ export class Runs {
     this.#runs.clear()
   }
 
-  /** @param {string} id @param {string} child */
-  started(id, child) {
+  /** @param {string} id @param {string} child @param {string} [parent] */
+  started(id, child, parent) {
     // The guard has had the oldest longest, and names it again if it is still pending.
     if (this.#runs.size >= MAX_KEPT) this.#runs.delete(this.#runs.keys().next().value ?? '')
-    this.#runs.set(id, { id, child, state: 'running' })
+    const scripted = this.pending().some(run => run.child === parent && run.scripted)
+    this.#runs.set(id, { id, child, state: 'running', scripted })
+  }
+
+  /** A workflow has named the child as one of its agents. @param {string} child */
+  servesScript(child) {
+    for (const run of this.pending().filter(run => run.child === child)) {
+      run.scripted = true
+      if (run.state === 'settled') run.state = 'acknowledged'
+    }
   }
 
   /** @param {string} child @param {string} text */
@@ -56,7 +66,7 @@ export class Runs {
   ended(id, stopReason, closing) {
     const run = this.#runs.get(id)
     if (run && run.state !== 'acknowledged')
-      Object.assign(run, { state: 'settled', stopReason, closing: clip(closing) })
+      Object.assign(run, { state: run.scripted ? 'acknowledged' : 'settled', stopReason, closing: clip(closing) })
   }
 
   /** The model is being called with its latest tool results. */

@@ -3,8 +3,10 @@ import { renewed } from './allowance.mjs'
 import { Channel } from './channel.mjs'
 import { now } from './clock.mjs'
 import { Decisions } from './decisions.mjs'
+import { FailureWatch } from './failure.mjs'
 import { GoalWatch } from './goal.mjs'
 import { waitsForChildren } from './harness.mjs'
+import { Loops } from './loops.mjs'
 import { Meter } from './meter.mjs'
 import { Person } from './person.mjs'
 import { DEFERRALS, ID, MAX_WORK } from './protocol.mjs'
@@ -45,6 +47,10 @@ export class Session {
     this.goal = new GoalWatch(ctx, agent, line.home)
     this.work = new Work(ctx, agent)
     this.round = new RoundLog(text => line.home.hash(text))
+    /** @type {Loops} */
+    this.loops = new Loops(this)
+    /** @type {FailureWatch} */
+    this.failure = new FailureWatch(this)
     this.person = new Person(ctx, agent)
     /** @type {Channel} */
     this.channel = new Channel(line, this.meter, () => this.#level())
@@ -77,6 +83,8 @@ export class Session {
       children: fit(children),
       waived: fit(waived),
       runs: this.runs.read(this.channel.seq + 1),
+      ...this.loops.read(),
+      failure: this.failure.read(),
       acts: this.goal.acts,
       outcome: this.decisions.outcome,
       ended: this.ended,
@@ -125,6 +133,7 @@ export class Session {
       this.decisions.forget()
       this.channel.roundsAlone = 0
     }
+    if (operation === 'resume' || operation === 'create') this.round.novelty.startAgain()
     if (operation === 'resume') this.#resumedBy(by)
     this.channel.report()
     this.touch()

@@ -49,6 +49,7 @@ export class Sessions {
     })
     on('session/event', ({ id }, event) => {
       if (event.type === 'step/end' || event.type === 'turn/end') this.of(id)?.meter.admitted.delete(id)
+      this.of(id)?.loops.follow(id, event)
       const session = rootOf(id)
       if (session) follow(session, event)
     })
@@ -56,7 +57,8 @@ export class Sessions {
       // A remote child has no agent here, but the agent that delegates is the initiator.
       const session = this.of(id) ?? this.of(ctx.agents.currentInitiator()?.id)
       if (!session || [undefined, 'complete'].includes(session.goal.current()?.phase)) return
-      session.runs.started(line.home.fit(runId, ID), line.home.fit(id, ID))
+      const parent = ctx.agents.get(id)?.session.header.parentSession ?? ''
+      session.runs.started(line.home.fit(runId, ID), line.home.fit(id, ID), line.home.fit(parent, ID))
       session.touch()
     })
     on('subagent/end', ({ runId, stopReason, lastAssistantMessage }) => {
@@ -65,6 +67,9 @@ export class Sessions {
       const session = [...this.#byMeter.values()].find(({ runs }) => runs.get(id))
       session?.runs.ended(id, stopReason, textOf(lastAssistantMessage))
       session?.touch()
+    })
+    on('workflow/agent-start', (_workflow, { childId }) => {
+      for (const { runs } of this.#byMeter.values()) runs.servesScript(line.home.fit(childId, ID))
     })
     watchJobs(
       ctx,
@@ -80,6 +85,10 @@ export class Sessions {
       { prepend: true },
     )
     watchCalls(ctx, id => this.of(id))
+    ctx.on('tools/pre-execute', (/** @type {any} */ exec, /** @type {() => unknown} */ next) => {
+      const reason = safely('check a tool call', () => this.of(exec.agent?.id)?.loops.admitCall(exec))()
+      return reason ? { kind: 'deny', reason } : next()
+    })
     gateCompletion(ctx, id => this.of(id))
 
     for (const agent of ctx.agents.list()) this.#attach(ctx, agent, line)
@@ -102,6 +111,7 @@ export class Sessions {
     const session = this.of(agent.id)
     if (!session) return
     session.work.descendants.delete(agent)
+    session.loops.forget(agent.id)
     session.meter.admitted.delete(agent.id)
     this.#workChanged(agent.id)
     this.#byAgent.delete(agent.id)

@@ -80,10 +80,12 @@ async function stopped(step, check) {
 }
 
 export class Step {
-  /** For the model, with this round. @type {Message | undefined} */
+  /** For the model, with this step. @type {Message | undefined} */
   warning
   /** Why its call was refused. @type {import('./protocol.mjs').Decision | undefined} */
   refusal
+  /** Why a child alone is stopped, which is no news for the person. @type {string | undefined} */
+  cause
   /** Its call is one of those that people get beyond the allowance. */
   drew = false
   mayDraw = true
@@ -122,6 +124,7 @@ export class Step {
     const { person, channel, goal } = this.session
     if (this.root) person.inTurn = (!this.first && person.inTurn) || this.messages.some(fromPerson)
     if (this.first && !this.messages.length) return 'go' // the harness ends such a turn with no call
+    if (this.session.loops.stops(this)) return 'refuse'
     if (this.round) {
       const verdict = await roundGate(this)
       if (verdict !== 'go') return verdict
@@ -154,7 +157,7 @@ export class Step {
     if (this.refusal) explain(this, this.refusal)
     if (!this.root) {
       // A bare refusal would tell the parent that the child declined its task.
-      this.agent.cancel({ kind: 'hook', reason: `goalguard: ${this.refusal?.code}` })
+      this.agent.cancel({ kind: 'hook', reason: `goalguard: ${this.cause ?? this.refusal?.code}` })
     } else if (this.midway) {
       this.#cancel()
     } else if (verdict === 'yield' && this.round) {

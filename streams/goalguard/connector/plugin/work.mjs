@@ -12,6 +12,8 @@ export class Work {
   #overdue = new Set()
   /** @type {Set<string>} */
   #background = new Set()
+  /** The jobs for which a completion has been refused. @type {Set<string>} */
+  #named = new Set()
 
   /** @param {import('./harness.mjs').Context} ctx @param {import('./harness.mjs').Agent} root */
   constructor(ctx, root) {
@@ -45,6 +47,14 @@ export class Work {
     }
     const all = [...pending.jobs, ...pending.children]
     return { ...pending, any: all.length > 0, overdue: all.every(id => this.#overdue.has(id)) }
+  }
+
+  /** The running jobs that began at `since` or later, but for those that it gave before. @param {number} since */
+  nameOnce(since) {
+    const jobs = this.jobs().filter(job => job.startedAt >= since)
+    const fresh = jobs.filter(job => !this.#named.has(job.id))
+    this.#named = new Set(jobs.map(job => job.id))
+    return fresh
   }
 
   waive() {

@@ -1,0 +1,1 @@
+"""Pure Python twins of what the connector decides by itself, for replay and simulation."""
