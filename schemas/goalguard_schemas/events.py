@@ -9,6 +9,7 @@ from goalguard_schemas.base import Count, Id, Labels, ModelName, Record, Time, s
 from goalguard_schemas.reports import MAX_MODELS, Report
 
 OrderAction = Literal["pause", "resume", "block"]
+CLOCK_STEP_MS = 15_000  # a tick that is further behind a session or pool than this sets its time back
 
 
 class Stamped(Record):

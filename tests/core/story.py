@@ -234,7 +234,7 @@ class Story:
         """Time passes with no worker, so the ticks that fell due come only after it."""
         self.now += number(span)
         for key in self.simulation.pools:
-            self.simulation.pools[key].head.wake = self.now
+            self.simulation.pools[key].totals.wake = self.now
             self.simulation._arm(True, key, self.now)
         self.do_sleep("0")
 
@@ -248,7 +248,9 @@ class Story:
         live.sessions = {key: sessions.load(sessions.dump(session)) for key, session in live.sessions.items()}
         for pool in live.pools.values():
             pool.touched = set(pool.accounts)
-        live.pools = pools.restore({key: row for pool in live.pools.values() for key, row in pools.rows(pool)})
+        live.pools = pools.restore(
+            {key: row for pool in live.pools.values() for key, row in pools.take_changed_rows(pool)}
+        )
 
     # The operator
 
@@ -298,5 +300,5 @@ class Story:
 
     def do_pool(self, key):
         pool = self.simulation.pools.get(key)
-        at = pool and balance_of(pool.head, self.history.latest, self.now)
+        at = pool and balance_of(pool.totals, self.history.latest, self.now)
         self.transcript.position(at) if at else self.transcript.say("no record" if pool is None else "no budget")

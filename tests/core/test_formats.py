@@ -79,7 +79,7 @@ def test_a_session_of_a_later_version_is_refused():
 def test_a_pool_of_version_1_is_read_whole():
     [pool] = pools.restore({key: row.encode() for key, row in STORED["pools"].items()}).values()
     pool.touched = set(pool.accounts)
-    written = {key: json.loads(row) for key, row in pools.rows(pool)}
+    written = {key: json.loads(row) for key, row in pools.take_changed_rows(pool)}
     assert holds(written, {key: json.loads(row) for key, row in STORED["pools"].items()})
 
 

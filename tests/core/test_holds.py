@@ -57,7 +57,7 @@ def test_a_lease_for_a_share_that_was_returned_is_void():
 
 
 def test_a_lease_that_was_overtaken_changes_nothing():
-    story = Lagging().play("set busy=true", "spend input=1k")
+    story = Lagging().play("set busy=true", "spend input=15k")
     older, newer = story.leases
     story.feed(newer)
     share = replace(story.session.shares["all/"])

@@ -8,6 +8,7 @@ from itertools import product
 from goalguard.control import History
 from goalguard.ledger import leases, state
 from goalguard.ledger.balance import Balance, balance_of
+from goalguard.ledger.pool_clock import SETTLE_MS
 from goalguard.ledger.state import Account, Pool, PoolTotals
 from goalguard.ledger.step import step, wake_at
 from goalguard.ledger.windows import DAY, HOUR, MINUTE, QUARTER
@@ -53,8 +54,13 @@ class Ledger:
         self.alerts = [output.kind for output in outputs if isinstance(output, Alert)]
         return {output.key: output for output in outputs if isinstance(output, Lease)}
 
+    def wait(self, span):
+        """Time passes with a tick every hour, so the clock makes no jump."""
+        for start in range(0, span, HOUR):
+            self.tick(min(HOUR, span - start))
+
     def balance(self, at=None):
-        return balance_of(self.pool.head, self.history.latest, at or self.now)
+        return balance_of(self.pool.totals, self.history.latest, at or self.now)
 
 
 def test_a_share_has_a_call_for_each_25_that_are_free_for_each_session():
@@ -69,7 +75,7 @@ def test_a_share_is_cut_back_once_it_is_over_twice_what_smaller_calls_need():
     ledger = Ledger(max_tokens=10**6)
     ledger.claim("a", 100)
     assert ledger.claim("a", 50) == {}
-    assert ledger.claim("a", 49)["a"].up_to.tokens == 196
+    assert ledger.claim("a", 49)["a"].up_to.tokens == 49 * leases.MAX_CALLS
 
 
 def test_a_call_must_fit_in_both_units():
@@ -92,7 +98,7 @@ def test_the_queue_is_stirred_exactly_where_an_answer_would_change():
     for budget, left, held, want, room in product(budgets, lefts, helds, wants, ("held", "spent")):
         account = Account("a", 1, NOTHING, NOTHING, want=want, room=room)
         pool = Pool(PoolTotals("b/", held=held, wanting=1), queue={"a": copy(account)})
-        at = Balance(budget, pool.head, 0, 0, 1, NOTHING, NOTHING, left)
+        at = Balance(budget, pool.totals, 0, 0, 1, NOTHING, NOTHING, left)
         stirred = bool(list(leases.waiters_to_recheck(pool, at)))
         leases.allot(pool, account, want, at)
         assert stirred == (account.room != room), (budget, left, held, want, room)
@@ -103,9 +109,9 @@ def test_a_waiting_session_hears_of_each_change_and_of_nothing_else():
     ledger.claim("holder", 60)
     assert ledger.claim("waiter", 50, in_flight=1)["waiter"].room == "held"
     assert ledger.tick() == {}
-    list(state.rows(ledger.pool))
+    list(state.take_changed_rows(ledger.pool))
     assert ledger.claim("other", spent=51)["waiter"].room == "spent"
-    assert "b/\nwaiter" in dict(state.rows(ledger.pool))
+    assert "b/\nwaiter" in dict(state.take_changed_rows(ledger.pool))
     ledger.enter(control.Grant, pool="b/", amount=Amount(120), expires=ledger.now + 1000)
     assert ledger.claim("holder", 60)["waiter"].room == "yes"
     assert wake_at(ledger.pool) == ledger.now + 1000
@@ -121,7 +127,7 @@ def test_a_session_whose_record_began_again_holds_only_its_new_share():
     ledger = Ledger(max_tokens=100)
     ledger.claim("a", 10)
     ledger.claim("a", 20, epoch=2)
-    assert (ledger.pool.head.held.tokens, ledger.pool.head.wanting) == (20, 1)
+    assert (ledger.pool.totals.held.tokens, ledger.pool.totals.wanting) == (20, 1)
 
 
 def test_a_renewed_lease_gets_the_whole_grace_again():
@@ -134,9 +140,9 @@ def test_a_renewed_lease_gets_the_whole_grace_again():
     assert wake_at(ledger.pool) == ledger.now + 59_000
     for after in (59_000, 10_000, 10_000, 9_999):
         ledger.tick(after)
-    assert ledger.pool.head.held.tokens == 10
+    assert ledger.pool.totals.held.tokens == 10
     ledger.tick(1)
-    assert ledger.pool.head.held == NOTHING
+    assert ledger.pool.totals.held == NOTHING
 
 
 def test_a_pool_spent_to_the_last_token_alerts_though_it_refused_nothing():
@@ -159,16 +165,18 @@ def test_a_window_holds_its_first_millisecond_and_not_that_of_the_next():
 def test_spend_is_kept_by_the_quarter_for_two_days_and_by_the_day_for_32():
     ledger = Ledger(max_tokens=10**6, window="month")
     ledger.claim("a", spent=1, at=MIDNIGHT + QUARTER)
-    ledger.tick(2 * DAY + QUARTER)
-    assert list(ledger.pool.head.spend) == [MIDNIGHT + QUARTER]
+    ledger.wait(2 * DAY + QUARTER)
+    assert list(ledger.pool.totals.spend) == [MIDNIGHT + QUARTER]
     ledger.tick(1)
-    assert list(ledger.pool.head.spend) == [MIDNIGHT]
-    ledger.now = MIDNIGHT + 32 * DAY
+    assert list(ledger.pool.totals.spend) == [MIDNIGHT]
+    ledger.now = MIDNIGHT + 32 * DAY - SETTLE_MS
+    ledger.claim("a")
+    ledger.wait(SETTLE_MS)
     ledger.claim("a", spent=1)
     ledger.tick()
-    assert list(ledger.pool.head.spend) == [MIDNIGHT, ledger.now]
+    assert list(ledger.pool.totals.spend) == [MIDNIGHT, ledger.now]
     ledger.tick(1)
-    assert MIDNIGHT not in ledger.pool.head.spend
+    assert MIDNIGHT not in ledger.pool.totals.spend
 
 
 def test_only_the_last_15_minutes_are_kept_for_the_rate():
@@ -176,7 +184,7 @@ def test_only_the_last_15_minutes_are_kept_for_the_rate():
     for _ in range(20):
         ledger.claim("a", spent=1)
         ledger.now += MINUTE
-    assert len(ledger.pool.head.recent) == 15
+    assert len(ledger.pool.totals.recent) == 15
 
 
 def test_when_a_pool_runs_out():

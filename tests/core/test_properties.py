@@ -53,6 +53,7 @@ def tell(seed, *, story=None, between=lambda story: None):
             story.spent[name] += host.tokens - tokens if host.meters == meters else 0
     for name in story.hosts:
         story.run(f"@{name} online")
+    story.run("sleep 1m")  # what is spent from an ample share is booked by the end of its lease
     return story
 
 
@@ -63,7 +64,7 @@ def assert_exact(story):
             spend[record.key] = max(spend.get(record.key, 0), sum(record.tokens))
     totals = {session.instance: session.tokens.total.tokens for session in story.simulation.sessions.values()}
     assert totals == story.spent
-    assert sum(spend.values()) == story.simulation.pools["all/"].head.booked.tokens == sum(story.spent.values()) > 0
+    assert sum(spend.values()) == story.simulation.pools["all/"].totals.booked.tokens == sum(story.spent.values()) > 0
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -71,8 +72,8 @@ def test_every_token_is_counted_once_and_the_books_balance(seed):
     def balance(story):
         for pool in story.simulation.pools.values():
             accounts = pool.accounts.values()
-            assert pool.head.held.tokens == sum(account.held.tokens for account in accounts)
-            assert pool.head.wanting == sum(account.want is not None for account in accounts)
+            assert pool.totals.held.tokens == sum(account.held.tokens for account in accounts)
+            assert pool.totals.wanting == sum(account.want is not None for account in accounts)
             assert set(pool.queue) == {account.session for account in accounts if account.room != "yes"}
 
     assert_exact(tell(seed, between=balance))
@@ -158,7 +159,7 @@ def test_twenty_sessions_at_once_are_handed_no_more_than_is_left():
     for line in ("spend input=30k", "goal", "round edit"):
         for n in range(20):
             story.run(f"@h{n} {line}")
-    assert story.simulation.pools["all/"].head.held.tokens == 90_000
+    assert story.simulation.pools["all/"].totals.held.tokens == 90_000
     assert sum(host.goal["rounds"] for host in story.hosts.values()) == 3
 
 
@@ -204,7 +205,7 @@ def test_a_pool_writes_only_the_rows_that_changed_and_deletes_all_when_it_expire
 
     def rows_after(record, pool):
         after, _ = ledger.step(pool, record, story.history)
-        return after, {key: row is not None for key, row in pools.rows(after or pool)}
+        return after, {key: row is not None for key, row in pools.take_changed_rows(after or pool)}
 
     def tick(ms):
         return Tick(key="all/", received=story.now + ms, control=1)
@@ -216,6 +217,8 @@ def test_a_pool_writes_only_the_rows_that_changed_and_deletes_all_when_it_expire
     assert rows_after(tick(59_999), pool)[1] == {"all/": True}
     for seconds in (70, 80, 90):
         assert rows_after(tick(seconds * 1000), pool)[1] == {"all/": True, b: True}
+    for hours in range(1, 24):
+        rows_after(tick(hours * 3_600_000), pool)
     assert rows_after(tick(86_399_999), pool)[1] == {"all/": True}
     assert rows_after(tick(86_400_000), pool) == (None, {"all/": False, a: False, b: False})
     assert ledger.step(None, tick(0), story.history) == (None, [])

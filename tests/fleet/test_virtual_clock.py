@@ -31,7 +31,7 @@ def test_what_a_killed_host_held_is_usable_within_two_minutes_and_its_late_usage
     assert 60 < loss.unusable_s <= 120
     assert loss.unreported == lost_host.CALL
     assert loss.reported + loss.spent_by_the_other == lost_host.LIMIT
-    assert guard.simulation.pools["small/"].head.booked.tokens == lost_host.LIMIT + lost_host.CALL
+    assert guard.simulation.pools["small/"].totals.booked.tokens == lost_host.LIMIT + lost_host.CALL
 
 
 def test_a_seed_gives_the_same_run_and_the_guard_counts_what_each_session_spent():

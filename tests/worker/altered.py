@@ -13,7 +13,8 @@ from faust.transport.drivers import aiokafka as stock
 
 from goalguard import logs
 from goalguard.kafka import partition_writer
-from goalguard.worker import serve, sessions
+from goalguard.worker import app as topology
+from goalguard.worker import serve
 from goalguard.worker.alerts import sender
 from goalguard.worker.internals import app, consumer, tables
 from goalguard.worker.runtime import changelog, outputs, partition, watchdog
@@ -31,14 +32,14 @@ def with_options(module, client, **options):
 
 
 def around_step(act):
-    step = sessions.SESSIONS.step
+    step = topology.SESSIONS.step
 
     def altered(session, event, history):
         result = step(session, event, history)
         act(event)
         return result
 
-    sessions.SESSIONS = dataclasses.replace(sessions.SESSIONS, step=altered)
+    topology.SESSIONS = dataclasses.replace(topology.SESSIONS, step=altered)
 
 
 # Faults
@@ -49,10 +50,10 @@ def killed(point):
     table, moment = point.split(":")
     write, commit = changelog.Changelog.write, AIOKafkaProducer.commit_transaction
 
-    async def dying_write(self, rows, position):
+    async def dying_write(self, *snapshot):
         if table in self._name and moment == "unsaved":
             kill()
-        await write(self, rows, position)
+        await write(self, *snapshot)
         if table in self._name and moment == "committed":
             kill()
 
@@ -77,11 +78,7 @@ def slow_outputs():
 
 def saves_late():
     """Only a rebalance or a stop brings a snapshot."""
-
-    async def nothing(self):
-        pass
-
-    partition.Partition._keep_up = nothing
+    partition.Partition.save_if_older = lambda *_: None
 
 
 def step_throws():

@@ -25,7 +25,7 @@ async def totals(driver):
     for record in await driver.records(topics.SPEND):
         spend[record.key] = max(spend.get(record.key, 0), sum(Spend.model_validate_json(record.value).tokens))
     goals = sum(session.goal.spent.tokens for session in (await driver.saved_sessions()).values())
-    return goals, (await driver.saved_pools())["all/"].head.booked.tokens, sum(spend.values())
+    return goals, (await driver.saved_pools())["all/"].totals.booked.tokens, sum(spend.values())
 
 
 async def test_a_million_tokens_with_resends_and_a_kill_between_any_two_writes(driver):
@@ -99,7 +99,7 @@ async def test_24_of_25_dollars_outlive_the_worker_and_its_disk_and_a_grant_free
     shares = [a.allowance.share for a in driver.answers if a.key == newcomer.key]
     assert max(shares) <= 1_000_000
     await driver.settle()
-    assert (await driver.saved_pools())["all/"].head.booked.picos == to_picos(Decimal("24.90"))
+    assert (await driver.saved_pools())["all/"].totals.booked.picos == to_picos(Decimal("24.90"))
 
     greedy.goal |= {"phase": "blocked", "armed": False, "revision": 2, "code": "shared-budget", "held": "shared-budget"}
     await greedy.heartbeat(busy=False)

@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import random
+from types import SimpleNamespace
 
 from goalguard import logs
 from goalguard.control import History
@@ -23,6 +24,10 @@ def _step(state, word, _):
     return None if word == "delete" else state, []
 
 
+def _record(word):
+    return SimpleNamespace(value=word.encode(), timestamp_type=0)
+
+
 def _dump(key, state):
     fresh, state["fresh"] = state["fresh"], set()
     return [(key + b" " + word.encode(), b"x" * (10**6 if word == "huge" else 1)) for word in fresh]
@@ -32,8 +37,10 @@ WORDS = AgentSpec(
     name="words",
     source=topics.EVENTS,
     changelog=topics.SESSIONS_TABLE,
+    destinations={},
     parse=bytes.decode,
     step=_step,
+    time_of=lambda _: 0,
     wake_at=lambda *_: 0,
     dump=_dump,
     load=lambda _, rows: {"fresh": set(), "all": {row.split()[1].decode() for row in rows}},
@@ -52,7 +59,7 @@ async def test_a_snapshot_is_the_state_at_its_start_whatever_happens_meanwhile()
         except ValueError:
             states.undo(key)
         else:
-            states.keep(key, word.encode())
+            states.keep(key, _record(word))
             truth[key] = set() if word == "delete" else truth.get(key, set()) | {word}
         assert (states.get(key) or {"all": set()})["all"] == truth.get(key, set())
         if dice.random() < 0.02:
@@ -81,7 +88,7 @@ async def test_a_state_too_large_to_save_goes_back_to_its_last_snapshot():
     states = TablePartition(WORDS, History(), lambda key, _: lost.append(key))
     for word, rows in ("small", 1), ("huge", 0):
         states.step(b"key", word)
-        states.keep(b"key", word.encode())
+        states.keep(b"key", _record(word))
         assert len(await states.snapshot()) == rows
     assert lost == [b"key"]
     assert states.get(b"key")["all"] == {"small"}

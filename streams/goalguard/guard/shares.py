@@ -1,4 +1,8 @@
-"""The session's dealings with the ledger: it claims shares while it works, and returns them when it does not."""
+"""The session's dealings with the ledger: it claims shares while it works, and returns them when it does not.
+
+A claim costs a record, a lease and an answer. So while a share is ample, charges add up in it, and the pool hears of
+them when half of it is used, the lease is half over, or the session stops working.
+"""
 
 from collections.abc import Collection
 
@@ -6,12 +10,14 @@ from goalguard.guard.context import RuleContext
 from goalguard.guard.metering import FIRST_CALL_TOKENS, rate
 from goalguard.guard.state import LeaseNumber, Session, Share
 from goalguard.ledger.leases import MAX_CALLS
+from goalguard.ledger.windows import QUARTER
 from goalguard_schemas.amounts import NOTHING, Amount
 from goalguard_schemas.events import Lease
 from goalguard_schemas.ledger import Claim, Want
 from goalguard_schemas.policy import Budget
 
-RENEWALS = 4  # in the life of one lease
+RENEWALS = 2  # in the life of one lease
+SPARE_CALLS = 3  # a share with fewer left is topped up at once, as the new lease takes a moment to come
 REFRESH_MS = 15_000
 
 
@@ -19,23 +25,41 @@ def claim(ctx: RuleContext, charged: Amount = NOTHING, at: int = 0, *, refresh: 
     """Tells each pool what was spent and what is wanted. `refresh` asks for the figures of those not in use."""
     session = ctx.session
     for pool in [pool for pool in session.shares if pool not in ctx.pools]:
-        if session.shares.pop(pool).want:
-            _send(ctx, pool, NOTHING, session.now, None)
+        share = session.shares.pop(pool)
+        if share.want:
+            _send(ctx, pool, share, None)
     if not ctx.pools:
         return
     working = _working(ctx)
     kept = _kept(ctx)
     for pool in ctx.pools:
         share = session.shares.get(pool) or session.shares.setdefault(pool, Share())
+        if charged:
+            if share.owed and share.owed_at // QUARTER != at // QUARTER:
+                _send(ctx, pool, share, share.want)  # a claim has one time, and a window may have ended in between
+            share.owed, share.owed_at = share.owed + charged, at
         want = _want(ctx, share) if working and pool in kept else None
         if want is None and refresh and session.now - share.refreshed >= REFRESH_MS:
             share.refreshing, share.refreshed = True, session.now
-        elif want == share.want and not charged:
+        elif _can_wait(session, share, want) or (want == share.want and not share.owed):
             continue
-        _send(ctx, pool, charged, at or session.now, want)
+        _send(ctx, pool, share, want)
         if (want is None) != (share.want is None):
             share.asked, share.room = session.claims, None
         share.want = want
+
+
+def renewal_due(ctx: RuleContext) -> int | None:
+    """When a report should next come, so that no lease runs out. None if the session wants none."""
+    ends = [share.want.expires for share in ctx.session.shares.values() if share.want]
+    if not ends:
+        return None
+    return min(ends) - ctx.limits.lease_ms + ctx.limits.lease_ms // RENEWALS
+
+
+def owed_until(session: Session) -> int | None:
+    """When the pools must hear of what is owed to them, even if the host has gone silent."""
+    return min((share.want.expires for share in session.shares.values() if share.owed and share.want), default=None)
 
 
 def accept(session: Session, lease: Lease) -> bool:
@@ -115,7 +139,21 @@ def _want(ctx: RuleContext, share: Share) -> Want | None:
     return Want(call=call, in_flight=report.in_flight, guess=not session.tokens.call_size, expires=expires)
 
 
-def _send(ctx: RuleContext, pool: str, charged: Amount, at: int, want: Want | None) -> None:
+def _can_wait(session: Session, share: Share, want: Want | None) -> bool:
+    """Whether the share is still ample, and its lease young. What is owed is then safe, as the pool holds it."""
+    if want is None or share.want is None or share.want.guess or share.room != "yes":
+        return False
+    if want.expires != share.want.expires or want.expires <= session.now:
+        return False
+    if share.claimed_under != session.control:
+        return False  # an operator may have lowered the limit
+    left = share.up_to - session.tokens.total
+    ample = share.owed.at_least(want.call * (want.in_flight + SPARE_CALLS))
+    return left.tokens >= ample.tokens and left.picos >= ample.picos
+
+
+def _send(ctx: RuleContext, pool: str, share: Share, want: Want | None) -> None:
+    """Claims `want`, and hands over what is owed."""
     session = ctx.session
     session.claims += 1
     ctx.outputs.append(
@@ -127,8 +165,9 @@ def _send(ctx: RuleContext, pool: str, charged: Amount, at: int, want: Want | No
             epoch=session.epoch,
             number=session.claims,
             total=session.tokens.total,
-            charged=charged,
-            at=at,
+            charged=share.owed,
+            at=share.owed_at if share.owed else session.now,
             want=want,
         )
     )
+    share.owed, share.owed_at, share.claimed_under = NOTHING, 0, session.control

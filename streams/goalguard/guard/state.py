@@ -137,6 +137,9 @@ class Share:
     spent: Amount = NOTHING
     limit: Amount = NOTHING
     resets_at: int | None = None
+    owed: Amount = NOTHING  # charged since the last claim, so the pool has yet to hear of it
+    owed_at: int = 0  # when the latest of that was spent
+    claimed_under: int = 0  # the control version at the last claim
     refreshed: int = 0
     refreshing: bool = False  # figures were asked for, only to be shown
 
@@ -194,6 +197,7 @@ class Session:
     order: OrderRecord | None = None
 
     gates: dict[GateKind, int] = field(default_factory=dict)  # by kind: the ids of those not yet answered
+    ledger_asked_at: int | None = None  # since when a gate has waited for the ledger, if one does
     serial: int = 0  # counts the answers
     last_decisions: dict[str, PastDecision] = field(default_factory=dict)  # by action
     last_dry_run: str | None = None  # the code of the dry-run decision last recorded

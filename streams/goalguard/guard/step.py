@@ -26,6 +26,8 @@ guard answers it or a later report shows that the hold is over:
                                  |  ^
                                  +--+ the ledger has not answered, or a call waits for room in a budget
 
+After 10 s with no word from the ledger, a gate is answered with a wait that says so.
+
 These always hold:
 
 * A report states levels, not changes. One that is lost is made up for by the next, and one that is repeated or late
@@ -44,11 +46,11 @@ For example, a round starts a build and ends:
 """
 
 from goalguard.control import History
-from goalguard.guard import allowance, counts, goals, metering, shares
+from goalguard.guard import allowance, counts, goals, metering, session_clock, shares
 from goalguard.guard.answers import AnswerWriter
 from goalguard.guard.context import Output, RuleContext, Verdict
 from goalguard.guard.rules import AT_GATE, BETWEEN_GATES, budgets, orders, progress, quiescence, waiting
-from goalguard.guard.state import SESSION_MS, Session
+from goalguard.guard.state import Session
 from goalguard_schemas.amounts import Amount
 from goalguard_schemas.events import Event, Lease, Order, Reported, Tick
 from goalguard_schemas.reports import Gate, GateKind, Goal, Report
@@ -62,11 +64,11 @@ def step(session: Session | None, event: Event, history: History) -> tuple[Sessi
     if isinstance(event, Reported):
         if session is None:
             session = Session(event.key, event.instance, event.labels, event.received, event.report, event.at)
-        session.last_report_at = max(session.last_report_at, event.received)
+        event = session_clock.plausible(session, event)
         session.labels = event.labels
-    elif session is None or (event.type == "tick" and event.received >= session.last_report_at + SESSION_MS):
+    elif session is None or (isinstance(event, Tick) and session_clock.has_expired(session, event)):
         return None, []
-    session.now = max(session.now, event.received)
+    session_clock.follow(session, event)
     session.control = max(session.control, event.control)
     ctx = RuleContext(session, history)
     metering.reprice_last_charge(ctx)
@@ -76,15 +78,25 @@ def step(session: Session | None, event: Event, history: History) -> tuple[Sessi
     else:
         _on_other_event(ctx, event)
 
-    session.wake = session.last_report_at + SESSION_MS
-    deadline = waiting.deadline(ctx)
-    if deadline is not None and deadline > session.now:
-        session.wake = min(session.wake, deadline)
+    budgets.update(ctx)
+    session.wake = session_clock.expiry(session)
+    for deadline in waiting.deadline(ctx), budgets.deadline(session), shares.owed_until(session):
+        if deadline is not None and deadline > session.now:
+            session.wake = min(session.wake, deadline)
     return session, ctx.outputs
 
 
 def wake_at(session: Session) -> int:
     return session.wake
+
+
+def headline(session: Session) -> tuple[bool, str | None] | None:
+    """What an operator watches for, and so should see at once: a block, and how an order stands."""
+    goal, order = session.report.goal, session.order
+    blocked = goal is not None and goal.phase == "blocked"
+    if order:
+        return blocked, f"{order.id} {order.status}"
+    return (True, None) if blocked else None
 
 
 def _on_report(ctx: RuleContext, event: Reported) -> None:

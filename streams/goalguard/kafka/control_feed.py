@@ -1,19 +1,37 @@
-"""Follows the control topic into a `History`."""
+"""Follows the control topic into a `History`.
+
+An entry that cannot be read may be a halt or a stricter policy, written by a newer release. The process goes on with
+what it knows, as stopping would guard nothing, but it is not ready until that entry has stopped mattering.
+"""
 
 import asyncio
+import json
 import logging
-from typing import Self
+from typing import NamedTuple, Self
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from pydantic import ValidationError
 
 from goalguard.control import History
 from goalguard.kafka.connection import client_options
+from goalguard.kafka.end_offsets import LONG_FETCH_MS, EndOffsets
 from goalguard.settings import Settings
-from goalguard_schemas.control import ENTRY
+from goalguard_schemas.control import ENTRY, STARTER, Entry, PolicyApplied, Release
 from goalguard_schemas.topics import CONTROL
 
 log = logging.getLogger(__name__)
+
+
+class _Unreadable(NamedTuple):
+    version: int
+    key: bytes | None
+    halt: str | None  # its id, if that much can be read and it is a halt
+
+    def is_overtaken_by(self, entry: Entry) -> bool:
+        """A halt stands until it is released. For anything else, a new policy is the operator's word on what holds."""
+        if self.halt is not None:
+            return isinstance(entry, Release) and entry.halt == self.halt
+        return isinstance(entry, PolicyApplied) and entry.id != STARTER
 
 
 class ControlFeed:
@@ -24,14 +42,16 @@ class ControlFeed:
         self._settings = settings
         self._partition = TopicPartition(CONTROL.name(settings.prefix), 0)
         self._grew = asyncio.Event()
+        self._unreadable: list[_Unreadable] = []
 
     async def __aenter__(self) -> Self:
-        self._consumer = AIOKafkaConsumer(**client_options(self._settings), auto_offset_reset="earliest")
-        # A question to the broker would wait behind the consumer's long poll, so it has a connection of its own.
-        self._enquirer = AIOKafkaConsumer(**client_options(self._settings))
+        self._consumer = AIOKafkaConsumer(
+            **client_options(self._settings), auto_offset_reset="earliest", fetch_max_wait_ms=LONG_FETCH_MS
+        )
+        self._ends = EndOffsets(self._settings)
         try:
+            await self._ends.start()
             await self._consumer.start()
-            await self._enquirer.start()
             self._consumer.assign([self._partition])
             self.task = asyncio.create_task(self._follow())
             self.task.add_done_callback(lambda _: self._grew.set())
@@ -45,13 +65,20 @@ class ControlFeed:
         self.task.cancel()
         await self._stop()
 
-    async def _stop(self) -> None:
-        await self._consumer.stop()
-        await self._enquirer.stop()
+    def trouble(self) -> str | None:
+        """Why this process may be enforcing less than operators have asked for, if it may."""
+        if not self._unreadable:
+            return None
+        first = self._unreadable[0]
+        remedy = "apply a policy" if first.halt is None else "release that halt"
+        return (
+            f"Control entry {first.version} cannot be read, so a policy or halt may not be enforced. Upgrade this "
+            f"process, or {remedy}, or write a tombstone for the entry's key."
+        )
 
     async def end(self) -> int:
         """The newest version that the broker holds."""
-        return int((await self._enquirer.end_offsets([self._partition]))[self._partition])
+        return (await self._ends.of([self._partition]))[self._partition]
 
     async def reach(self, version: int) -> None:
         while self.history.version < version:
@@ -59,13 +86,34 @@ class ControlFeed:
                 self.task.result()
             await self._grew.wait()
 
+    async def _stop(self) -> None:
+        await self._ends.stop()
+        await self._consumer.stop()
+
     async def _follow(self) -> None:
         while True:
-            record = await self._consumer.getone()
-            try:
-                self.history.add(record.offset + 1, ENTRY.validate_json(record.value or b""))
-            except ValidationError as error:
-                log.error("control entry %d cannot be read, and is skipped: %s", record.offset + 1, error)
-                self.history.version = record.offset + 1
+            self._add(await self._consumer.getone())
             self._grew.set()
             self._grew = asyncio.Event()
+
+    def _add(self, record: ConsumerRecord) -> None:
+        version = self.history.version = record.offset + 1
+        if record.value is None:
+            self._unreadable = [each for each in self._unreadable if each.key != record.key]
+            return
+        try:
+            entry = ENTRY.validate_json(record.value)
+        except ValidationError as error:
+            log.error("control entry %d cannot be read: %s", version, error, extra={"key": repr(record.key)})
+            self._unreadable.append(_Unreadable(version, record.key, _halt_id(record.value)))
+            return
+        self.history.add(version, entry)
+        self._unreadable = [each for each in self._unreadable if not each.is_overtaken_by(entry)]
+
+
+def _halt_id(value: bytes) -> str | None:
+    try:
+        fields = json.loads(value)
+        return str(fields["id"]) if fields["type"] == "halt" else None
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None

@@ -1,10 +1,11 @@
 """Writing to one partition: in order, and in as few requests as the records' urgency allows.
 
-A request costs a client and a broker far more than a record does. So records that nobody waits for travel together,
-or with the next one that somebody does wait for.
+A request costs a client and a broker far more than a record does, and records compress far better together than
+alone. So records that nobody waits for travel together, or with the next one that somebody does wait for.
 """
 
 import asyncio
+import time
 from collections import deque
 from functools import lru_cache
 from typing import Any
@@ -12,8 +13,13 @@ from typing import Any
 from aiokafka import AIOKafkaProducer
 from aiokafka.partitioner import murmur2
 
+from goalguard import clock
+from goalguard.kafka.append_time import LOG_APPEND_TIME
+
+COMPRESSION = "zstd"
 MAX_BATCH_BYTES = 512 * 1024
 MAX_CACHED_KEYS = 2**12
+ROUTINE_S = 1.0  # how long a record that nobody waits for may wait for company
 
 
 @lru_cache(MAX_CACHED_KEYS)
@@ -27,7 +33,10 @@ async def write(producer: AIOKafkaProducer, topic: str, partition: int, records:
         batch = producer.create_batch()
         while records and batch.append(key=records[0][0], value=records[0][1], timestamp=None) is not None:
             records.popleft()
-        await (await producer.send_batch(batch, topic, partition=partition))
+        began = time.monotonic()
+        receipt = await (await producer.send_batch(batch, topic, partition=partition))
+        if receipt.timestamp_type == LOG_APPEND_TIME:
+            clock.follow(receipt.timestamp, round((time.monotonic() - began) * 1000))
 
 
 class PartitionWriter:
@@ -36,8 +45,9 @@ class PartitionWriter:
         self._address = producer, topic, partition
         self._loop = asyncio.get_running_loop()
         self._waiting: deque[tuple[bytes, bytes]] = deque()
-        self._due = False
+        self._due = False  # those that wait leave as soon as the write under way has ended
         self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = 0.0
         self._draining: asyncio.Task[None] | None = None
         self._written: asyncio.Future[None] = self._loop.create_future()
 
@@ -47,18 +57,27 @@ class PartitionWriter:
         self.backlog += 1
         if not patience_s:
             self.hurry()
-        elif not self._due and not self._timer:
-            # On a common beat, so that all lanes to one broker share a request.
-            self._timer = self._loop.call_later(patience_s - self._loop.time() % patience_s, self.hurry)
+        elif not self._due:
+            self._leave_within(patience_s)
         return self._written
 
     def hurry(self) -> None:
+        """Sends whatever waits."""
         if self._timer:
             self._timer.cancel()
             self._timer = None
         if self._waiting and not self._due:
             self._due = True
             self._draining = self._draining or self._loop.create_task(self._drain())
+
+    def _leave_within(self, patience_s: float) -> None:
+        # On a common beat, so that all the partitions of one broker share a request.
+        beat = (self._loop.time() // patience_s + 1) * patience_s
+        if self._timer:
+            if self._timer_at <= beat:
+                return
+            self._timer.cancel()
+        self._timer, self._timer_at = self._loop.call_at(beat, self.hurry), beat
 
     async def _drain(self) -> None:
         while self._due:

@@ -13,30 +13,34 @@ Kind = Literal["budget-80", "budget-100", "block"]
 _TITLES = {"budget-80": f"has passed {WARN_PERCENT}%", "budget-100": "is spent", "block": "cannot fit a large call"}
 
 
-def due(head: PoolTotals, at: Balance, refused: bool) -> list[Alert]:
-    """A pool seldom reaches its limit exactly, so a low one is also spent once it has `refused` a call."""
-    percent = at.percent
+def raise_due(totals: PoolTotals, balance: Balance, refused: bool) -> list[Alert]:
+    """The alerts that are due and were not yet raised in this window, which are noted as raised.
+
+    A pool seldom reaches its limit exactly, so a low one also counts as spent once it has `refused` a call.
+    """
+    percent = balance.percent
     low = percent >= WARN_PERCENT
     holds: dict[Kind, bool] = {
         "budget-80": low,
         "budget-100": percent >= 100 or (low and refused),
         "block": refused and not low,
     }
-    kinds = [kind for kind, true in holds.items() if true and kind not in head.alerted]
-    head.alerted += tuple(kinds)
-    return [_alert(head, at, kind) for kind in kinds]
+    kinds = [kind for kind, true in holds.items() if true and kind not in totals.alerted]
+    totals.alerted += tuple(kinds)
+    return [_alert(totals, balance, kind) for kind in kinds]
 
 
-def _alert(head: PoolTotals, at: Balance, kind: Kind) -> Alert:
-    budget = at.budget
+def _alert(totals: PoolTotals, balance: Balance, kind: Kind) -> Alert:
+    budget = balance.budget
     effect = " This is a dry run, so nothing is blocked." if budget.dry_run else " Goals are being blocked."
     return Alert(
-        key=f"{kind}/{head.key}/{at.starts_at}",
+        key=f"{kind}/{totals.key}/{balance.starts_at}",
         kind=kind,
-        at=head.now,
-        title=f"Budget {pool_name(head.key)} {_TITLES[kind]}",
-        message=f"{describe(budget, at.spent, at.limit)} spent.{'' if kind == 'budget-80' else effect} "
-        f"It resets at {local_time(at.resets_at, budget.time_zone)}. To add to it: {grant_command(budget, head.key)}",
-        labels=pool_labels(budget, head.key.partition("/")[2]),
-        pool=head.key,
+        at=totals.now,
+        title=f"Budget {pool_name(totals.key)} {_TITLES[kind]}",
+        message=f"{describe(budget, balance.spent, balance.limit)} spent.{'' if kind == 'budget-80' else effect} "
+        f"It resets at {local_time(balance.resets_at, budget.time_zone)}. "
+        f"To add to it: {grant_command(budget, totals.key)}",
+        labels=pool_labels(budget, totals.key.partition("/")[2]),
+        pool=totals.key,
     )

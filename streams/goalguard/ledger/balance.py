@@ -54,17 +54,19 @@ class Balance:
         return min((time for time in times if time < self.resets_at), default=None)
 
 
-def balance_of(head: PoolTotals, control: Control, now: int) -> Balance | None:
+def balance_of(totals: PoolTotals, control: Control, now: int) -> Balance | None:
     """None if the policy no longer has the budget. `PoolTotals(key)` stands for a pool with no spend yet."""
-    budget = control.budget(head.key.partition("/")[0])
+    budget = control.budget(totals.key.partition("/")[0])
     if budget is None:
         return None
     start, end = bounds(budget.window, budget.time_zone, now)
-    corrected = sum((c.amount for c in control.corrections if c.pool == head.key and start <= c.within < end), NOTHING)
-    granted = sum((g.amount for g in control.grants if g.pool == head.key and now < g.expires), NOTHING)
+    corrected = sum(
+        (c.amount for c in control.corrections if c.pool == totals.key and start <= c.within < end), NOTHING
+    )
+    granted = sum((g.amount for g in control.grants if g.pool == totals.key and now < g.expires), NOTHING)
     limit = Amount(budget.max_tokens or 0, to_picos(budget.max_usd) if budget.max_usd else 0) + granted
-    spent = (booked_in(head, (start, end)) + corrected).at_least(NOTHING)
-    return Balance(budget, head, now, start, end, spent, granted, limit)
+    spent = (booked_in(totals, (start, end)) + corrected).at_least(NOTHING)
+    return Balance(budget, totals, now, start, end, spent, granted, limit)
 
 
 def in_units(budget: Budget, first: Amount, second: Amount) -> list[tuple[int, int]]:

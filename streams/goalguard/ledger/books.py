@@ -10,32 +10,48 @@ DETAIL_MS = 2 * DAY
 KEEP_MS = 32 * DAY
 
 
-def book(head: PoolTotals, amount: Amount, at: int) -> None:
+def book(totals: PoolTotals, amount: Amount, at: int) -> None:
     quarter, minute = at - at % QUARTER, at - at % MINUTE
-    head.spend[quarter] = head.spend.get(quarter, NOTHING) + amount
-    if head.window[0] <= at < head.window[1]:
-        head.booked += amount
-    if minute not in head.recent:
-        head.recent = {start: spent for start, spent in head.recent.items() if start > head.now - RATE_MS}
-    head.recent[minute] = head.recent.get(minute, NOTHING) + amount
+    totals.spend[quarter] = totals.spend.get(quarter, NOTHING) + amount
+    if totals.window[0] <= at < totals.window[1]:
+        totals.booked += amount
+    if minute not in totals.recent:
+        totals.recent = {start: spent for start, spent in totals.recent.items() if start > totals.now - RATE_MS}
+    totals.recent[minute] = totals.recent.get(minute, NOTHING) + amount
 
 
-def booked_in(head: PoolTotals, window: tuple[int, int]) -> Amount:
-    if window == head.window:
-        return head.booked
-    return sum((spent for at, spent in head.spend.items() if window[0] <= at < window[1]), NOTHING)
+def move_to_present(totals: PoolTotals, since: int) -> None:
+    """Books all the spend from that time on to the present instead."""
+    first = since - since % QUARTER
+    moved = sum((totals.spend.pop(at) for at in list(totals.spend) if at >= first), NOTHING)
+    if moved:
+        totals.spend[totals.now - totals.now % QUARTER] = moved
+    totals.booked = _sum_of(totals, totals.window)
+    totals.recent = {at: spent for at, spent in totals.recent.items() if at <= since}
 
 
-def open_window(head: PoolTotals, budget: Budget) -> None:
-    window = bounds(budget.window, budget.time_zone, head.now)
-    if window != head.window:
-        head.booked, head.window, head.alerted = booked_in(head, window), window, ()
+def booked_in(totals: PoolTotals, window: tuple[int, int]) -> Amount:
+    if window == totals.window:
+        return totals.booked
+    return _sum_of(totals, window)
 
 
-def condense(head: PoolTotals, zone: str) -> None:
+def _sum_of(totals: PoolTotals, window: tuple[int, int]) -> Amount:
+    return sum((spent for at, spent in totals.spend.items() if window[0] <= at < window[1]), NOTHING)
+
+
+def open_window(totals: PoolTotals, budget: Budget) -> None:
+    """Moves on to the window that holds the present, if the time or the budget has changed it."""
+    window = bounds(budget.window, budget.time_zone, totals.now)
+    if window != totals.window:
+        totals.booked, totals.window, totals.alerted = booked_in(totals, window), window, ()
+
+
+def condense(totals: PoolTotals, zone: str) -> None:
+    """Adds up older spend by the day, and drops what no window can reach, so that the row stays small."""
     spend: dict[int, Amount] = {}
-    for at, spent in head.spend.items():
-        if at >= head.now - KEEP_MS:
-            start = at if at >= head.now - DETAIL_MS else bounds("day", zone, at)[0]
+    for at, spent in totals.spend.items():
+        if at >= totals.now - KEEP_MS:
+            start = at if at >= totals.now - DETAIL_MS else bounds("day", zone, at)[0]
             spend[start] = spend.get(start, NOTHING) + spent
-    head.spend = spend
+    totals.spend = spend

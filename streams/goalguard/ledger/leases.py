@@ -11,65 +11,70 @@ from goalguard_schemas.ledger import Want
 
 # A share that a host spends offline can be handed out again before it is reported, so shares stay small:
 # a few calls, and more than one only while all of them together are a small part of what is free.
-MAX_CALLS = 4
-SPREAD = 25
+MAX_CALLS = 16
+SPREAD = 25  # all shares together are at most one part in so many of what is free, or else one call each
 
 
-def allot(pool: Pool, account: Account, want: Want, at: Balance) -> None:
+def allot(pool: Pool, account: Account, want: Want, balance: Balance) -> None:
     """Tops the share up, or cuts it to the calls in flight if the next call cannot fit."""
-    call = _guessed(want.call, at) if want.guess else want.call
-    flying = call * want.in_flight
-    reach = at.unspent - pool.head.held + account.held
-    if not _fits(flying + call, reach, at):
-        _move(pool, account, "held" if _fits(call, at.unspent, at) else "spent", account.held.at_most(flying))
+    call = _guessed(want.call, balance) if want.guess else want.call
+    in_flight = call * want.in_flight
+    available = balance.unspent - pool.totals.held + account.held
+    if not _fits(in_flight + call, available, balance):
+        room: Room = "held" if _fits(call, balance.unspent, balance) else "spent"
+        _set_share(pool, account, room, account.held.at_most(in_flight))
         return
-    free = in_units(at.budget, call, reach - flying)
-    spare = [left // (size * SPREAD * pool.head.wanting) for size, left in free if size]
+    free = in_units(balance.budget, call, available - in_flight)
+    spare = [left // (size * SPREAD * pool.totals.wanting) for size, left in free if size]
     calls = 1 if want.guess else max(1, min([MAX_CALLS, *spare]))
-    target = flying + call * calls
+    target = in_flight + call * calls
     # A share that is near enough stays, which saves a lease for most calls. One sized for larger calls is cut back.
-    near = _fits(flying + call * (calls // 2 + 1), account.held, at) and _fits(account.held, target * 2, at)
-    _move(pool, account, "yes", account.held if near else target)
+    near = _fits(in_flight + call * (calls // 2 + 1), account.held, balance) and _fits(
+        account.held, target * 2, balance
+    )
+    _set_share(pool, account, "yes", account.held if near else target)
 
 
-def waiters_to_recheck(pool: Pool, at: Balance) -> Iterator[Account]:
+def waiters_to_recheck(pool: Pool, balance: Balance) -> Iterator[Account]:
     """Those in the queue whose answer may have changed. It runs at every charge, so it compares plain numbers."""
-    unspent, head = at.unspent, pool.head
-    tokens = max(unspent.tokens, 0) if at.budget.max_tokens else math.inf
-    picos = max(unspent.picos, 0) if at.budget.max_usd else math.inf
+    unspent, totals = balance.unspent, pool.totals
+    tokens = max(unspent.tokens, 0) if balance.budget.max_tokens else math.inf
+    picos = max(unspent.picos, 0) if balance.budget.max_usd else math.inf
     for account in list(pool.queue.values()):
-        if want := account.want:
+        want = account.want
+        if want:
             size, cost = want.call.tokens, want.call.picos
             if want.guess:
                 size, cost = int(min(size, max(tokens, 1))), int(min(cost, max(picos, 1)))
             spent = size > tokens or cost > picos
-            crowded = size > tokens - head.held.tokens or (cost > 0 and cost > picos - head.held.picos)
+            crowded = size > tokens - totals.held.tokens or (cost > 0 and cost > picos - totals.held.picos)
             if want.in_flight or not crowded or spent != (account.room == "spent"):
                 yield account
 
 
 def take_back(pool: Pool, account: Account) -> None:
-    _move(pool, account, "yes", NOTHING)
+    _set_share(pool, account, "yes", NOTHING)
     set_want(pool, account, None)
 
 
 def set_want(pool: Pool, account: Account, want: Want | None) -> None:
-    pool.head.wanting += (want is not None) - (account.want is not None)
+    pool.totals.wanting += (want is not None) - (account.want is not None)
     account.want = want
 
 
 def set_total(pool: Pool, account: Account, total: Amount) -> None:
-    pool.head.held -= account.held
+    pool.totals.held -= account.held
     account.total = total
-    pool.head.held += account.held
+    pool.totals.held += account.held
 
 
-def lease(pool: Pool, account: Account, at: Balance) -> Lease:
+def issue(pool: Pool, account: Account, balance: Balance) -> Lease:
+    """Numbers and returns a lease that states the account as it now stands."""
     account.serial += 1
     pool.touched.add(account.session)
     return Lease(
-        received=pool.head.now,
-        control=pool.head.control,
+        received=pool.totals.now,
+        control=pool.totals.control,
         key=account.session,
         pool=pool.key,
         epoch=account.epoch,
@@ -78,33 +83,35 @@ def lease(pool: Pool, account: Account, at: Balance) -> Lease:
         room=account.room,
         up_to=account.up_to,
         expires=account.want.expires if account.want else 0,
-        spent=at.spent,
-        limit=at.limit,
-        resets_at=at.resets_at,
+        spent=balance.spent,
+        limit=balance.limit,
+        resets_at=balance.resets_at,
     )
 
 
-def _guessed(call: Amount, at: Balance) -> Amount:
+def _guessed(call: Amount, balance: Balance) -> Amount:
     """A mere guess must not shut a session out of a budget that has something left."""
-    tokens = min(call.tokens, max(at.unspent.tokens, 1)) if at.budget.max_tokens else call.tokens
-    picos = min(call.picos, max(at.unspent.picos, 1)) if at.budget.max_usd else call.picos
+    tokens = min(call.tokens, max(balance.unspent.tokens, 1)) if balance.budget.max_tokens else call.tokens
+    picos = min(call.picos, max(balance.unspent.picos, 1)) if balance.budget.max_usd else call.picos
     return Amount(tokens, picos)
 
 
-def _fits(amount: Amount, room: Amount, at: Balance) -> bool:
-    return all(size <= max(left, 0) for size, left in in_units(at.budget, amount, room))
+def _fits(amount: Amount, room: Amount, balance: Balance) -> bool:
+    """Whether it fits in each unit that the budget limits."""
+    return all(size <= max(left, 0) for size, left in in_units(balance.budget, amount, room))
 
 
-def _move(pool: Pool, account: Account, room: Room, held: Amount) -> None:
-    head = pool.head
+def _set_share(pool: Pool, account: Account, room: Room, held: Amount) -> None:
+    """Keeps the pool's sum of shares and its queue in step with the account."""
+    totals = pool.totals
     if held != account.held:
-        head.held += held - account.held
+        totals.held += held - account.held
         account.up_to = account.total + held
     if room == "yes":
         pool.queue.pop(account.session, None)
     elif account.room == "yes":
-        head.places += 1
-        account.place = head.places
+        totals.places += 1
+        account.place = totals.places
         pool.queue[account.session] = account
     account.room = room
-    head.waiting = len(pool.queue)
+    totals.waiting = len(pool.queue)

@@ -1,4 +1,4 @@
-"""A pool's table record: one head row, and a row for each session, so that no row grows with the fleet."""
+"""A pool's table record: one row of totals, and a row for each session, so that no row grows with the fleet."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -15,17 +15,25 @@ SEPARATOR = "\n"  # in an account's row key, between pool and session; no label 
 
 @dataclass(slots=True)
 class Account:
+    """One session's standing with the pool."""
+
     session: str
-    epoch: int
-    total: Amount
-    up_to: Amount
+    epoch: int  # when the session's record began; a new one counts from nothing
+    total: Amount  # the session's lifetime spend
+    up_to: Amount  # how far its lease lets that rise
     number: int = 0  # the latest claim
     serial: int = 0  # leases sent since that claim
-    seen: int = 0
+    seen: int = 0  # when that claim came
+    lag: int = 0  # how far the pool's clock was then ahead of the claim's
     want: Want | None = None
     room: Room = "yes"
     place: int = 0  # in the queue for room
     overdue: int = 0  # how long the ledger has watched the lease stay expired
+
+    @property
+    def expires(self) -> int:
+        """When its lease ends, on the pool's clock."""
+        return self.want.expires + self.lag if self.want else 0
 
     @property
     def held(self) -> Amount:
@@ -34,6 +42,8 @@ class Account:
 
 @dataclass(slots=True)
 class PoolTotals:
+    """All of a pool but its accounts. It is all that the views need."""
+
     key: str
     v: Literal[1] = 1
     control: int = 0
@@ -42,46 +52,49 @@ class PoolTotals:
     booked: Amount = NOTHING  # in that window, before corrections
     held: Amount = NOTHING
     wanting: int = 0  # sessions that hold a share or wait for one
-    waiting: int = 0
+    waiting: int = 0  # those that were refused room
     spend: dict[int, Amount] = field(default_factory=dict)  # by quarter of an hour; after two days, by day
     recent: dict[int, Amount] = field(default_factory=dict)  # by minute, for the rate
     alerted: tuple[str, ...] = ()  # in that window
-    places: int = 0
-    ticked: int = 0
-    wake: int = 0
+    places: int = 0  # counts those handed out in the queue
+    ticked: int = 0  # the time of the last tick
+    wake: int = 0  # when the next one is due; 0 once the pool has expired
+    jumped_at: int = 0  # when the clock last jumped, either way
+    set_back_at: int = 0  # the time to which it was last set back, and by how much
+    set_back_by: int = 0
 
 
 @dataclass(slots=True)
 class Pool:
-    head: PoolTotals
+    totals: PoolTotals
     accounts: dict[str, Account] = field(default_factory=dict)
     queue: dict[str, Account] = field(default_factory=dict)  # those refused room, by `place`
-    touched: set[str] = field(default_factory=set)  # accounts changed or removed since `rows`
+    touched: set[str] = field(default_factory=set)  # accounts changed or removed since `take_changed_rows`
 
     @property
     def key(self) -> str:
-        return self.head.key
+        return self.totals.key
 
     @property
     def control(self) -> int:
-        return self.head.control
+        return self.totals.control
 
 
-_HEAD = TypeAdapter(PoolTotals)
+_TOTALS = TypeAdapter(PoolTotals)
 _ACCOUNT = TypeAdapter(Account)
 
 
-def rows(pool: Pool) -> Iterator[tuple[str, bytes | None]]:
+def take_changed_rows(pool: Pool) -> Iterator[tuple[str, bytes | None]]:
     """The rows that changed since the last call; None deletes one. A pool that has expired yields only deletions."""
     touched, pool.touched = pool.touched, set()
-    yield pool.key, _HEAD.dump_json(pool.head) if pool.head.wake else None
+    yield pool.key, _TOTALS.dump_json(pool.totals) if pool.totals.wake else None
     for session in touched:
         account = pool.accounts.get(session)
         yield f"{pool.key}{SEPARATOR}{session}", _ACCOUNT.dump_json(account) if account else None
 
 
 def load_head(row: bytes) -> PoolTotals:
-    return _HEAD.validate_json(row)
+    return _TOTALS.validate_json(row)
 
 
 def restore(stored: Mapping[str, bytes]) -> dict[str, Pool]:
@@ -89,7 +102,8 @@ def restore(stored: Mapping[str, bytes]) -> dict[str, Pool]:
     pools = {key: Pool(load_head(row)) for key, row in stored.items() if SEPARATOR not in key}
     accounts = [(key, _ACCOUNT.validate_json(row)) for key, row in stored.items() if SEPARATOR in key]
     for key, account in sorted(accounts, key=lambda pair: pair[1].place):
-        if pool := pools.get(key.partition(SEPARATOR)[0]):
+        pool = pools.get(key.partition(SEPARATOR)[0])
+        if pool:
             pool.accounts[account.session] = account
             if account.room != "yes":
                 pool.queue[account.session] = account

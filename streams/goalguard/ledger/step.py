@@ -1,64 +1,104 @@
-"""The ledger's one step."""
+"""The ledger's one step: from a pool and a claim or tick, to the new pool and the leases and alerts to send.
+
+Theory of operation
+===================
+
+A pool is one budget's money for one scope, such as `team-daily/payments`. Sessions on many hosts spend from it with no
+network on the way, so each first gets a share. The pool keeps an account for each session:
+
+    total    what the session has spent in its life, as last claimed
+    up_to    how far that total may rise; the difference is the share, and is "held"
+
+A claim states the session's total, what is new in it, and what the session wants next. The step books what is new,
+tops the share up or takes it back, and answers with a lease if that changed anything. An account is in one of four
+states, and those that were refused wait in one queue:
+
+    wants nothing --claim with a want--> room "yes"  <-->  room "held"  <-->  room "spent"
+          ^                              it has a share    others hold        the next call does
+          |                                                the rest           not fit at all
+          +---- a claim with no want, or a tick 30 s after the lease ran out
+
+These always hold:
+
+* What is spent and what is held never pass the limit together because of a lease. Only a call that was larger than
+  expected, or a share that was spent after the ledger took it back, can overshoot.
+* Claims are numbered, so a repeated one books nothing.
+* Spend is booked to the time at which it happened, and not to that of the claim.
+* A lease lasts as long as the claim asked for, counted on the pool's own clock. So a session whose clock is wrong
+  cannot make the others' leases look expired. `pool_clock` deals with a clock that jumps.
+
+For example, with a limit of 100 and calls of 40:
+
+    a claims 40                          -> a: yes, up to 40     held 40
+    b claims 40                          -> b: yes, up to 40     held 80
+    c claims 40                          -> c: held              it would fit, if a or b gave theirs back
+    a has spent 30, and wants nothing    ->                      spent 30, held 40: c still does not fit
+    b has spent 20, and wants nothing    -> c: yes, up to 40     spent 50, held 40
+"""
 
 from goalguard.control import Control, History
-from goalguard.ledger import alerts, books, leases
+from goalguard.ledger import alerts, books, leases, pool_clock
 from goalguard.ledger.balance import Balance, balance_of
 from goalguard.ledger.state import Account, Pool, PoolTotals
 from goalguard.ledger.windows import DAY, HOUR
 from goalguard_schemas.events import Lease
 from goalguard_schemas.ledger import Alert, Claim, LedgerRecord
+from goalguard_schemas.policy import Budget
 
 GRACE_MS = 30_000  # for the host of an expired lease to say what it spent
 WATCH_MS = 5_000  # between ticks meanwhile; a gap of over twice this was the ledger's own downtime
-ACCOUNT_MS = DAY  # far longer than a worker takes to repeat a claim
+ACCOUNT_MS = DAY  # an unused account is kept far longer than a worker takes to repeat a claim
 
 
 def step(pool: Pool | None, record: LedgerRecord, history: History) -> tuple[Pool | None, list[Lease | Alert]]:
-    """Updates `pool` in place. Once it has expired the result is None, and `state.rows(pool)` deletes it."""
+    """Updates `pool` in place. Once it has expired the result is None, and `take_changed_rows` deletes it."""
     if pool is None:
         if not isinstance(record, Claim):
             return None, []
-        pool = Pool(PoolTotals(record.key, wake=record.received + HOUR))
-    head = pool.head
-    seen = history.at(head.control)
-    head.now, head.control = max(head.now, record.received), max(head.control, record.control)
-    control = history.at(head.control)
-    if budget := control.budget(pool.key.partition("/")[0]):
-        books.open_window(head, budget)
+        pool = Pool(PoolTotals(record.key, now=record.received, wake=record.received + HOUR))
+    totals = pool.totals
+    control_before = history.at(totals.control)
+    totals.control = max(totals.control, record.control)
+    control = history.at(totals.control)
+    pool_clock.follow(pool, record)
+    budget = control.budget(pool.key.partition("/")[0])
+    if budget:
+        books.open_window(totals, budget)
 
-    held, booked = head.held, head.booked
+    held_before, booked_before = totals.held, totals.booked
+    claimant, must_answer = None, False
     if isinstance(record, Claim):
-        claimant, renewed = _claim(pool, record)
+        claimant, must_answer = _take_claim(pool, record)
     else:
-        claimant, renewed = None, False
-        _sweep(pool)
-        books.condense(head, budget.time_zone if budget else "UTC")
-        if not pool.accounts and not (head.booked if budget else head.spend):
-            head.wake = 0
+        _take_back_expired_shares(pool)
+        if pool_clock.is_settled(totals) and _forget_the_past(pool, budget):
+            totals.wake = 0
             return None, []
 
-    at = balance_of(head, control, head.now)
-    if at is None:
+    balance = balance_of(totals, control, totals.now)
+    if balance is None:
         return pool, []
-    head.wake = min(head.wake, at.resets_at, *_grant_ends(head, control))
+    totals.wake = min(totals.wake, balance.resets_at, *_grant_ends(totals, control))
     outputs: list[Lease | Alert] = []
     # Those in the queue come first, but a mere renewal changes nothing for them.
-    if not isinstance(record, Claim) or control is not seen or head.held != held or head.booked != booked:
-        for account in leases.waiters_to_recheck(pool, at):
+    moved = totals.held != held_before or totals.booked != booked_before
+    if moved or control is not control_before or not isinstance(record, Claim):
+        for account in leases.waiters_to_recheck(pool, balance):
             if account is not claimant:
-                outputs += _serve(pool, account, at, always=False)
+                outputs += _serve(pool, account, balance, must_answer=False)
     if claimant:
-        outputs += _serve(pool, claimant, at, always=renewed)
+        outputs += _serve(pool, claimant, balance, must_answer=must_answer)
     refused = any(isinstance(output, Lease) and output.room == "spent" for output in outputs)
-    return pool, outputs + alerts.due(head, at, refused)
+    return pool, outputs + alerts.raise_due(totals, balance, refused)
 
 
 def wake_at(pool: Pool) -> int:
-    return pool.head.wake
+    return pool.totals.wake
 
 
-def _claim(pool: Pool, claim: Claim) -> tuple[Account | None, bool]:
-    """The account, unless the claim is a repeat, and whether it needs an answer even if its share stays the same."""
+def _take_claim(pool: Pool, claim: Claim) -> tuple[Account | None, bool]:
+    """Returns the account, unless the claim is a repeat, and whether it needs a lease even if its share stays."""
+    totals = pool.totals
     account = pool.accounts.get(claim.session)
     if account and (claim.epoch, claim.number) <= (account.epoch, account.number):
         return None, False
@@ -67,47 +107,61 @@ def _claim(pool: Pool, claim: Claim) -> tuple[Account | None, bool]:
             leases.take_back(pool, account)
         account = pool.accounts[claim.session] = Account(claim.session, claim.epoch, claim.total, claim.total)
     pool.touched.add(claim.session)
-    account.number, account.serial, account.seen = claim.number, 0, pool.head.now
+    account.number, account.serial = claim.number, 0
+    account.seen, account.lag = totals.now, totals.now - claim.received
     if claim.charged:  # `total` may also have risen while the session drew on another pool
-        books.book(pool.head, claim.charged, claim.at)
+        books.book(totals, claim.charged, claim.at)
     leases.set_total(pool, account, claim.total)
     if claim.want is None:
         leases.take_back(pool, account)
-        return account, not claim.charged
+        return account, not claim.charged  # with nothing spent and nothing wanted, it asks for the pool's figures
     renewed = account.want is None or account.want.expires != claim.want.expires
     if renewed:
         account.overdue = 0
     leases.set_want(pool, account, claim.want)
-    pool.head.wake = min(pool.head.wake, claim.want.expires)
+    totals.wake = min(totals.wake, account.expires)
     return account, renewed
 
 
-def _serve(pool: Pool, account: Account, at: Balance, *, always: bool) -> list[Lease]:
+def _serve(pool: Pool, account: Account, balance: Balance, *, must_answer: bool) -> list[Lease]:
     before = account.room, account.up_to
-    if account.want and account.want.expires > pool.head.now:
-        leases.allot(pool, account, account.want, at)
-    return [leases.lease(pool, account, at)] if always or before != (account.room, account.up_to) else []
+    if account.want and account.expires > pool.totals.now:
+        leases.allot(pool, account, account.want, balance)
+    if must_answer or before != (account.room, account.up_to):
+        return [leases.issue(pool, account, balance)]
+    return []
 
 
-def _sweep(pool: Pool) -> None:
-    head = pool.head
-    head.wake = head.now + HOUR
-    for account in list(pool.accounts.values()):
+def _take_back_expired_shares(pool: Pool) -> None:
+    """Only time that the ledger has watched counts as grace, since no host can report while the workers are down."""
+    totals = pool.totals
+    totals.wake = totals.now + HOUR
+    for account in pool.accounts.values():
         if account.want is None:
-            if head.now - account.seen >= ACCOUNT_MS:
-                del pool.accounts[account.session]
-                pool.touched.add(account.session)
-        elif account.want.expires > head.now:
-            head.wake = min(head.wake, account.want.expires)
+            continue
+        if account.expires > totals.now:
+            totals.wake = min(totals.wake, account.expires)
+            continue
+        pool.touched.add(account.session)
+        account.overdue += min(totals.now - max(account.expires, totals.ticked), 2 * WATCH_MS)
+        if account.overdue >= GRACE_MS:
+            leases.take_back(pool, account)
         else:
+            totals.wake = min(totals.wake, totals.now + WATCH_MS)
+    totals.ticked = totals.now
+
+
+def _forget_the_past(pool: Pool, budget: Budget | None) -> bool:
+    """Drops unused accounts and old spend. Returns whether nothing is left that is worth keeping."""
+    totals = pool.totals
+    for account in list(pool.accounts.values()):
+        if account.want is None and totals.now - account.seen >= ACCOUNT_MS:
+            del pool.accounts[account.session]
             pool.touched.add(account.session)
-            account.overdue += min(head.now - max(account.want.expires, head.ticked), 2 * WATCH_MS)
-            if account.overdue >= GRACE_MS:
-                leases.take_back(pool, account)
-            else:
-                head.wake = min(head.wake, head.now + WATCH_MS)
-    head.ticked = head.now
+    books.condense(totals, budget.time_zone if budget else "UTC")
+    # With no budget there is no window, and a later policy may bring the budget back with any.
+    return not pool.accounts and not (totals.booked if budget else totals.spend)
 
 
-def _grant_ends(head: PoolTotals, control: Control) -> list[int]:
-    return [grant.expires for grant in control.grants if grant.pool == head.key and grant.expires > head.now]
+def _grant_ends(totals: PoolTotals, control: Control) -> list[int]:
+    return [grant.expires for grant in control.grants if grant.pool == totals.key and grant.expires > totals.now]

@@ -22,12 +22,12 @@ def listen(host: str, port: int) -> socket.socket:
         raise UserError(f"Cannot listen on {host}:{port}: {cause}. Choose another --host or --port.") from None
 
 
-async def serve(listener: socket.socket, context: Context, progress: Watchdog) -> None:
+async def serve(listener: socket.socket, context: Context, watchdog: Watchdog) -> None:
     async def healthz(_: web.Request) -> web.Response:
         return web.json_response({"ok": True})
 
     async def readyz(_: web.Request) -> web.Response:
-        trouble = progress.trouble()
+        trouble = watchdog.trouble()
         return web.json_response({"ok": not trouble, "detail": trouble or "ready"}, status=503 if trouble else 200)
 
     async def metrics(request: web.Request) -> web.Response:

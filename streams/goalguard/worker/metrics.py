@@ -9,8 +9,8 @@ from prometheus_client.registry import Collector
 
 from goalguard.clock import now_ms
 from goalguard.ledger.balance import Balance, balance_of
+from goalguard.worker.app import POOLS
 from goalguard.worker.internals.app import App
-from goalguard.worker.ledger import POOLS
 from goalguard.worker.runtime.watchdog import Watchdog
 from goalguard_schemas.amounts import PICOS_PER_USD
 
@@ -19,23 +19,23 @@ UNBOUNDED = ("session", "instance")  # a budget per one of these has a pool for 
 
 
 class Metrics(Collector):
-    def __init__(self, app: App, progress: Watchdog) -> None:
+    def __init__(self, app: App, watchdog: Watchdog) -> None:
         self._app = app
-        self._progress = progress
+        self._watchdog = watchdog
 
     def collect(self) -> Iterator[Metric]:
         context = self._app.context
-        yield GaugeMetricFamily("goalguard_worker_ready", "As /readyz.", value=not self._progress.trouble())
+        yield GaugeMetricFamily("goalguard_worker_ready", "As /readyz.", value=not self._watchdog.trouble())
 
         lag = GaugeMetricFamily("goalguard_worker_lag_records", "Not yet applied.", labels=["topic", "partition"])
-        for source, records in self._progress.lag.items():
+        for source, records in self._watchdog.lag.items():
             lag.add_metric([source.topic.removeprefix(f"{context.settings.prefix}-"), str(source.partition)], records)
         keys = GaugeMetricFamily("goalguard_worker_keys", "Sessions or pools that this worker holds.", labels=["table"])
         read = CounterMetricFamily("goalguard_worker_records", "Records read.", labels=["topic"])
         dead = CounterMetricFamily("goalguard_dead_letters", "Records skipped.", labels=["topic"])
         for store in self._app.stores:
-            topic = store.logic.source.suffix
-            keys.add_metric([store.logic.name], sum(len(part.states) for part in store.partitions.values()))
+            topic = store.spec.source.suffix
+            keys.add_metric([store.spec.name], sum(len(part.states) for part in store.partitions.values()))
             read.add_metric([topic], context.records[topic])
             dead.add_metric([topic], context.dead_letters[topic])
         decisions = CounterMetricFamily(
@@ -63,9 +63,11 @@ class Metrics(Collector):
     def _pools(self) -> Iterator[Balance]:
         control = self._app.context.control.history.latest
         shown = tuple(f"{budget.name}/".encode() for budget in control.policy.budgets if budget.per not in UNBOUNDED)
-        [store] = [store for store in self._app.stores if store.logic is POOLS]
+        [store] = [store for store in self._app.stores if store.spec is POOLS]
         for partition in store.partitions.values():
             for key in sorted(key for key in partition.states.known() if key.startswith(shown)):
                 with suppress(ValueError, KeyError):  # a row that cannot be read is logged when it is loaded
-                    if (pool := partition.states.get(key)) and (found := balance_of(pool.head, control, now_ms())):
-                        yield found
+                    pool = partition.states.get(key)
+                    balance = pool and balance_of(pool.totals, control, now_ms())
+                    if balance:
+                        yield balance

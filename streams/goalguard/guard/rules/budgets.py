@@ -2,13 +2,14 @@
 
 from goalguard.guard import shares
 from goalguard.guard.context import RuleContext, Verdict
-from goalguard.guard.state import Share
+from goalguard.guard.state import Session, Share
 from goalguard.ledger.balance import describe, pool_name
 from goalguard.ledger.windows import local_time
 from goalguard_schemas.amounts import to_usd
 from goalguard_schemas.decisions import Figures, Wait
 
 UNDECIDED = Verdict("pause", "ledger-pending")  # never sent: the gate stays open until the ledger answers
+LEDGER_WAIT_MS = 10_000  # longer than a worker's replacement takes, and shorter than a connector's patience
 
 
 def at_gate(ctx: RuleContext) -> Verdict | None:
@@ -18,9 +19,33 @@ def at_gate(ctx: RuleContext) -> Verdict | None:
     refusals = [(pool, share) for pool in pools if (share := shares.refusal(ctx, pool))]
     if refusals:
         return _refuse(ctx, *max(refusals, key=lambda refusal: refusal[1].room == "spent"))
-    report = ctx.session.report
-    need = (report.in_flight + 1) * max(report.last_call, 1)
-    return UNDECIDED if any(shares.tokens_left(ctx, *pair) < need for pair in pools.items()) else None
+    pool = _unanswered_pool(ctx)
+    if pool is None:
+        return None
+    ends = deadline(ctx.session)
+    if ends is None or ctx.session.now < ends:
+        return UNDECIDED
+    message = "goalguard: the ledger of a shared budget has not answered. Work goes on by itself when it does."
+    detail = (
+        f"{pool_name(pool)} has not answered for {LEDGER_WAIT_MS // 1000} s. `goalguard doctor` looks for the cause."
+    )
+    return Verdict("pause", "budget-wait", "budgets", {"pool": pool, "ledger": "silent"}, message, detail=detail)
+
+
+def update(ctx: RuleContext) -> None:
+    """At the end of a step, notes whether the session is kept waiting by a ledger that has not answered."""
+    session = ctx.session
+    goal = session.report.goal
+    paused = goal is not None and goal.held == "budget-wait"
+    if not (session.gates or paused) or _unanswered_pool(ctx) is None:
+        session.ledger_asked_at = None
+    elif session.ledger_asked_at is None:
+        session.ledger_asked_at = session.now
+
+
+def deadline(session: Session) -> int | None:
+    """When a gate that waits for the ledger becomes a wait that people can see."""
+    return None if session.ledger_asked_at is None else session.ledger_asked_at + LEDGER_WAIT_MS
 
 
 def dry_run_at_gate(ctx: RuleContext) -> Verdict | None:
@@ -42,7 +67,19 @@ def between_gates(ctx: RuleContext) -> Verdict | None:
 
 def wait(ctx: RuleContext) -> Wait | None:
     since = [share.refused_at for pool in ctx.pools if (share := shares.refusal(ctx, pool))]
+    if ctx.session.ledger_asked_at is not None and ctx.session.now >= ctx.session.ledger_asked_at + LEDGER_WAIT_MS:
+        since.append(ctx.session.ledger_asked_at)
     return Wait(jobs=(), children=(), since=min(since), until=None) if since else None
+
+
+def _unanswered_pool(ctx: RuleContext) -> str | None:
+    """A pool that has not given room for the next call, while none has refused it."""
+    pools = {pool: budget for pool, budget in ctx.pools.items() if not budget.dry_run}
+    if any(shares.refusal(ctx, pool) for pool in pools):
+        return None
+    report = ctx.session.report
+    need = (report.in_flight + 1) * max(report.last_call, 1)
+    return next((pool for pool, budget in pools.items() if shares.tokens_left(ctx, pool, budget) < need), None)
 
 
 def _refuse(ctx: RuleContext, pool: str, share: Share) -> Verdict:

@@ -7,6 +7,8 @@ so these parts of it are replaced, and `tests/worker/test_patches.py` fails with
 - `Tables` leaves out Faust's recovery, which reads record by record, uncommitted ones too, and drops events as it ends.
 - `Consumer` reads a partition only once it is loaded, from that position, and hands an agent whole fetches.
 - `Client` runs aiokafka on the worker's own loop. Faust's thread would keep the partitions of a worker that hangs.
+
+Each replaced method is marked `@override`, so the type check fails if an upgrade of Faust renames it.
 """
 
 import logging

@@ -6,6 +6,7 @@ from typing import Any
 
 import faust
 from faust.app import BootStrategy
+from typing_extensions import override
 
 from goalguard.worker.internals.consumer import Consumer, Fetch, Transport
 from goalguard.worker.internals.tables import FencedStore, Tables
@@ -18,7 +19,10 @@ NEVER_S = 10**9
 
 
 class Boot(BootStrategy):
-    enable_kafka_producer = False  # it is not idempotent, and only logs a failed write
+    @override
+    def kafka_producer(self) -> list[Any]:
+        """Faust's producer is left out. It is not idempotent, and only logs a failed write."""
+        return []
 
 
 class App(faust.App):
@@ -53,18 +57,20 @@ class App(faust.App):
     def partitions(self) -> list[Partition[Any]]:
         return [partition for store in self.stores for partition in store.partitions.values()]
 
-    def add_agent(self, logic: AgentSpec[Any], agent: Callable[[AsyncIterable[Fetch]], Awaitable[None]]) -> None:
-        """An agent on the logic's source topic, with a table on its changelog."""
+    def add_agent(self, spec: AgentSpec[Any], agent: Callable[[AsyncIterable[Fetch]], Awaitable[None]]) -> None:
+        """An agent on the spec's source topic, with a table on its changelog."""
         prefix = self.context.settings.prefix
         raw: dict[str, Any] = {"key_type": bytes, "value_type": bytes, "acks": False}
-        changelog = self.topic(logic.changelog.name(prefix), **raw)
-        table: Any = self.Table(logic.name, changelog_topic=changelog, key_type=bytes, value_type=bytes)
-        table._data = FencedStore(logic, table)
+        changelog = self.topic(spec.changelog.name(prefix), **raw)
+        table: Any = self.Table(spec.name, changelog_topic=changelog, key_type=bytes, value_type=bytes)
+        table._data = FencedStore(spec, table)
         self.stores.append(table._data)
-        self.agent(self.topic(logic.source.name(prefix), **raw), name=logic.name)(agent)
+        self.agent(self.topic(spec.source.name(prefix), **raw), name=spec.name)(agent)
 
+    @override
     async def crash(self, reason: BaseException) -> None:
         die(reason)
 
+    @override
     def _create_directories(self) -> None:
         """A worker keeps nothing on disk."""

@@ -12,6 +12,7 @@ from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 from faust.types.tuples import Message
 from mode import Service
+from typing_extensions import override
 
 from goalguard.kafka.connection import client_options
 from goalguard.worker.runtime.fatal import die, spawn
@@ -20,9 +21,9 @@ from goalguard.worker.runtime.partition import Partition
 if TYPE_CHECKING:
     from goalguard.worker.internals.app import App
 
-HEARTBEAT_MS = 500
+HEARTBEAT_MS = 1000  # a worker hears of a rebalance only in the answer to one
 REBALANCE_TIMEOUT_MS = 30_000
-FETCH_WAIT_MS = 250  # a partition that has just been loaded waits for the fetch under way
+FETCH_WAIT_MS = 1000  # a partition that has just been loaded waits for the fetch under way
 MAX_FETCH_RECORDS = 256  # the agents apply a fetch without a break
 
 
@@ -46,12 +47,21 @@ class Client(driver.AIOKafkaConsumerThread):
     """Faust's consumer thread, without the thread."""
 
     app: "App"
-    start, maybe_start = Service.start, Service.maybe_start
 
+    @override
+    async def start(self) -> None:
+        await Service.start(self)
+
+    @override
+    async def maybe_start(self) -> bool:
+        return await Service.maybe_start(self)
+
+    @override
     async def call_thread(self, fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         result = fun(*args, **kwargs)
         return await result if isinstance(result, Awaitable) else result
 
+    @override
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         return AIOKafkaConsumer(
             **client_options(self.app.context.settings),
@@ -83,13 +93,16 @@ class Consumer(driver.Consumer):
     def kafka(self) -> AIOKafkaConsumer:
         return self._thread._ensure_consumer()
 
+    @override
     def _new_consumer_thread(self) -> Client:
         return Client(self, loop=self.loop, thread_loop=self.loop, beacon=self.beacon)
 
+    @override
     async def on_partitions_revoked(self, revoked: set[TP]) -> None:
         await self.hand_over()
         await super().on_partitions_revoked(revoked)
 
+    @override
     async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
         self.kafka.pause(*self.kafka.assignment())  # unread changelog records would hold up every other fetch
         await super().on_partitions_assigned(assigned, generation_id)
@@ -124,9 +137,10 @@ class Consumer(driver.Consumer):
     async def publish_offsets(self) -> None:
         """For tools that show a group's lag. The position that counts is in the changelog."""
         offsets = {p.source: p.saved + 1 for p in self.app.partitions() if p.saved >= 0}
-        if offsets and offsets != self._committed:
+        moved = dict(offsets.items() - self._committed.items())
+        if moved:
             with contextlib.suppress(KafkaError):
-                await self.kafka.commit(offsets)
+                await self.kafka.commit(moved)
                 self._committed = offsets
 
     async def _release(self, partition: Partition[Any]) -> None:
@@ -136,6 +150,7 @@ class Consumer(driver.Consumer):
         self._reading[partition.source] = partition
         partition.held = False
 
+    @override
     async def _drain_messages(self, fetcher: Any) -> None:
         try:
             while True:
@@ -149,7 +164,8 @@ class Consumer(driver.Consumer):
         """One fetch at a time is with the agents, so Faust can only ever drop the last, which is then read again."""
         topics: dict[str, list[tuple[Partition[Any], list[ConsumerRecord]]]] = {}
         for tp, records in fetched.items():
-            if partition := self._reading.get(tp):
+            partition = self._reading.get(tp)
+            if partition:
                 partition.fetched = records[-1].offset
                 partition.lag = (self.kafka.highwater(tp) or 0) - partition.fetched - 1
                 topics.setdefault(tp.topic, []).append((partition, records))

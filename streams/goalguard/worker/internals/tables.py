@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic
 from faust.stores.base import Store
 from faust.tables import TableManager
 from faust.types import TP
+from typing_extensions import override
 
 from goalguard.worker.runtime.agent_spec import AgentSpec, State
 from goalguard.worker.runtime.partition import Partition
@@ -19,16 +20,17 @@ class FencedStore(Store[bytes, bytes], Generic[State]):
 
     app: "App"
 
-    def __init__(self, logic: AgentSpec[State], table: Any) -> None:
+    def __init__(self, spec: AgentSpec[State], table: Any) -> None:
         super().__init__("fenced://", table.app, table, loop=table.loop)
-        self.logic = logic
+        self.spec = spec
         self.partitions: dict[int, Partition[State]] = {}
         self._generation = -1
 
+    @override
     async def on_rebalance(
         self, assigned: set[TP], revoked: set[TP], newly_assigned: set[TP], generation_id: int = 0
     ) -> None:
-        source = self.logic.source.name(self.app.context.settings.prefix)
+        source = self.spec.source.name(self.app.context.settings.prefix)
         owned = {tp.partition for tp in assigned if tp.topic == source}
         # In a generation that this worker missed, another may have owned any of them.
         kept = owned if generation_id == self._generation + 1 else set()
@@ -36,17 +38,20 @@ class FencedStore(Store[bytes, bytes], Generic[State]):
         for number in self.partitions.keys() - kept:
             self.partitions.pop(number).drop()
         for number in sorted(owned - self.partitions.keys()):
-            self.partitions[number] = Partition(self.logic, number, self.app.context)
+            self.partitions[number] = Partition(self.spec, number, self.app.context)
 
     def _rows(self) -> dict[bytes, bytes]:
         return {row: value for p in self.partitions.values() for row, value in p.states.rows().items()}
 
+    @override
     def __getitem__(self, key: bytes) -> bytes:
         return self._rows()[key]
 
+    @override
     def __iter__(self) -> Iterator[bytes]:
         return iter(self._rows())
 
+    @override
     def __len__(self) -> int:
         return len(self._rows())
 
@@ -59,9 +64,11 @@ class FencedStore(Store[bytes, bytes], Generic[State]):
 class Tables(TableManager):
     app: "App"
 
+    @override
     async def on_start(self) -> None:
         await self._update_channels()
 
+    @override
     async def on_rebalance(
         self, assigned: set[TP], revoked: set[TP], newly_assigned: set[TP], generation_id: int = 0
     ) -> None:

@@ -4,21 +4,30 @@ Each snapshot is a transaction that ends with the position in the source topic t
 never disagree, even for a state of many rows or one that has been deleted.
 """
 
+import asyncio
 import logging
 from collections import deque
+from typing import NamedTuple
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.errors import ProducerFenced
 
 from goalguard.errors import UserError
 from goalguard.kafka.connection import client_options
-from goalguard.kafka.partition_writer import MAX_BATCH_BYTES, write
+from goalguard.kafka.partition_writer import COMPRESSION, MAX_BATCH_BYTES, write
 from goalguard.settings import Settings
 from goalguard_schemas.changelog import POSITION, Position
 
 RETRY_MS = 20  # the broker asks for a retry while it ends the transaction before
 
 log = logging.getLogger(__name__)
+
+
+class Beside(NamedTuple):
+    """Records for the same partition of another topic, which stand or fall with a snapshot."""
+
+    topic: str
+    records: deque[tuple[bytes, bytes]]
 
 
 async def locate(settings: Settings, source: TopicPartition, position: Position) -> int:
@@ -43,7 +52,11 @@ class Changelog:
         self._partition = TopicPartition(topic, partition)
         self._name = f"{topic}-{partition}"
         self._producer = AIOKafkaProducer(
-            **self._options, transactional_id=self._name, max_batch_size=MAX_BATCH_BYTES, retry_backoff_ms=RETRY_MS
+            **self._options,
+            transactional_id=self._name,
+            compression_type=COMPRESSION,
+            max_batch_size=MAX_BATCH_BYTES,
+            retry_backoff_ms=RETRY_MS,
         )
 
     async def claim(self) -> None:
@@ -66,12 +79,17 @@ class Changelog:
                         latest[record.key] = record.value
         return latest
 
-    async def write(self, rows: deque[tuple[bytes, bytes | None]], position: Position) -> None:
+    async def write(
+        self, rows: deque[tuple[bytes, bytes | None]], position: Position, beside: Beside | None = None
+    ) -> None:
         topic, partition = self._partition
         rows.append((POSITION, position.to_json()))
         try:
             await self._producer.begin_transaction()
-            await write(self._producer, topic, partition, rows)
+            writes = [write(self._producer, topic, partition, rows)]
+            if beside:
+                writes.append(write(self._producer, beside.topic, partition, beside.records))
+            await asyncio.gather(*writes)  # together, so that they share their requests
             await self._producer.commit_transaction()
         except ProducerFenced:
             raise UserError(f"Another worker has taken over {self._name}. Exiting, to rejoin on restart.") from None

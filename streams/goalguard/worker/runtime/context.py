@@ -1,5 +1,6 @@
 """What all of a worker's partitions share."""
 
+import time
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -7,8 +8,10 @@ from goalguard.kafka.control_feed import ControlFeed
 from goalguard.settings import Settings
 from goalguard.worker.runtime.outputs import Outputs
 
+WATCH_S = 1.5
 
-@dataclass(frozen=True)
+
+@dataclass
 class Context:
     settings: Settings
     partitions: int
@@ -18,3 +21,9 @@ class Context:
     records: Counter[str] = field(default_factory=Counter)  # by topic
     dead_letters: Counter[str] = field(default_factory=Counter)  # by topic
     decisions: Counter[tuple[str, str, bool]] = field(default_factory=Counter)  # by action, code and dry run
+    watched_until: float = 0  # on the monotonic clock
+
+    def watch(self) -> None:
+        """A gateway's probe has come, as it does before a read that must be fresh. For a moment, nothing waits."""
+        self.watched_until = time.monotonic() + WATCH_S
+        self.outputs.hurry()

@@ -23,7 +23,7 @@ class Deadlines:
     def forget(self, key: bytes) -> None:
         self._at.pop(key, None)
 
-    def due(self, now: int) -> Iterator[bytes]:
+    def pop_due(self, now: int) -> Iterator[bytes]:
         while self._heap and self._heap[0][0] <= now:
             at, key = heapq.heappop(self._heap)
             if self._at.get(key) == at:

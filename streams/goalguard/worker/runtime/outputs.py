@@ -5,7 +5,7 @@ import asyncio
 from aiokafka import AIOKafkaProducer
 
 from goalguard.kafka.connection import client_options
-from goalguard.kafka.partition_writer import MAX_BATCH_BYTES, PartitionWriter
+from goalguard.kafka.partition_writer import COMPRESSION, MAX_BATCH_BYTES, PartitionWriter
 from goalguard.settings import Settings
 from goalguard.worker.runtime.fatal import die
 
@@ -16,29 +16,44 @@ MAX_RECORD_BYTES = 900_000  # a broker takes about 1 MB unless told otherwise
 class Outputs:
     def __init__(self, settings: Settings) -> None:
         self._producer = AIOKafkaProducer(
-            **client_options(settings), enable_idempotence=True, max_batch_size=MAX_BATCH_BYTES
+            **client_options(settings),
+            enable_idempotence=True,
+            compression_type=COMPRESSION,
+            max_batch_size=MAX_BATCH_BYTES,
         )
-        self._lanes: dict[tuple[str, int], PartitionWriter] = {}
-        self._latest: dict[PartitionWriter, asyncio.Future[None]] = {}  # for each lane's last record
+        self._writers: dict[tuple[str, int], PartitionWriter] = {}
+        self._latest: dict[PartitionWriter, asyncio.Future[None]] = {}  # for each writer's last record
+        self._patient: set[PartitionWriter] = set()  # those that may hold records which wait for company
 
     async def start(self) -> None:
         await self._producer.start()
 
-    def send(self, topic: str, partition: int, key: bytes, value: bytes) -> None:
-        if (lane := self._lanes.get((topic, partition))) is None:
-            lane = self._lanes[topic, partition] = PartitionWriter(self._producer, topic, partition)
-        written = lane.add(key, value)
-        if written is not self._latest.get(lane):
-            self._latest[lane] = written
+    def send(self, topic: str, partition: int, key: bytes, value: bytes, patience_s: float = 0) -> None:
+        writer = self._writers.get((topic, partition))
+        if writer is None:
+            writer = self._writers[topic, partition] = PartitionWriter(self._producer, topic, partition)
+        written = writer.add(key, value, patience_s)
+        if patience_s:
+            self._patient.add(writer)
+        if written is not self._latest.get(writer):
+            self._latest[writer] = written
             written.add_done_callback(_check)
 
+    def hurry(self) -> None:
+        """Sends every record that waits for company."""
+        while self._patient:
+            self._patient.pop().hurry()
+
     async def room(self) -> None:
-        if sum(lane.backlog for lane in self._lanes.values()) > MAX_WAITING_RECORDS:
+        """Returns at once, unless so much is on its way that no more should be read."""
+        if sum(writer.backlog for writer in self._writers.values()) > MAX_WAITING_RECORDS:
             await self.written()
 
     async def written(self) -> None:
         """Returns once Kafka holds all that was sent before the call."""
-        if pending := [written for written in self._latest.values() if not written.done()]:
+        self.hurry()
+        pending = [written for written in self._latest.values() if not written.done()]
+        if pending:
             await asyncio.wait(pending)
 
 

@@ -1,4 +1,8 @@
-"""Turns deadlines into tick records, so that the steps never need a clock."""
+"""Turns deadlines into tick records, so that the steps never need a clock.
+
+A tick goes through the source topic like any other record, so that a replay meets it at the same place. A state whose
+time is ahead of the present also gets one at once: some clock was wrong, and the tick sets the state's time back.
+"""
 
 import asyncio
 import logging
@@ -10,12 +14,12 @@ from goalguard.control import History
 from goalguard.worker.runtime.agent_spec import AgentSpec, State
 from goalguard.worker.runtime.deadlines import Deadlines
 from goalguard.worker.runtime.table_partition import KEYS_PER_SLICE, TablePartition
-from goalguard_schemas.events import Tick
+from goalguard_schemas.events import CLOCK_STEP_MS, Tick
 
 RETRY_MS = 250  # the least time between two ticks of one key
 FAILED_RETRY_MS = 60_000  # after a tick that became a dead letter
 MAX_KEYS_PER_RUN = 20_000
-UNREAD_PER_RUN = 32
+UNREAD_PER_RUN = 80
 
 log = logging.getLogger(__name__)
 
@@ -23,20 +27,21 @@ log = logging.getLogger(__name__)
 class Ticks(Generic[State]):
     def __init__(
         self,
-        logic: AgentSpec[State],
+        spec: AgentSpec[State],
         states: TablePartition[State],
         history: History,
         send: Callable[[bytes, bytes], None],
     ) -> None:
         self.changed: set[bytes] = set()  # keys whose deadline has to be looked at
         self.unread: list[bytes] = []  # the same for loaded states, which take long to decode
-        self._logic = logic
+        self._spec = spec
         self._states = states
         self._history = history
         self._send = send
         self._control = history.changed
         self._deadlines = Deadlines()
-        self._outstanding: set[bytes] = set()
+        self._ran_at = now_ms()
+        self._outstanding: set[bytes] = set()  # their tick has been sent, and has yet to be read
         self._not_before: dict[bytes, int] = {}
 
     def arrived(self, key: bytes, *, failed: bool) -> None:
@@ -45,10 +50,16 @@ class Ticks(Generic[State]):
         self.changed.add(key)
 
     async def run(self) -> None:
-        if self._logic.follows_control and self._control != self._history.changed:
+        """Sends a tick for each key whose deadline has come, and notes the deadlines of the keys that changed."""
+        now = now_ms()
+        if now < self._ran_at - CLOCK_STEP_MS:  # the clock was set back
+            self._not_before.clear()
+            self.unread = list(self._states.known())
+        self._ran_at = now
+        if self._spec.follows_control and self._control != self._history.changed:
             self._control = self._history.changed
             self.changed.update(self._states.known())
-        self.changed.update(self._deadlines.due(now_ms()))
+        self.changed.update(self._deadlines.pop_due(now))
         keys = [self.changed.pop() for _ in range(min(len(self.changed), MAX_KEYS_PER_RUN))]
         keys += [self.unread.pop() for _ in range(min(len(self.unread), UNREAD_PER_RUN))]
         for count, key in enumerate(keys, 1):
@@ -56,16 +67,23 @@ class Ticks(Generic[State]):
             if not count % KEYS_PER_SLICE:
                 await asyncio.sleep(0)
 
+    def _due_at(self, key: bytes, now: int) -> int | None:
+        state = self._states.get(key)
+        if state is None:
+            return None
+        if self._spec.time_of(state) > now + CLOCK_STEP_MS:
+            return now
+        return self._spec.wake_at(state, self._history)
+
     def _review(self, key: bytes) -> None:
         if key in self._outstanding:
             return
+        now = now_ms()
         try:
-            state = self._states.get(key)
-            at = None if state is None else self._logic.wake_at(state, self._history)
+            at = self._due_at(key, now)
         except Exception:
             log.exception("no deadline can be read from this state", extra={"key": key.decode(errors="replace")})
             at = None
-        now = now_ms()
         not_before = self._not_before.pop(key, 0)
         if at is None:
             self._deadlines.forget(key)

@@ -3,7 +3,7 @@
 import asyncio
 import faulthandler
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaError
@@ -12,11 +12,21 @@ from goalguard.errors import UserError
 from goalguard.kafka.connection import client_options
 from goalguard.worker.internals.app import App
 from goalguard.worker.runtime.partition import Partition
+from goalguard.worker.runtime.upkeep import LONGEST_WAIT_S
 
-CHECK_S = 1.0
+CHECK_S = 3.0
 UNREADY_AFTER_S = 10.0
 EXIT_AFTER_S = 60.0
 EXIT_LOADING_AFTER_S = 600.0
+
+
+class _Progress(NamedTuple):
+    """A partition's offsets, each with the last time at which it moved or had no reason to."""
+
+    applied: int
+    applied_at: float
+    saved: int
+    saved_at: float
 
 
 class Watchdog:
@@ -24,13 +34,17 @@ class Watchdog:
         self.lag: dict[TopicPartition, int] = {}
         self._app = app
         self._reached_at = self._joined_at = time.monotonic()
-        self._moved: dict[Partition[Any], tuple[int, float]] = {}  # the saved offset, and when all was last well
+        self._progress: dict[Partition[Any], _Progress] = {}
 
     def trouble(self) -> str | None:
         """Why the worker is not ready."""
+        unreadable = self._app.context.control.trouble()
+        if unreadable:
+            return unreadable
         if not self._app.source.joined:
             return "joining the group"
-        if held := sum(partition.held for partition in self._app.partitions()):
+        held = sum(partition.held for partition in self._app.partitions())
+        if held:
             return f"loading {held} partitions"
         return self._stuck(UNREADY_AFTER_S)
 
@@ -45,7 +59,8 @@ class Watchdog:
                         await self._look(observer)
                 except (KafkaError, TimeoutError):
                     pass  # `_reached_at` stays where it was
-                if stuck := self._stuck(EXIT_AFTER_S):
+                stuck = self._stuck(EXIT_AFTER_S)
+                if stuck:
                     raise UserError(f"Exiting to be restarted: {stuck}.")
                 await asyncio.sleep(CHECK_S)
 
@@ -54,14 +69,18 @@ class Watchdog:
         ends = await observer.end_offsets([partition.source for partition in partitions])
         now = self._reached_at = time.monotonic()
         self.lag = {partition.source: source.unread(partition, ends[partition.source]) for partition in partitions}
-        before, self._moved = self._moved, {}
-        for partition in partitions:
-            saved, since = before.get(partition, (-1, now))
-            done = not partition.held and not self.lag[partition.source] and partition.saved == partition.applied
-            self._moved[partition] = partition.saved, now if done or partition.saved != saved else since
+        self._progress = {partition: self._progress_of(partition, now) for partition in partitions}
         if source.joined:
             self._joined_at = now
             await source.publish_offsets()
+
+    def _progress_of(self, partition: Partition[Any], now: float) -> _Progress:
+        applied, applied_at, saved, saved_at = self._progress.get(partition, _Progress(-1, now, -1, now))
+        if partition.applied != applied or not (partition.held or self.lag[partition.source]):
+            applied_at = now
+        if partition.saved != saved or partition.saved == partition.applied:
+            saved_at = now
+        return _Progress(partition.applied, applied_at, partition.saved, saved_at)
 
     def _stuck(self, limit: float) -> str | None:
         now = time.monotonic()
@@ -69,8 +88,8 @@ class Watchdog:
             return f"Kafka has not answered for {limit:.0f} s"
         if now - self._joined_at > limit:
             return f"out of the group for {limit:.0f} s"
-        for partition, (_, since) in self._moved.items():
+        for partition, progress in self._progress.items():
             allowed = EXIT_LOADING_AFTER_S if partition.held else limit
-            if now - since > allowed:
+            if now - progress.applied_at > allowed or now - progress.saved_at > allowed + LONGEST_WAIT_S:
                 return f"no progress on {partition.source.topic} {partition.source.partition} for {allowed:.0f} s"
         return None
