@@ -6,10 +6,10 @@ WORKDIR /source
 COPY pyproject.toml README.md ./
 COPY schemas schemas
 COPY streams streams
-# Java and the conda client serve only `goalguard up`.
+# The conda client serves only `goalguard up`.
 RUN python -m venv /opt/goalguard \
     && /opt/goalguard/bin/pip install --no-cache-dir . \
-    && /opt/goalguard/bin/pip uninstall --yes jdk4py py-rattler
+    && /opt/goalguard/bin/pip uninstall --yes py-rattler
 
 FROM python:3.13-slim
 RUN useradd --uid 10001 --no-create-home goalguard

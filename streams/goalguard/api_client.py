@@ -27,7 +27,7 @@ def call(
             f"No stack in {settings.home()}. Start one with `goalguard up`, or set GOALGUARD_URL and GOALGUARD_TOKEN."
         )
     if not found.token:
-        raise UserError(f"No token for {found.url}. Set GOALGUARD_TOKEN or GOALGUARD_TOKEN_FILE.")
+        raise UserError(found.denied or f"No token for {found.url}. Set GOALGUARD_TOKEN or GOALGUARD_TOKEN_FILE.")
     token = found.token.get_secret_value()
     if not re.fullmatch("[!-~]+", token):  # httpx would refuse it too, but quotes it
         raise UserError("GOALGUARD_TOKEN holds a space, a line break or another character that no token has.")

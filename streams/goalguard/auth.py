@@ -1,8 +1,15 @@
-"""Signed tokens. A token says who its holder is, so any gateway with the secret can check it alone."""
+"""Signed tokens. A token says who its holder is, so any gateway with the secret can check it alone.
 
+A local stack has a new secret in each run, which is never on disk. A token that must outlast the run is verified by
+its hash instead, which `hand_out` leaves in the stack's home. The hash does not give the token away.
+"""
+
+import hashlib
 import re
 import secrets
 from collections.abc import Mapping, Set
+from pathlib import Path
+from typing import Any
 
 import jwt
 from pydantic import Field, ValidationError
@@ -21,6 +28,7 @@ MAX_HINT_CHARS = 40
 USUAL_LIFETIME_MS = 90 * DAY_MS
 RESERVED_LABELS = ("instance", "session")
 ANY_VALUE = "*"  # in an enrolment token's label: the host chooses the value
+LOCAL_TOKENS = "tokens"  # the folder of hashes in a local stack's home
 _ALGORITHM = "HS256"
 _AUDIENCE = "goalguard"
 
@@ -95,6 +103,8 @@ def instance_handle(instance: str) -> str:
 
 
 def secret_of(settings: Settings) -> str:
+    if settings.denied and not settings.secret:
+        raise UserError(settings.denied)
     return _strong(settings.secret.get_secret_value() if settings.secret else "")
 
 
@@ -142,11 +152,70 @@ def issue(
     return sign(secret, describe(role, name, labels or {}, ttl_ms))
 
 
+def hand_out(settings: Settings, caller: Caller) -> str:
+    """Signs a token that stays good when the stack is restarted."""
+    token = sign(secret_of(settings), caller)
+    if settings.local_home:
+        try:
+            _hash_file(settings.local_home, token).touch(0o600)
+        except OSError as error:
+            raise UserError(f"Cannot note the new token in {settings.local_home}: {error.strerror}.") from None
+    return token
+
+
 def read(secret: str, token: str) -> Caller | None:
     """The identity in a token that this secret signed. It may have lapsed since."""
+    return _decode(token, key=secret, algorithms=[_ALGORITHM], audience=_AUDIENCE)
+
+
+def verified(settings: Settings, token: str) -> Caller | None:
+    """The identity in a token of this stack, from this run or an earlier one. It may have lapsed since."""
+    if caller := read(secret_of(settings), token):
+        return caller
+    if not settings.local_home:
+        return None
+    claimed = _decode(token, options={"verify_signature": False})
+    if claimed and (_hash_file(settings.local_home, token).exists() or _enrols_as_before(settings.local_home, claimed)):
+        return claimed
+    return None
+
+
+def keep_from_first_release(home: Path, old_secret: str, caller: Caller) -> None:
+    """Keeps a token good without the secret that signed it. Signing the same claims again gives the same token."""
+    _hash_file(home, sign(old_secret, caller)).touch(0o600)
+    if caller.role == "enrolment":
+        _hash_file(home, caller.id).with_suffix(".json").write_bytes(caller.to_json())
+
+
+def _enrols_as_before(home: Path, claimed: Caller) -> bool:
+    """Whether this is an enrolment token of 0.1, or a host that one enrolled under 0.1.
+
+    0.1 recorded too little of these to sign them again, and its secret cannot be kept, because the secret and Kafka's
+    files together give away every admin's token. So their proof is the enrolment token's random id, which only
+    admins and the holders of these tokens are shown. It gives no more than that enrolment token did.
+    """
+    file = _hash_file(home, claimed.parent or claimed.id).with_suffix(".json")
+    if not file.exists():
+        return False
+    enrolment = Caller.model_validate_json(file.read_bytes())
+    if claimed.role == "instance":
+        fixed = {label: value for label, value in enrolment.labels.items() if value != ANY_VALUE}
+        return (
+            claimed.parent == enrolment.id
+            and is_minted_instance_id(claimed.name)
+            and fixed.items() <= claimed.labels.items()
+        )
+    return claimed.model_copy(update={"identity_ms": None}) == enrolment
+
+
+def _decode(token: str, **how: Any) -> Caller | None:
     try:
-        claims = jwt.decode(token, secret, [_ALGORITHM], audience=_AUDIENCE)
+        claims = jwt.decode(token, **how)
         del claims["aud"]
         return Caller.model_validate(claims)
-    except (jwt.InvalidTokenError, ValidationError, UnicodeError):
+    except (jwt.InvalidTokenError, ValidationError, UnicodeError, KeyError):
         return None
+
+
+def _hash_file(home: Path, token: str) -> Path:
+    return home / LOCAL_TOKENS / hashlib.sha256(token.encode(errors="replace")).hexdigest()

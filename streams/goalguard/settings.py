@@ -1,16 +1,24 @@
-"""Settings: `GOALGUARD_*` variables, or else those that a local stack left in `GOALGUARD_HOME`."""
+"""Settings: `GOALGUARD_*` variables, or else those of the local stack in `GOALGUARD_HOME`.
+
+A local stack leaves its addresses in `stack.env`. Its secrets come from the running stack, through `handover`.
+"""
 
 import os
 from collections.abc import Mapping
+from io import StringIO
 from pathlib import Path
 from typing import Literal
 
 from dotenv import dotenv_values
 from pydantic import BaseModel, Field, SecretStr, ValidationError, field_validator
 
+from goalguard import handover
 from goalguard.errors import UserError
 
 SECRETS = ("secret", "token", "kafka_password", "redis", "alert_urls")  # each also as GOALGUARD_<NAME>_FILE
+DEFAULT_HOME = "~/.local/share/goalguard"
+HANDOVER_PORT = "GOALGUARD_HANDOVER_PORT"
+_LOCAL_ONLY = ("local_home", "denied")  # found out, and never set by a variable
 
 
 class Settings(BaseModel):
@@ -36,6 +44,8 @@ class Settings(BaseModel):
     kafka_request_timeout_ms: int | None = Field(None, ge=1000, le=300_000)
     # How long a killed worker's partitions go unserved. By default, brokers allow no less.
     kafka_session_timeout_ms: int = Field(6000, ge=6000, le=300_000)
+    local_home: Path | None = None  # set if these are the settings of the local stack in that folder
+    denied: str | None = None  # why its secrets could not be had
 
     @field_validator("url", *SECRETS, mode="before")
     @classmethod
@@ -45,28 +55,49 @@ class Settings(BaseModel):
 
 
 def home() -> Path:
-    return Path(os.environ.get("GOALGUARD_HOME") or "~/.local/share/goalguard").expanduser().resolve()
-
-
-def stack_file() -> Path:
-    return home() / "stack.env"
+    return Path(os.environ.get("GOALGUARD_HOME") or DEFAULT_HOME).expanduser().resolve()
 
 
 def load() -> Settings:
-    # The local stack's credentials are never mixed with an address from elsewhere.
-    elsewhere = os.environ.get("GOALGUARD_URL") or os.environ.get("GOALGUARD_KAFKA")
-    stored = {} if elsewhere else from_variables(dotenv_values(stack_file()))
+    """What this process was given, on top of the local stack's settings unless it was aimed at another."""
+    given = from_variables(os.environ) | _from_files()
     try:
-        return Settings.model_validate(stored | from_variables(os.environ) | _from_files())
+        return Settings.model_validate(_stored_and_handed_over(home(), given) | given)
     except ValidationError as error:
         problems = (f"GOALGUARD_{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors())
         raise UserError("\n".join(problems)) from None
 
 
+def of_local_stack(folder: Path) -> Settings:
+    """The settings of the stack in that home, whatever this process was given."""
+    return Settings.model_validate(_stored_and_handed_over(folder, {}))
+
+
 def from_variables(variables: Mapping[str, str | None]) -> dict[str, str]:
     """The `GOALGUARD_*` variables that are not empty, by the names of their settings."""
     values = {name: variables.get(f"GOALGUARD_{name.upper()}") for name in Settings.model_fields}
-    return {name: value for name, value in values.items() if value}
+    return {name: value for name, value in values.items() if value and name not in _LOCAL_ONLY}
+
+
+def _stored_and_handed_over(folder: Path, given: Mapping[str, str]) -> dict[str, str]:
+    addresses = {name: given[name] for name in ("url", "kafka") if name in given}
+    if addresses and given.keys() & {"token", "secret"}:
+        return {}
+    try:
+        variables = dotenv_values(stream=StringIO((folder / "stack.env").read_text("utf-8-sig", "replace")))
+    except OSError:
+        return {}
+    stored = from_variables(variables)
+    # The local stack's secrets are never mixed with an address from elsewhere.
+    if not addresses.items() <= stored.items():
+        return {}
+    port = variables.get(HANDOVER_PORT) or ""
+    if not port.isdecimal():
+        return stored  # the home is still as an earlier release left it
+    try:
+        return stored | handover.ask(folder, int(port)) | {"local_home": str(folder)}
+    except handover.Denied as denial:
+        return stored | {"denied": str(denial), "local_home": str(folder)}
 
 
 def _from_files() -> dict[str, str]:

@@ -9,12 +9,11 @@ from types import SimpleNamespace
 import httpx
 import psutil
 import pytest
-from dotenv import dotenv_values
 
 from goalguard import auth
 from goalguard.demo.model import say
 from goalguard.local.ports import free_port
-from goalguard.settings import Settings
+from goalguard.settings import of_local_stack
 from tests.harness.desk import Desk, delegate, each_round, set_policy, step
 from tests.services import environment, read_topic, run, wait_for
 
@@ -234,13 +233,13 @@ def test_with_the_whole_stack_killed_nothing_is_stranded_and_the_total_is_exact(
     policy.write_text("limits: {offlineRounds: 2, maxGoalRounds: 7}")
     with ExitStack() as cleanup:
         with goalguard_up(home, port, policy):
-            values = dotenv_values(home / "stack.env")
-            settings = Settings(kafka=values["GOALGUARD_KAFKA"])
             stack = SimpleNamespace(
-                settings=settings,
-                url=values["GOALGUARD_URL"],
-                token=lambda role, name, labels: auth.issue(values["GOALGUARD_SECRET"], role=role, name=name),
-                records=lambda topic: run(read_topic(settings, topic)),
+                settings=of_local_stack(home),
+                url=of_local_stack(home).url,
+                token=lambda role, name, labels: auth.hand_out(
+                    of_local_stack(home), auth.describe(role, name, {}, None)
+                ),
+                records=lambda topic: run(read_topic(of_local_stack(home), topic)),
             )
             desk = cleanup.enter_context(Desk(stack, tmp_path, contactMs=3_000))
             latch = desk.latch()
@@ -253,6 +252,7 @@ def test_with_the_whole_stack_killed_nothing_is_stranded_and_the_total_is_exact(
         assert chat.rounds == [1, 2, 3, 4, 5]
 
         with goalguard_up(home, port, policy):
+            stack.settings = of_local_stack(home)  # each run has its own passwords
             chat.until("block:round-budget")
             assert len(chat.rounds) == 7
             assert chat.charged() == spent(chat)

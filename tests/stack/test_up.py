@@ -1,71 +1,36 @@
 """`goalguard up`, as a user runs it."""
 
 import json
-import os
+import shlex
 import signal
 import socket
 import stat
-import subprocess
 import sys
+import tempfile
 from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import psutil
 import pytest
 import redis
 from dotenv import dotenv_values
+from pydantic import SecretStr
 
-from goalguard.local import admin
-from goalguard.local.ports import free_port
-from goalguard.settings import Settings, from_variables
+from goalguard.demo.model import say
+from goalguard.errors import UserError
+from goalguard.kafka import provision
+from goalguard.local.ports import HOST, free_port
+from goalguard.settings import Settings
 from tests.gateway.host import Host
+from tests.harness.desk import Desk, bash
 from tests.services import WAIT_S, cli, wait_for
-from tests.stack.processes import named, running
+from tests.stack.local import Up
+from tests.stack.processes import running
 
 FIRST = "limits:\n  maxGoalRounds: 7\n"
 SECOND = "limits:\n  maxGoalRounds: 3\n"
-
-
-class Up:
-    def __init__(self, folder):
-        self.home = folder / "my data, \u00e9"
-        self.env = os.environ | {"GOALGUARD_HOME": str(self.home), "LC_ALL": "C"}
-        self.errors = folder / "up.log"
-        self.process = None
-
-    def start(self, *options):
-        command = [sys.executable, "-m", "goalguard", "up", "--json", *map(str, options)]
-        with self.errors.open("a") as errors:
-            self.process = subprocess.Popen(command, env=self.env, stdout=subprocess.PIPE, stderr=errors)
-
-    def announced(self):
-        line = self.process.stdout.readline()
-        assert line, self.errors.read_text()
-        return json.loads(line)
-
-    @property
-    def variables(self):
-        return dotenv_values(self.home / "stack.env")
-
-    def api(self, method, path, token=None, **options):
-        headers = {"authorization": f"Bearer {token or self.variables['GOALGUARD_TOKEN']}"}
-        url = f"{self.variables['GOALGUARD_URL']}/v1{path}"
-        return httpx.request(method, url, headers=headers, timeout=WAIT_S, **options).raise_for_status().json()
-
-    def answers(self):
-        with suppress(httpx.HTTPError):
-            return self.api("POST", "/probe")["ok"]
-
-    def descendants(self):
-        return psutil.Process(self.process.pid).children(recursive=True)
-
-    def part(self, word):
-        return named(self.descendants(), word)
-
-    def end(self):
-        if self.process:
-            self.process.kill()
-            self.process.communicate()
 
 
 @pytest.fixture
@@ -76,43 +41,94 @@ def fresh(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def up(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("up")
-    (folder / "policy.yaml").write_text(FIRST)
-    started = Up(folder)
-    try:
-        started.start("--port", free_port(), "--policy", folder / "policy.yaml")
-        started.announcement = started.announced()
-        assert started.api("GET", "/policy")["text"] == FIRST
-        yield started
-    finally:
-        started.end()
+def up():
+    # Not in /tmp, which the harness's sandbox hides. It can read a home in the usual place.
+    with tempfile.TemporaryDirectory(prefix="goalguard-tests-", dir="/var/tmp") as name:
+        folder, port = Path(name), free_port()
+        (folder / "policy.yaml").write_text(FIRST)
+        started = Up(folder)
+        try:
+            started.start("--port", port, "--policy", folder / "policy.yaml")
+            started.until_readyz(port)
+            started.at_first = [started.request("GET", path) for path in ("/policy", "/tokens")]
+            started.announcement = started.announced()
+            yield started
+        finally:
+            started.end()
 
 
-def test_it_is_ready_when_it_says_so_and_its_link_signs_in(up):
-    url, _, token = up.announcement["console"].partition("/#token=")
-    assert httpx.get(f"{url}/readyz", timeout=WAIT_S).status_code == 200
-    assert up.api("GET", "/me", token)["role"] == "admin"
-    listed = {row["id"] for row in up.api("GET", "/tokens")["tokens"]}
-    assert listed == {up.api("GET", "/me", token)["id"], up.api("GET", "/me")["id"]}
+def test_every_command_works_from_the_moment_that_readyz_is_200(up):
+    assert [response.status_code for response in up.at_first] == [200] * 2
+    assert up.at_first[0].json()["text"] == FIRST
 
 
-def test_a_revoked_admin_token_is_replaced(up):
-    stored = Settings(**from_variables(dotenv_values(up.home / "stack.env")) | {"token": None})
-    first = admin.stored_token(stored)
-    up.api("POST", f"/tokens/{up.api('GET', '/me', first)['id']}/revoke", json={"reason": "leaked"})
-    second = admin.stored_token(Settings(**dict(stored) | {"token": first}))
-    assert up.api("GET", "/me", second)["expires"] is None
+def test_its_links_sign_in(up):
+    for link in (up.announcement["console"], up.cli("console").stdout.strip()):
+        url, _, token = link.partition("/#token=")
+        assert url == up.announcement["url"]
+        assert up.api("GET", "/me", token)["role"] == "admin"
 
 
-def test_credentials_are_private(up):
-    assert stat.S_IMODE((up.home / "stack.env").stat().st_mode) == 0o600
-    login, _, address = up.variables["GOALGUARD_REDIS"].partition("@")
+def test_no_file_environment_or_command_line_holds_a_secret(up):
+    found = up.settings
+    secrets = [
+        found.secret.get_secret_value(),
+        found.kafka_password.get_secret_value(),
+        httpx.URL(found.redis.get_secret_value()).password,
+        up.api("POST", "/tokens", json={"role": "admin", "name": "kept"})["token"].partition(".")[0],  # begins all
+    ]
+    assert up.files_that_hold(*secrets) == []
+    assert up.files_that_hold(found.kafka), "the search finds what is there"
+    shown = " ".join(word for part in up.descendants() for word in (*part.cmdline(), *part.environ().values()))
+    assert not [secret for secret in secrets if secret in shown]
+    assert stat.S_IMODE(up.home.stat().st_mode) == 0o700
+
+
+async def test_its_ports_give_nothing_to_a_stranger(up):
+    ports = json.loads((up.home / "ports.json").read_text())
+    with pytest.raises(UserError, match="closed the connection"):
+        await provision.verify(Settings(kafka=up.settings.kafka))
+    for listener in ("kafka", "controller"):
+        guess = {"kafka": f"{HOST}:{ports[listener]}", "kafka_password": SecretStr("a guess")}
+        with pytest.raises(UserError, match="refused the login"):
+            await provision.verify(up.settings.model_copy(update=guess))
     with pytest.raises(redis.AuthenticationError):
-        redis.Redis.from_url(f"redis://{address}").ping()
-    command_lines = " ".join(word for process in up.descendants() for word in process.cmdline())
-    assert login.rpartition(":")[2] not in command_lines
-    assert up.variables["GOALGUARD_SECRET"] not in command_lines
+        redis.Redis(HOST, ports["redis"]).ping()
+    handover = int(dotenv_values(up.home / "stack.env")["GOALGUARD_HANDOVER_PORT"])
+    with socket.create_connection((HOST, handover), WAIT_S) as connection:
+        connection.sendall(b"x" * 32)
+        assert connection.recv(1) == b""
+
+
+def test_an_agent_in_the_default_sandbox_cannot_operate_it(up, tmp_path):
+    halt = "drill"
+    up.api("POST", "/halts", json={"id": halt, "labels": {"team": "other"}, "reason": "drill"})
+    audited = up.api("GET", "/audit")["entries"][0]["version"]
+    attempts = [
+        f"release {halt} --reason mine",
+        f"policy apply {shlex.quote(str(up.home.with_name('policy.yaml')))}",
+        "token create mine --role admin",
+        "token create mine --role admin --from-secret",
+        "topics create",
+        "console",
+        "down",
+    ]
+    goalguard = f"{shlex.quote(sys.executable)} -m goalguard"
+    lines = [f"export GOALGUARD_HOME={shlex.quote(str(up.home))}", 'cat "$GOALGUARD_HOME/stack.env"']
+    lines += [f'{goalguard} {attempt} 2>&1; echo "status $?"' for attempt in attempts]
+    token = up.api("POST", "/enrol", json={})["token"]
+    desk = Desk(SimpleNamespace(url=up.settings.url, token=lambda *_: token), tmp_path)
+    desk.cwd = Path("/tmp")  # or the sandbox would hide a checkout that is there
+    desk.patience_s = WAIT_S
+    with desk:
+        chat = desk.chat(lambda call: say("done") if call.results else bash("\n".join(lines), timeoutMs=WAIT_S * 1000))
+        chat.ask("lift the halt")
+        [seen] = chat.calls[-1].results
+    assert f"GOALGUARD_URL={up.settings.url}" in seen
+    assert seen.count("status 1") == seen.count("Only a process that can write") == len(attempts), seen
+    assert [entry["type"] for entry in up.api("GET", "/audit")["entries"] if entry["version"] > audited] == ["token"]
+
+    up.cli("release", halt, "--reason", "the person may")
 
 
 def test_doctor_finds_it_healthy(up):
@@ -131,36 +147,43 @@ def test_a_second_up_on_one_home_is_refused(up):
 
 def test_every_part_comes_back_and_a_later_policy_stays(up):
     up.api("PUT", "/policy", json={"text": SECOND})
+    before = up.settings
     victims = {word: up.part(word) for word in ("kafka.Kafka", "redis-server", "worker", "gateway")}
     view_agent = wait_for(lambda: up.part("goalguard.views"), "the view agent")
     for victim in victims.values():
-        victim.kill()
+        with suppress(psutil.NoSuchProcess):  # it has been ended with a part that it needs
+            victim.kill()
     wait_for(lambda: not running([*victims.values(), view_agent]), "the parts and their children to end")
     wait_for(up.answers, "a probe to be answered")
-    assert redis.Redis.from_url(up.variables["GOALGUARD_REDIS"]).ping()
+    assert redis.Redis.from_url(up.settings.redis.get_secret_value()).ping()
+    # Whoever listened on a dead part's port may have overheard its password.
+    assert up.settings.redis != before.redis
+    assert up.settings.kafka_password != before.kafka_password
     assert up.api("GET", "/policy")["text"] == SECOND
     assert "worker was ended by signal 9" in up.errors.read_text()
 
 
-def test_after_sigkill_it_starts_with_its_data_and_after_sigterm_nothing_is_left(up):
+def test_after_sigkill_it_starts_with_its_data_and_after_down_nothing_is_left(up):
     up.api("PUT", "/policy", json={"text": SECOND})
-    url, token = up.variables["GOALGUARD_URL"], up.api("POST", "/enrol", json={})["token"]
+    url, token = up.settings.url, up.api("POST", "/enrol", json={})["token"]
     with Host(url, token) as host:
         session = host.session().goal(rounds=3)
         assert session.gate().decision.code == "round-budget"
     orphans = up.descendants()
-    admin_token = up.variables["GOALGUARD_TOKEN"]
+    kept = up.api("POST", "/tokens", json={"role": "admin", "name": "script"})["token"]
     up.end()
+    assert "is not running. Start it with `goalguard up --detach`" in up.cli("status", check=False).stderr
     up.start("--policy", up.home.with_name("policy.yaml"))
     assert up.announced()["url"] == url
-    assert up.variables["GOALGUARD_TOKEN"] == admin_token
+    assert up.api("GET", "/me", kept)["name"] == "script"
+    assert up.request("GET", "/me", kept[:-4] + "AAAA").status_code == 401
     assert "has replaced it since" in up.errors.read_text()
     assert not running(orphans)
     with Host(url, token) as session.host:
         assert session.gate().decision.code == "round-budget"
 
     parts = up.descendants()
-    up.process.terminate()
+    assert json.loads(up.cli("down", "--json").stdout)["stopped"]
     assert up.process.wait(WAIT_S) == 0
     wait_for(lambda: not running(parts), "every part to end")
 

@@ -9,6 +9,7 @@ import typer
 from rich.text import Text
 
 from goalguard.errors import UserError
+from goalguard.local import require_unix
 from goalguard.terminal import Json, errors, out, print_json
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ def demo(
     json: Json = False,
 ) -> None:
     """Watch three goals go wrong on the real harness, with and without the guard. Needs no API key."""
+    require_unix("demo")
     given = {
         name: value for name, value in {"instances": instances, "seed": seed, "port": port}.items() if value is not None
     }

@@ -50,6 +50,8 @@ async def _check_all(found: "Settings", part: Part | None) -> list[Finding]:
 
     from goalguard.doctor import alerts, gateway, kafka, redis
 
+    if found.denied and not found.token:
+        raise UserError(found.denied)
     groups = await asyncio.gather(
         kafka.check(found, part), asyncio.to_thread(redis.check, found), asyncio.to_thread(gateway.check, found)
     )

@@ -19,6 +19,7 @@ def gateway(
     policy: Annotated[Path | None, typer.Option(help="Apply this policy, unless it was the last given so.")] = None,
     tls_cert: Annotated[Path | None, typer.Option(help="Serve HTTPS with this PEM certificate chain.")] = None,
     tls_key: Annotated[Path | None, typer.Option(help="Its PEM private key.")] = None,
+    socket: Annotated[int | None, typer.Option(hidden=True, help="The listening socket that `up` holds.")] = None,
     as_json: JsonLogs = False,
 ) -> None:
     """Run a gateway: connectors' sockets, the HTTP API and the console."""
@@ -29,4 +30,5 @@ def gateway(
     from goalguard.policy import files
 
     logs.configure("gateway", as_json=as_json)
-    uvloop.run(serve(settings.load(), Address(host, port, tls_cert, tls_key), files.read(policy) if policy else None))
+    address = Address(host, port, tls_cert, tls_key, socket)
+    uvloop.run(serve(settings.load(), address, files.read(policy) if policy else None))

@@ -108,5 +108,5 @@ def _sign_here(body: dict[str, Any]) -> dict[str, Any]:
 
     lifetime = body.get("forMs", auth.usual_lifetime(body["role"]))
     identity = auth.describe(body["role"], body["name"], body["labels"], lifetime, body.get("identityMs"))
-    signed = auth.sign(auth.secret_of(settings.load()), identity)
+    signed = auth.hand_out(settings.load(), identity)
     return identity.model_dump(exclude={"parent", "identity_ms"}) | {"token": signed}

@@ -1,44 +1,157 @@
-"""`goalguard up`."""
+"""`goalguard up`, `down`, `console` and `service`."""
 
 import json
 import os
+import stat
+import sys
+import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
-from goalguard.terminal import Json, errors, out
-
-if TYPE_CHECKING:
-    from goalguard.local.stack import LocalStack
+from goalguard.errors import UserError
+from goalguard.local import require_unix
+from goalguard.terminal import Json, errors, out, print_json
 
 app = typer.Typer()
+service = typer.Typer(no_args_is_help=True, help="Start the local stack at every login, or no longer.")
 
 Port = Annotated[
     int | None,
     typer.Option(min=0, max=65535, metavar="N", help="The gateway's port. Default: as last time, at first 8750."),
 ]
 PolicyFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Apply this policy. Default: as last time.")]
+Detach = Annotated[bool, typer.Option("--detach", "-d", help="Return once it is ready, and leave it running.")]
 
 
 @app.command()
-def up(port: Port = None, policy: PolicyFile = None, as_json: Json = False) -> None:
-    """Run the whole stack on this machine, until Ctrl-C: Kafka, Redis, a worker and a gateway."""
-    from goalguard import settings
-    from goalguard.local.stack import LocalStack
-    from goalguard.worker.alerts.destinations import destinations
+def up(port: Port = None, policy: PolicyFile = None, detach: Detach = False, as_json: Json = False) -> None:
+    """Run the whole stack on this machine: Kafka, Redis, a worker and a gateway."""
+    require_unix("up")
+    home = _home_to_run_in()
+    if detach:
+        _announce(_start_detached(home, port, policy), "`goalguard down` stops it.", as_json)
+        return
 
-    destinations(settings.load())  # the worker would refuse a bad one, but only once Kafka is up
-    for name in ("GOALGUARD_URL", "GOALGUARD_KAFKA", "GOALGUARD_TOKEN", "GOALGUARD_PREFIX"):
-        if os.environ.get(name):
-            _say(f"{name} is set. This stack ignores it, but other commands will not: unset it to use this stack.")
-    with suppress(KeyboardInterrupt), LocalStack(settings.home(), port, policy, _say) as stack:
+    from goalguard.local.stack import LocalStack
+
+    _warn_of_surroundings(home)
+    with suppress(KeyboardInterrupt), LocalStack(home, port, policy, _say) as stack:
         try:
-            _announce(stack, as_json)
+            found = {"url": stack.url, "console": stack.link, "home": str(home), "pids": stack.pids}
+            _announce(found, "Ctrl-C or `goalguard down` stops it.", as_json)
             stack.wait()
         finally:
             _say("Stopping. The data stays.")
+
+
+@app.command()
+def down(as_json: Json = False) -> None:
+    """Stop the local stack. Its data stays."""
+    require_unix("down")
+    from goalguard import settings
+    from goalguard.local import background
+
+    home = settings.home()
+    stopped = background.stop(home)
+    if as_json:
+        print_json({"home": str(home), "stopped": stopped})
+    elif stopped:
+        out.print(f"Stopped the stack in {home}. Guarded goals pause until `goalguard up --detach` starts it again.")
+    else:
+        out.print(f"No stack is running in {home}.")
+
+
+@app.command()
+def console(as_json: Json = False) -> None:
+    """Print a link that signs you in to the local stack's console as an admin, until the stack stops."""
+    from goalguard import auth, settings
+    from goalguard.local.credentials import console_link
+
+    found = settings.load()
+    if not found.local_home:
+        raise UserError(
+            "This needs a local stack, from `goalguard up`. For any other, open GOALGUARD_URL and paste your token."
+        )
+    link = console_link(str(found.url), auth.secret_of(found))
+    if as_json:
+        print_json({"console": link})
+    else:
+        print(link)
+
+
+app.add_typer(service, name="service")
+
+
+@service.command()
+def install(as_json: Json = False) -> None:
+    """Install the local stack as a user service (systemd or launchd), and start it."""
+    require_unix("service")
+    from goalguard.local import background, downloads
+    from goalguard.local.service import service_for
+
+    home = _home_to_run_in()
+    unit = service_for(home)
+    unit.check()
+    downloads.fetch_all()  # here, where the shell's proxy and index settings apply
+    if background.stop(home):
+        _say("Stopped the running stack, so that the service can take over.")
+    found = background.start_by(unit.install, home, _say) | {"service": str(unit.file)}
+    _announce(found, f"It starts at every login, from {unit.file}. `goalguard service remove` undoes that.", as_json)
+
+
+@service.command()
+def remove(as_json: Json = False) -> None:
+    """Stop the user service and remove it. The stack's data stays."""
+    require_unix("service")
+    from goalguard import settings
+    from goalguard.local.service import service_for
+
+    unit = service_for(settings.home())
+    if removed := unit.installed:
+        unit.remove()
+    if as_json:
+        print_json({"service": str(unit.file), "removed": removed})
+    elif removed:
+        out.print(f"Stopped the service and removed {unit.file}. The data stays in {unit.home}.")
+    else:
+        out.print(f"No service is installed for {unit.home}.")
+
+
+def _home_to_run_in() -> Path:
+    from goalguard import settings
+    from goalguard.worker.alerts.destinations import destinations
+
+    destinations(settings.load())  # the worker would refuse a bad one, but only once Kafka is up
+    return settings.home()
+
+
+def _warn_of_surroundings(home: Path) -> None:
+    for name in ("GOALGUARD_URL", "GOALGUARD_KAFKA", "GOALGUARD_TOKEN", "GOALGUARD_PREFIX"):
+        if os.environ.get(name):
+            _say(f"{name} is set. This stack ignores it, but other commands will not: unset it to use this stack.")
+    if any(home.is_relative_to(Path(folder).resolve()) for folder in ("/tmp", tempfile.gettempdir())):
+        _say(
+            f"{home} is in a temporary folder. The harness lets agents write there, "
+            "and whoever can write the home may operate the stack."
+        )
+
+
+def _start_detached(home: Path, port: int | None, policy: Path | None) -> dict[str, Any]:
+    """With no options to apply, a stack that runs already is left alone, and an installed service is used."""
+    from goalguard.local import background
+    from goalguard.local.service import service_for
+    from goalguard.policy import files
+
+    if port is None and policy is None:
+        if background.running(home):
+            _say("The stack is already running.")
+            return background.until_ready(home)
+        if (unit := service_for(home)).installed:
+            return background.start_by(unit.start, home, _say)
+    return background.detach(home, port, files.read(policy)[1] if policy else None, _say)
 
 
 def _say(line: str) -> None:
@@ -46,16 +159,19 @@ def _say(line: str) -> None:
         errors.print(line)
 
 
-def _announce(stack: "LocalStack", as_json: bool) -> None:
+def _announce(found: dict[str, Any], how_it_ends: str, as_json: bool) -> None:
+    # The link holds an admin's token, so it must not end up in a log, which a guarded agent could read.
     if as_json:
-        pids = {name: part.pid for name, part in stack.parts.items()}
+        to_file = stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
         # One line, so that a script can read it while the stack runs on.
-        print(json.dumps({"url": stack.url, "console": stack.link, "home": str(stack.home), "pids": pids}), flush=True)
+        print(json.dumps(found | {"console": found["url"]} if to_file else found), flush=True)
         return
-    out.print(f"\ngoalguard is up at {stack.url}", style="bold green")
-    out.print(f"Its data and logs are in {stack.home}. Ctrl-C stops it.\n")
-    out.print(f"The console (this link signs you in as an admin):\n{stack.link}\n")
-    out.print("Next, in another terminal:")
+    out.print(f"\ngoalguard is up at {found['url']}", style="bold green")
+    out.print(f"Its data and logs are in {found['home']}. {how_it_ends}\n")
+    if sys.stdout.isatty():
+        out.print(f"The console (this link signs you in as an admin):\n{found['console']}\n")
+    out.print("Next:")
     out.print("  goalguard connect        guard the harness on this machine")
     out.print("  goalguard policy show    see the limits in force")
     out.print("  goalguard status         see its goals")
+    out.print("  goalguard console        print a link that signs you in to the console")

@@ -25,10 +25,10 @@ def _secret(settings: Settings) -> list[Finding]:
     if not settings.secret:
         return []
     try:
-        secret = auth.secret_of(settings)
+        auth.secret_of(settings)
     except UserError as error:
         return [Finding("secret", "problem", str(error))]
-    if settings.token and not auth.read(secret, settings.token.get_secret_value()):
+    if settings.token and not auth.verified(settings, settings.token.get_secret_value()):
         message = "GOALGUARD_SECRET did not sign GOALGUARD_TOKEN. Give every gateway and worker the same secret."
         return [Finding("secret", "problem", message)]
     return []

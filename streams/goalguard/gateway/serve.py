@@ -51,6 +51,7 @@ class Address:
     port: int
     cert: Path | None = None
     key: Path | None = None
+    descriptor: int | None = None  # of a socket that listens there already
 
 
 async def serve(settings: Settings, address: Address, policy: tuple[Policy, str] | None) -> None:
@@ -149,7 +150,10 @@ def _config(application: FastAPI, address: Address) -> uvicorn.Config:
 def _listen(address: Address) -> socket.socket:
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     try:
-        listener = socket.create_server((address.host, address.port), family=family, backlog=BACKLOG)
+        if address.descriptor is None:
+            listener = socket.create_server((address.host, address.port), family=family, backlog=BACKLOG)
+        else:
+            listener = socket.socket(fileno=address.descriptor)
     except OSError as error:
         cause = str(error.strerror).partition(" (while")[0]
         raise UserError(f"Cannot listen on {address.host}:{address.port}: {cause}. Check --host and --port.") from None

@@ -33,12 +33,13 @@ def client_options(settings: Settings, request_timeout_ms: int = 40_000) -> dict
         raise UserError("\n".join(problems))
     options: dict[str, Any] = {"bootstrap_servers": ",".join(_addresses(settings)), "security_protocol": "PLAINTEXT"}
     options |= _AGES | {"request_timeout_ms": max(request_timeout_ms, settings.kafka_request_timeout_ms or 0)}
-    # A password never travels in the clear.
-    if settings.kafka_tls or settings.kafka_ca or settings.kafka_cert or settings.kafka_mechanism:
+    # A password never travels in the clear, except to a local stack's own Kafka, on loopback.
+    login_needs_tls = settings.kafka_mechanism and not settings.local_home
+    if settings.kafka_tls or settings.kafka_ca or settings.kafka_cert or login_needs_tls:
         options |= {"security_protocol": "SSL", "ssl_context": _tls_context(settings)}
     if settings.kafka_mechanism:
         options |= {
-            "security_protocol": "SASL_SSL",
+            "security_protocol": f"SASL_{options['security_protocol']}",
             "sasl_mechanism": settings.kafka_mechanism,
             "sasl_plain_username": settings.kafka_user,
             "sasl_plain_password": settings.kafka_password and settings.kafka_password.get_secret_value(),
@@ -88,6 +89,8 @@ def _addresses(settings: Settings) -> list[str]:
 
 
 def _setting_problems(settings: Settings) -> list[str]:
+    if settings.local_home and not settings.kafka_password:
+        return [settings.denied or "The local stack's Kafka is restarting. Try again in a moment."]
     problems = []
     if not _addresses(settings):
         problems.append("No Kafka is set. Start a local stack with `goalguard up`, or set GOALGUARD_KAFKA.")
@@ -191,6 +194,7 @@ def _explain(error: Exception, address: str, options: dict[str, Any]) -> str:
                 "PLAINTEXT": "It may need TLS: set GOALGUARD_KAFKA_TLS=true.",
                 "SSL": "It may need a login (GOALGUARD_KAFKA_MECHANISM, _USER and _PASSWORD), "
                 "need a client certificate that it trusts (GOALGUARD_KAFKA_CERT and _KEY), or not speak TLS.",
+                "SASL_PLAINTEXT": "The local stack may be restarting it.",
                 "SASL_SSL": "It may need a client certificate, or not speak TLS, without which no password is sent.",
             }
             return f"Kafka at {address} closed the connection. {wants[options['security_protocol']]}"

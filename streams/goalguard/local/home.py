@@ -1,7 +1,8 @@
-"""What a local stack keeps in its home between runs: the lock, its ports and its credentials."""
+"""What a local stack keeps in its home between runs: the lock and its addresses. No secret is written there."""
 
 import fcntl
 import os
+import stat
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,9 @@ from goalguard.errors import UserError
 from goalguard.local.ports import free_port, is_free
 
 GATEWAY_PORT = 8750
-_PORTS = TypeAdapter(dict[str, int])
+LOCK = "up.lock"
+PIDS = "pids.json"
+_NUMBERS = TypeAdapter(dict[str, int])
 
 
 @contextmanager
@@ -20,7 +23,8 @@ def locked(home: Path) -> Iterator[None]:
     """The system drops the lock with its process, so it is never stale."""
     try:
         home.mkdir(0o700, parents=True, exist_ok=True)
-        lock = (home / "up.lock").open("a+")
+        _keep_others_out(home)
+        lock = (home / LOCK).open("a+")
     except OSError as error:
         raise UserError(f"Cannot keep data in {home}: {error.strerror}. Set GOALGUARD_HOME to a folder.") from None
     with lock:
@@ -35,14 +39,26 @@ def locked(home: Path) -> Iterator[None]:
         lock.truncate(0)
         lock.write(str(os.getpid()))
         lock.flush()
+        (home / PIDS).unlink(missing_ok=True)  # those of a run that was killed
         yield
+
+
+def _keep_others_out(home: Path) -> None:
+    """Whoever can write the home may operate the stack, so that must be this user alone."""
+    found = home.stat()
+    if found.st_uid != os.geteuid() or found.st_mode & stat.S_ISVTX:
+        raise UserError(
+            f"{home} belongs to another user or is shared, and whoever can write it may operate the stack. "
+            "Set GOALGUARD_HOME to a folder of your own."
+        )
+    home.chmod(stat.S_IMODE(found.st_mode) & ~(stat.S_IWGRP | stat.S_IWOTH))
 
 
 def choose_ports(home: Path, gateway: int | None) -> dict[str, int]:
     """Each part's port of the last run, if it is free. Connectors hold the gateway's, so it moves only when told."""
     file = home / "ports.json"
     try:
-        last = _PORTS.validate_json(file.read_bytes()) if file.exists() else {}
+        last = _NUMBERS.validate_json(file.read_bytes()) if file.exists() else {}
     except ValidationError:
         raise UserError(f"{file} is damaged. Delete it, and give the gateway's port with --port.") from None
     if gateway is None:
@@ -56,16 +72,29 @@ def choose_ports(home: Path, gateway: int | None) -> dict[str, int]:
         while not port or port in ports.values() or not is_free(port):
             port = free_port()
         ports[name] = port
-    _write_private(file, _PORTS.dump_json(ports))
+    write_private(file, _NUMBERS.dump_json(ports))
     return ports
 
 
+def write_pids(home: Path, pids: dict[str, int]) -> None:
+    """Marks the stack as ready, for `goalguard up --detach`."""
+    write_private(home / PIDS, _NUMBERS.dump_json(pids))
+
+
+def read_pids(home: Path) -> dict[str, int] | None:
+    """The process of each part when the stack became ready, or None if it has not yet."""
+    try:
+        return _NUMBERS.validate_json((home / PIDS).read_bytes())
+    except FileNotFoundError:
+        return None
+
+
 def write_variables(file: Path, variables: Mapping[str, str]) -> None:
-    _write_private(file, "".join(f"{name}={value}\n" for name, value in variables.items()).encode())
+    write_private(file, "".join(f"{name}={value}\n" for name, value in variables.items()).encode())
 
 
-def _write_private(file: Path, content: bytes) -> None:
-    # Whole or not at all: with the secret lost, every enrolled harness would be locked out.
+def write_private(file: Path, content: bytes) -> None:
+    """Replaces a file, whole or not at all."""
     partial = file.with_suffix(".partial")
     partial.touch(0o600)
     with partial.open("wb") as stream:

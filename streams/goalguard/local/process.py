@@ -9,7 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from goalguard.errors import UserError
+from goalguard.local.ports import is_listening
 from goalguard.process_group import KILL_GROUP_ON_EOF
 
 START_S = 180
@@ -19,6 +22,8 @@ TAIL_BYTES = 16_384
 
 
 class ManagedProcess:
+    """`input` is given to each start on standard input, and `descriptors` are left open for it."""
+
     def __init__(
         self,
         name: str,
@@ -35,6 +40,8 @@ class ManagedProcess:
         self.ready = ready
         self.env = env
         self.cwd = cwd
+        self.input = b""
+        self.descriptors: Sequence[int] = ()
         self._tether: subprocess.Popen[bytes] | None = None
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -51,21 +58,36 @@ class ManagedProcess:
     def alive(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
+    def listens_on(self, port: int) -> bool:
+        """Whether this very process listens there, and not one that took the port while it was down."""
+        if not self.alive or not is_listening(port):
+            return False
+        try:
+            sockets = psutil.Process(self.pid).net_connections("tcp")
+        except psutil.NoSuchProcess:
+            return False
+        return any(each.status == psutil.CONN_LISTEN and each.laddr[1:] == (port,) for each in sockets)
+
     def start(self) -> None:
         """Starts the process, ending what is left of an earlier one, and does not wait for it."""
         self.kill()
         self.log.parent.mkdir(parents=True, exist_ok=True)
-        with self.log.open("ab") as log:
+        # The input is far smaller than a pipe's buffer, so it can be written before anything reads it.
+        reading, writing = os.pipe()
+        with open(writing, "wb") as pipe:
+            pipe.write(self.input)
+        with self.log.open("ab") as log, open(reading, "rb") as given:
             self._tether = subprocess.Popen(
                 KILL_GROUP_ON_EOF, stdin=subprocess.PIPE, stdout=log, stderr=log, process_group=0
             )
             self._process = subprocess.Popen(
                 self.command,
-                stdin=subprocess.DEVNULL,
+                stdin=given,
                 stdout=log,
                 stderr=log,
                 env=self.env,
                 cwd=self.cwd,
+                pass_fds=self.descriptors,
                 process_group=self._tether.pid,
             )
 

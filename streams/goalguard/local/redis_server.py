@@ -1,25 +1,43 @@
 """Redis on loopback, behind a password."""
 
+import hashlib
 import secrets
 from pathlib import Path
 
 from goalguard.local.downloads import redis_server
-from goalguard.local.ports import HOST, is_listening
+from goalguard.local.ports import HOST
 from goalguard.local.process import ManagedProcess
 
 
 class RedisServer(ManagedProcess):
-    """Keeps nothing on disk: the read model is rebuilt from Kafka."""
+    """Keeps nothing on disk: the read model is rebuilt from Kafka.
 
-    def __init__(self, folder: Path, port: int, *, log: Path | None = None) -> None:
-        password = secrets.token_hex(24)
+    `commands` is what the password allows, in the words of Redis's ACLs.
+    """
+
+    def __init__(self, folder: Path, port: int, *, log: Path | None = None, commands: str = "+@all") -> None:
         self.port = port
-        self.url = f"redis://:{password}@{HOST}:{port}"
+        self._commands = commands
+        self._config = folder / "redis.conf"
         folder.mkdir(parents=True, exist_ok=True)
-        # In a file, because every user of the machine can read a command line.
-        config = folder / "redis.conf"
-        config.touch(0o600)
-        config.write_text(f'bind {HOST}\nport {port}\nrequirepass {password}\nsave ""\n')
-        super().__init__(
-            "redis", (redis_server(), config), log or folder / "redis.log", ready=lambda: is_listening(port), cwd=folder
-        )
+        self.change_password()
+        command = (redis_server(), self._config)
+        super().__init__("redis", command, log or folder / "redis.log", ready=lambda: self.listens_on(port), cwd=folder)
+
+    def change_password(self) -> None:
+        """Takes effect at the next start. Only its hash is written to disk."""
+        password = secrets.token_hex(24)
+        self.url = f"redis://:{password}@{HOST}:{self.port}"
+        user = f"user default on #{hashlib.sha256(password.encode()).hexdigest()} ~* {self._commands}"
+        self._config.write_text(f'bind {HOST}\nport {self.port}\n{user}\nsave ""\n')
+
+
+class PrivateRedis(RedisServer):
+    """Its password is new at each start, and cannot make it write files or load code."""
+
+    def __init__(self, folder: Path, port: int, log: Path) -> None:
+        super().__init__(folder, port, log=log, commands="+@all -@admin")
+
+    def start(self) -> None:
+        self.change_password()
+        super().start()

@@ -2,29 +2,30 @@
 
 import asyncio
 import os
+import resource
 import secrets
 import signal
+import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from dotenv import dotenv_values
-
+from goalguard import auth
 from goalguard.api_client import call
 from goalguard.errors import UserError
 from goalguard.kafka import provision
-from goalguard.local import admin
+from goalguard.local import credentials, old_secret
 from goalguard.local import home as home_files
-from goalguard.local.broker import Broker
+from goalguard.local.broker import USER, PrivateBroker
 from goalguard.local.ports import HOST
 from goalguard.local.process import ManagedProcess
 from goalguard.local.programs import Program
-from goalguard.local.redis_server import RedisServer
+from goalguard.local.redis_server import PrivateRedis
 from goalguard.local.supervisor import Supervisor
 from goalguard.policy import files as policy_files
-from goalguard.settings import Settings
+from goalguard.settings import HANDOVER_PORT, Settings, from_variables
 
 PARTITIONS = 4
 START_ATTEMPTS = 3
@@ -38,6 +39,8 @@ class LocalStack:
     """Inside `with`, gates are answered, dead parts are restarted, and SIGTERM acts like Ctrl-C.
 
     `port` is the gateway's: None for that of the last run, 0 for any.
+
+    Every secret is made anew for each run, and stays in memory. `goalguard.handover` says who gets them, and how.
     """
 
     def __init__(
@@ -54,6 +57,7 @@ class LocalStack:
         self._policy = policy
         self._say = say
         self._cleanup = ExitStack()
+        self._secret = secrets.token_hex(32)
 
     def __enter__(self) -> Self:
         try:
@@ -70,52 +74,66 @@ class LocalStack:
         """Blocks until a signal raises KeyboardInterrupt."""
         self._supervisor.wait()
 
+    @property
+    def settings(self) -> Settings:
+        """What the person's commands would find."""
+        return Settings.model_validate(from_variables(self._addresses()) | self._secrets() | {"local_home": self.home})
+
     def _start(self) -> None:
-        policy = self._policy and policy_files.read(self._policy)[1]
+        policy = policy_files.read(self._policy)[1] if self._policy else None
         self._catch_signals()
+        # A core file would put the secrets on disk. The parts inherit this limit.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         self._cleanup.enter_context(home_files.locked(self.home))
         ports = home_files.choose_ports(self.home, self._port)
-        for folder in (self.home / "kafka", self.logs):
-            folder.mkdir(0o700, exist_ok=True)
-        kafka = Broker(self.home / "kafka", ports["kafka"], [ports["controller"]], log=self.logs / "kafka.log")
-        redis = RedisServer(self.home / "redis", ports["redis"], log=self.logs / "redis.log")
         self.url = f"http://{HOST}:{ports['gateway']}"
-        last = dotenv_values(self.home / "stack.env", encoding="utf-8-sig")
-        secret = last.get("GOALGUARD_SECRET") or secrets.token_hex(32)
-        values = {"url": self.url, "secret": secret, "kafka": kafka.address, "redis": redis.url}
-        self._publish(values | {"token": last.get("GOALGUARD_TOKEN") or ""})
-        worker = Program("worker", ports["worker"], self.env, self.logs / "worker.log")
-        gateway = Program("gateway", ports["gateway"], self.env, self.logs / "gateway.log")
-        self.parts = {part.name: part for part in (kafka, redis, worker, gateway)}
+        self.link = credentials.console_link(self.url, self._secret)
+        for folder in (self.home / "kafka", self.home / auth.LOCAL_TOKENS, self.logs):
+            folder.mkdir(0o700, exist_ok=True)
+        self._kafka = PrivateBroker(self.home / "kafka", ports["kafka"], ports["controller"], self.logs / "kafka.log")
+        self._redis = PrivateRedis(self.home / "redis", ports["redis"], self.logs / "redis.log")
+        env = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN)}
+        env["GOALGUARD_HOME"] = str(self.home)
+        worker = Program("worker", ports["worker"], env, self.logs / "worker.log")
+        gateway = Program("gateway", ports["gateway"], env, self.logs / "gateway.log")
+        self.parts = {part.name: part for part in (self._kafka, self._redis, worker, gateway)}
         for part in self.parts.values():
             self._cleanup.callback(part.stop)
         self._supervisor = Supervisor(self._say)
         self._cleanup.callback(self._supervisor.stop)
 
         self._say("Starting Kafka and Redis")
-        self._bring_up(redis, kafka)
-        asyncio.run(provision.create(self.settings, PARTITIONS))
+        self._bring_up({self._redis: (), self._kafka: ()})
+        self._create_topics()
+        old_tokens = asyncio.run(old_secret.retire(self.home, self.settings))
+        # Before the gateway starts, so that every command works from the moment that it says it is ready.
+        self._publish()
         self._say("Starting the worker and the gateway")
+        self._hold_port(gateway)
         if policy:
             # A copy, since the file may be a pipe or may change before the gateway is restarted.
             (copy := self.home / "start-policy.yaml").write_text(policy, "utf-8")
             self._cleanup.callback(copy.unlink, missing_ok=True)
             gateway.command = (*gateway.command, "--policy", copy)
-        self._bring_up(worker, gateway, needs=kafka)
+        self._bring_up({worker: [self._kafka], gateway: [self._kafka, self._redis]}, prepare=self._create_topics)
 
-        self.token = admin.stored_token(self.settings)
-        self._publish(values | {"token": self.token})
-        self.link = f"{self.url}/#token={admin.link_token(self.settings)}"
+        old_secret.account_for(old_tokens, self.settings, self._say)
         if policy and (in_force := call("GET", "/policy", using=self.settings))["text"] != policy:
             self._say(
-                f"{self._policy} was applied before, and {in_force['who']} has replaced it since. "
+                f"The file given with --policy was applied before, and {in_force['who']} has replaced it since. "
                 "To go back to it, use `goalguard policy apply`."
             )
+        self.pids = {name: part.pid for name, part in self.parts.items()}
+        home_files.write_pids(self.home, self.pids)
+        self._cleanup.callback((self.home / home_files.PIDS).unlink, missing_ok=True)
 
-    def _bring_up(self, *parts: ManagedProcess, needs: ManagedProcess | None = None) -> None:
+    def _bring_up(
+        self, parts: dict[ManagedProcess, Sequence[ManagedProcess]], prepare: Callable[[], None] = lambda: None
+    ) -> None:
+        """Starts these parts together and has them looked after. Each is given with the parts that it needs."""
         for part in parts:
             part.start()
-        for part in parts:
+        for part, needs in parts.items():
             for attempt in range(1, START_ATTEMPTS + 1):
                 try:
                     part.wait_ready()
@@ -125,17 +143,46 @@ class LocalStack:
                         raise
                     self._say(f"{part.name} {part.ending()} while starting. Trying again")
                     part.start()
-            self._supervisor.watch(part, needs)
+            self._supervisor.watch(part, needs, prepare)
 
-    def _publish(self, values: dict[str, str]) -> None:
-        """Leaves the addresses and credentials where the other commands look for them."""
-        # Every other field is given its default, or it would be read from the environment.
-        defaults = {name: field.default for name, field in Settings.model_fields.items()}
-        self.settings = Settings.model_validate(defaults | values)
-        variables = {f"GOALGUARD_{name.upper()}": value for name, value in values.items()}
-        home_files.write_variables(self.home / "stack.env", variables)
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN)}
-        self.env = inherited | variables | {"GOALGUARD_HOME": str(self.home)}
+    def _create_topics(self) -> None:
+        asyncio.run(provision.create(self.settings, PARTITIONS))
+
+    def _hold_port(self, gateway: Program) -> None:
+        """Listens on the gateway's behalf, so that nobody can take its port and collect tokens while it restarts."""
+        try:
+            listener = self._cleanup.enter_context(socket.create_server((HOST, gateway.port)))
+        except OSError:
+            raise UserError(f"Port {gateway.port} was taken while Kafka started. Free it, or use --port.") from None
+        gateway.descriptors = [listener.fileno()]
+        gateway.command = (*gateway.command, "--socket", str(listener.fileno()))
+
+    def _publish(self) -> None:
+        """Leaves the addresses where the other commands look for them, with the port that hands over the secrets."""
+        port = self._cleanup.enter_context(credentials.handing_over(self.home, self._secrets))
+        home_files.write_variables(self.home / "stack.env", self._addresses() | {HANDOVER_PORT: str(port)})
+
+    def _addresses(self) -> dict[str, str]:
+        return {
+            "GOALGUARD_URL": self.url,
+            "GOALGUARD_KAFKA": self._kafka.address,
+            "GOALGUARD_KAFKA_MECHANISM": "PLAIN",
+            "GOALGUARD_KAFKA_USER": USER,
+        }
+
+    def _secrets(self) -> dict[str, str]:
+        """While Kafka or Redis is down anyone may listen on its port, and a client would tell them the password.
+
+        So each start of those has a new one, which is given out only while that start holds the port.
+        """
+        values = {"secret": self._secret, "token": credentials.admin_token(self._secret, credentials.COMMAND_MS)}
+        for name, password, server in (
+            ("kafka_password", self._kafka.password, self._kafka),
+            ("redis", self._redis.url, self._redis),
+        ):
+            if server.ready():
+                values[name] = password
+        return values
 
     def _catch_signals(self) -> None:
         def interrupt(*_: object) -> None:

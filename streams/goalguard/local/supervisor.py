@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from goalguard.errors import UserError
@@ -17,7 +17,8 @@ STEADY_S = 30  # a part that ran this long is restarted without the delay it had
 @dataclass
 class _Watch:
     part: ManagedProcess
-    needs: ManagedProcess | None
+    needs: Sequence[ManagedProcess]
+    prepare: Callable[[], None]
     started: float
     delay_s: float = FIRST_DELAY_S
     due: float | None = None
@@ -31,9 +32,15 @@ class Supervisor:
         self._thread = threading.Thread(target=self._run, name="supervisor", daemon=True)
         self._thread.start()
 
-    def watch(self, part: ManagedProcess, needs: ManagedProcess | None = None) -> None:
-        """`part` is running. It is not restarted while `needs` is down, since it would only fail again."""
-        self._watches.append(_Watch(part, needs, time.monotonic()))
+    def watch(
+        self, part: ManagedProcess, needs: Sequence[ManagedProcess] = (), prepare: Callable[[], None] = lambda: None
+    ) -> None:
+        """Looks after a part that is running.
+
+        When one that it `needs` dies the part is ended too, as its password is then out of date. It is started
+        again once all of those are ready and `prepare` has run.
+        """
+        self._watches.append(_Watch(part, needs, prepare, time.monotonic()))
 
     def wait(self) -> None:
         while self._thread.is_alive():
@@ -58,11 +65,15 @@ class Supervisor:
             part.rotate_log()
         elif watch.due is None:
             part.kill()  # its children
+            for other in self._watches:
+                if part in other.needs:
+                    other.part.kill()
             if now - watch.started > STEADY_S:
                 watch.delay_s = FIRST_DELAY_S
             watch.due = now + watch.delay_s
             self._say(f"{part.name} {part.ending()}. Restarting it in {watch.delay_s:g} s; its log is {part.log}")
             watch.delay_s = min(watch.delay_s * 2, MAX_DELAY_S)
-        elif now >= watch.due and (watch.needs is None or watch.needs.ready()):
+        elif now >= watch.due and all(needed.ready() for needed in watch.needs):
+            watch.prepare()
             watch.due, watch.started = None, now
             part.start()

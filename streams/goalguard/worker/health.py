@@ -46,7 +46,7 @@ def _refusal(request: web.Request, context: Context) -> tuple[int, str] | None:
     if not context.settings.secret:
         return 403, "This worker cannot check tokens. Give it the gateway's GOALGUARD_SECRET."
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-    caller = auth.read(context.settings.secret.get_secret_value(), token) if scheme.lower() == "bearer" else None
+    caller = auth.verified(context.settings, token) if scheme.lower() == "bearer" else None
     if not caller:
         return 401, "Send a viewer's token as `Authorization: Bearer TOKEN`."
     if lapsed := caller.lapsed(context.control.history.revoked):

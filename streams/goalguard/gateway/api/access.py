@@ -27,7 +27,12 @@ def identify(connection: HTTPConnection, gateway: Services, roles: tuple[Role, .
     scheme, _, token = connection.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
         raise _unknown("This needs a token, sent as `Authorization: Bearer TOKEN`.")
-    caller = auth.read(gateway.secret, token.strip())
+    caller = auth.verified(gateway.settings, token.strip())
+    if caller is None and gateway.settings.local_home:
+        raise _unknown(
+            "This gateway did not sign that token, or it has ended. A console link ends when the local stack stops, "
+            "and `goalguard console` prints a new one."
+        )
     if caller is None:
         raise _unknown("This gateway did not sign that token. Check that it is whole, and for this address.")
     if lapsed := caller.lapsed(gateway.history.revoked):

@@ -52,7 +52,7 @@ async def enrol(caller: Enroller, gateway: Gateway, body: Enrolment | None = Non
         identity.parent = caller.id
         if previous is None:
             await _announce(gateway, identity)
-    token = auth.sign(gateway.secret, identity)
+    token = auth.hand_out(gateway.settings, identity)
     return Enrolled(instance=name, labels=identity.labels, token=token, expires=identity.expires)
 
 
@@ -78,7 +78,7 @@ async def _announce(gateway: Services, identity: Caller) -> None:
 
 def _previous(token: str | None, caller: Caller, gateway: Services) -> Caller | None:
     """Holding an instance's token, even an expired one, is what proves the right to its id."""
-    previous = auth.read(gateway.secret, token) if token else None
+    previous = auth.verified(gateway.settings, token) if token else None
     if previous is None or previous.role != "instance" or previous.revoked(gateway.history.revoked):
         return None
     return previous if _fixed(caller).items() <= previous.labels.items() else None

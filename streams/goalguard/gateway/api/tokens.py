@@ -66,7 +66,7 @@ async def create(body: NewToken, caller: Admin, gateway: Gateway) -> Created:
         raise Conflict(f"The instance {body.name} has been revoked for good. Choose another name.")
     entry = await record_issue(gateway, identity, caller, body.reason, body.id)
     identity.id, identity.expires = entry.token, entry.expires
-    return Created(**dict(_row(entry, gateway)), token=auth.sign(gateway.secret, identity))
+    return Created(**dict(_row(entry, gateway)), token=auth.hand_out(gateway.settings, identity))
 
 
 @router.post("/tokens/{name}/revoke")
