@@ -21,7 +21,7 @@ def blocked_by_budget(stack, host, tokens, model="own/one"):
 
     def shown():
         found = stack.api("GET", "/explain", params={"session": session.key}).json()
-        return "pools" in found and all(pool["spent"]["tokens"] == tokens for pool in found["pools"])
+        return found.get("pools") and all(pool["spent"]["tokens"] == tokens for pool in found["pools"])
 
     wait_for(shown)
     return session
@@ -33,6 +33,13 @@ def until_shown(stack, session, state):
         return row.get("state") == state and row["online"]
 
     wait_for(shown, f"the read model to show {session.key} as {state}")
+
+
+def running(stack, host, **level):
+    session = host.session().goal()
+    session.heartbeat(**level)
+    until_shown(stack, session, "running")
+    return session
 
 
 def ask(session, amount, reason, id=None, host=None):

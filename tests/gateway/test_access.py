@@ -23,7 +23,15 @@ from tests.gateway.host import Host, dial
 from tests.services import cli, environment, wait_for
 
 OPEN = {"GET /healthz", "GET /readyz", "GET /", "GET /console/{name}"}
-ADMIN_ONLY = {"PUT /v1/policy", "PUT /v1/prices", "GET /v1/tokens", "POST /v1/tokens", "POST /v1/tokens/{name}/revoke"}
+READING = {"POST /v1/probe", "POST /v1/policy/preview"}
+ADMIN_ONLY = {
+    "PUT /v1/policy",
+    "POST /v1/policy/rollback",
+    "PUT /v1/prices",
+    "GET /v1/tokens",
+    "POST /v1/tokens",
+    "POST /v1/tokens/{name}/revoke",
+}
 ENROLLING = {"POST /v1/enrol", "POST /v1/enrol/script"}
 ROUTES = [f"{method.upper()} {path}" for path, item in app.build().openapi()["paths"].items() for method in item]
 
@@ -55,7 +63,7 @@ def roles_for(route):
         return {"admin"}
     if route in ENROLLING:
         return {"admin", "enrolment"}
-    return {"admin", "lead", "viewer"} if route.startswith("GET") or route == "POST /v1/probe" else {"admin", "lead"}
+    return {"admin", "lead", "viewer"} if route.startswith("GET") or route in READING else {"admin", "lead"}
 
 
 @pytest.mark.parametrize("route", sorted(set(ROUTES) - OPEN))

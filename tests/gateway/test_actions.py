@@ -1,25 +1,21 @@
 """Operator actions, through the whole pipeline."""
 
 import json
-import secrets
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
 
 import pytest
 
-from tests.gateway.host import Host
+from tests.gateway.operating import NOON_ZONE, blocked_by_budget, post
 from tests.services import wait_for
 
-# The zone in which it is about noon, so that no window ends during a test.
-ZONE = f"Etc/GMT{datetime.now(UTC).hour - 12:+d}"
 POLICY = f"""
 limits: {{leaseMs: 1h}}
 overrides:
   - {{match: {{mode: strict}}, limits: {{maxGoalRounds: 1}}}}
 budgets:
-  - {{name: team-daily, match: {{env: ci}}, per: team, window: day, timeZone: {ZONE}, maxUsd: 10}}
-  - {{name: gpu, match: {{pool: gpu}}, window: day, timeZone: {ZONE}, maxTokens: 10M}}
-  - {{name: solo, match: {{env: solo}}, per: instance, window: day, timeZone: {ZONE}, maxTokens: 100k}}
+  - {{name: team-daily, match: {{env: ci}}, per: team, window: day, timeZone: {NOON_ZONE}, maxUsd: 10}}
+  - {{name: gpu, match: {{pool: gpu}}, window: day, timeZone: {NOON_ZONE}, maxTokens: 10M}}
+  - {{name: solo, match: {{env: solo}}, per: instance, window: day, timeZone: {NOON_ZONE}, maxTokens: 100k}}
   - {{name: secret-project, match: {{team: skunk}}, window: day, maxTokens: 1M}}
 prices:
   one: {{input: 1, output: 1}}
@@ -34,41 +30,9 @@ def stack(make_stack):
 
 
 @pytest.fixture
-def host(stack):
-    hosts = []
-
-    def connect(name=None, **labels):
-        hosts.append(Host(stack.url, stack.token("instance", name or f"host-{secrets.token_hex(4)}", labels)))
-        return hosts[-1]
-
-    yield connect
-    for each in hosts:
-        each.socket.close()
-
-
-@pytest.fixture
 def meanwhile():
     with ThreadPoolExecutor() as threads:
         yield threads.submit
-
-
-def post(stack, path, token=None, **body):
-    return stack.api("POST", path, token=token, json={"reason": "a test"} | body)
-
-
-def blocked_by_budget(stack, host, tokens, model="own/one"):
-    session = host.session().goal()
-    session.level |= {"usage": {model: [tokens, 0, 0, 0]}, "lastCall": 1000}
-    decision = session.gate().decision
-    assert decision.code == "shared-budget"
-    session.obey(decision)
-
-    def shown():
-        found = stack.api("GET", "/explain", params={"session": session.key}).json()
-        return "pools" in found and all(pool["spent"]["tokens"] == tokens for pool in found["pools"])
-
-    wait_for(shown)
-    return session
 
 
 def test_a_grant_sent_twice_adds_once_frees_the_goal_and_is_gone_at_expiry(stack, host):

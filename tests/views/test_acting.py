@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.gateway.host import Host
-from tests.gateway.operating import NOON_ZONE, ask, blocked_by_budget, post, until_shown
+from tests.gateway.operating import NOON_ZONE, ask, blocked_by_budget, post, running, until_shown
 from tests.services import wait_for
 from tests.views.browsing import act, go
 from tests.views.scene import MARKUP
@@ -42,13 +42,6 @@ def host(stack):
         each.socket.close()
     for row in stack.api("GET", "/halts").json()["halts"]:
         post(stack, f"/halts/{row['halt']['id']}/release")
-
-
-def running(stack, host, **level):
-    session = host.session().goal()
-    session.heartbeat(**level)
-    until_shown(stack, session, "running")
-    return session
 
 
 def grants_to(stack, scope):

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from goalguard.api_client import call
-from goalguard.cli.acting import EntryId, Wait, Yes, confirm, some_of, wait_ms
+from goalguard.cli.acting import EntryId, Wait, Yes, confirm, wait_ms
 from goalguard.cli.options import LabelOption, parse_labels
 from goalguard.errors import UserError
 from goalguard.terminal import Json, errors, out, print_json
@@ -14,7 +14,7 @@ from goalguard.terminal import Json, errors, out, print_json
 app = typer.Typer()
 
 NOT_CONFIRMED = 3  # the exit status of an order that stands, but that no connector has confirmed
-MAX_EXPLAINED = 10
+MAX_LISTED = 10
 
 _HELP = {
     "pause": "Pause goals until someone resumes them. The round that is running finishes.",
@@ -85,7 +85,7 @@ def _order_many(body: dict[str, Any], json: bool) -> int:
         return _exit_status(orders)
     out.print(f"Ordered {len(orders):,} to {body['action']}: {_counted(Counter(each['status'] for each in orders))}.")
     others = [each for each in orders if each["status"] != "done"]
-    for each in others[:MAX_EXPLAINED]:
+    for each in others[:MAX_LISTED]:
         out.print(f"  {each['session']}: {each['message']}" if each["status"] == "pending" else f"  {each['message']}")
     if others:
         out.print(f"`goalguard audit --search {result['id']}` shows what comes of each.")
@@ -105,8 +105,10 @@ def _selection(action: str, found: dict[str, Any]) -> str:
         f"{total:,} {'goal' if total == 1 else 'goals'} to {action}:",
         f"  By team: {_counted(found['teams'])}",
         f"  By code: {_counted(found['codes'])}",
-        f"  {some_of(keys)}",
+        *(f"    {key}" for key in keys[:MAX_LISTED]),
     ]
+    if total > MAX_LISTED:
+        lines.append(f"    and {total - MAX_LISTED:,} more")
     if total > len(keys):
         lines.append(f"One order takes the first {len(keys):,}. Run it again for the rest.")
     if found["view"]["message"]:

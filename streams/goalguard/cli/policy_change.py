@@ -18,6 +18,7 @@ class PolicyChange:
         """Asks the gateway what would come of it. `file` is None for a rollback."""
         self.preview = call("POST", "/policy/preview", params={"fresh": True}, body=proposal)
         self._name = file or f"version {self.preview['to']}"
+        self._is_rollback = file is None
         self._version = self.preview["version"]
         self._applied = False
         self._asked = False
@@ -43,7 +44,9 @@ class PolicyChange:
 
     def _show_on(self, screen: Console) -> None:
         changes, impact = self.preview["changes"], self.preview["impact"]
-        if self._applied:
+        if self._applied and self._is_rollback:
+            screen.print(f"Put {self._name} back, as version {self._version}.")
+        elif self._applied:
             wording = "" if changes else " Only its wording changed."
             screen.print(f"Applied {self._name} as version {self._version}.{wording}")
         elif changes:
@@ -59,7 +62,9 @@ class PolicyChange:
             if self.preview["warning"]:
                 errors.print(f"Warning: {self.preview['warning']}", style="yellow")
         if self._applied and impact and impact["stops"]["total"]:
-            screen.print("To undo it: goalguard policy rollback --reason TEXT")
+            # A plain rollback of a rollback would go further back, not return.
+            to = f" --to {self.preview['version']}" if self._is_rollback else ""
+            screen.print(f"To undo it: goalguard policy rollback{to} --reason TEXT")
 
     def _print_impact(self, screen: Console, impact: dict[str, Any]) -> None:
         stops, resumes = impact["stops"], impact["resumes"]

@@ -36,7 +36,7 @@ async def append(entry: E, budget: Budget, caller: Caller, gateway: Services) ->
     raise HTTPException(
         403,
         f"Leads may add {show_amount(ceiling.amount) or 'nothing'} to {pool_name(entry.pool)} each {budget.window}, "
-        f"by grants and corrections together. Left of that: {show_amount(left) or 'nothing'}. "
+        f"by grants and corrections together, and {show_amount(left) or 'none'} of that is left. "
         "Nothing was changed. An admin can add more.",
     )
 

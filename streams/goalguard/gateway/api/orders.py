@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import re
 from collections import Counter
 from contextlib import suppress
 from typing import Annotated, Literal
@@ -34,6 +35,7 @@ USUAL_WAIT_MS = 10_000
 MAX_SELECTED = 1000
 MAX_ID_CHARS = 100  # of an order to many, which leaves room for each session's ending
 
+_PART_ENDING = re.compile(r"~[0-9a-f]{12}$")
 _DONE = {"pause": "Paused", "resume": "Resumed", "block": "Blocked"}
 
 SessionName = Annotated[str, Field(max_length=300)]
@@ -123,7 +125,7 @@ async def order_many(body: NewOrders, caller: Operator, gateway: Gateway) -> Out
     own = {row.key for row in await gateway.view.session_rows(body.sessions) if caller.sees(row.labels)}
     if unknown := [key for key in body.sessions if key not in own]:
         raise HTTPException(404, f"No session has the key {unknown[0]!r}. Nothing was changed.")
-    keys = {f"{order_id}~{hashlib.sha256(key.encode()).hexdigest()[:12]}": key for key in body.sessions}
+    keys = {_id_of_part(order_id, key): key for key in body.sessions}
     return Outcomes(id=order_id, orders=await _give(keys, body, caller, gateway))
 
 
@@ -137,10 +139,20 @@ async def progress(
     """Of one order, or of all that an order to many goals gave."""
     await gateway.journal.refresh()
     sight = await Sight.of(caller, gateway)
-    named = (entry for entry in gateway.journal.all(OrderGiven) if order_id in (entry.id, entry.id.rpartition("~")[0]))
+    named = (entry for entry in gateway.journal.all(OrderGiven) if order_id in (entry.id, id_of_whole(entry.id)))
     if not (given := [entry for entry in named if sight.sees(entry)]):
         raise HTTPException(404, "No order has that id.")
     return Outcomes(id=order_id, orders=await _follow(given, now_ms() + wait_ms, gateway))
+
+
+def _id_of_part(order_id: str, session: str) -> str:
+    """An order to many goals is one order for each. Their ids follow from its own, so a repeat acts once."""
+    return f"{order_id}~{hashlib.sha256(session.encode()).hexdigest()[:12]}"
+
+
+def id_of_whole(entry_id: str) -> str:
+    """The id of the order to many goals that this one is part of, or else its own."""
+    return _PART_ENDING.sub("", entry_id)
 
 
 def _open_to(action: OrderAction, row: SessionRow) -> bool:

@@ -202,7 +202,8 @@ def _to_put_back(given: int | None, versions: list[PolicyApplied]) -> int:
     while restored := versions[original - 1].restores:
         original = restored
     if original == 1:
-        raise HTTPException(409, "The policy in force is the first that was applied, so there is no previous one.")
+        others = " To put a later version back, name it." if len(versions) > 1 else ""
+        raise HTTPException(409, f"The policy in force is the first that was applied, so none is before it.{others}")
     return original - 1
 
 

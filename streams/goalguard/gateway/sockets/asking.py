@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import logging
+from fractions import Fraction
 
 from goalguard.clock import now_ms
 from goalguard.control import scope_of
@@ -131,9 +132,8 @@ class Asking:
 
 
 def _read_amount(text: str, pool: PoolRow) -> Amount:
-    """In the unit that the pool is shortest of."""
-    spent, limit = amount_of(pool.spent), amount_of(pool.limit)
-    if limit.picos and spent.picos * limit.tokens >= spent.tokens * limit.picos:
+    """Reads the amount in the unit that the pool is shortest of."""
+    if _is_short_of_dollars(pool):
         usd = quantities.dollars(text)
         if usd >= MAX_USD or not to_picos(usd):
             raise UserError("Ask for more than $0, and less than a billion.")
@@ -141,6 +141,13 @@ def _read_amount(text: str, pool: PoolRow) -> Amount:
     if "$" in text or not MIN_TOKENS <= quantities.count(text) < MAX_TOKENS:
         raise UserError(f"{pool_name(pool.key)} is short of tokens, so ask for a number of them, such as 2M.")
     return Amount(quantities.count(text), 0)
+
+
+def _is_short_of_dollars(pool: PoolRow) -> bool:
+    spent, limit = amount_of(pool.spent), amount_of(pool.limit)
+    if not (limit.picos and limit.tokens):
+        return bool(limit.picos)
+    return Fraction(spent.picos, limit.picos) >= Fraction(spent.tokens, limit.tokens)
 
 
 def _news(ask: Ask, request: Requested, gateway: Services) -> Asked:

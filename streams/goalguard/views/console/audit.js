@@ -77,6 +77,7 @@ export function draw({ entries, more }, { params, refine, me }) {
 /** @param {any} row */
 function entry(row) {
   const what = row.what[0].toUpperCase() + row.what.slice(1);
-  const link = row.session && [" ", h("a", { href: href("session", { key: row.session }) }, "Timeline")];
-  return deed(String(row.version), [what, link], row);
+  const timeline = row.session && h("a", { href: href("session", { key: row.session }) }, "Timeline");
+  const goals = row.goals && h("a", { href: href("audit", { q: row.id }) }, "Each goal");
+  return deed(String(row.version), [what, " ", timeline, goals], row);
 }
