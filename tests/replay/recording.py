@@ -7,14 +7,16 @@ import json
 from goalguard.control import History
 from goalguard.replay import run
 from goalguard.replay.export import export
-from goalguard.replay.logs.source import open_logs
+from goalguard.replay.logs.source import Logs
 from goalguard.replay.source import Extent, Findings, Scope
 from goalguard.simulation import Simulation
 from goalguard_schemas.decisions import Answer
-from goalguard_schemas.events import Lease
+from goalguard_schemas.events import Lease, Reported
 from goalguard_schemas.ledger import Claim
+from goalguard_schemas.reports import Goal, Report
 from tests.fleet import virtual
 
+HOUR = 3_600_000
 STREAM_OF = {Answer: "decisions", Claim: "ledger", Lease: "events"}
 
 
@@ -71,6 +73,28 @@ def record_fleet(policy, habits, *, instances=6, seconds=300, seed=1, midway=qui
     return virtual.run(play())
 
 
+def late_reports(began, received):
+    """What waited in the outbox of a laptop that ran 10 rounds and spent $1 in each of four hours, with no gate."""
+    for hours in range(5):
+        done = hours == 4
+        goal = Goal(
+            id="g", revision=1 + done, phase="complete" if done else "active", armed=not done, rounds=10 * hours
+        )
+        usage = {"acme/big": (hours * 10**6, 0, 0, 0)}
+        report = Report(
+            session="s", created_at=began, meter="m", seq=hours + 1, clock=hours * HOUR, goal=goal, usage=usage
+        )
+        yield Reported(
+            received=received,
+            control=0,
+            instance="laptop",
+            labels={"team": "c"},
+            at=began + hours * HOUR,
+            rates={"acme/big": (10**6,) * 4},
+            report=report,
+        )
+
+
 def replay(path, scope=None, **options):
     """The outcome, and the decisions as (session, time, decision)."""
     decisions = []
@@ -97,5 +121,4 @@ def rewrite(bundle, stream, records):
 
 
 def imported(path):
-    with open_logs(path, {}, quiet) as logs:
-        return [event for _, _, event, _, _ in logs.read(["events"], quiet)]
+    return [event for _, _, event, _, _ in Logs(path, {}).read(["events"], quiet)]

@@ -3,6 +3,8 @@
 import json
 import random
 import shutil
+import subprocess
+import sys
 import time
 
 import pytest
@@ -10,6 +12,8 @@ import pytest
 from goalguard.demo.model import Reply, say, tool
 from goalguard.demo.rig import Rig
 from goalguard.errors import UserError
+from goalguard.policy.files import STARTER
+from goalguard.replay import processes
 from goalguard.replay.logs.lines import MAGIC
 from goalguard.replay.source import Scope
 from goalguard_schemas.events import EVENT
@@ -55,6 +59,45 @@ def test_a_newcomer_learns_what_the_starter_policy_would_have_done_and_no_text_g
     written = result.stdout + result.stderr + (tmp_path / "report.html").read_text()
     assert SECRET.encode() in text_of(log_of(folder, "loop"))
     assert SECRET not in written + "".join(event.to_json().decode() for event in imported(folder))
+
+
+def test_sessions_tried_apart_on_several_cores_give_what_they_give_side_by_side(history, tmp_path, monkeypatch):
+    folder = shutil.copytree(history[0], tmp_path / "sessions")
+    log_of(folder, "loop").write_bytes(log_of(folder, "loop").read_bytes()[:-9])
+
+    def found(policy):
+        outcome, decisions = what_if(folder, policy, tmp_path)
+        totals, stories = outcome.result.totals, outcome.result.stories
+        told = [(key, at, d.action, d.code, d.round) for key, at, d in decisions]
+        return totals, [(story.session, story.spent) for story in stories], told, list(outcome.result.findings.damage)
+
+    side_by_side = found(STARTER + "\nbudgets: [{name: none, match: {team: nobody}, window: day, maxTokens: 1}]")
+    monkeypatch.setattr(processes, "BYTES_WORTH_A_PROCESS", {processes.START_METHOD: 1})
+
+    assert found(STARTER) == side_by_side and all(side_by_side)
+
+
+# What Windows lacks is taken away, and the logs are made to seem large enough for several processes.
+AS_ON_WINDOWS = """
+import os, sys
+import subprocess, asyncio, multiprocessing.popen_spawn_posix  # on Windows these have their own ways
+sys.modules.update(dict.fromkeys(["fcntl", "resource", "pwd", "grp", "termios"]))
+for name in ("pread", "fork", "getuid", "killpg", "sched_getaffinity"):
+    vars(os).pop(name, None)
+from goalguard.replay import processes
+processes.START_METHOD, processes.BYTES_WORTH_A_PROCESS = "spawn", {"spawn": 1}
+from goalguard.cli.main import main
+main()
+"""
+
+
+def test_it_needs_nothing_that_only_unix_has(history, tmp_path):
+    (tmp_path / "policy.yml").write_text("budgets: [{name: all, window: month, maxTokens: 100k}]")
+    command = [sys.executable, "-c", AS_ON_WINDOWS, "replay", history[0], "--policy", tmp_path / "policy.yml"]
+
+    result = subprocess.run([*command, "--html", tmp_path / "report.html"], capture_output=True, text=True, timeout=120)
+
+    assert result.returncode == 0 and "block shared-budget" in result.stdout, result.stderr
 
 
 def test_rounds_that_only_waited_for_a_job_are_not_held_against_the_goal(history, tmp_path):

@@ -37,6 +37,8 @@ def test_it_draws_each_goal_loads_nothing_and_keeps_text_as_text(bundle, tmp_pat
         assert page.locator("rect.wait").count() > 0
         page.set_viewport_size({"width": 400, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") == 400
+        cells = [cell.bounding_box() for cell in page.locator(".index tr").nth(1).locator("td").all()]
+        assert len(cells) == 8 and all(box["x"] + box["width"] <= 400 and box["height"] < 50 for box in cells)
 
 
 def test_it_does_not_replace_a_file_of_another_kind(bundle):

@@ -13,7 +13,7 @@ from goalguard.demo.fleet import Fleet, Habits
 from goalguard.kafka.connection import client_options
 from goalguard_schemas.topics import DECISIONS, EVENTS, TOPICS
 from tests import services
-from tests.replay.recording import lines
+from tests.replay.recording import HOUR, late_reports, lines
 
 POLICY = """
 limits: {maxBarrenRounds: %d, maxRepeatedRounds: 3}
@@ -52,11 +52,25 @@ async def run_fleet(stack):
     return middle
 
 
+async def arrive_late(stack, began):
+    async with AIOKafkaProducer(**client_options(stack.settings)) as producer:
+        for event in late_reports(began, received=now_ms()):
+            await producer.send_and_wait(EVENTS.name(stack.settings.prefix), event.to_json(), event.key.encode())
+
+
+def iso(at):
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at // 1000))
+
+
 @pytest.fixture(scope="module")
 def past(make_stack):
     """The stack is killed in mid-run, so that the topics stand still and have a ragged end."""
-    with make_stack(policy=POLICY % 3, redis=False) as stack:
+    with make_stack(policy=POLICY % 3) as stack:
+        began = now_ms() // HOUR * HOUR - 8 * HOUR + 60_000
+        services.run(arrive_late(stack, began))
         stack.middle = services.run(run_fleet(stack))
+        stack.period = "--since", iso(began + HOUR // 2), "--until", iso(began + 5 * HOUR // 2)
+        stack.report = json.loads(stack.cli("report", *stack.period, "--json").stdout)
         stack.kill()
         yield stack
 
@@ -105,7 +119,7 @@ def test_verify_matches_after_kills_a_rebalance_a_policy_change_and_a_grant_and_
 
 
 def test_a_team_s_recent_bundle_holds_only_its_sessions_and_verifies_with_no_kafka(past, tmp_path):
-    since = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(past.middle // 1000))
+    since = iso(past.middle)
     past.cli("export", "--label", "team=a", "--since", since, "--out", tmp_path / "bundle")
 
     result = services.cli("replay", tmp_path / "bundle", "--verify", "--since", since, "--json")
@@ -116,6 +130,15 @@ def test_a_team_s_recent_bundle_holds_only_its_sessions_and_verifies_with_no_kaf
     assert {record["key"] for record in lines(tmp_path / "bundle", "ledger")} == {"daily/a"}
     ours = {name for name, a in recorded(past).items() if int(name[0][5]) % 2 == 0 and a["at"] >= past.middle}
     assert ours and ours <= printed(result).keys()
+
+
+def test_a_past_period_whose_reports_arrived_late_costs_what_report_says(past, tmp_path):
+    past.cli("export", *past.period, "--out", tmp_path / "bundle")
+
+    for source in ([], [tmp_path / "bundle"]):
+        said = past.cli("replay", *source, *past.period).stderr
+        assert "1 session with 1 goal" in said and "They spent 2,000,000 tokens ($2.00) in that time." in said
+    assert (past.report["total"]["tokens"], past.report["total"]["usd"]) == (2_000_000, "2.00")
 
 
 def test_an_export_overwrites_nothing_and_says_when_nothing_matches(past, tmp_path):

@@ -69,6 +69,8 @@ class Bundle:
             self.findings.gaps.add(gap)
         for remark in self.manifest.remarks if self.manifest else ():
             self.findings.remarks.add(remark)
+        if self.manifest and (filters := self.manifest.scope.describe()):
+            self.findings.remarks.add(f"This bundle holds only the sessions that match {filters}, each from its start.")
         if self.manifest and self.manifest.goalguard != (ours := version("goalguard")):
             theirs = self.manifest.goalguard
             self.findings.remarks.add(f"goalguard {theirs} exported this, and {ours} may decide differently.")

@@ -15,8 +15,8 @@ def narrow(topics: Topics, scope: Scope, progress: Progress, *, whole_fleet: boo
     """`whole_fleet` keeps every session, for a what-if on budgets that they share. `pools` narrows the ledger too."""
     _name_expired(topics, scope)
     if scope.until:
-        topics.end_at(scope.until + CLOCK_SLACK_MS)
-        topics.extent.end = scope.until
+        topics.extent.end = _last_arrival(topics, scope, scope.until, progress)
+        topics.end_at(topics.extent.end + CLOCK_SLACK_MS)
     if whole_fleet or not (scope.labels or scope.session or scope.since):
         return
     for stream in _BY_SESSION:
@@ -36,11 +36,22 @@ def narrow(topics: Topics, scope: Scope, progress: Progress, *, whole_fleet: boo
         topics.start_at("ledger", None)
 
 
+def _last_arrival(topics: Topics, scope: Scope, until: int, progress: Progress) -> int:
+    """Returns when the last report of the period arrived. One from a host that was offline can be days late."""
+    topics.start_at("events", until - CLOCK_SLACK_MS)
+    last = until
+    for received, _, event, _, _ in topics.read(["events"], progress):
+        if isinstance(event, Reported) and scope.covers(event.at):
+            last = max(last, received)
+    topics.start_at("events", None)
+    return last
+
+
 def _select(topics: Topics, scope: Scope, progress: Progress) -> tuple[frozenset[str], int]:
     sessions: set[str] = set()
     start = scope.since or 0
-    for at, _, event, _, _ in topics.read(["events"], progress):
-        if not isinstance(event, Reported) or not scope.covers(at) or (key := event.key) in sessions:
+    for _, _, event, _, _ in topics.read(["events"], progress):
+        if not isinstance(event, Reported) or not scope.covers(event.at) or (key := event.key) in sessions:
             continue
         if scope.selects(key, event.instance, event.labels):
             sessions.add(key)

@@ -1,62 +1,50 @@
-"""Follows a replay goal by goal, and keeps the totals and the goals most worth reading."""
+"""Follows a replay goal by goal.
 
-import heapq
-from collections import Counter
+Everything is selected and dated by when it happened, which for a report that waited in a host's outbox is hours before
+it arrived. Spend is counted charge by charge, so the cost of a period is the same as `goalguard report` gives.
+"""
+
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from goalguard.control import History
 from goalguard.formats.times import show_time
 from goalguard.guard.state import Session
+from goalguard.replay import resumes
 from goalguard.replay.source import Scope, Source
 from goalguard.replay.spill_dict import SpillDict
-from goalguard.replay.story import Stop, Story, Timeline
+from goalguard.replay.story import Block, Mark, Stop, Story, Timeline
+from goalguard.replay.tally import Tally
 from goalguard_schemas.amounts import NOTHING, Amount, to_picos
 from goalguard_schemas.codes import AUTO_RESUMED_PAUSES
 from goalguard_schemas.decisions import Decision
 from goalguard_schemas.events import Reported
 from goalguard_schemas.reports import Goal
 
-MAX_STORIES = 100
-
-# Given each new decision in scope: the session, the time, the decision, and the event that caused it.
+# A new decision in scope: the session, the time, the decision, and the event that caused it.
+Told = tuple[str, int, Decision, str | None]
 Sink = Callable[[str, int, Decision, str | None], None]
 
 
 @dataclass(slots=True)
 class Track:
+    """What is remembered of one session."""
+
     selected: bool
-    shown: bool = False
+    shown: bool = False  # something of it lies within the period
     epoch: int = 0
-    earlier: Amount = NOTHING  # under records of the session that have since expired
-    total: Amount = NOTHING
+    control: int = 0
+    total: Amount = NOTHING  # spent under the guard's record of that epoch, and withheld
+    withheld: Amount = NOTHING
     story: Story | None = None
-
-
-@dataclass
-class Totals:
-    first: int | None = None
-    last: int = 0
-    sessions: int = 0
-    spent: Amount = NOTHING
-    estimated: bool = False
-    goals: int = 0
-    completed: int = 0
-    stopped: Counter[str] = field(default_factory=Counter)  # by code
-    after: Amount = NOTHING
-    stopped_yet_completed: int = 0
-    waits: int = 0
-    rounds_waited: int = 0
-    decisions: Counter[tuple[str, str]] = field(default_factory=Counter)  # by action and code
 
 
 class Review:
     def __init__(self, source: Source, scope: Scope, sink: Sink, *, timelines: bool = False) -> None:
-        self.totals = Totals()
         self.history: History = source.history
         self._source, self._scope, self._sink, self._timelines = source, scope, sink, timelines
         self._tracks: SpillDict[Track] = SpillDict()
-        self._kept: list[tuple[tuple[bool, int, int], int, Story]] = []
+        self._tally = Tally()
 
     def reported(
         self, event: Reported, session: Session, goal: Goal | None, spent: Amount | None, withheld: Amount = NOTHING
@@ -64,30 +52,37 @@ class Review:
         """`goal` and its `spent` are as they really went. `withheld` is the spend that `session` was not shown."""
         self._tracks.tidy(event.received)
         track = self._tracks.get(session.key) or self._meet(session, event)
-        if not track.selected or (self._scope.until and event.received > self._scope.until):
+        if not track.selected:
             return None
-        if track.epoch != session.epoch:
-            track.epoch, track.earlier = session.epoch, track.earlier + track.total
-        track.total = session.tokens.total + withheld if withheld is not NOTHING else session.tokens.total
-        story = track.story
-        if story and (goal is None or goal.id != story.goal):
-            self._close(story, cleared=True)
-            story = track.story = None
-        if goal and story is None and goal.phase != "complete":  # a fork holds a copy of a finished goal
-            timeline = Timeline() if self._timelines else None
-            story = track.story = Story(session.key, session.labels, goal.id, event.at, event.at, timeline)
-        in_scope = event.received >= (self._scope.since or 0)
-        if in_scope:
-            totals, track.shown = self.totals, True
-            totals.first, totals.last = totals.first or event.received, max(totals.last, event.received)
-            totals.estimated |= session.tokens.estimated
-        if story and goal and story.phase != "complete":
-            self._follow(story, event.at, session, goal, spent)
-            if in_scope and not story.shown:
-                story.shown = True
-                if story.stop:  # before `since`, but it is what the goal's part in this range has to be read with
-                    self._tell(story.session, story.stop.at, story.stop.decision, None)
+        charged = _advance(track, session, withheld)
+        meter = session.tokens.meters.get(event.report.meter)
+        at = meter.at if meter else event.at  # the time at which the guard booked it
+        if self._scope.until and at > self._scope.until:
+            return None
+        in_period = self._scope.covers(at)
+        if in_period:
+            self._count(track, at, charged, session)
+        story = self._story_of(track, session, goal, at)
+        if story is None or goal is None or story.phase == "complete":
+            return story
+        if in_period:
+            if spent is not None:
+                story.charge(charged.at_most(spent - story.spent))
+            if not story.shown and story.stop:  # before the period, but the goal's part in it has to be read with that
+                self._tell(story.session, story.stop.at, story.stop.decision, None)
+            story.shown = True
+        self._follow(story, at, session, goal, spent)
         return story
+
+    def note_resume(self, story: Story, session: Session) -> None:
+        """For the past as it really went. Records who ended the goal's block, if its latest report shows that."""
+        resumed = session.report.goal.resumed if session.report.goal else None
+        if resumed is None or resumed.code is None or resumed.code in AUTO_RESUMED_PAUSES:
+            return
+        if resumed.revision <= story.resumed_revision:
+            return
+        why = resumes.explain(resumed, story.block, session, self.history)
+        story.resume(resumed.revision, Mark(session.at, resumed.round, "resume", f"by {resumed.by}", why))
 
     def decided(self, key: str, at: int, decision: Decision, cause: str | None) -> None:
         track = self._tracks.get(key)
@@ -95,28 +90,24 @@ class Review:
             return
         story = track.story
         if story and decision.code != "ok" and decision.goal == story.goal:
-            if decision.action == "block" and story.stop is None and not decision.dry_run:
-                story.stop = Stop(at, decision, story.spent)
+            if decision.action == "block":
+                _block(story, at, decision, track.control)
             story.waits += decision.action == "pause" and decision.code in AUTO_RESUMED_PAUSES and not decision.dry_run
             story.last = max(story.last, at)
             story.shown |= self._scope.covers(at)
             if story.timeline:
-                story.timeline.decide(at, decision)
-        if at >= (self._scope.since or 0):
+                story.timeline.mark(Mark.of(at, decision))
+        if self._scope.covers(at):
             self._tell(key, at, decision, cause)
 
-    def finish(self) -> list[Story]:
-        """The goals that were stopped, by what they spent afterwards, then the rest by what they spent."""
+    def finish(self) -> Tally:
         for track in self._tracks.drain():
-            if track.shown:
-                self.totals.sessions += 1
-                self.totals.spent += track.earlier + track.total
-            if track.story:
-                self._close(track.story, cleared=False)
-        return [story for _, _, story in sorted(self._kept, reverse=True)]
+            if track.story and track.story.shown:
+                self._tally.count(track.story)
+        return self._tally
 
     def _tell(self, key: str, at: int, decision: Decision, cause: str | None) -> None:
-        self.totals.decisions[decision.action, decision.code] += 1
+        self._tally.totals.decisions[decision.action, decision.code] += 1
         self._sink(key, at, decision, cause)
 
     def _meet(self, session: Session, event: Reported) -> Track:
@@ -128,6 +119,29 @@ class Review:
                 "What it did before is missing from its figures."
             )
         return track
+
+    def _count(self, track: Track, at: int, charged: Amount, session: Session) -> None:
+        totals = self._tally.totals
+        totals.saw(at)
+        totals.sessions += not track.shown
+        track.shown = True
+        if charged:
+            totals.spent += charged
+            totals.estimated |= session.tokens.estimated
+
+    def _story_of(self, track: Track, session: Session, goal: Goal | None, at: int) -> Story | None:
+        """Ends the story of a goal that is gone, and begins that of a new one."""
+        story = track.story
+        if story and (goal is None or goal.id != story.goal):
+            if story.phase in ("active", "paused"):
+                story.phase = "cleared"
+            if story.shown:
+                self._tally.count(story)
+            track.story = None
+        # A fork holds a copy of its parent's finished goal, which is no work of its own.
+        if goal and track.story is None and goal.phase != "complete":
+            track.story = Story(session.key, session.labels, goal.id, at, at, Timeline() if self._timelines else None)
+        return track.story
 
     def _follow(self, story: Story, at: int, session: Session, goal: Goal, spent: Amount | None) -> None:
         spent, timeline = story.spent if spent is None else spent, story.timeline
@@ -146,19 +160,20 @@ class Review:
         story.phase, story.code, story.rounds = goal.phase, goal.code, goal.rounds
         story.spent, story.estimated = spent, session.tokens.estimated
 
-    def _close(self, story: Story, *, cleared: bool) -> None:
-        if not story.shown:
-            return
-        if cleared and story.phase in ("active", "paused"):
-            story.phase = "cleared"
-        totals, completed = self.totals, story.phase == "complete"
-        totals.goals += 1
-        totals.completed += completed
-        totals.waits += story.waits
-        totals.rounds_waited += story.rounds_waited
-        if story.stop:
-            totals.stopped[story.stop.decision.code] += 1
-            totals.after += story.after
-            totals.stopped_yet_completed += completed
-        entry = (story.stop is not None, story.after.tokens, story.spent.tokens), -totals.goals, story
-        (heapq.heappush if len(self._kept) < MAX_STORIES else heapq.heappushpop)(self._kept, entry)
+
+def _advance(track: Track, session: Session, withheld: Amount) -> Amount:
+    """Brings the track up to the session's record, and returns what was charged since it last was."""
+    if track.epoch != session.epoch:  # the guard forgot the session, and its totals began again
+        track.epoch, track.total = session.epoch, track.withheld
+    track.control, track.withheld = session.control, withheld
+    total = session.tokens.total + withheld if withheld is not NOTHING else session.tokens.total
+    charged, track.total = total - track.total, total
+    return charged
+
+
+def _block(story: Story, at: int, decision: Decision, control: int) -> None:
+    """A goal's stop is its first real block, or failing that, the first of a dry run."""
+    if story.stop is None or (story.stop.decision.dry_run and not decision.dry_run):
+        story.stop = Stop(at, decision, story.spent)
+    if not decision.dry_run:
+        story.block = Block(decision, control)

@@ -1,19 +1,19 @@
-"""One replay or export, from opening its source to its result."""
+"""One replay or export, from opening its source to its result.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+Each kind of source is imported only when it is used: logs need no Kafka client, and the topics no price table.
+"""
+
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from goalguard import settings
 from goalguard.errors import UserError
 from goalguard.policy import files
-from goalguard.replay import bundle, divergence, export, report, steps, summary
+from goalguard.replay import bundle, divergence, export, report, steps, summary, trial
 from goalguard.replay.review import Review, Sink
 from goalguard.replay.source import Findings, Progress, Scope, Source
-from goalguard.replay.suggest import suggest
+from goalguard.replay.suggest import suggest, survey
 from goalguard.replay.verify import Verifier
-from goalguard.replay.whatif import WhatIf
 from goalguard_schemas.policy import Policy
 
 
@@ -36,69 +36,88 @@ class Outcome:
 
 
 def run(request: Request, sink: Sink, progress: Progress) -> Outcome:
-    policy, name = (files.read(request.policy)[0], request.policy) if request.policy else (None, None)
+    policy = files.read(request.policy)[0] if request.policy else None
     if request.html:
         report.check_target(request.html)
-    with _open(request, policy, progress) as (source, recorded):
-        suggestion = suggest(source, request.scope, progress) if request.suggest else None
-        if suggestion:
-            policy, name = files.parse(suggestion), "these limits"
-        elif policy is None and not recorded:
-            policy, name = files.parse(files.STARTER), "the starter policy"
-        review = Review(source, request.scope, sink, timelines=request.html is not None)
-        verdict = None
-        if policy is not None:
-            _name_blind_spots(source, policy)
-            WhatIf(policy, review).run(source, progress)
-        elif request.verify:
-            verdict = Verifier(source, review).run(progress)
-        else:
-            steps.replay(source, review, progress)
-        stories = review.finish()
-        outcome = Outcome(summary.Result(source.name, review.totals, stories, source.findings, name), suggestion)
-        if verdict:
-            outcome.result.verdict, outcome.status = summary.conclude(verdict, source.findings)
-            outcome.divergence = divergence.describe(verdict.first, source, progress) if verdict.first else []
+    path = request.path and request.path.expanduser()
+    if path is None:
+        outcome = _of_topics(request, policy, sink, progress)
+    elif not path.exists():
+        raise UserError(f"There is no {path}. Give a bundle, or harness logs such as ~/.dsh/sessions.")
+    elif folder := bundle.find(path):
+        outcome = _of_record(bundle.Bundle(folder), request, policy, sink, progress)
+    elif request.verify:
+        raise UserError(f"{path} is no bundle, and only a bundle or the topics hold decisions to verify.")
+    else:
+        outcome = _of_logs(path, request, policy, sink, progress)
     if request.html:
         report.write(outcome.result, request.html)
     return outcome
 
 
 def export_topics(scope: Scope, out: Path, progress: Progress) -> tuple[bundle.Manifest, Findings]:
+    from goalguard import settings
     from goalguard.replay import narrowing, topics
 
     export.check_vacant(out)
     with topics.connect(settings.load()) as source:
         narrowing.narrow(source, scope, progress, whole_fleet=False, pools=True)
         if source.extent.sessions is not None and not source.extent.sessions:
-            raise UserError("No session matches, so nothing was written. `goalguard status` shows their labels.")
+            raise UserError(
+                f"No session matches {scope.describe()}, so nothing was written. `goalguard status` shows their labels."
+            )
         return export.export(source, scope, out, progress), source.findings
 
 
-@contextmanager
-def _open(request: Request, policy: Policy | None, progress: Progress) -> Iterator[tuple[Source, bool]]:
-    """The source, and whether it holds a guard's decisions. Each imports its own heavy libraries."""
-    path = request.path and request.path.expanduser()
-    if path is None:
-        from goalguard.replay import narrowing, topics
+def _of_topics(request: Request, policy: Policy | None, sink: Sink, progress: Progress) -> Outcome:
+    from goalguard import settings
+    from goalguard.replay import narrowing, topics
 
-        with topics.connect(settings.load()) as source:
-            shared = bool(policy and policy.budgets)
-            narrowing.narrow(source, request.scope, progress, whole_fleet=shared, pools=request.verify)
-            yield source, True
-    elif not path.exists():
-        raise UserError(f"There is no {path}. Give a bundle, or harness logs such as ~/.dsh/sessions.")
-    elif folder := bundle.find(path):
-        yield bundle.Bundle(folder), True
-    elif request.verify:
-        raise UserError(f"{path} is no bundle, and only a bundle or the topics hold decisions to verify.")
+    with topics.connect(settings.load()) as source:
+        shared = bool(policy and policy.budgets)
+        narrowing.narrow(source, request.scope, progress, whole_fleet=shared, pools=request.verify)
+        return _of_record(source, request, policy, sink, progress)
+
+
+def _of_record(source: Source, request: Request, policy: Policy | None, sink: Sink, progress: Progress) -> Outcome:
+    """Replays what a guard recorded: as it went, unless another policy is to be tried."""
+    scope, timelines = request.scope, request.html is not None
+    suggestion = verdict = None
+    if request.suggest:
+        suggestion = suggest([survey(scope, source, progress)], source.name)
+        policy = files.parse(suggestion)
+    if policy:
+        if policy.budgets and (source.extent.sessions is not None or source.extent.start):
+            source.findings.gaps.add("This bundle holds only some sessions, and the budgets count only their spend.")
+        tally = trial.together(source, policy, scope, sink, progress, timelines)
     else:
-        from goalguard.replay.logs.source import open_logs
+        review = Review(source, scope, sink, timelines=timelines)
+        if request.verify:
+            verdict = Verifier(source, review).run(progress)
+        else:
+            steps.replay(source, review, progress)
+        tally = review.finish()
+    name = "these limits" if suggestion else request.policy
+    outcome = Outcome(
+        summary.Result(source.name, scope, tally.totals, tally.stories, source.findings, name), suggestion
+    )
+    if verdict:
+        outcome.result.verdict, outcome.status = summary.conclude(verdict, source.findings)
+        outcome.divergence = divergence.describe(verdict.first, source, progress) if verdict.first else []
+    return outcome
 
-        with open_logs(path, request.scope.labels, progress) as logs:
-            yield logs, False
 
+def _of_logs(path: Path, request: Request, policy: Policy | None, sink: Sink, progress: Progress) -> Outcome:
+    """Logs hold no policy, so a replay of them is always a what-if."""
+    from goalguard.replay.logs.source import Logs
 
-def _name_blind_spots(source: Source, policy: Policy) -> None:
-    if policy.budgets and (source.extent.sessions is not None or source.extent.start):
-        source.findings.gaps.add("This bundle holds only some sessions, and the budgets count only their spend.")
+    scope, name, suggestion = request.scope, request.policy, None
+    logs = Logs(path, scope.labels)
+    if request.suggest:
+        suggestion = suggest(logs.each_alone(partial(survey, scope), progress), logs.name)
+        policy, name = files.parse(suggestion), "these limits"
+    elif policy is None:
+        policy, name = files.parse(files.STARTER), "the starter policy"
+    tally = trial.on_logs(logs, policy, scope, sink, progress, request.html is not None)
+    filters = scope.model_copy(update={"labels": {}})  # here labels are given to the sessions, and select none
+    return Outcome(summary.Result(logs.name, filters, tally.totals, tally.stories, logs.findings, name), suggestion)

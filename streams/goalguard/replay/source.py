@@ -10,6 +10,8 @@ from typing import Any, Literal, Protocol
 from pydantic import Field, TypeAdapter, ValidationError
 
 from goalguard.control import History, matches
+from goalguard.formats.times import show_time
+from goalguard.formats.words import show_labels
 from goalguard_schemas.base import PROBE, Labels, Model, Time
 from goalguard_schemas.decisions import Answer
 from goalguard_schemas.events import EVENT
@@ -63,6 +65,11 @@ class Notes:
         elif note not in self._kept:
             self._overflowed = True
 
+    def extend(self, other: "Notes") -> None:
+        for note in other._kept:
+            self.add(note)
+        self._overflowed |= other._overflowed
+
     def __iter__(self) -> Iterator[str]:
         yield from self._kept
         if self._overflowed:
@@ -78,6 +85,11 @@ class Findings:
     gaps: Notes = field(default_factory=Notes)  # history that is not there
     remarks: Notes = field(default_factory=Notes)  # worth knowing, and no fault in the record
 
+    def add(self, other: "Findings") -> None:
+        self.damage.extend(other.damage)
+        self.gaps.extend(other.gaps)
+        self.remarks.extend(other.remarks)
+
 
 class Scope(Model):
     """What was asked for."""
@@ -88,8 +100,14 @@ class Scope(Model):
     until: Time | None = None
 
     @property
-    def narrows(self) -> bool:
-        return bool(self.labels or self.session or self.since or self.until)
+    def has_period(self) -> bool:
+        return bool(self.since or self.until)
+
+    def describe(self) -> str:
+        """Returns the filters in words, or nothing if there are none."""
+        parts = [show_labels(self.labels), self.session and f"session {self.session}"]
+        parts += [f"{word} {show_time(at)}" for word, at in (("since", self.since), ("until", self.until)) if at]
+        return ", ".join(filter(None, parts))
 
     def covers(self, at: int) -> bool:
         return (self.since is None or at >= self.since) and (self.until is None or at <= self.until)

@@ -35,7 +35,9 @@ class Steps:
             sessions[key] = session
         if review := self._review:
             if type(event) is Reported:
-                review.reported(event, session, session.report.goal, session.goal.spent if session.goal else None)
+                spent = session.goal.spent if session.goal else None
+                if story := review.reported(event, session, session.report.goal, spent):
+                    review.note_resume(story, session)
             for output in outputs:
                 if type(output) is Answer and output.decision and not output.restated:
                     review.decided(key, output.at, output.decision, output.cause)

@@ -4,12 +4,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from goalguard_schemas.amounts import NOTHING, Amount
-from goalguard_schemas.decisions import Decision
+from goalguard_schemas.decisions import Action, Decision
 
 MAX_NAME = 18
 MAX_POINTS = 400
-MAX_MARKS = 400
+MAX_MARKS = 400  # of rounds, and of waits
 MAX_DECISIONS = 40
+MAX_RESUMES = 5
 
 
 def short_name(key: str) -> str:
@@ -24,13 +25,36 @@ class Point(NamedTuple):
     picos: int
 
 
+class Mark(NamedTuple):
+    """Something that was decided about the goal, by the guard or by whoever resumed it."""
+
+    at: int
+    round: int | None
+    action: Action
+    code: str
+    why: str
+
+    @classmethod
+    def of(cls, at: int, decision: Decision) -> "Mark":
+        why = f"{decision.message} {decision.detail}".strip().removeprefix("goalguard: ")
+        figures = ", ".join(f"{name} {value}" for name, value in decision.figures.items())
+        code = f"{decision.code} (dry run)" if decision.dry_run else decision.code
+        return cls(at, decision.round, decision.action, code, why or figures)
+
+
+class Block(NamedTuple):
+    decision: Decision
+    control: int  # the control version at the session's last report before it
+
+
 @dataclass(slots=True)
 class Stop:
     """The goal's first block."""
 
     at: int
     decision: Decision
-    spent: Amount
+    spent: Amount  # by then
+    after_in_period: Amount = NOTHING
 
 
 @dataclass(slots=True)
@@ -40,7 +64,7 @@ class Timeline:
     points: list[Point] = field(default_factory=list)
     rounds: list[tuple[int, int]] = field(default_factory=list)  # when each began, and its number
     waits: list[tuple[int, int | None]] = field(default_factory=list)
-    decisions: list[tuple[int, Decision]] = field(default_factory=list)
+    decisions: list[Mark] = field(default_factory=list)
     decisions_left_out: int = 0
     limit: Amount = NOTHING
     spacing: int = 0
@@ -72,11 +96,12 @@ class Timeline:
                 waits.remove(min(waits, key=lambda wait: (wait[1] or at) - wait[0]))
             waits.append((at, None))
 
-    def decide(self, at: int, decision: Decision) -> None:
-        self.decisions.append((at, decision))
+    def mark(self, mark: Mark) -> None:
+        """Keeps the first and the latest, and of those between, the blocks for as long as it can."""
+        self.decisions.append(mark)
         if len(self.decisions) > MAX_DECISIONS:
             middle = range(MAX_DECISIONS // 2, MAX_DECISIONS)
-            del self.decisions[next((i for i in middle if self.decisions[i][1].action != "block"), middle[0])]
+            del self.decisions[next((i for i in middle if self.decisions[i].action != "block"), middle[0])]
             self.decisions_left_out += 1
 
 
@@ -91,16 +116,40 @@ class Story:
     phase: str = "active"  # or `cleared`, once the session has gone on without it
     code: str | None = None
     rounds: int = 0
-    spent: Amount = NOTHING
+    spent: Amount = NOTHING  # since it began
+    in_period: Amount = NOTHING  # the part of that in the period that was asked for
     estimated: bool = False
     waits: int = 0
     rounds_waited: int = 0  # in a what-if: those that did nothing new while the guard would have waited
     stop: Stop | None = None
+    block: Block | None = None  # the latest
+    resumes: list[Mark] = field(default_factory=list)  # the first few
+    resumed_revision: int = 0
     shown: bool = False  # something of it lies within what was asked for
+
+    def charge(self, amount: Amount) -> None:
+        """For spend in the period."""
+        self.in_period += amount
+        if self.stop:
+            self.stop.after_in_period += amount
+
+    def resume(self, revision: int, mark: Mark) -> None:
+        self.resumed_revision = revision
+        if len(self.resumes) < MAX_RESUMES:
+            self.resumes.append(mark)
+        if self.timeline:
+            self.timeline.mark(mark)
 
     @property
     def after(self) -> Amount:
         return self.spent - self.stop.spent if self.stop else NOTHING
+
+    @property
+    def stop_in_brief(self) -> str:
+        if self.stop is None:
+            return ""
+        decision = self.stop.decision
+        return f"{decision.code} at {decision.round}{' (dry run)' if decision.dry_run else ''}"
 
     @property
     def outcome(self) -> str:

@@ -1,6 +1,8 @@
 """Limits that would have spared every completed goal."""
 
 from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from decimal import Decimal
 
 from goalguard.errors import UserError
@@ -24,11 +26,25 @@ _CENT = PICOS_PER_USD // 100
 Peaks = Counter[str]  # by policy key: the highest count that the limit has seen
 
 
-class Survey:
+@dataclass
+class Needs:
+    """The most that any completed goal needed."""
+
+    completed: int = 0
+    peaks: Peaks = field(default_factory=Peaks)
+    estimated: bool = False
+
+    def add(self, other: "Needs") -> None:
+        self.completed += other.completed
+        self.peaks |= other.peaks
+        self.estimated |= other.estimated
+
+
+class _Survey:
     """Reads the figures from the guard's own record of each goal, so they are the ones that its rules compare."""
 
     def __init__(self, since: int) -> None:
-        self.completed, self.peaks, self.estimated = 0, Peaks(), False
+        self.needs = Needs()
         self._since = since
         self._open: SpillDict[tuple[str, Peaks | None]] = SpillDict()
 
@@ -46,35 +62,39 @@ class Survey:
         peaks |= Peaks({limit.key: limit.used(session) or 0 for limit in LIMITS})
         if goal.phase == "complete":
             self._open[session.key] = goal.id, None
-            if session.now >= self._since:
-                self.completed += 1
-                self.estimated |= session.tokens.estimated
-                self.peaks |= peaks
+            if session.at >= self._since:
+                self.needs.add(Needs(1, peaks, session.tokens.estimated))
 
 
-def suggest(source: Source, scope: Scope, progress: Progress) -> str:
-    """The text of a policy file."""
-    survey = Survey(scope.since or 0)
-    WhatIf(Policy(), Review(source, scope, lambda *_: None), survey.watch).run(source, progress)
-    if not survey.completed:
+def survey(scope: Scope, source: Source, progress: Progress = lambda *_: None) -> Needs:
+    """Replays the source with no limit set."""
+    watcher = _Survey(scope.since or 0)
+    WhatIf(Policy(), Review(source, scope, lambda *_: None), watcher.watch).run(source, progress)
+    return watcher.needs
+
+
+def suggest(parts: Iterable[Needs], source_name: str) -> str:
+    """Returns the text of a policy file."""
+    needs = Needs()
+    for part in parts:
+        needs.add(part)
+    if not needs.completed:
         raise UserError(
-            f"No goal in {source.name} was completed, so there is nothing to fit limits to. "
+            f"No goal in {source_name} was completed, so there is nothing to fit limits to. "
             "Leave out --suggest to see what the starter policy would have done."
         )
-    lines = [
-        f"# These limits spare {count(survey.completed, 'completed goal')}, with {HEADROOM_PERCENT}% or more over."
-    ]
-    if survey.completed < FEW_GOALS:
+    lines = [f"# These limits spare {count(needs.completed, 'completed goal')}, with {HEADROOM_PERCENT}% or more over."]
+    if needs.completed < FEW_GOALS:
         lines.append("# That is few to go by. Add `dryRun: true` under limits to watch them first.")
-    lines += ["limits:", *(_row(limit, survey) for limit in LIMITS)]
+    lines += ["limits:", *(_row(limit, needs) for limit in LIMITS)]
     return "\n".join(lines) + "\n"
 
 
-def _row(limit: Limit, survey: Survey) -> str:
-    peak, least = survey.peaks[limit.key], limit.least_suggested
+def _row(limit: Limit, needs: Needs) -> str:
+    peak, least = needs.peaks[limit.key], limit.least_suggested
     if limit.unit == "usd":
         value = str(Decimal(_above(-(-peak // _CENT), least // _CENT)) / 100)
-        most = show_usd(peak) + (", partly at the fallback price" if survey.estimated else "")
+        most = show_usd(peak) + (", partly at the fallback price" if needs.estimated else "")
     elif limit.unit == "ms":
         value = show_duration(_above(-(-peak // MINUTE), least // MINUTE) * MINUTE)
         most = show_duration(peak - peak % 1000)

@@ -1,12 +1,13 @@
 """What a replay found, in sentences. The terminal and the HTML report both use them."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from goalguard.formats.times import show_time
 from goalguard.formats.words import count
-from goalguard.replay.review import Totals
-from goalguard.replay.source import Findings
+from goalguard.replay.source import Findings, Scope
 from goalguard.replay.story import Story
+from goalguard.replay.tally import Totals
 from goalguard.replay.verify import Verdict
 from goalguard_schemas.amounts import Amount, show_usd
 
@@ -16,6 +17,7 @@ DIVERGES, INCOMPLETE = 1, 3  # exit statuses
 @dataclass
 class Result:
     source: str
+    scope: Scope
     totals: Totals
     stories: list[Story]
     findings: Findings
@@ -27,27 +29,48 @@ def show_amount(amount: Amount) -> str:
     return f"{count(amount.tokens, 'token')} ({show_usd(amount.picos)})"
 
 
-def overview(totals: Totals) -> str:
+def overview(result: Result) -> str:
+    totals, filters = result.totals, result.scope.describe()
     if totals.first is None:
-        return "No session matches."
-    return (
+        return f"No session matches {filters}." if filters else f"There is no session in {result.source}."
+    return (f"Only {filters}: " if filters else "") + (
         f"{count(totals.sessions, 'session')} with {count(totals.goals, 'goal')}, {totals.completed:,} completed, "
         f"from {show_time(totals.first)} to {show_time(totals.last)}. They spent {show_amount(totals.spent)}"
-        f"{', partly estimated' if totals.estimated else ''}."
+        f"{' in that time' if result.scope.has_period else ''}{', partly estimated' if totals.estimated else ''}."
     )
 
 
 def stops(result: Result) -> list[str]:
-    totals, stopped = result.totals, result.totals.stopped.total()
-    codes = ", ".join(f"{number:,} {code}" for code, number in totals.stopped.most_common())
-    if result.policy is None:
-        blocked = f"The guard blocked {count(stopped, 'goal')}: {codes}." if stopped else "The guard blocked no goal."
-        return [blocked + (f" It deferred {count(totals.waits, 'time')}." if totals.waits else "")]
+    """Returns what the guard did or would have done, a sentence to a line."""
+    return _would_stop(result.totals, result.policy) if result.policy else _stopped(result.totals)
+
+
+def _stopped(totals: Totals) -> list[str]:
+    lines = []
+    if totals.stopped:
+        lines.append(f"The guard blocked {count(totals.stopped.total(), 'goal')}: {_by_code(totals.stopped)}.")
+    elif not totals.dry_stopped:
+        lines.append("The guard blocked no goal.")
+    if totals.resumed:
+        lines.append(f"Resumed after that: {totals.resumed:,} of {totals.stopped.total():,}.")
+    if dry := totals.dry_stopped:
+        lines.append(f"But for dryRun, the guard would have blocked {count(dry.total(), 'goal')}: {_by_code(dry)}.")
+    if totals.waits:
+        lines.append(f"It had goals wait {count(totals.waits, 'time')}.")
+    return lines
+
+
+def _by_code(stops: Counter[str]) -> str:
+    return ", ".join(f"{number:,} {code}" for code, number in sorted(stops.items(), key=lambda row: (-row[1], row[0])))
+
+
+def _would_stop(totals: Totals, policy: str) -> list[str]:
+    stopped = totals.stopped.total()
     if not stopped:
-        lines = [f"Under {result.policy}, no goal would have been stopped."]
+        lines = [f"Under {policy}, no goal would have been stopped."]
     else:
         lines = [
-            f"Under {result.policy}, {count(stopped, 'goal')} would have been stopped: {codes}.",
+            f"Under {policy}, {count(stopped, 'goal')} would have been stopped: {_by_code(totals.stopped)}.",
             f"Spent after those points: {show_amount(totals.after)}.",
             f"Went on to complete, which is this policy's cost: {totals.stopped_yet_completed:,} of {stopped:,}.",
         ]

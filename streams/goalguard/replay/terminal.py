@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -19,6 +20,7 @@ from goalguard_schemas.amounts import show_usd
 from goalguard_schemas.decisions import Decision
 
 MAX_ROWS = 15
+REDRAW_S = 0.25
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -43,6 +45,7 @@ def print_line(session: str, at: int, decision: Decision, cause: str | None) -> 
 
 @contextmanager
 def progress_bar(console: Console) -> Iterator[Progress]:
+    """It is drawn as progress is told. Rich's own thread for that would make it unsafe to fork."""
     columns = bars.TextColumn("Reading"), bars.BarColumn(), bars.TaskProgressColumn(), bars.TimeRemainingColumn()
     with bars.Progress(
         *columns,
@@ -50,20 +53,28 @@ def progress_bar(console: Console) -> Iterator[Progress]:
         transient=True,
         disable=not console.is_terminal,
         redirect_stdout=sys.stdout.isatty(),
-        refresh_per_second=4,
+        auto_refresh=False,
     ) as bar:
         task = bar.add_task("", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+        drawn = 0.0
+
+        def show(done: int, total: int) -> None:
+            nonlocal drawn
+            if time.monotonic() - drawn >= REDRAW_S:
+                drawn = time.monotonic()
+                bar.update(task, completed=done, total=total, refresh=True)
+
+        yield show
 
 
 def print_result(console: Console, result: summary.Result, goals: Table) -> None:
-    console.print(
-        f"\n{summary.overview(result.totals)}" if result.totals.decisions else summary.overview(result.totals)
-    )
+    if result.totals.decisions:
+        console.print()
+    console.print(plain(summary.overview(result)))
     if result.stories:
         goals.collapse_padding = True
         for story in result.stories[:MAX_ROWS]:
-            goals.add_row(*_row(story))
+            goals.add_row(*_row(story, result.scope.has_period))
         for column in goals.columns[2:5]:
             column.justify = "right"
         console.print()
@@ -72,6 +83,9 @@ def print_result(console: Console, result: summary.Result, goals: Table) -> None
             console.print(f"... and {result.totals.goals - MAX_ROWS:,} more. --html shows more, and --json all.")
         console.print()
         console.print("\n".join(map(plain, summary.stops(result))), style="bold")
+        for story in result.stories[:MAX_ROWS]:
+            for resume in story.resumes[:1]:
+                console.print(plain(f"  {short_name(story.session)}, {show_time(resume.at)}: {resume.why}"))
         if result.policy:
             console.print(CAVEAT, style="dim", soft_wrap=False)
     print_findings(console, result.findings)
@@ -85,10 +99,12 @@ def print_findings(console: Console, findings: Findings) -> None:
 
 
 def headings(result: summary.Result) -> tuple[str, ...]:
-    return "Session", "Began", "Rounds", "Tokens", "Cost", "Ended", "Would stop" if result.policy else "First block"
+    amounts = ("In period", "In all") if result.scope.has_period else ("Tokens", "Cost")
+    return "Session", "Began", "Rounds", *amounts, "Ended", "Would stop" if result.policy else "First block"
 
 
-def _row(story: Story) -> tuple[str, ...]:
-    stop = f"{story.stop.decision.code} at {story.stop.decision.round}" if story.stop else ""
-    figures = f"{story.rounds:,}", summary.show_tokens(story.spent.tokens), show_usd(story.spent.picos)
-    return short_name(story.session), show_time(story.began)[5:16], *figures, story.outcome.split()[0], stop
+def _row(story: Story, has_period: bool) -> tuple[str, ...]:
+    first = show_usd(story.in_period.picos) if has_period else summary.show_tokens(story.spent.tokens)
+    figures = f"{story.rounds:,}", first, show_usd(story.spent.picos)
+    began, ended = show_time(story.began)[5:16], story.outcome.split()[0]
+    return short_name(story.session), began, *figures, ended, story.stop_in_brief

@@ -16,6 +16,7 @@ SUFFIXES = (".jsonl", ".jsonl.zstd", ".jsonl.zst")
 class Log:
     path: Path
     header: Header
+    size: int  # in bytes
     children: list["Log"] = field(default_factory=list)
 
     def tree(self) -> list["Log"]:
@@ -71,7 +72,7 @@ def _read(paths: list[Path], findings: Findings) -> dict[tuple[str, int], Log]:
             continue
         other = logs.get(name := (first.id, first.created_at))
         if other is None or (first.version, path.stat().st_mtime) > (other.header.version, other.path.stat().st_mtime):
-            logs[name] = Log(path, first)
+            logs[name] = Log(path, first, path.stat().st_size)
     return logs
 
 

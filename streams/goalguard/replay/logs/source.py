@@ -1,71 +1,99 @@
-"""Session logs as a source of events."""
+"""Session logs as a source of events: one session at a time, or all of them side by side."""
 
 import heapq
-import os
+import struct
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from goalguard.control import History
 from goalguard.errors import UserError
+from goalguard.replay import processes
 from goalguard.replay.logs.folder import Log, roots
 from goalguard.replay.logs.reports import events
-from goalguard.replay.source import PARSERS, PROGRESS_EVERY, Extent, Findings, Item, Progress, Stream
+from goalguard.replay.source import PARSERS, PROGRESS_EVERY, Extent, Findings, Item, Progress, Source, Stream
 
-_PREFIX = 12  # bytes before each event: its time and its length
+_PREFIX = struct.Struct("<QI")  # before each event in the spool: its time and its length
+
+Result = TypeVar("Result")
 
 
 class Logs:
-    """Sessions overlap and share budgets, so they must be read side by side. Each is converted once, into one
-    private file, which takes a position for each session where the logs themselves would take open files."""
+    """All the sessions under a path."""
 
-    def __init__(self, path: Path, labels: dict[str, str], spool: IO[bytes], progress: Progress) -> None:
+    def __init__(self, path: Path, labels: dict[str, str]) -> None:
         self.name, self.history, self.extent, self.findings = str(path), History(), Extent(), Findings()
-        self._spool = spool
-        self._spans: list[tuple[int, int, int]] = []  # the first time, start and end of each session
-        found = roots(path, self.findings)
-        if not found and self.findings.gaps:
+        self._labels = labels
+        self.roots = roots(path, self.findings)
+        if not self.roots and self.findings.gaps:
             raise UserError("\n".join(self.findings.gaps))
-        if not found and self.findings.damage:
+        if not self.roots and self.findings.damage:
             raise UserError("\n".join([f"{path} holds no session log that can be read.", *self.findings.damage]))
-        if not found:
+        if not self.roots:
             raise UserError(
                 f"{path} is no bundle, and holds no harness session log."
                 "\nThe harness keeps its logs in ~/.dsh/sessions, or in $DSH_HOME/sessions."
             )
-        for done, root in enumerate(found):
-            progress(done, len(found))
-            self._convert(root, labels)
-        spool.flush()
 
-    def _convert(self, root: Log, labels: dict[str, str]) -> None:
-        start, first = self._spool.tell(), None
-        for event in events(root, labels, self.findings):
-            text, first = event.to_json(), first or event.received
-            self._spool.write(event.received.to_bytes(8) + len(text).to_bytes(4) + text)
-        if first:
-            self._spans.append((first, start, self._spool.tell()))
+    def each_alone(self, job: Callable[[Source], Result], progress: Progress) -> Iterator[Result]:
+        """Yields what the job makes of each session, in the order of `roots`. It may run in another process."""
+        size = sum(log.size for root in self.roots for log in root.tree())
+        for result, findings in processes.spread(partial(_run, job, self._labels), self.roots, size, progress):
+            self.findings.add(findings)
+            yield result
 
     def read(self, streams: Iterable[Stream], progress: Progress) -> Iterator[Item]:
-        file, total, done, heap = self._spool.fileno(), self._spool.tell(), 0, sorted(self._spans)
-        count = 0
-        while heap:
-            at, start, end = heap[0]
-            size = int.from_bytes(os.pread(file, 4, start + 8))
-            data = os.pread(file, size + 8, start + _PREFIX)
-            if (following := start + _PREFIX + size) < end:
-                heapq.heapreplace(heap, (int.from_bytes(data[size:]), following, end))
-            else:
-                heapq.heappop(heap)
-            done, count = done + _PREFIX + size, count + 1
-            if not count % PROGRESS_EVERY:
-                progress(done, total)
-            yield at, "events", PARSERS["events"](data[:size]), "report", count
+        """Yields the events of all sessions in the order of time, as a budget that they share must see them.
+
+        Thousands of sessions can overlap, which is more than can be open at once. So each is first converted into one
+        private file, the spool, where it takes only a position.
+        """
+        with tempfile.TemporaryFile() as spool:
+            spans = []
+            for packed in filter(None, self.each_alone(_pack, progress)):
+                spans.append((_PREFIX.unpack_from(packed)[0], spool.tell(), spool.tell() + len(packed)))
+                spool.write(packed)
+            yield from _in_order(spool, sorted(spans), progress)
 
 
-@contextmanager
-def open_logs(path: Path, labels: dict[str, str], progress: Progress) -> Iterator[Logs]:
-    with tempfile.TemporaryFile() as spool:
-        yield Logs(path, labels, spool, progress)
+class _OneSession:
+    """A root session with its subagents."""
+
+    def __init__(self, root: Log, labels: dict[str, str]) -> None:
+        self.name, self.history, self.extent, self.findings = str(root.path), History(), Extent(), Findings()
+        self._root, self._labels = root, labels
+
+    def read(self, streams: Iterable[Stream], progress: Progress) -> Iterator[Item]:
+        for number, event in enumerate(events(self._root, self._labels, self.findings), 1):
+            yield event.received, "events", event, "report", number
+
+
+def _run(job: Callable[[Source], Result], labels: dict[str, str], root: Log) -> tuple[Result, Findings]:
+    session = _OneSession(root, labels)
+    return job(session), session.findings
+
+
+def _pack(session: Source) -> bytes:
+    texts = ((at, event.to_json()) for at, _, event, _, _ in session.read(["events"], lambda *_: None))
+    return b"".join(_PREFIX.pack(at, len(text)) + text for at, text in texts)
+
+
+def _in_order(spool: IO[bytes], heap: list[tuple[int, int, int]], progress: Progress) -> Iterator[Item]:
+    """`heap` has, for each session, the time and position of its next event, and where its events end."""
+    total, done, number = spool.tell(), 0, 0
+    while heap:
+        at, start, end = heap[0]
+        spool.seek(start)
+        _, size = _PREFIX.unpack(spool.read(_PREFIX.size))
+        text = spool.read(size)
+        following = start + _PREFIX.size + size
+        if following < end:
+            heapq.heapreplace(heap, (_PREFIX.unpack(spool.read(_PREFIX.size))[0], following, end))
+        else:
+            heapq.heappop(heap)
+        done, number = done + _PREFIX.size + size, number + 1
+        if not number % PROGRESS_EVERY:
+            progress(done, total)
+        yield at, "events", PARSERS["events"](text), "report", number

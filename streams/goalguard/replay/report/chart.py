@@ -3,10 +3,9 @@
 from html import escape
 
 from goalguard.formats.times import show_span, show_time
-from goalguard.replay.story import Story, Timeline
+from goalguard.replay.story import Mark, Story, Timeline
 from goalguard.replay.summary import show_tokens
 from goalguard_schemas.amounts import show_usd
-from goalguard_schemas.decisions import Decision
 
 WIDTH, HEIGHT = 920, 232
 LEFT, RIGHT, TOP, BASE = 76, 904, 22, 140
@@ -35,7 +34,7 @@ def chart(story: Story, timeline: Timeline) -> str:
         if x(at) - labelled >= LABEL_ROOM:
             labelled = x(at)
             parts.append(_text(labelled, ROUNDS - 10, str(number), "middle", "small"))
-    parts += [_mark(x(at), at, decision) for at, decision in timeline.decisions]
+    parts += [_mark(x(mark.at), mark) for mark in timeline.decisions]
     parts += [_text(LEFT - 10, ROUNDS + 4, "rounds"), _text(LEFT - 10, DECISIONS + 4, "decisions")]
     parts.append(f'<path class="grid" d="M{LEFT} {AXIS - 16}H{RIGHT}"/>')
     parts.append(_text(LEFT, AXIS, show_time(story.began), "start"))
@@ -83,7 +82,7 @@ def _curve(kind: str, start: float, level: float, steps: list[tuple[float, float
     return f'<path class="{kind} area" d="{line}V{BASE}H{start}Z"/><path class="{kind} line" d="{line}"/>'
 
 
-def _mark(x: float, at: int, decision: Decision) -> str:
+def _mark(x: float, mark: Mark) -> str:
     """Each action has its own shape, so that colour is never the only sign."""
     shapes = {
         "block": "m-6 -6h12v12h-12z",
@@ -92,9 +91,9 @@ def _mark(x: float, at: int, decision: Decision) -> str:
         "deny": "m0 -7l7 7l-7 7l-7 -7z",
         "allow": "m0 -6l6 11h-12z",
     }
-    title = escape(f"{show_time(at)}: {decision.action} {decision.code}")
-    path = f"M{x} {DECISIONS}{shapes[decision.action]}"
-    return f'<path class="mark {decision.action}" d="{path}"><title>{title}</title></path>'
+    title = escape(f"{show_time(mark.at)}: {mark.action} {mark.code}")
+    path = f"M{x} {DECISIONS}{shapes[mark.action]}"
+    return f'<path class="mark {mark.action}" d="{path}"><title>{title}</title></path>'
 
 
 def _text(x: float, y: float, text: str, anchor: str = "end", kind: str = "") -> str:

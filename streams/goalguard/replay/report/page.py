@@ -13,6 +13,7 @@ from goalguard.replay.report.chart import chart
 from goalguard.replay.story import Story, Timeline, short_name
 from goalguard.replay.whatif import CAVEAT
 from goalguard_schemas.amounts import show_usd
+from goalguard_schemas.codes import AUTO_RESUMED_PAUSES
 
 _HEAD = (
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -65,13 +66,15 @@ def _header(result: summary.Result, title: str) -> Markup:
         ("Spent after that", show_usd(totals.after.picos), count(totals.after.tokens, "token")),
         ("Completed after that", f"{totals.stopped_yet_completed:,}", "the policy's cost" if result.policy else ""),
     ]
+    if totals.dry_stopped:
+        figures.append(("Blocked in a dry run", f"{totals.dry_stopped.total():,}", "and so not stopped"))
     tiles = (_tag("div", _tag("dt", name), _tag("dd", value, _tag("small", note))) for name, value, note in figures)
     return _tag(
         "header",
         _tag("p", f"goalguard replay of {result.source}", kind="over"),
         _tag("h1", title),
-        _tag("p", summary.overview(totals)),
-        _tag("p", _tag("b", summary.stops(result)[0])),
+        _tag("p", summary.overview(result)),
+        _tag("p", _tag("b", summary.stops(result)[0] if result.policy else " ".join(summary.stops(result)))),
         _tag("dl", *tiles, kind="tiles"),
         _tag("p", CAVEAT, kind="quiet") if result.policy else "",
     )
@@ -90,16 +93,17 @@ def _findings(result: summary.Result) -> Markup:
 def _index(result: summary.Result) -> Markup:
     if not result.stories:
         return _tag("p", "There is no goal to show.", kind="quiet")
+    amounts = ("Cost in period", "Cost in all") if result.scope.has_period else ("Tokens", "Cost")
     stop = "Would stop" if result.policy else "First block"
     rows = [
         (
             _tag("a", short_name(story.session), href=f"#goal-{number}"),
             show_time(story.began)[5:16],
             f"{story.rounds:,}",
-            f"{story.spent.tokens:,}",
+            show_usd(story.in_period.picos) if result.scope.has_period else f"{story.spent.tokens:,}",
             show_usd(story.spent.picos),
-            show_usd(story.after.picos) if story.stop else "",
-            f"{story.stop.decision.code}, round {story.stop.decision.round}" if story.stop else "",
+            show_usd(story.stop.after_in_period.picos) if story.stop else "",
+            story.stop_in_brief + (", then resumed" if story.stop and story.resumes else ""),
             story.outcome,
         )
         for number, story in enumerate(result.stories, 1)
@@ -113,7 +117,7 @@ def _index(result: summary.Result) -> Markup:
             f"{some}Stopped goals come first, by what they spent afterwards; then the rest, by spend.",
             kind="quiet",
         ),
-        _table(("Session", "Began", "Rounds", "Tokens", "Cost", "After block", stop, "Ended"), rows, "index"),
+        _table(("Session", "Began", "Rounds", *amounts, "After block", stop, "Ended"), rows, "index"),
     )
 
 
@@ -128,6 +132,8 @@ def _goal(number: int, story: Story, timeline: Timeline, result: summary.Result)
         f"{count(story.rounds, 'round')} in {show_span(story.last - story.began)}, {summary.show_amount(story.spent)}"
         f"{', partly estimated' if story.estimated else ''}. Ended: {story.outcome}."
     )
+    if story.in_period != story.spent and result.scope.has_period:
+        facts += f" In the period it spent {summary.show_amount(story.in_period)}."
     if story.rounds_waited:
         facts += f" Waiting would have replaced {count(story.rounds_waited, 'round')}."
     shown = {"spend": True, "after": bool(story.after), "limit": bool(timeline.limit), "wait": bool(timeline.waits)}
@@ -149,10 +155,14 @@ def _stop(story: Story, result: summary.Result) -> str:
     if story.stop is None:
         return ""
     decision = story.stop.decision
-    lead = f"{'Would be stopped' if result.policy else 'Blocked'} after round {decision.round} by {decision.rule}. "
+    verb = "Would be stopped" if result.policy else "Blocked"
+    if decision.dry_run:
+        verb = "But for dryRun, it would have been blocked"
+    lead = f"{verb} after round {decision.round} by {decision.rule}. "
+    resumes = (_tag("span", f"{show_time(mark.at)}: {mark.why} ", kind="resumed") for mark in story.resumes)
     rest = f"It then spent {summary.show_amount(story.after)}" if story.after else "It spent nothing more"
     rest += ", and completed." if story.phase == "complete" else "."
-    return _tag("p", _tag("b", lead), rest, kind="note bad")
+    return _tag("p", _tag("b", lead), *resumes, rest, kind="note warn" if decision.dry_run else "note bad")
 
 
 def _decisions(timeline: Timeline, *, opened: bool) -> str:
@@ -160,14 +170,13 @@ def _decisions(timeline: Timeline, *, opened: bool) -> str:
         return _tag("p", "Every gate was allowed.", kind="quiet")
     rows = [
         (
-            show_time(at),
-            str(decision.round),
-            _tag("span", decision.action, kind=f"action {decision.action}"),
-            decision.code + (" (dry run)" if decision.dry_run else ""),
-            f"{decision.message} {decision.detail}".strip().removeprefix("goalguard: ")
-            or ", ".join(f"{k} {v}" for k, v in decision.figures.items()),
+            show_time(mark.at),
+            "" if mark.round is None else str(mark.round),
+            _tag("span", "wait" if mark.code in AUTO_RESUMED_PAUSES else mark.action, kind=f"action {mark.action}"),
+            mark.code,
+            mark.why,
         )
-        for at, decision in timeline.decisions
+        for mark in timeline.decisions
     ]
     left_out = f", and {timeline.decisions_left_out:,} left out" if timeline.decisions_left_out else ""
     return _tag(
@@ -179,6 +188,11 @@ def _decisions(timeline: Timeline, *, opened: bool) -> str:
 
 
 def _table(headings: tuple[str, ...], rows: Sequence[Sequence[str]], kind: str) -> Markup:
+    """Each cell carries its heading, since on a phone a row is laid out as a card."""
+
+    def cells(row: Sequence[str]) -> list[Markup]:
+        return [_tag("td", cell, **{"data-heading": heading}) for heading, cell in zip(headings, row, strict=True)]
+
     head = _tag("thead", _tag("tr", *(_tag("th", heading) for heading in headings)))
-    body = _tag("tbody", *(_tag("tr", *(_tag("td", cell) for cell in row)) for row in rows))
+    body = _tag("tbody", *(_tag("tr", *cells(row)) for row in rows))
     return _tag("div", _tag("table", head, body, kind=kind), kind="scroll")
