@@ -35,6 +35,7 @@ def test_it_draws_each_goal_loads_nothing_and_keeps_text_as_text(bundle, tmp_pat
         limit, spend = (first.locator(part).bounding_box() for part in ("path.limit", "path.after.line"))
         assert spend["y"] < limit["y"] and first.locator(".mark.block").is_visible()
         assert page.locator("rect.wait").count() > 0
+        assert page.locator(".index a").first.bounding_box()["height"] < 25
         page.set_viewport_size({"width": 400, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") == 400
         cells = [cell.bounding_box() for cell in page.locator(".index tr").nth(1).locator("td").all()]

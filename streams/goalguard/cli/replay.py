@@ -8,7 +8,7 @@ import typer
 from goalguard.cli.options import LabelOption, parse_labels
 from goalguard.clock import now_ms
 from goalguard.errors import UserError
-from goalguard.terminal import Json, errors, out, print_json, table
+from goalguard.terminal import Json, errors, out, print_json
 
 if TYPE_CHECKING:
     from goalguard.replay.source import Scope
@@ -50,7 +50,7 @@ def replay(
     elif outcome.suggestion:
         print(outcome.suggestion, end="", flush=True)
     out.file.flush()
-    terminal.print_result(errors, outcome.result, table(*terminal.headings(outcome.result)))
+    terminal.print_result(errors, outcome.result)
     if html:
         errors.print(f"The report is in {html}.")
     for line in outcome.divergence:

@@ -137,7 +137,12 @@ class Story:
         self.resumed_revision = revision
         if len(self.resumes) < MAX_RESUMES:
             self.resumes.append(mark)
-        if self.timeline:
+        if self.timeline is None:
+            return
+        marks = self.timeline.decisions
+        if marks and marks[-1].action == "resume" and marks[-1].round == mark.round:  # the decision that brought it
+            marks[-1] = marks[-1]._replace(why=mark.why)
+        else:
             self.timeline.mark(mark)
 
     @property

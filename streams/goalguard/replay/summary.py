@@ -56,7 +56,7 @@ def _stopped(totals: Totals) -> list[str]:
     if dry := totals.dry_stopped:
         lines.append(f"But for dryRun, the guard would have blocked {count(dry.total(), 'goal')}: {_by_code(dry)}.")
     if totals.waits:
-        lines.append(f"It had goals wait {count(totals.waits, 'time')}.")
+        lines.append(f"Goals waited {count(totals.waits, 'time')}.")
     return lines
 
 

@@ -16,10 +16,12 @@ from goalguard.replay import summary
 from goalguard.replay.source import Findings, Progress
 from goalguard.replay.story import Story, short_name
 from goalguard.replay.whatif import CAVEAT
+from goalguard.terminal import table
 from goalguard_schemas.amounts import show_usd
 from goalguard_schemas.decisions import Decision
 
 MAX_ROWS = 15
+WIDE = 104  # columns; in fewer, the time at which each goal began is left out
 REDRAW_S = 0.25
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -67,18 +69,13 @@ def progress_bar(console: Console) -> Iterator[Progress]:
         yield show
 
 
-def print_result(console: Console, result: summary.Result, goals: Table) -> None:
+def print_result(console: Console, result: summary.Result) -> None:
     if result.totals.decisions:
         console.print()
     console.print(plain(summary.overview(result)))
     if result.stories:
-        goals.collapse_padding = True
-        for story in result.stories[:MAX_ROWS]:
-            goals.add_row(*_row(story, result.scope.has_period))
-        for column in goals.columns[2:5]:
-            column.justify = "right"
         console.print()
-        console.print(goals, soft_wrap=False)
+        console.print(_goals(result, console.width), soft_wrap=False)
         if result.totals.goals > MAX_ROWS:
             console.print(f"... and {result.totals.goals - MAX_ROWS:,} more. --html shows more, and --json all.")
         console.print()
@@ -98,13 +95,29 @@ def print_findings(console: Console, findings: Findings) -> None:
             console.print(f"{word}: {plain(note)}", style=style)
 
 
-def headings(result: summary.Result) -> tuple[str, ...]:
-    amounts = ("In period", "In all") if result.scope.has_period else ("Tokens", "Cost")
-    return "Session", "Began", "Rounds", *amounts, "Ended", "Would stop" if result.policy else "First block"
+def _goals(result: summary.Result, width: int) -> Table:
+    rows = [_row(story, result) for story in result.stories[:MAX_ROWS]]
+    headings = [heading for heading in rows[0] if heading != "Began" or width >= WIDE]
+    goals = table(*headings)
+    goals.collapse_padding = True
+    for row in rows:
+        goals.add_row(*(row[heading] for heading in headings))
+    for column in goals.columns[-5:-2]:
+        column.justify = "right"
+    goals.columns[0].no_wrap = max(len(row["Session"]) for row in rows) <= width // 3  # it is there to be copied
+    return goals
 
 
-def _row(story: Story, has_period: bool) -> tuple[str, ...]:
-    first = show_usd(story.in_period.picos) if has_period else summary.show_tokens(story.spent.tokens)
-    figures = f"{story.rounds:,}", first, show_usd(story.spent.picos)
-    began, ended = show_time(story.began)[5:16], story.outcome.split()[0]
-    return short_name(story.session), began, *figures, ended, story.stop_in_brief
+def _row(story: Story, result: summary.Result) -> dict[str, str]:
+    """Returns the cells by their headings."""
+    amounts = {"Tokens": summary.show_tokens(story.spent.tokens), "Cost": show_usd(story.spent.picos)}
+    if result.scope.has_period:
+        amounts = {"In period": show_usd(story.in_period.picos), "In all": amounts["Cost"]}
+    return {
+        "Session": short_name(story.session),
+        "Began": show_time(story.began)[5:16],
+        "Rounds": f"{story.rounds:,}",
+        **amounts,
+        "Ended": story.outcome.split()[0],
+        "Would stop" if result.policy else "First block": story.stop_in_brief,
+    }

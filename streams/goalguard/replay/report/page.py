@@ -160,7 +160,7 @@ def _stop(story: Story, result: summary.Result) -> str:
         verb = "But for dryRun, it would have been blocked"
     lead = f"{verb} after round {decision.round} by {decision.rule}. "
     resumes = (_tag("span", f"{show_time(mark.at)}: {mark.why} ", kind="resumed") for mark in story.resumes)
-    rest = f"It then spent {summary.show_amount(story.after)}" if story.after else "It spent nothing more"
+    rest = f"After that point it spent {summary.show_amount(story.after)}" if story.after else "It spent nothing more"
     rest += ", and completed." if story.phase == "complete" else "."
     return _tag("p", _tag("b", lead), *resumes, rest, kind="note warn" if decision.dry_run else "note bad")
 
