@@ -10,7 +10,7 @@ import inspect
 
 import pytest
 
-from goalguard.demo.harness import CURRENT, OLDEST
+from goalguard.demo.harness import CURRENT, PREVIOUS
 from tests.harness import test_waiting as waiting
 from tests.harness.desk import Desk, set_policy
 
@@ -32,29 +32,29 @@ ANCESTOR = "this.of(parentOf(agent))"
 
 MUTANTS = {
     "list-by-agent": ("harness", CALLER, "agent", CURRENT, JOB),
-    "list-by-id": ("harness", CALLER, "agent.id", OLDEST, JOB),
-    "new-owner-field": ("harness", OWNER, "job.owner", OLDEST, JOB),
+    "list-by-id": ("harness", CALLER, "agent.id", PREVIOUS, JOB),
+    "new-owner-field": ("harness", OWNER, "job.owner", PREVIOUS, JOB),
     "old-owner-field": ("harness", OWNER, "job.ownerSession", CURRENT, JOB),
     "any-owner": ("harness", f"{OWNER} === agent.id", "true", CURRENT, OTHERS),
     "settled-too": ("harness", "job.finishedAt === undefined", "true", CURRENT, JOB),
     "stopping-is-settled": ("harness", "job.finishedAt === undefined", "job.status === 'running'", CURRENT, STOPPING),
-    "old-listener": ("harness", "changed(owner?.id)", "changed(owner)", OLDEST, SILENT),
+    "old-listener": ("harness", "changed(owner?.id)", "changed(owner)", PREVIOUS, SILENT),
     # `event.owner` would be equivalent: the harness follows each settlement with an output event, which has it.
     "new-listener": ("harness", "changed(event.job?.owner)", "changed(event.job)", CURRENT, SILENT),
     "event-filter": ("harness", "{ owners: 'all' }", "{ owner: 'nobody' }", CURRENT, SILENT),
     "forks-are-children": ("harness", PARENT, "parentSession", CURRENT, FORK),
-    "no-children": ("harness", PARENT, "undefined", OLDEST, CHILD),
-    "idle-children-too": ("harness", "child.status === 'running'", "true", OLDEST, CHILD),
+    "no-children": ("harness", PARENT, "undefined", PREVIOUS, CHILD),
+    "idle-children-too": ("harness", "child.status === 'running'", "true", PREVIOUS, CHILD),
     "driver-never-waits": ("harness", "?.waitForChildren ===", " ===", CURRENT, STUCK),
     "foreground-too": ("work", BACKGROUND, "true", CURRENT, FOREGROUND),
     "foreground-hides-all": ("work", BACKGROUND, "!this.calls.size", CURRENT, FOREGROUND),
     "waiver-forgotten": ("work", "if (!live.has(id)) ids.delete(id)", "ids.delete(id)", CURRENT, WAIVED),
-    "no-descendants": ("sessions", "parent.work.descendants.add(agent)", "undefined", OLDEST, CHILD),
+    "no-descendants": ("sessions", "parent.work.descendants.add(agent)", "undefined", PREVIOUS, CHILD),
     "no-grandchildren": (
         "sessions",
         ANCESTOR,
         f"parentOf(agent)?.startsWith('chat') ? {ANCESTOR} : null",
-        OLDEST,
+        PREVIOUS,
         CHILD,
     ),
 }

@@ -136,6 +136,7 @@ class Desk:
         self.open_latches()
         chats[-1].rest()
         assert "goalguard: could not" not in self.stderr, self.stderr
+        assert "failed the check" not in self.stderr, self.stderr
 
     def press(self, action, session=None, argument=None):
         port = wait_for(lambda: self._port_file.exists() and self._port_file.read_text(), "the keyboard")

@@ -32,6 +32,8 @@ export function apply(ctx, { portFile }) {
     async unload(_, id) {
       for (const entry of ctx.get('loader').entries()) if (entry.options.id === id) await entry.fiber.dispose()
     },
+    // From now on no other plugin hears of a step before it runs.
+    disableSeam: () => void ctx.on('agent/pre-step', ({ messages }) => ({ kind: 'enter', messages }), { prepend: true }),
     preset: (agent, name) => void ctx.get('permissionPresets').set(agent.session, name),
     stop: agent => agent.cancel({ kind: 'user' }, { keepInbox: true }),
     inbox: agent => [...agent.inbox.nextStep, ...agent.inbox.nextTurn].map(({ content }) => content[0].text),

@@ -42,7 +42,7 @@ class Lead:
 
     def delegate(self, task, kind="subagent"):
         before = len(self.notices)
-        options = {"run_in_background": True} if self.desk.version == harness.OLDEST else {}
+        options = {"run_in_background": True} if self.desk.version == harness.PREVIOUS else {}
         self.do(delegate(task, kind, **options))
         self.chat.wait(lambda: self.latch.reached if task == "TASK hang" else len(self.notices) > before)
 
@@ -211,8 +211,8 @@ def test_after_a_restart_the_unread_and_the_lost_are_named(own_desk, network):
         assert lead.chat.decisions()[-1].code == "ok"
 
 
-def test_the_gate_works_on_the_oldest_harness(own_desk):
-    with own_desk(version=harness.OLDEST) as desk:
+def test_the_gate_works_on_the_previous_harness(own_desk):
+    with own_desk(version=harness.PREVIOUS) as desk:
         lead = Lead(desk)
         lead.delegate("TASK report")
         [run] = run_ids(lead.complete())

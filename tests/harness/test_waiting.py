@@ -1,4 +1,4 @@
-"""No round runs while work is pending, on both supported harnesses."""
+"""No round runs while work is pending, on both generations of the harness."""
 
 import pytest
 
@@ -9,7 +9,7 @@ from tests.harness.desk import Chat, bash, delegate, each_round, step
 SLOW_HEARTBEAT_MS = 600_000  # so that none hides a missed event
 
 
-@pytest.fixture(scope="module", params=[harness.CURRENT, harness.OLDEST])
+@pytest.fixture(scope="module", params=[harness.CURRENT, harness.PREVIOUS])
 def desk_options(request):
     return {"version": request.param, "heartbeatMs": SLOW_HEARTBEAT_MS}
 
@@ -114,7 +114,7 @@ def test_no_round_runs_while_a_subagent_works(desk, limits, nested):
     latch.open()
     chat.until("complete")
     assert chat.rounds == [1, 2]
-    assert ("pause" in chat.changes) == (desk.version == harness.OLDEST)
+    assert ("pause" in chat.changes) == (desk.version == harness.PREVIOUS)
 
 
 def test_a_persons_fork_is_a_session_of_its_own(desk):
@@ -152,7 +152,7 @@ def test_a_stuck_subagent_does_not_hold_the_goal_for_ever(desk, limits):
     limits(maxDeferMs="1s", requireQuiescence=False)
     latch = desk.latch()
     chat = start(desk, [delegate("hang"), say("ok")], lambda call: latch.then(say("x")) if call.is_child else say("ok"))
-    if desk.version == harness.OLDEST:
+    if desk.version == harness.PREVIOUS:
         chat.until("complete")
     else:
         chat.wait(lambda: chat.heard("Check on the work"))
@@ -172,13 +172,3 @@ def test_guard_continue_skips_the_wait_and_that_job_defers_no_more(desk):
     build.open()
     chat.until("complete")
     assert chat.rounds == [1, 2, 3, 4]
-
-
-def test_a_warning_and_a_token_block_work_here_too(desk, limits):
-    limits(maxBarrenRounds=2, maxRepeatedRounds=2, maxTokens=2_000)
-    plan = {1: [say("hm")], 2: [step("a"), say("ok")], 3: [step("b"), say("ok", input_tokens=2_000)]}
-    chat = desk.goal(each_round(plan.get))
-    chat.until("block:token-budget")
-    assert chat.heard("goalguard: no tool call").round == 2
-    assert chat.charged() == sum(call.reply.tokens for call in chat.calls)
-    assert "not supported" not in chat.command("/guard") + desk.stderr

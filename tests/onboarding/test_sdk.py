@@ -43,7 +43,7 @@ def test_the_oldest_harness_and_one_that_dies():
             rig.kill()
         return script(call)
 
-    with Rig(dying, version=harness.OLDEST) as rig:
+    with Rig(dying, version=harness.PREVIOUS) as rig:
         end = run_goal(rig.harness.start_session(), "go", timeout=60)
         assert (end.state, end.code, end.rounds, end.response) == ("blocked", "round-limit", 3, "round 3")
         assert "anthropic-version" not in rig.calls[0].headers  # 0.2 speaks another protocol

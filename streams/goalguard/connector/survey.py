@@ -1,7 +1,9 @@
 """What on this host would keep the connector from guarding as intended."""
 
+import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -11,15 +13,20 @@ from pathlib import Path
 
 from goalguard.connector import patch
 from goalguard.connector.install import PATCH, STATE, TOKEN, read_patch
-from goalguard.connector.versions import CURRENT, SDK, TOO_OLD, WOULD_NOT_START
+from goalguard.connector.versions import LAST_STARTED, SDK, TOO_OLD, WOULD_NOT_START
 from goalguard.errors import UserError
 from goalguard.policy.mounts import PLUGINS
 
 VERSION_TIMEOUT_S = 20
+BUNDLE = "dsh-goalguard"
 
 
 def harness_version(home: Path) -> str | None:
-    """Of the `dsh` on the path, or else of an SDK beside goalguard. Empty if `dsh` does not say."""
+    """The version of the harness that will most likely run on this home, or None if there is no harness.
+
+    That is the `dsh` on the path, or else the harness that last started on the home, or else an SDK that is
+    installed beside goalguard. The version is empty if `dsh` does not give one.
+    """
     if command := shutil.which("dsh"):
         with suppress(OSError, subprocess.TimeoutExpired):
             answer = subprocess.run(
@@ -32,6 +39,8 @@ def harness_version(home: Path) -> str | None:
             if found := re.search(rb"\d+\.\d+\.\d+[\w.+-]{0,30}", answer.stdout):
                 return found[0].decode()
         return ""
+    with suppress(OSError, ValueError, KeyError):
+        return str(json.loads((home / LAST_STARTED).read_bytes())["version"])
     with suppress(PackageNotFoundError):
         return version(SDK)
     return None
@@ -49,10 +58,14 @@ def warnings(home: Path, harness: str | None) -> list[str]:
     return found
 
 
+def bundle_removals(home: Path) -> list[str]:
+    """A command for each profile that has the connector as an npm bundle, which only the harness can remove."""
+    return [_removal(profile, name) for profile, name in _packages(home) if name == BUNDLE]
+
+
 def _about_harness(home: Path, harness: str | None) -> Iterator[str]:
-    get = f"`pip install {SDK}=={CURRENT}`"
     if harness is None:
-        yield f"No DeepSeek Harness found. Get one with {get}, and start it with DSH_HOME={home}."
+        yield f"No DeepSeek Harness found. To start one: DSH_HOME={shlex.quote(str(home))} npx @deepseek-ai/dsh web"
     elif not harness:
         yield "`dsh --version` gave no version. Once the harness runs, /guard in it says whether it is guarded."
 
@@ -69,9 +82,18 @@ def _about_plugins(home: Path) -> Iterator[str]:
                         f"{path} still mounts {name}, {clash}. "
                         f"Carry its limits over with `goalguard policy import {path}`, then remove its row."
                     )
+    for profile, name in _packages(home):
+        if any(plugin in name for plugin in PLUGINS):
+            yield f"The {profile} profile still has {name}, {clash}. Remove it with `{_removal(profile, name)}`."
+
+
+def _packages(home: Path) -> Iterator[tuple[str, str]]:
+    """Each profile's name, with each key of its manifest. The packages that it has installed are among those."""
     for path in sorted(home.glob("profiles/*/package.json")):
         with suppress(OSError):
             for name in sorted(set(re.findall(r'"([@\w/.-]+)"\s*:', path.read_text("utf-8", "replace")))):
-                if any(plugin in name for plugin in PLUGINS):
-                    remove = f"dsh plugin --profile {path.parent.name} remove {name}"
-                    yield f"The {path.parent.name} profile still has {name}, {clash}. Remove it with `{remove}`."
+                yield path.parent.name, name
+
+
+def _removal(profile: str, package: str) -> str:
+    return f"dsh plugin --profile {shlex.quote(profile)} remove {package}"

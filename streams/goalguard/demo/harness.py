@@ -4,10 +4,10 @@ import sys
 from importlib import invalidate_caches
 from pathlib import Path
 
-from goalguard.connector.versions import CURRENT, OLDEST, SDK
+from goalguard.connector.versions import CURRENT, EARLIEST, PREVIOUS, SDK
 from goalguard.local.downloads import package_folder
 
-__all__ = ["CURRENT", "OLDEST", "executable"]
+__all__ = ["CURRENT", "EARLIEST", "PREVIOUS", "executable"]
 
 RUNTIME = "deepseek-harness-runtime-bin"
 

@@ -105,9 +105,11 @@ def _row(presences: list[Presence], as_of: int, ours: tuple[int, ...]) -> Instan
     note = None
     # An unsupported harness stays listed as one while it is away: its last goals were not vouched for.
     if hello.unsupported:
-        state, note = "unsupported", f"The connector cannot vouch for this harness ({hello.unsupported})."
+        state, note = "unsupported", f"Its harness failed the check {hello.unsupported}, so limits may not hold."
     elif _release(hello.connector) < ours:
         state, note = "outdated" if connected else "quiet", "Its connector is old. Run `goalguard connect` there."
+    elif hello.untested:
+        note = "This version of the harness is untested, and passes every check."
     return InstanceRow(
         instance=latest.instance,
         labels=latest.labels,
