@@ -1,6 +1,9 @@
 """Drive a goal through the harness's Python SDK, and wait for its true end.
 
-The SDK's own `Session.run` returns when the agent first goes idle, which it does between rounds and in a deferral.
+The SDK's own `Session.run` returns when the agent first goes idle. But an agent is also idle between two rounds, and
+while its goal is waiting for a job. `run_goal` follows the session's events instead, and returns only when the agent is
+idle and nothing will set it going again. It needs no token and never calls the gateway: all that it knows of the guard
+comes from the rows that the connector writes into the session.
 """
 
 from __future__ import annotations
@@ -17,7 +20,7 @@ from deepseek_harness.errors import TransportClosedError
 from deepseek_harness.models import Notification
 
 POLL_S = 0.05
-# Idle is not final at once: the connector explains a pause after making it, and re-sends input that a hold stranded.
+# Idle is not final at once: the connector explains a pause after making it, and re-sends input that a wait stranded.
 SETTLE_S = 2.0
 LIFTED_BY_THE_GUARD = ("shared-budget", "halted")
 
@@ -28,7 +31,7 @@ _GUARD_ROW = re.compile(r"goalguard: (\w+)(?: \(([\w-]+)\))?\. (.*)")
 
 @dataclass(frozen=True)
 class End:
-    """True only if the goal is complete."""
+    """How a run ended. In an `if`, it is true only if the goal is complete."""
 
     state: State
     code: str | None
@@ -78,31 +81,35 @@ def run_goal(
 
 
 class _Watch:
-    """One session's goal, as its events tell it."""
+    """Follows one session's goal through its events."""
 
     def __init__(self, session: str, wait_for_budget: bool, on_wait: Callable[[str, str], None]) -> None:
         self.prompt_id: str | None = None
         self.goal: dict[str, Any] = {}
-        self.wait: tuple[str, str] | None = None
+        self.wait: tuple[str, str] | None = None  # the code and reason, while the goal is waiting
         self._session, self._wait_for_budget, self._on_wait = session, wait_for_budget, on_wait
-        self._received = False
+        self._received = False  # until the harness has taken the prompt, being idle means nothing
         self._idle_since: float | None = None
         self._rounds = 0
         self._response = ""
         self._stop: tuple[State, str | None, str] | None = None  # one that the goal's phase does not show
 
     def see(self, note: Notification) -> None:
+        """Takes in one notification of the harness."""
         payload: dict[str, Any] = note.payload
         if payload.get("sessionId") != self._session:
             return
         if note.method == "session.status":
-            self._idle_since = time.monotonic() if payload["status"] == "idle" and self._received else None
+            self._idle_since = None
+            if payload["status"] == "idle" and self._received:
+                self._idle_since = time.monotonic()
         elif note.method == "session.event":
             if self._idle_since is not None:
                 self._idle_since = time.monotonic()
             self._see_event(payload["event"])
 
     def end(self) -> End | None:
+        """How the run has ended, or None while something more may happen."""
         if self._idle_since is None:
             return None
         phase = self.goal.get("phase")
@@ -118,7 +125,9 @@ class _Watch:
             return self.ending(*self._stop)
         if phase == "paused":
             return self.ending("paused", None, "A person or the harness paused it; goalguard will not resume it.")
-        return None if phase else self.ending("no-goal", None, "The turn ended with no goal created or resumed.")
+        if phase is None:
+            return self.ending("no-goal", None, "The turn ended with no goal created or resumed.")
+        return None  # the goal is active, so another round will start
 
     def ending(self, state: State, code: str | None = None, message: str = "") -> End:
         return End(state, code, message.strip(), self._rounds, self._response)
@@ -145,7 +154,7 @@ class _Watch:
 
     def _see_change(self, data: dict[str, Any]) -> None:
         self.goal, self._rounds = data.get("goal", {}), data.get("roundsStarted", self._rounds)
-        if data["operation"] != "edit":  # an edit ends no deferral and re-arms no goal
+        if data["operation"] != "edit":  # an edit ends no wait and re-arms no goal
             self._stop = self.wait = None
         if data["operation"] == "clear":
             self._stop = "no-goal", "cleared", "The goal was cleared."
@@ -154,7 +163,7 @@ class _Watch:
             self._begin_wait(reason["code"], reason["message"])
 
     def _see_turn_end(self, reason: dict[str, Any]) -> None:
-        """These disarm the goal, and leave its phase active."""
+        """Notes the ends of a turn that stop the goal although its phase stays active."""
         if reason["kind"] == "error" and not (self._stop and self._stop[0] == "blocked"):
             self._stop, self.wait = ("failed", "error", reason["error"]["message"]), None
         elif reason["kind"] == "max-tokens":
@@ -163,14 +172,16 @@ class _Watch:
             self._stop, self.wait = ("paused", "disarmed", "The turn was stopped, which stops the goal too."), None
 
     def _see_guard_row(self, state: str, code: str, message: str) -> None:
+        """Notes what the connector has told the person: that the goal is waiting, paused or refused a call."""
         if state == "waiting":
-            if not self.goal and code in ("jobs-pending", "subagents-pending"):  # deferred before the prompt
+            if not self.goal and code in ("jobs-pending", "subagents-pending"):  # waiting since before the prompt
                 self.goal = {"phase": "paused"}
             self._begin_wait(code, message)
         elif state in ("paused", "refused") and self.goal.get("phase") != "blocked":
             self._stop, self.wait = ("paused" if state == "paused" else "blocked", code or None, message), None
 
     def _begin_wait(self, code: str, message: str) -> None:
+        """Calls `on_wait` once for each cause, however often its row is repeated."""
         if not self.wait or self.wait[0] != code:
             self._on_wait(code, message)
         self.wait = code, message

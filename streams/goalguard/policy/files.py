@@ -1,4 +1,4 @@
-"""Policy files."""
+"""Reading a policy from a file or a text, within the limits on its size."""
 
 import json
 import sys
@@ -25,7 +25,7 @@ def read(path: str | Path) -> tuple[Policy, str]:
 
 
 def read_text(path: str | Path) -> str:
-    """`-` is standard input."""
+    """The text of a file, in whichever encoding and line ends it was saved. `-` is standard input."""
     try:
         with open(sys.stdin.fileno() if str(path) == "-" else path, "rb") as file:
             raw = file.read(MAX_FILE_BYTES + 1)

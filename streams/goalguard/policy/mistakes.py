@@ -17,6 +17,8 @@ class Mistake:
 
 
 class InvalidPolicy(UserError):
+    """Holds every mistake in a file, in the order of its lines."""
+
     def __init__(self, mistakes: Iterable[Mistake], source: str | None = None) -> None:
         self.mistakes = sorted(set(mistakes))
         lines = [f"line {mistake.line}: {mistake.message}" for mistake in self.mistakes[:MAX_SHOWN]]
@@ -34,6 +36,7 @@ def nearest(word: str, valid: Iterable[str], cutoff: float = 0.6) -> str | None:
 
 
 def quote(text: str) -> str:
+    """A user's text for a message: cut short, and with control characters escaped."""
     return repr(text if len(text) <= MAX_QUOTED else text[:MAX_QUOTED] + "...")
 
 

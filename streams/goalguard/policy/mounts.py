@@ -32,9 +32,10 @@ class Mounts:
     def __init__(self) -> None:
         self._configs: dict[str, dict[str, object]] = {}
         self._disabled: set[str] = set()
-        self._ids: dict[str, str] = {}
+        self._ids: dict[str, str] = {}  # a later row may name its plugin only by an earlier row's id
 
     def read(self, text: str, source: str) -> None:
+        """Takes in one patch file. Give the files in the order in which the harness reads them."""
         reader = Reader()
         try:
             documents = tree.documents(text)
@@ -48,13 +49,15 @@ class Mounts:
             self._ids[id or plugin] = plugin
             if "config" in row or plugin not in self._configs:
                 self._configs[plugin] = PLUGINS[plugin] | _config(reader, plugin, row.get("config"))
-            if "disabled" in row:
-                (self._disabled.add if _text(row["disabled"]) == "true" else self._disabled.discard)(plugin)
+            if _text(row.get("disabled")) == "true":
+                self._disabled.add(plugin)
+            elif "disabled" in row:
+                self._disabled.discard(plugin)
         if reader.mistakes:
             raise InvalidPolicy(reader.mistakes, source)
 
     def policy(self) -> str:
-        """The text of a policy file."""
+        """The text of a policy file that does what those plugins did."""
         configs = {plugin: config for plugin, config in self._configs.items() if plugin not in self._disabled}
         if not configs:
             raise UserError(f"Found no enabled row that mounts any of {', '.join(PLUGINS)}.")
@@ -83,6 +86,7 @@ class Mounts:
 
 
 def _rows(node: Node) -> Iterator[dict[str, Node]]:
+    """Every plugin row of a patch, however deeply it is nested in lists and `insert`."""
     if isinstance(node, SequenceNode):
         for item in node.value:
             yield from _rows(item)
@@ -92,6 +96,7 @@ def _rows(node: Node) -> Iterator[dict[str, Node]]:
 
 
 def _config(reader: Reader, plugin: str, node: Node | None) -> dict[str, object]:
+    """A row's settings, checked as the policy's own limits are."""
     if node is None:
         return {}
     known = []

@@ -20,7 +20,7 @@ PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map", "int
 
 
 def documents(text: str) -> list[Node]:
-    """Those that are not empty."""
+    """The file's YAML documents, without those that are empty."""
     # Text pasted from a web page or a chat has no-break spaces where YAML needs plain ones.
     text = re.sub(r"(?m)(?:^|(?<=[:,-]))[ \xa0]+", lambda spaces: " " * len(spaces[0]), text)
     try:
@@ -35,14 +35,17 @@ def documents(text: str) -> list[Node]:
 
 
 def line(node: Node) -> int:
+    """The line on which a node starts, counted from 1."""
     return int(node.start_mark.line) + 1
 
 
 def is_blank(node: Node) -> bool:
+    """Whether nothing was written for the value. An empty pair of quotes is something."""
     return isinstance(node, ScalarNode) and not node.style and not node.value
 
 
 def is_null(node: Node) -> bool:
+    """Whether the value is a bare `null`. In quotes it is text."""
     return isinstance(node, ScalarNode) and not node.style and node.value in ("null", "Null", "NULL", "~")
 
 
@@ -66,7 +69,7 @@ def _check_size(text: str) -> None:
     """Measures the tree before it is built: building recurses, and a few aliases can stand for billions of values."""
     anchors: dict[str | None, tuple[int, int]] = {}  # values and height
     open_nodes: list[tuple[str | None, int]] = []  # anchor, and values before it
-    deepest: list[int] = [0]
+    deepest: list[int] = [0]  # for the file and each open node, the greatest depth reached inside it
     values = 0
     for event in yaml.parse(text, yaml.CBaseLoader):
         number = event.start_mark.line + 1 if event.start_mark else 1
@@ -95,6 +98,7 @@ def _check_size(text: str) -> None:
 
 
 def _syntax_mistake(text: str, error: yaml.MarkedYAMLError) -> Mistake:
+    """Turns the parser's error into the line to fix and what to do there."""
     # An unclosed quote or bracket, or a missing colon, is noticed lines after the place to fix.
     starts_earlier = error.context_mark and "block" not in (error.context or "") and "tab" not in (error.problem or "")
     mark = error.context_mark if starts_earlier else error.problem_mark

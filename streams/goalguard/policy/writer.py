@@ -11,7 +11,7 @@ from goalguard_schemas.policy import Limits, Policy
 
 @dataclass(frozen=True)
 class Change:
-    """None is a setting that is absent."""
+    """One setting that differs between two policies. None stands for a setting that is absent."""
 
     key: str
     before: str | None
@@ -19,13 +19,16 @@ class Change:
 
 
 def show(key: str, value: object) -> str:
+    """A value as a person would write it for that key: `30m`, `2M`, `$5` or `null`."""
     if value is None or isinstance(value, bool):
         return json.dumps(value)
     if isinstance(value, int):
         return show_duration(value) if key.endswith("Ms") else show_count(value)
     if isinstance(value, dict):
         return "{" + ", ".join(f"{name}: {show(name, inner)}" for name, inner in sorted(value.items())) + "}"
-    return f"${value:f}" if key == "maxUsd" and not isinstance(value, str) else str(value)
+    if key == "maxUsd" and not isinstance(value, str):  # as text, it is the value of a label with that name
+        return f"${value:f}"
+    return str(value)
 
 
 def settings(policy: Policy) -> dict[str, str]:
@@ -58,9 +61,11 @@ def outline(policy: Policy) -> Iterator[str]:
 
 
 def changes(before: Policy, after: Policy) -> list[Change]:
+    """The settings that differ. Comments, layout and spelling out a default make no difference."""
     old, new = settings(before), settings(after)
     found = [Change(key, old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)]
     was, now = ([show("", override.match) for override in policy.overrides] for policy in (before, after))
+    # Only overrides that both have can have moved.
     was, now = [match for match in was if match in now], [match for match in now if match in was]
     if was != now:  # later matches win
         found.append(Change("order of overrides", " ".join(was), " ".join(now)))

@@ -1,4 +1,4 @@
-"""What the requests of all operator actions share, and the lists of them."""
+"""What the bodies of operators' actions have in common: a reason, and an id that makes a repeat harmless."""
 
 from typing import Annotated
 
@@ -13,7 +13,7 @@ from goalguard_schemas.wire import MAX_REASON_CHARS
 
 
 def one_line(reason: str) -> str:
-    """A reason is shown in terminals and to the model, so it holds no control characters."""
+    """The reason on one line. It is shown in terminals, where a control character could rewrite the screen."""
     reason = " ".join("".join(" " if c < " " or "\x7f" <= c <= "\x9f" else c for c in reason).split())
     if not reason:
         raise ValueError("say why, for the audit log")
@@ -44,4 +44,5 @@ class Action(Model):
     reason: Reason
 
     def entry_id(self, kind: str) -> str:
+        """The id of the control entry: the caller's own, or else a new one that starts with `kind`."""
         return self.id or new_id(kind)

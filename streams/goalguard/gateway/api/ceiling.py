@@ -1,4 +1,9 @@
-"""The ceiling on what leads add to a pool. `Control` does the arithmetic, and `History` has the last word."""
+"""The ceiling on what leads may add to a pool, by grants and corrections together.
+
+Checking here is not enough, because two gateways could each find the same room. So a lead's entry carries its ceiling,
+and `History` ignores an entry that passes it. The check here gives the refusal its words, and keeps most void entries
+off the topic.
+"""
 
 from contextlib import suppress
 from decimal import Decimal
@@ -21,6 +26,7 @@ E = TypeVar("E", Grant, Correction)
 
 async def append(entry: E, budget: Budget, caller: Caller, gateway: Services) -> E:
     """Records a grant or correction, unless it is a lead's and would pass the ceiling. Returns the one that stands."""
+    # These depend on when the request arrives, so they differ in a repeat of the same request.
     may_differ = ("expires", "within", "ceiling")
     if caller.role == "admin":
         return await gateway.journal.append(entry, may_differ=may_differ)
@@ -30,7 +36,7 @@ async def append(entry: E, budget: Budget, caller: Caller, gateway: Services) ->
         # If another lead has taken the room meanwhile, the entry is written but void, and nothing stands under its id.
         with suppress(Conflict):
             return await gateway.journal.append(entry, may_differ=may_differ)
-    if entry.id in history.entries:
+    if entry.id in history.entries:  # a repeat, which adds nothing, or another action's id, which is refused
         return await gateway.journal.append(entry, may_differ=may_differ)
     left = (ceiling.amount - history.latest.added_by_leads(entry.pool, ceiling.since, entry.at)).at_least(NOTHING)
     raise HTTPException(
@@ -42,6 +48,7 @@ async def append(entry: E, budget: Budget, caller: Caller, gateway: Services) ->
 
 
 def _ceiling(budget: Budget, now: int) -> Ceiling:
+    """The budget's `maxLeadPercent` of its own limit, in the window that holds `now`."""
     hundredfold = Amount(budget.max_tokens or 0, to_picos(budget.max_usd or Decimal(0))) * budget.max_lead_percent
     amount = Amount(hundredfold.tokens // 100, hundredfold.picos // 100)
     return Ceiling(amount=amount, since=bounds(budget.window, budget.time_zone, now)[0])

@@ -1,4 +1,8 @@
-"""What a grant or correction leaves: the pool's new figures, and whatever still stops its sessions."""
+"""What a grant or correction leaves: the pool's new figures, and whatever still stops its sessions.
+
+An operator who grants wants the goals to go on. If another budget or a halt still stops them, a bare "Granted" would
+let that operator believe that they had.
+"""
 
 import asyncio
 from decimal import Decimal
@@ -32,6 +36,7 @@ class Effect(Model):
 
 
 async def effect_on(key: str, caller: Caller, gateway: Services) -> Effect:
+    """Where the pool with that key stands. The change is already recorded, so a failure here is only a note."""
     try:
         async with asyncio.timeout(WAIT_S):
             return await _effect(key, caller, gateway)
@@ -41,18 +46,22 @@ async def effect_on(key: str, caller: Caller, gateway: Services) -> Effect:
 
 
 def amount_of(figures: Sum | Limit) -> Amount:
+    """Turns the API's figures back into an exact amount. A unit with no limit counts as 0."""
     return Amount(figures.tokens or 0, to_picos(Decimal(figures.usd or 0)))
 
 
 async def _effect(key: str, caller: Caller, gateway: Services) -> Effect:
+    """Looks at the pool itself, then at the other pools of its sessions, then at halts."""
     control = gateway.history.latest
     name, _, scope = key.partition("/")
-    if (budget := control.budget(name)) is None:
+    budget = control.budget(name)
+    if budget is None:
         return Effect(pool=None, still_blocking=[], notes=[f"The policy no longer has the budget {name}."])
     await gateway.view.catch_up()
     own = await pools.row(budget, scope, gateway)
-    notes = [f"{pool_name(key)} has now spent {_figures(budget, own)}."] if own else []
-    blocking, raisable = [], []
+    notes, blocking, raisable = [], [], []
+    if own:
+        notes.append(f"{pool_name(key)} has now spent {_figures(budget, own)}.")
     if budget.dry_run:
         notes.append(f"{name} is a dry run, so it blocks nothing.")
     elif own and own.state == "spent":
@@ -63,24 +72,17 @@ async def _effect(key: str, caller: Caller, gateway: Services) -> Effect:
 
     page = await gateway.view.sessions(pools.labels_of(budget, scope, gateway), limit=MAX_SESSIONS)
     sessions = [row for row in page.sessions if key in row.pools and row.state not in ("complete", "ended")]
-    shared = {pool for row in sessions for pool in row.pools} - {key}
-    for other in control.policy.budgets:
-        if other.dry_run or not any(pool.startswith(f"{other.name}/") for pool in shared):
+    other_pools = {pool for row in sessions for pool in row.pools} - {key}
+    for other, row in await _without_room(other_pools, gateway):
+        blocking.append(row.key)
+        if len(blocking) > MAX_NOTES:
             continue
-        for row in (await gateway.view.budgets({}, other.name, MAX_POOLS)).budgets[0].pools:
-            if row.key in shared and (row.state == "spent" or row.waiting):
-                blocking.append(row.key)
-                if len(blocking) > MAX_NOTES:
-                    continue
-                start = f"Another budget still blocks: {pool_name(row.key)}"
-                if pools.owned(row.key, caller, gateway):
-                    raisable.append(row)
-                    notes += [
-                        f"{start} has spent {_figures(other, row)}.",
-                        f"To raise it: {grant_command(other, row.key)}",
-                    ]
-                else:
-                    notes.append(f"{start}, which only an admin may raise.")
+        start = f"Another budget still blocks: {pool_name(row.key)}"
+        if pools.owned(row.key, caller, gateway):
+            raisable.append(row)
+            notes += [f"{start} has spent {_figures(other, row)}.", f"To raise it: {grant_command(other, row.key)}"]
+        else:  # its figures include other teams' spend
+            notes.append(f"{start}, which only an admin may raise.")
     notes += [
         f"The halt {halt.id} still stops some of its sessions: {halt.reason}"
         for halt in control.halts
@@ -89,6 +91,17 @@ async def _effect(key: str, caller: Caller, gateway: Services) -> Effect:
     if page.view.state == "stale":
         notes.append("The read model is behind, so more may have been spent.")
     return Effect(pool=own, still_blocking=blocking, notes=notes, raisable=raisable)
+
+
+async def _without_room(keys: set[str], gateway: Services) -> list[tuple[Budget, PoolRow]]:
+    """Those of these pools that are spent or have refused a call, each with its budget."""
+    found = []
+    for budget in gateway.history.latest.policy.budgets:
+        if budget.dry_run or not any(key.startswith(f"{budget.name}/") for key in keys):
+            continue
+        [listed] = (await gateway.view.budgets({}, budget.name, MAX_POOLS)).budgets
+        found += [(budget, row) for row in listed.pools if row.key in keys and (row.state == "spent" or row.waiting)]
+    return found
 
 
 def _figures(budget: Budget, row: PoolRow) -> str:

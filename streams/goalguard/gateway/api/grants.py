@@ -1,4 +1,8 @@
-"""Grants, which raise a pool's limit for a time, and corrections, which put its spend right."""
+"""Grants, which raise a pool's limit for a time, and corrections, which put its spend right.
+
+Neither touches a goal. The ledger reads them from the control topic, finds that the pool has room, and offers it to the
+sessions that it had refused. That is what resumes them.
+"""
 
 from decimal import Decimal
 from typing import Annotated, Literal
@@ -32,12 +36,15 @@ Usd = Annotated[str, StringConstraints(pattern=r"^-?[0-9]{1,9}(\.[0-9]{1,12})?$"
 
 
 class OnPool(Action):
+    """An action with an amount, on one pool of a budget."""
+
     budget: Id
     scope: str | None = Field(None, max_length=300, pattern=r"^[^\x00-\x1f\x7f-\x9f]+$")
     tokens: Tokens | None = None
     usd: Usd | None = Field(None, description="A decimal string, since a JSON number would pass through a float.")
 
     def amount(self, budget: Budget) -> Amount:
+        """The exact amount. It is refused in a unit that the budget does not limit, where it would do nothing."""
         amount = Amount(self.tokens or 0, to_picos(Decimal(self.usd or 0)))
         if not amount:
             raise HTTPException(400, "Give an amount other than 0, in tokens or dollars.")
@@ -52,10 +59,13 @@ class NewGrant(OnPool):
     for_ms: Lifetime | None = Field(None, description="Null lasts until the budget's window ends.")
 
     def expires(self, budget: Budget, made: int) -> int:
+        """When a grant that is made at that time ends."""
         return made + self.for_ms if self.for_ms else bounds(budget.window, budget.time_zone, made)[1]
 
 
 class Change(Model):
+    """A grant, correction or request as the API shows it."""
+
     id: str
     budget: str
     scope: str
@@ -87,6 +97,7 @@ class Corrected(Effect):
 
 @router.get("/grants")
 async def listing(caller: Viewer, gateway: Gateway, everything: Annotated[bool, Query(alias="all")] = False) -> Grants:
+    """Lists the grants in force, newest first, or with `all` the past ones too."""
     stale = await gateway.journal.refresh()
     sight = await Sight.of(caller, gateway)
     revoked = {entry.grant for entry in gateway.journal.all(GrantRevoked)}
@@ -96,6 +107,7 @@ async def listing(caller: Viewer, gateway: Gateway, everything: Annotated[bool, 
 
 @router.post("/grants")
 async def grant(body: NewGrant, caller: Operator, gateway: Gateway) -> Granted:
+    """Raises a pool's limit until the grant expires."""
     await gateway.journal.catch_up()
     budget = await pools.budget_named(body.budget, caller, gateway)
     body.amount(budget)  # a mistaken amount is named before a missing scope
@@ -107,12 +119,14 @@ async def make(body: NewGrant, budget: Budget, pool: str, caller: Caller, gatewa
     amount = body.amount(budget)
     if amount.tokens < 0 or amount.picos < 0:
         raise HTTPException(400, "A grant adds to a budget. To lower one, change the policy.")
-    now, repeated = now_ms(), body.id in gateway.history.entries
+    now = now_ms()
+    repeated = body.id in gateway.history.entries
     expires = body.expires(budget, now)
     entry = Grant(
         id=body.entry_id("grant"), who=caller.who, at=now, reason=body.reason, pool=pool, amount=amount, expires=expires
     )
     entry = await ceiling.append(entry, budget, caller, gateway)
+    # A repeat expires when the first did, so its lifetime is compared here and not its end.
     if entry.expires != body.expires(budget, entry.at):
         raise Conflict(f"The id {entry.id} already belongs to a grant that lasts another time. Choose another.")
     row = _row(entry, _revoked(entry, gateway))
@@ -121,28 +135,33 @@ async def make(body: NewGrant, budget: Budget, pool: str, caller: Caller, gatewa
 
 @router.post("/grants/{grant_id}/revoke")
 async def revoke(grant_id: str, body: Action, caller: Operator, gateway: Gateway) -> Granted:
+    """Ends a grant early. What was spent under it stays spent."""
     await gateway.journal.catch_up()
     entry = gateway.journal.find(grant_id, Grant)
     if entry is None or not (await Sight.of(caller, gateway)).sees(entry):
         raise HTTPException(404, "No grant has that id. `goalguard grants` lists them.")
+    # If the budget has left the policy, the pool is nobody's, and whoever sees the grant may tidy it away.
     if gateway.history.latest.budget(entry.pool.partition("/")[0]):
         pools.require_owned(entry.pool, caller, gateway)
-    if not (repeated := _revoked(entry, gateway)):
+    repeated = _revoked(entry, gateway)
+    if not repeated:
         entry_id = body.entry_id("revocation")
         await gateway.journal.append(
             GrantRevoked(id=entry_id, who=caller.who, at=now_ms(), reason=body.reason, grant=entry.id)
         )
     effect = await effect_on(entry.pool, caller, gateway)
-    return Granted(**dict(effect), grant=_row(entry, True), repeated=repeated)
+    return Granted(**dict(effect), grant=_row(entry, revoked=True), repeated=repeated)
 
 
 @router.post("/corrections")
 async def correct(body: OnPool, caller: Operator, gateway: Gateway) -> Corrected:
+    """Adds to what a pool has spent in its present window, or takes spend back."""
     await gateway.journal.catch_up()
     budget = await pools.budget_named(body.budget, caller, gateway)
     amount = body.amount(budget)
     pool = await pools.choose(budget, body.scope, caller, gateway)
-    if not (repeated := body.id in gateway.history.entries):
+    repeated = body.id in gateway.history.entries
+    if not repeated:
         await _check_spent(budget, pool, amount, gateway)
     now = now_ms()
     entry = Correction(
@@ -153,7 +172,7 @@ async def correct(body: OnPool, caller: Operator, gateway: Gateway) -> Corrected
 
 
 async def _check_spent(budget: Budget, pool: str, amount: Amount, gateway: Services) -> None:
-    """Taking back more than was spent would hide later spend."""
+    """Refuses to take back more than was spent, as a total below zero would hide later spend."""
     if amount.tokens >= 0 and amount.picos >= 0:
         return
     try:
@@ -181,9 +200,9 @@ def change_of(entry: Grant | Correction | Requested) -> Change:
 
 
 def _row(grant: Grant, revoked: bool) -> GrantRow:
-    expired = grant.expires <= now_ms()
-    return GrantRow(
-        **dict(change_of(grant)),
-        expires=grant.expires,
-        state="revoked" if revoked else "expired" if expired else "active",
-    )
+    row = GrantRow(**dict(change_of(grant)), expires=grant.expires, state="active")
+    if revoked:
+        row.state = "revoked"
+    elif grant.expires <= now_ms():
+        row.state = "expired"
+    return row

@@ -1,4 +1,9 @@
-"""Halts: standing stops by label. Nothing here needs Redis."""
+"""Halts: standing stops of every instance with given labels, including those that connect later.
+
+A halt is one control entry. Each gateway then asks its connectors to report, and a connector confirms the control
+version once all its sessions have obeyed. The roster collects those confirmations from Kafka. So a halt can be made,
+followed and released while Redis is down, which is when it may be needed most.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -50,6 +55,8 @@ class HaltRow(Model):
 
 
 class HaltProgress(Model):
+    """Of the instances that match, those that have obeyed, those yet to, and those that are not connected."""
+
     halt: HaltRow
     matched: int
     confirmed: list[str]
@@ -65,6 +72,7 @@ class Released(Model):
 
 @router.get("")
 async def listing(caller: Viewer, gateway: Gateway) -> dict[str, list[HaltProgress]]:
+    """Lists the halts that stand and have hit the caller's instances."""
     sight = await Sight.of(caller, gateway)
     halts = [halt for halt in gateway.history.latest.halts if sight.sees(halt)]
     return {"halts": [await _progress(halt, caller, gateway, 0) for halt in halts]}
@@ -72,6 +80,7 @@ async def listing(caller: Viewer, gateway: Gateway) -> dict[str, list[HaltProgre
 
 @router.post("/preview")
 async def preview(body: Target, caller: Operator, gateway: Gateway) -> Preview:
+    """Says which instances a halt with these labels would stop, and changes nothing."""
     labels = _narrowed(body.labels, caller)
     members = await gateway.roster.members(labels)
     sessions = None
@@ -88,6 +97,7 @@ async def preview(body: Target, caller: Operator, gateway: Gateway) -> Preview:
 
 @router.post("")
 async def halt(body: NewHalt, caller: Operator, gateway: Gateway) -> HaltProgress:
+    """Makes a halt. One that matches nothing still stands, since it binds instances that connect later."""
     labels = _narrowed(body.labels, caller)
     entry = Halt(id=body.entry_id("halt"), who=caller.who, at=now_ms(), reason=body.reason, labels=labels)
     made = await _progress(await gateway.journal.append(entry), caller, gateway, body.wait_ms)
@@ -103,11 +113,13 @@ async def progress(
     gateway: Gateway,
     wait_ms: Annotated[int, Query(alias="waitMs", ge=0, le=MAX_WAIT_MS)] = 0,
 ) -> HaltProgress:
+    """Says who has confirmed a halt, after waiting up to `waitMs` for the rest."""
     return await _progress(await _find(halt_id, caller, gateway), caller, gateway, wait_ms)
 
 
 @router.post("/{halt_id}/release")
 async def release(halt_id: str, body: Action, caller: Operator, gateway: Gateway) -> Released:
+    """Lifts a halt, and names any other that still stops some of the same instances."""
     await gateway.journal.catch_up()
     halt = await _find(halt_id, caller, gateway)
     if not caller.sees(halt.labels) or (caller.role != "admin" and is_admin(halt.who)):
@@ -136,6 +148,7 @@ def _narrowed(labels: Labels, caller: Caller) -> Labels:
 
 
 async def _find(halt_id: str, caller: Caller, gateway: Services) -> Halt:
+    """The halt with that id. One that the caller may not see is answered as if it did not exist."""
     if halt_id not in gateway.history.entries:
         await gateway.journal.catch_up()
     halt = gateway.journal.find(halt_id, Halt)
@@ -145,6 +158,7 @@ async def _find(halt_id: str, caller: Caller, gateway: Services) -> Halt:
 
 
 async def _progress(halt: Halt, caller: Caller, gateway: Services, wait_ms: int) -> HaltProgress:
+    """Counts only the caller's own instances, even under a halt of the whole fleet."""
     version, deadline = gateway.journal.version(halt), now_ms() + wait_ms
     while True:
         members = await gateway.roster.members(halt.labels | caller.labels)

@@ -31,6 +31,7 @@ class Impact(Document):
 
 
 async def impact_of(policy: Policy, caller: Caller, gateway: Services) -> Impact:
+    """Tries the policy on each of the caller's live goals, and counts those whose fate it changes."""
     view, sessions = await gateway.view.live_goals(caller.labels)
     trial = PolicyTrial(gateway.history.latest, policy, view.now)
     # With a made-up budget of the same name, a lead could otherwise sound out another team's spend.

@@ -1,4 +1,11 @@
-"""Pausing, resuming or blocking goals. An order is done only when the session's own report shows it."""
+"""Orders: an operator pauses, resumes or blocks goals.
+
+An order is written twice. The control topic gets its audit entry, and the events topic gets the order itself, where the
+session's guard takes it in turn with the session's reports. The guard may refuse it, and the harness may be away. So a
+route never says "done" on its own word: it waits until the read model shows that the session has obeyed.
+
+An order to many goals is a preview, and then one such order for each session that the preview listed.
+"""
 
 import asyncio
 import hashlib
@@ -86,6 +93,7 @@ class Outcomes(Model):
 
 @router.post("")
 async def order(body: NewOrder, caller: Operator, gateway: Gateway) -> Outcome:
+    """Gives an order to one goal, and waits up to `waitMs` for what comes of it."""
     key = (await _session(body.session, caller, gateway)).key
     [outcome] = await _give({body.entry_id("order"): key}, body, caller, gateway)
     return outcome
@@ -93,6 +101,7 @@ async def order(body: NewOrder, caller: Operator, gateway: Gateway) -> Outcome:
 
 @router.post("/preview")
 async def preview(body: Selection, caller: Operator, gateway: Gateway, fresh: bool = False) -> Preview:
+    """Lists the goals that a selection by label and code takes, and changes nothing."""
     labels = within(body.labels, caller)
     if fresh:
         await gateway.view.catch_up()
@@ -119,6 +128,7 @@ async def preview(body: Selection, caller: Operator, gateway: Gateway, fresh: bo
 
 @router.post("/many")
 async def order_many(body: NewOrders, caller: Operator, gateway: Gateway) -> Outcomes:
+    """Gives an order to each of these sessions. If any is not the caller's, it gives none."""
     order_id = body.entry_id("order")
     if len(order_id) > MAX_ID_CHARS:
         raise HTTPException(400, f"The id of an order to many goals has at most {MAX_ID_CHARS} characters.")
@@ -136,7 +146,7 @@ async def progress(
     gateway: Gateway,
     wait_ms: Annotated[int, Query(alias="waitMs", ge=0, le=MAX_WAIT_MS)] = 0,
 ) -> Outcomes:
-    """Of one order, or of all that an order to many goals gave."""
+    """Says what has come of one order, or of all that an order to many goals gave."""
     await gateway.journal.refresh()
     sight = await Sight.of(caller, gateway)
     named = (entry for entry in gateway.journal.all(OrderGiven) if order_id in (entry.id, id_of_whole(entry.id)))
@@ -158,12 +168,14 @@ def id_of_whole(entry_id: str) -> str:
 def _open_to(action: OrderAction, row: SessionRow) -> bool:
     """Whether a selection includes the goal. The guard judges each order again when it arrives."""
     goal = row.goal
-    if goal is None or row.state in ("complete", "ended") or (row.state == "paused" and row.code is None):
+    paused_by_person = row.state == "paused" and row.code is None
+    if goal is None or row.state in ("complete", "ended") or paused_by_person:
         return False
     if action == "resume":
         return row.state in ("paused", "blocked")
     if row.code in ("operator-block", f"operator-{action}"):
         return False
+    # A block that a grant, a release or a rollback would lift is worth replacing with a stop that none will.
     return row.state != "blocked" or goal.held is not None
 
 
@@ -176,7 +188,7 @@ async def _session(name: str, caller: Caller, gateway: Services) -> SessionRow:
 
 
 async def _give(keys: dict[str, str], body: NewOrder | NewOrders, caller: Caller, gateway: Services) -> list[Outcome]:
-    """`keys` has each session's key by the id of its order."""
+    """Records the orders, sends them to the guard and follows them. `keys` has each session by its order's id."""
     now = now_ms()
     new = (
         OrderGiven(id=order_id, who=caller.who, at=now, reason=body.reason, session=key, action=body.action)
@@ -206,28 +218,33 @@ def _latest_orders(gateway: Services) -> dict[str, str]:
 async def _follow(given: list[OrderGiven], deadline: int, gateway: Services) -> list[Outcome]:
     """Waits until each order is done or refused, or else until the deadline."""
     outcomes: dict[str, Outcome] = {}
-    waiting, away = given, set[str]()
+    unsettled, away = given, set[str]()
     while True:
         known: dict[str, OrderOutcome] = {}
-        with suppress(QueryError):
-            known = await gateway.view.order_outcomes([(entry.session, entry.id) for entry in waiting])
-            away = {row.key for row in await gateway.view.session_rows([e.session for e in waiting]) if not row.online}
+        with suppress(QueryError):  # without the read model the orders still stand, and read as pending
+            known = await gateway.view.order_outcomes([(entry.session, entry.id) for entry in unsettled])
+            rows = await gateway.view.session_rows([entry.session for entry in unsettled])
+            away = {row.key for row in rows if not row.online}
         latest = _latest_orders(gateway)
-        for entry in waiting:
+        for entry in unsettled:
             replaced = latest[entry.session] != entry.id
             outcomes[entry.id] = _outcome(entry, known.get(entry.id), replaced=replaced, away=entry.session in away)
-        waiting = [entry for entry in waiting if outcomes[entry.id].status not in ("done", "refused")]
-        if not waiting or now_ms() >= deadline:
+        unsettled = [entry for entry in unsettled if outcomes[entry.id].status not in ("done", "refused")]
+        if not unsettled or now_ms() >= deadline:
             return list(outcomes.values())
-        await asyncio.sleep(POLL_S * (1 + len(waiting) // 100))
+        await asyncio.sleep(POLL_S * (1 + len(unsettled) // 100))  # a large order is dearer to ask about
 
 
 def _outcome(entry: OrderGiven, known: OrderOutcome | None, *, replaced: bool, away: bool) -> Outcome:
+    """Puts what is known of an order into words. `away` is whether its instance is not connected."""
     key, action = entry.session, entry.action
     head = {"id": entry.id, "session": key, "action": action}
     if known and known.status == "done":
         return Outcome(**head, status="done", message=f"{_DONE[action]} {key}. Its harness has confirmed it.")
-    if cause := (known and known.cause) or ("replaced" if replaced else None):
+    cause = known.cause if known else None
+    if replaced and not cause:
+        cause = "replaced"
+    if cause:
         return Outcome(
             **head, status="refused", cause=cause, message=f"Cannot {action} {key}: {explain_refusal(cause)}."
         )

@@ -18,6 +18,8 @@ _HEADERS = {
 
 
 class Perimeter:
+    """ASGI middleware around the whole application, WebSockets included."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
@@ -34,6 +36,7 @@ class Perimeter:
 
 
 def _foreign(headers: Headers) -> bool:
+    """Whether a page of another site made the request. Commands and connectors send no `Origin`."""
     # Only a browser sets Sec-Fetch-Site, and it stays true behind a proxy that rewrites Host.
     if "origin" not in headers or headers.get("sec-fetch-site") == "same-origin":
         return False
@@ -41,6 +44,7 @@ def _foreign(headers: Headers) -> bool:
 
 
 def _bounded(receive: Receive) -> Receive:
+    """Counts a body as it arrives, since `Content-Length` can be missing or wrong."""
     size = 0
 
     async def bounded() -> Message:
@@ -55,6 +59,8 @@ def _bounded(receive: Receive) -> Receive:
 
 
 def _with_headers(send: Send) -> Send:
+    """Adds the protective headers to a response, unless its route has set its own."""
+
     async def with_headers(message: Message) -> None:
         if message["type"] == "http.response.start":
             message["headers"] = list((_HEADERS | dict(message.get("headers", ()))).items())

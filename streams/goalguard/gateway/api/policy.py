@@ -1,4 +1,8 @@
-"""The policy in force, its earlier versions, and changing it."""
+"""The policy in force, its earlier versions, and changing it.
+
+Versions are the policy entries of the control topic, numbered from 1. None is ever removed: a rollback applies an old
+text again, as a new version that names the one it restores.
+"""
 
 import logging
 from itertools import islice
@@ -83,6 +87,7 @@ class Preview(Model):
 
 @router.get("")
 async def show(caller: Viewer, gateway: Gateway, version: Annotated[int | None, Query(ge=1)] = None) -> InForce:
+    """Gives the policy in force, or an earlier version. A token with labels gets only the part that binds it."""
     await gateway.journal.refresh()
     sight, versions = await Sight.of(caller, gateway), _versions(gateway)
     number = _existing(version or len(versions), versions)
@@ -101,7 +106,7 @@ async def history(
     before: Annotated[int | None, Query(ge=1)] = None,
     limit: Annotated[int, Query(ge=1, le=MAX_VERSIONS)] = 20,
 ) -> Versions:
-    """Newest first, each with what it changed."""
+    """Lists versions, newest first, each with what it changed."""
     stale = await gateway.journal.refresh()
     sight, versions = await Sight.of(caller, gateway), _versions(gateway)
     earlier = range(len(versions[: before - 1] if before else versions), 0, -1)
@@ -119,6 +124,7 @@ async def history(
 
 @router.post("/preview")
 async def preview(body: Proposal, caller: Viewer, gateway: Gateway, fresh: bool = False) -> Preview:
+    """Says what a new policy or a rollback would change, and which live goals it would stop or let go on."""
     if body.text is not None and body.to is not None:
         raise HTTPException(400, "Give a policy's text or a version to put back, not both.")
     await gateway.journal.refresh()
@@ -142,6 +148,7 @@ async def preview(body: Proposal, caller: Viewer, gateway: Gateway, fresh: bool 
 
 @router.put("")
 async def apply(body: NewPolicy, caller: Admin, gateway: Gateway) -> Applied:
+    """Replaces the whole policy. A text with any mistake changes nothing."""
     policy = await run_in_threadpool(files.parse, body.text)
     await gateway.journal.catch_up()
     entry = _entry(body.entry_id("policy"), caller.who, body.reason, policy, body.text)
@@ -151,6 +158,7 @@ async def apply(body: NewPolicy, caller: Admin, gateway: Gateway) -> Applied:
 
 @router.post("/rollback")
 async def rollback(body: Rollback, caller: Admin, gateway: Gateway) -> Applied:
+    """Puts an earlier version back, as a new version."""
     await gateway.journal.catch_up()
     versions = _versions(gateway)
     # Sent again, it must name the version that it named the first time, and not the one before that.
@@ -164,7 +172,10 @@ async def rollback(body: Rollback, caller: Admin, gateway: Gateway) -> Applied:
 
 
 async def apply_at_start(gateway: Services, given: tuple[Policy, str] | None) -> None:
-    """A file is applied once, or each restart would undo a later `policy apply`."""
+    """Applies the file given with `--policy`, or the starter policy if there has never been one.
+
+    A file is applied only when its text is new. Otherwise each restart would undo a later `policy apply`.
+    """
     versions = _versions(gateway)
     last = next((e.text for e in reversed(versions) if e.who == GATEWAY and e.id != STARTER), None)
     if given and given[1] != last:
@@ -195,7 +206,11 @@ def _versions(gateway: Services) -> list[PolicyApplied]:
 
 
 def _to_put_back(given: int | None, versions: list[PolicyApplied]) -> int:
-    """By default the previous version. A second rollback goes further back, and never returns to the mistake."""
+    """The version that a rollback restores: the one given, or else the previous one.
+
+    A second rollback goes further back, and never returns to the mistake. If version 4 put version 2 back, the previous
+    one is version 1.
+    """
     if given:
         return _existing(given, versions)
     original = len(versions)

@@ -1,4 +1,8 @@
-"""Which pool an operator means, and whether it is theirs."""
+"""Which pool an operator means, and whether it is theirs.
+
+A budget with `per: team` has one pool for each team, and the team's name is that pool's scope. A lead may change a pool
+only if nobody outside their labels spends from it.
+"""
 
 from contextlib import suppress
 from difflib import get_close_matches
@@ -18,6 +22,7 @@ MAX_LISTED = 20
 
 
 async def budget_named(name: str, caller: Caller, gateway: Services) -> Budget:
+    """The budget with that name, among those that bind the caller. The error lists only those too."""
     own = [pair for pair in (await gateway.roster.remembered()).items() if caller.sees(pair[1])]
     budgets = {b.name: b for b in gateway.history.latest.policy.budgets if reaches(b.match, caller.labels, own)}
     if name in budgets:
@@ -37,6 +42,7 @@ async def choose(budget: Budget, scope: str | None, caller: Caller, gateway: Ser
 
 
 def require_owned(key: str, caller: Caller, gateway: Services) -> None:
+    """Raises 403 unless the pool is the caller's to change."""
     if not owned(key, caller, gateway):
         raise HTTPException(403, f"{pool_name(key)} is shared beyond {caller.reach}, so only an admin may change it.")
 
@@ -51,17 +57,24 @@ def owned(key: str, caller: Caller, gateway: Services, control: Control | None =
 
 
 def labels_of(budget: Budget, scope: str, gateway: Services) -> dict[str, str]:
+    """The labels that every session in that pool carries."""
     return carried(budget, scope, gateway.roster.labels(scope.partition("/")[0]))
 
 
 async def row(budget: Budget, scope: str, gateway: Services) -> PoolRow | None:
+    """Where the pool stands in the read model, or None if nothing is known of it."""
     rows = await gateway.view.pools(labels_of(budget, scope, gateway), budget.name)
     return next((each for each in rows if each.scope == scope), None)
 
 
 async def _scope(budget: Budget, given: str | None, caller: Caller, gateway: Services) -> str:
+    """The scope that the caller gave, or the only one that they can mean.
+
+    A scope is checked against those that exist, because a grant to a mistyped one would succeed and free nothing.
+    """
     assert budget.per
-    if own := caller.labels.get(budget.per):
+    own = caller.labels.get(budget.per)
+    if own:
         if given not in (None, own):
             raise HTTPException(403, f"Your token covers only {caller.reach}.")
         return own
@@ -72,10 +85,11 @@ async def _scope(budget: Budget, given: str | None, caller: Caller, gateway: Ser
     if given in known:
         return given
     in_use: set[str] = set()
-    with suppress(Unavailable):
+    with suppress(Unavailable):  # a grant must work while Redis is down
         await gateway.view.catch_up()
         in_use = {pool.scope for pool in await gateway.view.pools(caller.labels, budget.name)}
-    if not (known := known | in_use):
+    known |= in_use
+    if not known:
         if given:
             return given  # there is nothing yet to check it against
         raise HTTPException(400, f"{budget.name} has a pool for each {budget.per}, and none is in use. Give --scope.")
@@ -90,6 +104,7 @@ async def _scope(budget: Budget, given: str | None, caller: Caller, gateway: Ser
 
 
 def _choices(typed: str, what: str, names: list[str]) -> str:
+    """The end of an error: the likeliest name, and then all of them."""
     guess = "".join(f" Did you mean {name}?" for name in get_close_matches(typed, names, 1))
     more = f", and {len(names) - MAX_LISTED} more" if len(names) > MAX_LISTED else ""
     return f"{guess} The {what} are: {', '.join(names[:MAX_LISTED])}{more}."

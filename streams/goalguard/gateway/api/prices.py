@@ -34,12 +34,14 @@ class PricesInForce(Model):
 
 @router.get("/prices")
 async def show(_: Viewer, gateway: Gateway, model: ModelName | None = None) -> PricesInForce:
+    """Gives the price table's date and size, and what one model costs now."""
     await gateway.journal.refresh()
     return _in_force(gateway, model)
 
 
 @router.put("/prices")
 async def load(body: NewPrices, caller: Admin, gateway: Gateway) -> PricesInForce:
+    """Sends a newer table to every gateway, through the control topic."""
     now = now_ms()
     dated = min(body.dated, now)
     if dated < tables.SHIPPED.dated:

@@ -1,4 +1,9 @@
-"""Developers' requests for more of a budget, and the answers to them. `sockets/asking.py` takes them in."""
+"""Developers' requests for more of a budget, and the answers to them. `sockets/asking.py` takes them in.
+
+A request has no stored state. Its answer is the control entry whose id is the request's `answer_id`: an ordinary grant,
+under the same ceiling as any other, or a refusal. Only the first entry with an id stands, so two leads who answer at
+once cannot both succeed.
+"""
 
 from typing import Annotated, Literal
 
@@ -52,6 +57,7 @@ class Refusal(Model):
 async def listing(
     caller: Viewer, gateway: Gateway, everything: Annotated[bool, Query(alias="all")] = False
 ) -> Requests:
+    """Lists the open requests of the caller's instances, newest first, or with `all` the past ones too."""
     stale = await gateway.journal.refresh()
     own = (request for request in gateway.journal.all(Requested) if caller.sees(request.labels))
     wanted = [request for request in own if everything or state_of(request, gateway) == "pending"]
@@ -60,6 +66,7 @@ async def listing(
 
 @router.post("/{request_id}/approve")
 async def approve(request_id: str, body: Approval, caller: Operator, gateway: Gateway) -> grants.Granted:
+    """Grants to the pool that the request is about."""
     request = await _find(request_id, caller, gateway, unless_already="approved")
     asked = grants.change_of(request)
     amount = body if body.tokens is not None or body.usd is not None else asked
@@ -81,6 +88,7 @@ async def approve(request_id: str, body: Approval, caller: Operator, gateway: Ga
 
 @router.post("/{request_id}/decline")
 async def decline(request_id: str, body: Refusal, caller: Operator, gateway: Gateway) -> RequestRow:
+    """Refuses a request. A lead may do so even for a pool that only an admin may raise."""
     request = await _find(request_id, caller, gateway, unless_already="declined")
     entry = Declined(id=request.answer_id, who=caller.who, at=now_ms(), reason=body.reason, request=request.id)
     try:
@@ -91,6 +99,7 @@ async def decline(request_id: str, body: Refusal, caller: Operator, gateway: Gat
 
 
 def answer_to(request: Requested, gateway: Services) -> Grant | Declined | None:
+    """The entry that answers the request, if there is one. A grant to another pool under that id is none."""
     grant = gateway.journal.find(request.answer_id, Grant)
     if grant and grant.pool == request.pool:
         return grant
@@ -115,6 +124,7 @@ async def _find(request_id: str, caller: Caller, gateway: Services, *, unless_al
 
 
 def _answered(request: Requested, gateway: Services) -> Conflict:
+    """The error for a request that can take no answer any more."""
     if answer := answer_to(request, gateway):
         return Conflict(f"{answer.who} has already {state_of(request, gateway)} this request. Nothing was changed.")
     return Conflict("This request has expired, as its budget's window has ended. Nothing was changed.")

@@ -14,7 +14,7 @@ from goalguard_schemas.policy import Policy
 
 
 class Sight:
-    """One caller's, for one request."""
+    """What one caller may see. Make one for each request, as it remembers its answers."""
 
     def __init__(self, caller: Caller, gateway: Services, own: Mapping[str, Mapping[str, str]]) -> None:
         self.caller = caller
@@ -43,6 +43,7 @@ class Sight:
         return policy.model_copy(update={"overrides": overrides, "budgets": budgets})
 
     def sees(self, entry: entries.Entry | None) -> bool:
+        """Whether the caller may read an entry. One that undoes another is seen by whoever sees that other."""
         journal, history = self._gateway.journal, self._gateway.history
         match entry:
             case entries.PolicyApplied():
@@ -64,9 +65,11 @@ class Sight:
                 return self.sees(journal.find(entry.request, entries.Requested))
             case entries.OrderGiven():
                 return not self.caller.labels or entry.session.partition("/")[0] in self._own
+        # Tokens, and any kind of entry that is added without a case above, are for admins alone.
         return self.caller.role == "admin"
 
     def _policy_changed(self, entry: entries.PolicyApplied) -> bool:
+        """Whether that version changed anything that binds the caller."""
         version, history = self._gateway.journal.version(entry), self._gateway.history
         before = history.at(version - 1)
         if not self.caller.labels or not before.policy_version:
