@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.gateway.host import Host
-from tests.gateway.operating import NOON_ZONE, ask, blocked_by_budget, post, running, until_shown
+from tests.gateway.operating import NOON_ZONE, blocked_by_budget, post, running, until_shown
 from tests.services import wait_for
 from tests.views.browsing import act, go
 from tests.views.scene import MARKUP
@@ -174,23 +174,6 @@ def test_a_timeline_gives_times_and_dollars_as_people_read_them(stack, host, vis
     timeline = page.get_by_role("region", name="Timeline")
     expect(timeline).to_contain_text(re.compile(r"resets \d+ \w+,? .*cost \$10\.00 limit \$10\.00.*waited \d+s", re.S))
     assert not re.search("`|resetsAt|waitedMs|--", page.locator("main").inner_text())
-
-
-def test_a_lead_approves_one_request_and_declines_another(stack, host, visit):
-    laptop = host(env="ci", team="asking")
-    first = blocked_by_budget(stack, laptop, 10_000_000)
-    second = laptop.session().goal()
-    second.obey(second.gate().decision)
-    assert (ask(first, "4", MARKUP).state, ask(second, "900", "a big idea").state) == ("pending", "pending")
-    page = visit(stack.token("lead", "lena", {"team": "asking"}), "grants")
-    expect(page.get_by_role("region", name="Requests")).to_contain_text(MARKUP)
-    expect(act(page, "Approve $900.00").get_by_role("alert")).to_contain_text("Leads may add $10.00")
-    page.keyboard.press("Escape")
-    expect(act(page, "Decline $900.00", Reason="not today")).to_contain_text("Declined")
-    page.keyboard.press("Escape")
-    expect(act(page, "Approve $4.00")).to_contain_text("$10.00 of $14.00")
-    assert laptop.decision("resume").code == "room-available"
-    assert ask(second, "900", "a big idea").detail == "lena (lead): not today"
 
 
 def test_a_slip_is_rolled_back_and_many_goals_are_paused(stack, host, visit):

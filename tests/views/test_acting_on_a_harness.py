@@ -7,6 +7,7 @@ from goalguard.demo.model import say
 from tests.gateway.operating import NOON_ZONE
 from tests.harness.desk import Desk, each_round, set_policy, step
 from tests.views.browsing import act, go
+from tests.views.scene import MARKUP
 
 CALL = {"input_tokens": 900_000, "output_tokens": 100_000}  # a dollar
 PRICES = {"deepseek-v4-flash": {"input": 1, "output": 1}}
@@ -40,14 +41,15 @@ def test_a_developer_asks_for_more_and_a_lead_declines_approves_and_grants(stack
     chat.until("block:shared-budget")
     chat.told("/guard request")
 
-    assert "$20.00 more waits for an answer" in chat.command("/guard request 20 a big idea")
+    assert "$20.00 more waits for an answer" in chat.command(f"/guard request 20 {MARKUP}")
     page = visit(lead, "grants")
+    expect(page.get_by_role("region", name="Requests")).to_contain_text(MARKUP)
     expect(act(page, "Approve $20.00").get_by_role("alert")).to_contain_text("Leads may add $4.00")
     page.keyboard.press("Escape")
     expect(act(page, "Decline $20.00", Reason="make it smaller")).to_contain_text("Declined")
     page.keyboard.press("Escape")
     assert "make it smaller" not in chat.told("was declined")
-    assert "lena (lead): make it smaller" in chat.command("/guard")
+    assert "lena (lead): make it smaller" in str(chat.chip)
     assert "resume" not in chat.changes
 
     assert "waits for an answer" in chat.command("/guard request $2 one more pass")
@@ -59,7 +61,7 @@ def test_a_developer_asks_for_more_and_a_lead_declines_approves_and_grants(stack
     expect(act(page, "Grant to daily (payments)", Dollars="2", Reason="release day")).to_contain_text("Granted $2.00")
     chat.until("block:shared-budget", times=3)
     assert sum(call.reply.tokens for call in chat.calls) == 8_000_000
-    assert not [text for text in ("lena", "release day", "a big idea") if chat.heard(text)]
+    assert not [text for text in ("lena", "release day", "one more pass") if chat.heard(text)]
 
 
 def test_a_halt_and_orders_are_confirmed_by_the_harness(stack, desk, lead, visit):
