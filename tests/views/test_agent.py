@@ -149,7 +149,7 @@ async def test_sessions_follow_the_committed_table(rig):
         await rig.until(rig.keys, lambda keys: not keys)
         async with Redis.from_url(rig.settings.redis.get_secret_value()) as redis:
             left = {key.decode().partition(":")[2] for key in await redis.keys(f"{rig.settings.prefix}:*")}
-        assert left == {"lease", "progress", "presence", "presence-order", "connected"}
+        assert left - {"wanted"} == {"lease", "progress", "presence", "presence-order", "connected"}
 
 
 async def test_a_decision_is_told_once_and_routine_does_not_push_it_out(rig, monkeypatch):

@@ -64,8 +64,8 @@ def test_a_period_is_whole_minutes_or_old_hours_and_includes_its_last_date(since
     ("behind_s", "state", "cause"),
     [
         ({"tables": 1, "guard": 3, "spend": 1, "trail": 1}, "live", ""),
-        ({"tables": 14, "guard": 16, "spend": 14, "trail": 14}, "stale", "view agent"),
-        ({"tables": 1, "guard": 16, "spend": 1, "trail": 1}, "stale", "workers"),
+        ({"tables": 19, "guard": 21, "spend": 19, "trail": 19}, "stale", "view agent"),
+        ({"tables": 1, "guard": 21, "spend": 1, "trail": 1}, "stale", "workers"),
         ({"tables": 1, "guard": 3, "spend": 1}, "rebuilding", "still being read"),
     ],
 )

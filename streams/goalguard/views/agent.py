@@ -1,4 +1,8 @@
-"""The view agent: three lanes, so that a long past never holds up the present."""
+"""The view agent, which keeps the read model in Redis up to date with Kafka.
+
+It reads in three lanes, so that a long past never holds up the present: first the tables, which say how things stand,
+and then spend and the timelines' trail. Everything in Redis can be made again from the topics.
+"""
 
 import asyncio
 import logging
@@ -14,6 +18,7 @@ from goalguard.kafka import provision
 from goalguard.kafka.control_feed import ControlFeed
 from goalguard.settings import Settings
 from goalguard.views import instances, notices, pools, sessions, spend, spike_watch, timeline_store
+from goalguard.views.pacer import pace
 from goalguard.views.progress import SPEND, TABLES, TRAIL, Backlog
 from goalguard.views.projector import Projector, TableProjector, Writer
 from goalguard.views.records import Record, parsed
@@ -71,12 +76,15 @@ class _LockHolder:
         tables = TableProjector(
             self._store, self._lease, self._assign(state), self._partitions(topics.EVENTS), self._backlog
         )
+        later = [
+            Projector(name, self._store, self._lease, self._assign(writers))
+            for name, writers in ((SPEND, money), (TRAIL, past))
+        ]
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._lease.keep())
+            group.create_task(pace(self._settings, self._store, self._lease, [tables, *later]))
             group.create_task(tables.run(self._settings, progress))
             await tables.caught_up.wait()
-            for name, writers in ((SPEND, money), (TRAIL, past)):
-                lane = Projector(name, self._store, self._lease, self._assign(writers))
+            for lane in later:
                 group.create_task(lane.run(self._settings, progress))
             group.create_task(spike_watch.watch(self._settings, self._store))
             await asyncio.shield(self._feed.task)

@@ -89,7 +89,7 @@ class ReadModel:
         asked, began = now_ms(), time.monotonic()
         async with self._connected() as store:
             while True:
-                progress = await store.redis.hgetall(store.progress)
+                progress = await store.read_progress()
                 if all(int(progress.get(name, 0)) >= asked for name in (*LANES, GUARD)):
                     return
                 if not even_if_stale and TABLES in progress and freshness(progress, asked).state == "stale":
@@ -133,7 +133,7 @@ class ReadModel:
         async with self._reading() as reading:
             store, view = reading.store, reading.view
             fleet = await self._instances(reading, within)
-            spent = (await rates.last_minute(store, within, "instance", view.moment)).sessions
+            spent = (await rates.last_minute(store, within, "instance", view.as_of)).sessions
             rows = await reading.rows(spent.fastest(MAX_SPENDERS))
             spenders = [Spender(**dict(Sum.of(spent.amounts[row.key])), session=row) for row in rows]
             return Status(
@@ -141,7 +141,7 @@ class ReadModel:
                 instance_counts=instances.counts(fleet),
                 instances=fleet[:limit],
                 waits=(await _page(reading, Query(within, "waiting", limit=MAX_WAITS))).sessions,
-                spenders_since=view.moment - MINUTE,
+                spenders_since=view.as_of - MINUTE,
                 spenders=spenders if reading.has_spend else None,
                 alerts=await notices.alerts(store, within, view.now),
                 dead_letters=[] if within else await notices.dead_letters(store, view.now),
@@ -151,7 +151,7 @@ class ReadModel:
         """Who spent most in the last minute. With `minutes`, also each of that many minutes by the label `by`."""
         async with self._reading() as reading:
             reading.require_spend()
-            store, moment = reading.store, reading.view.moment
+            store, moment = reading.store, reading.view.as_of  # later spend has not all arrived, so rates would dip
             spent = await rates.last_minute(store, within, by, moment)
             rows = await reading.rows(spent.sessions.fastest(limit))
             return Top(
@@ -243,7 +243,7 @@ class ReadModel:
     async def _reading(self) -> AsyncIterator[_Reading]:
         """An answer that met a wipe is withheld, as it could pass for an empty fleet."""
         async with self._connected() as store:
-            progress = await store.redis.hgetall(store.progress)
+            progress = await store.read_progress()
             if TABLES in progress:
                 view = freshness(progress, now_ms())
                 yield _Reading(store, view, SPEND in progress, await instances.online(store, view.as_of))

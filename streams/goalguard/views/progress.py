@@ -6,7 +6,7 @@ from typing import Literal
 
 from goalguard_schemas.base import Model
 
-STALE_MS = 15_000
+STALE_MS = 20_000  # a busy worker may hold a snapshot back for 10 s, and a resting agent looks every 3 s
 SNAPSHOT_WAIT_MS = 4_000
 MAX_CHECKPOINTS = 600
 

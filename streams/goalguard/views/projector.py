@@ -1,12 +1,15 @@
-"""Reads some topics into Redis. Each batch is one transaction with its offsets, so none is lost or applied twice."""
+"""A lane of the view agent, which reads some topics into Redis.
+
+Each batch is one transaction with its offsets, so none is lost or applied twice. Once a lane has read up to where its
+partitions ended at some time, it notes that time, and readers judge by it how fresh the read model is.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from goalguard.clock import now_ms
 from goalguard.kafka.connection import client_options
 from goalguard.settings import Settings
 from goalguard.views.progress import GUARD, TABLES, Backlog
@@ -14,61 +17,85 @@ from goalguard.views.records import Record
 from goalguard.views.store import Store
 from goalguard.views.writer_lock import LockLost, WriterLock, heed_cancellation
 
-BATCH_S = 0.4
 FETCH_MS = 100
 MAX_BATCH_RECORDS = 2_000
 
 Writer = Callable[[Store, Any, Sequence[Record]], Awaitable[None]]
-Ends = Mapping[TopicPartition, int]
+Offsets = Mapping[TopicPartition, int]
+Notes = dict[str, int | str]  # fields of the progress hash
+
+
+class Look(NamedTuple):
+    """Where partitions ended at one time."""
+
+    at: int
+    ends: Offsets
 
 
 class Projector:
     def __init__(self, name: str, store: Store, lease: WriterLock, writers: Mapping[TopicPartition, Writer]) -> None:
         self.caught_up = asyncio.Event()
+        self.watched = list(writers)  # the partitions whose ends it must be told
         self._name, self._store, self._lease, self._writers = name, store, lease, writers
-        self._saved: dict[TopicPartition, int] = {}
+        self._saved: Offsets = {}
+        self._resting = False
+        self._looks: asyncio.Queue[Look] = asyncio.Queue(1)
+
+    def offer(self, look: Look) -> Notes:
+        """Sets the lane to read that far. If it already has, it returns its notes for the caller to write."""
+        if self._resting and not _behind(self._saved, look):
+            return self._notes(look)
+        self._resting = False
+        if self._looks.full():
+            self._looks.get_nowait()
+        self._looks.put_nowait(look)
+        return {}
 
     async def run(self, settings: Settings, progress: Mapping[str, str]) -> None:
         options = {"auto_offset_reset": "earliest", "isolation_level": "read_committed"}
         self._consumer = AIOKafkaConsumer(**client_options(settings), **options)
         try:
             await self._consumer.start()
-            self._consumer.assign(list(self._writers))
-            for partition, end in (await self._consumer.end_offsets(list(self._writers))).items():
-                if (saved := progress.get(_field(partition))) is not None:
-                    if int(saved) > end:
-                        await self._start_over()
-                    self._consumer.seek(partition, int(saved))
+            look = await self._looks.get()
+            await self._seek(progress, look)
             while True:
-                await self._catch_up()
+                await self._catch_up(look)
                 self.caught_up.set()
-                await asyncio.sleep(BATCH_S)
+                self._resting = self._looks.empty()
+                look = await self._looks.get()
         finally:
             await self._consumer.stop()
 
-    async def _start_over(self) -> None:
-        """The topics were made anew, so what Redis holds is of another past."""
-        async with self._lease.write() as pipe:
-            pipe.delete(self._store.progress)
-        raise LockLost
+    async def _seek(self, progress: Mapping[str, str], look: Look) -> None:
+        saved = {each: int(progress[_field(each)]) for each in self._writers if _field(each) in progress}
+        if any(offset > look.ends[partition] for partition, offset in saved.items()):
+            # The topics were made anew, so what Redis holds is of another past.
+            async with self._lease.write() as pipe:
+                pipe.delete(self._store.progress)
+            raise LockLost
+        self._consumer.assign(list(self._writers))
+        for partition, offset in saved.items():
+            self._consumer.seek(partition, offset)
 
-    async def _catch_up(self) -> None:
-        began, ends = now_ms(), await self._ends()
+    async def _catch_up(self, look: Look) -> None:
+        self._consumer.resume(*self._writers)
         done = False
         while not done:
-            records = await self._fetch(ends)
+            records = await self._fetch(look)
             positions = await self._positions()
-            done = all(offset >= ends[partition] for partition, offset in positions.items())
+            done = not _behind(positions, look)
+            if done:
+                self._consumer.pause(*self._writers)  # or it would at once ask for more
             async with self._lease.write() as pipe:
                 await self._apply(pipe, records)
                 moved = {_field(p): offset for p, offset in positions.items() if offset != self._saved.get(p)}
-                if fields := moved | self._notes(began if done else None, ends):
+                if fields := moved | self._notes(look if done else None):
                     pipe.hset(self._store.progress, mapping=fields)
             self._saved = positions
             heed_cancellation()
 
-    async def _fetch(self, ends: Ends) -> list[Record]:
-        wait_ms = FETCH_MS if await self._behind(ends) else 0
+    async def _fetch(self, look: Look) -> list[Record]:
+        wait_ms = FETCH_MS if _behind(await self._positions(), look) else 0
         fetched = await self._consumer.getmany(timeout_ms=wait_ms, max_records=MAX_BATCH_RECORDS)
         return [record for records in fetched.values() for record in records]
 
@@ -79,17 +106,11 @@ class Projector:
         for topic, batch in by_topic.items():
             await self._writers[TopicPartition(topic, 0)](self._store, pipe, batch)
 
-    async def _behind(self, ends: Ends) -> bool:
-        return any(offset < ends[partition] for partition, offset in (await self._positions()).items())
-
-    async def _ends(self) -> dict[TopicPartition, int]:
-        return dict(await self._consumer.end_offsets(list(self._writers)))
-
-    async def _positions(self) -> dict[TopicPartition, int]:
+    async def _positions(self) -> Offsets:
         return {partition: await self._consumer.position(partition) for partition in self._writers}
 
-    def _notes(self, reached: int | None, ends: Ends) -> dict[str, int | str]:
-        return {self._name: reached} if reached else {}
+    def _notes(self, reached: Look | None) -> Notes:
+        return {self._name: reached.at} if reached else {}
 
 
 class TableProjector(Projector):
@@ -104,18 +125,14 @@ class TableProjector(Projector):
         backlog: Backlog,
     ) -> None:
         super().__init__(TABLES, store, lease, writers)
+        self.watched += events
         self._events, self._backlog = events, backlog
 
-    async def _ends(self) -> dict[TopicPartition, int]:
-        return dict(await self._consumer.end_offsets([*self._writers, *self._events]))
-
-    async def _fetch(self, ends: Ends) -> list[Record]:
+    async def _fetch(self, look: Look) -> list[Record]:
         """Reads to the end first, so the work follows the size of the tables and not the length of their logs."""
         last: dict[tuple[str, int, bytes | None], Record] = {}
-        while True:
-            last.update(((r.topic, r.partition, r.key), r) for r in await super()._fetch(ends))
-            if not await self._behind(ends):
-                break
+        while _behind(await self._positions(), look):
+            last.update(((r.topic, r.partition, r.key), r) for r in await super()._fetch(look))
         records = list(last.values())
         # Writing a row again changes nothing, so these batches may go ahead of their offsets.
         while len(records) > MAX_BATCH_RECORDS:
@@ -124,11 +141,17 @@ class TableProjector(Projector):
             del records[:MAX_BATCH_RECORDS]
         return records
 
-    def _notes(self, reached: int | None, ends: Ends) -> dict[str, int | str]:
-        notes = super()._notes(reached, ends) | self._backlog.applied
-        if reached and (as_of := self._backlog.as_of(reached, {p.partition: ends[p] for p in self._events})):
-            notes[GUARD] = as_of
+    def _notes(self, reached: Look | None) -> Notes:
+        notes = super()._notes(reached) | self._backlog.applied
+        if reached:
+            as_of = self._backlog.as_of(reached.at, {each.partition: reached.ends[each] for each in self._events})
+            if as_of:
+                notes[GUARD] = as_of
         return notes
+
+
+def _behind(positions: Offsets, look: Look) -> bool:
+    return any(offset < look.ends[partition] for partition, offset in positions.items())
 
 
 def _field(partition: TopicPartition) -> str:

@@ -16,7 +16,7 @@ from goalguard.ledger import spikes
 from goalguard.ledger.windows import HOUR, MINUTE
 from goalguard.settings import Settings
 from goalguard.views import notices, spend
-from goalguard.views.progress import SPEND
+from goalguard.views.progress import SPEND, freshness
 from goalguard.views.rates import Series
 from goalguard.views.store import Store
 from goalguard.views.writer_lock import heed_cancellation
@@ -32,9 +32,12 @@ log = logging.getLogger(__name__)
 async def watch(settings: Settings, store: Store) -> None:
     series = Series()
     while True:
+        progress = await store.redis.hgetall(store.progress)
         # Until the spend topic has been read to its end, the past would look quieter than it was.
-        if await store.redis.hexists(store.progress, SPEND) and (alerts := await due(store, series, now_ms())):
-            await _send(settings, alerts)
+        if SPEND in progress:
+            complete_until = min(freshness(progress, now_ms()).as_of, int(progress[SPEND]))
+            if alerts := await due(store, series, complete_until):
+                await _send(settings, alerts)
         heed_cancellation()
         await asyncio.sleep(CHECK_S)
 

@@ -43,6 +43,7 @@ class Store:
         self.prefix = f"{settings.prefix}:"
         self.lease = self.key("lease")  # the id of the active view agent
         self.progress = self.key("progress")  # hash: offsets, and how far in time each lane has read
+        self.wanted = self.key("wanted")  # sorted set: has a member once someone has read, until the agent takes it
         self.sessions = self.key("sessions")  # hash: session key -> row
         self.session_labels = self.key("session-labels")  # hash: session key -> the label sets that hold it
         self.session_order = self.key("session-order")  # sorted set: by state, then age
@@ -61,6 +62,14 @@ class Store:
 
     def key(self, *parts: str | int) -> str:
         return self.prefix + ":".join(map(str, parts))
+
+    async def read_progress(self) -> dict[str, str]:
+        """The progress hash. This also leaves a mark which tells the view agent that someone is reading."""
+        pipe = self.redis.pipeline(transaction=False)
+        pipe.zadd(self.wanted, {"": 0})
+        pipe.hgetall(self.progress)
+        progress: dict[str, str] = (await pipe.execute())[-1]
+        return progress
 
     def label_sets(self, labels: Mapping[str, str]) -> list[str]:
         """For each label, the set of the sessions that carry it."""

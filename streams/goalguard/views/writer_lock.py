@@ -13,8 +13,8 @@ from goalguard.views.progress import TABLES
 from goalguard.views.store import SCAN_ROWS, Store
 from goalguard_schemas.topics import SESSIONS_TABLE
 
-LEASE_MS = 6_000
-RETRY_S = 0.5
+LEASE_MS = 8_000  # an agent that cannot reach Kafka writes nothing, and so gives way to one that can
+RETRY_S = 1
 # Kafka drops tombstones after a time, and an agent that missed one would keep the row.
 MAX_ABSENCE_MS = int(SESSIONS_TABLE.config["delete.retention.ms"]) // 2
 LAYOUT = "2"  # raise it when a key or row changes shape: the next agent then rebuilds
@@ -50,14 +50,6 @@ class WriterLock:
         progress: dict[str, str] = await redis.hgetall(store.progress)
         heed_cancellation()
         return progress
-
-    async def keep(self) -> None:
-        """Renews the lease while the lanes wait for Kafka."""
-        while True:
-            await asyncio.sleep(LEASE_MS / 3000)
-            async with self.write():
-                pass
-            heed_cancellation()
 
     async def release(self) -> None:
         async with self.write() as pipe:
