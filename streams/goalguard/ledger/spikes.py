@@ -1,15 +1,18 @@
 """Tells when a team, or the whole fleet, spends several times as fast as it usually does.
 
 Spend is uneven: nights and weekends are quiet, mornings start suddenly, and a batch may run at 02:00. So the usual rate
-is not the average, but that of a typical day's busiest hour in the past week. A day with an incident does not change
-it. A spike is two minutes in a row at several times that rate, and above a floor, so that neither one large call nor
+is not the average, but that of a busy hour. Each day of the past week has a busiest hour, and the second highest of
+those counts, so that one day with an incident does not change it. Until there are five days to go by, the highest
+counts, or the rate of the last hour's busier minutes if that is more, and a spike must be larger.
+
+A spike is two minutes in a row at several times the usual rate, and above a floor, so that neither one large call nor
 a small team's busy spell wakes anyone.
 """
 
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import median_high
+from typing import NamedTuple
 
 from goalguard.control import UNLABELLED
 from goalguard.ledger.windows import HOUR
@@ -18,10 +21,11 @@ from goalguard_schemas.ledger import Alert
 
 TEAM = "team"  # the label by which spend is watched
 FACTOR = 4
+LEARNING_FACTOR = 8  # until there are enough days, since the first morning's rush has nothing like it in the past
 FLOOR = PICOS_PER_USD  # a minute
 PAST_HOURS = 7 * 24
 PAST_MINUTES = 60
-ENOUGH_HOURS = 24  # with spend. Until then, the last hour's minutes also say what is usual.
+ENOUGH_DAYS = 5  # with spend
 ENOUGH_MINUTES = 2
 
 Picos = Mapping[str, int]  # what each team spent in one minute or hour
@@ -38,6 +42,15 @@ class Spike:
         return {} if self.team is None else {TEAM: self.team}
 
 
+class _Usual(NamedTuple):
+    rate: int  # picodollars a minute
+    factor: int
+
+    @property
+    def spike_from(self) -> int:
+        return max(FLOOR, self.factor * self.rate)
+
+
 def above_floor(latest: Sequence[Picos]) -> bool:
     """Whether there can be a spike at all, which saves reading the past."""
     return all(sum(minute.values()) >= FLOOR for minute in latest)
@@ -51,36 +64,36 @@ def find(latest: Sequence[Picos], minutes: Sequence[Picos], hours: Sequence[Pico
     once.
     """
     fleet_usual = _usual([sum(minute.values()) for minute in minutes], [sum(hour.values()) for hour in hours])
-    if fleet_usual is None:
+    if not fleet_usual.rate:
         return []
     spikes = []
     for team in sorted(latest[-1].keys() - {UNLABELLED}):
         slowest = min(minute.get(team, 0) for minute in latest)
         if slowest >= FLOOR:
-            usual = _usual([minute.get(team, 0) for minute in minutes], [hour.get(team, 0) for hour in hours]) or 0
-            if slowest >= FACTOR * usual:
-                spikes.append(Spike(team, latest[-1][team], usual))
+            usual = _usual([minute.get(team, 0) for minute in minutes], [hour.get(team, 0) for hour in hours])
+            if slowest >= usual.spike_from:
+                spikes.append(Spike(team, latest[-1][team], usual.rate))
     named = {spike.team for spike in spikes}
     unexplained = min(sum(picos for team, picos in minute.items() if team not in named) for minute in latest)
-    if unexplained >= max(FLOOR, FACTOR * fleet_usual):
-        spikes.append(Spike(None, sum(latest[-1].values()), fleet_usual))
+    if unexplained >= fleet_usual.spike_from:
+        spikes.append(Spike(None, sum(latest[-1].values()), fleet_usual.rate))
     return spikes
 
 
-def _usual(minutes: list[int], hours: list[int]) -> int | None:
-    """Picodollars a minute. None if too little is known."""
-    rates = []
+def _usual(minutes: list[int], hours: list[int]) -> _Usual:
+    """Its rate is zero if too little is known."""
     days = (hours[max(end - 24, 0) : end] for end in range(len(hours), 0, -24))
-    if busiest := [max(day) for day in days if any(day)]:
-        rates.append(median_high(busiest) // 60)
+    rates = sorted(max(day) // 60 for day in days if any(day))
+    if len(rates) >= ENOUGH_DAYS:
+        return _Usual(rates[-2], FACTOR)
     busy_minutes = sorted(filter(None, minutes))
-    if sum(map(bool, hours)) < ENOUGH_HOURS and len(busy_minutes) >= ENOUGH_MINUTES:
+    if len(busy_minutes) >= ENOUGH_MINUTES:
         rates.append(busy_minutes[len(busy_minutes) * 3 // 4])
-    return max(rates, default=None)
+    return _Usual(max(rates, default=0), LEARNING_FACTOR)
 
 
 def alert(spike: Spike, now: int) -> Alert:
-    who = "The fleet" if spike.team is None else f"Team {spike.team}"
+    who = "the fleet" if spike.team is None else f"team {spike.team}"
     selection = "" if spike.team is None else f" --label {shlex.quote(f'{TEAM}={spike.team}')}"
     comparison = "It usually spends nothing."
     if spike.usual:
@@ -89,7 +102,7 @@ def alert(spike: Spike, now: int) -> Alert:
         key=f"spike/{spike.team or ''}/{now - now % HOUR}",
         kind="spike",
         at=now,
-        title=f"{who} is spending {show_usd(spike.rate)} a minute",
+        title=f"Spike: {who} spent {show_usd(spike.rate)} in a minute",
         message=f"{comparison} To see which goals: goalguard top{selection}",
         labels=spike.labels,
     )

@@ -2,28 +2,39 @@
 
 from typing import Literal
 
+from goalguard.demo.fleet import cast
+from goalguard.demo.fleet.fleet import Fleet
 from goalguard.demo.fleet.instance import Instance
 from goalguard.demo.fleet.outbox import Letter
 from goalguard.demo.fleet.truth import add_usage
+from goalguard.ledger.windows import HOUR
 from goalguard.list_prices import rates
 from goalguard_schemas.amounts import PICOS_PER_USD, Buckets
 from goalguard_schemas.reports import Goal, Report
 from goalguard_schemas.topics import DAY_MS
 
-MAX_PAST_MS = 9 * 3_600_000
+MAX_PAST_MS = 9 * HOUR
+HOST_USD_AN_HOUR = 1.5  # about what a host of the demo spends, so that the past leads smoothly into the present
 SESSION_USD = (2.5, 4.8)
-REPORTS = 3  # of each session
+REPORTS = 12  # of each session
 
 
-def add_backlog(instances: list[Instance], usd: float) -> None:
-    """Finished sessions that cost that much in all, since midnight UTC."""
+def add_backlogs(fleet: Fleet) -> None:
+    for team, share in cast.TEAMS.items():
+        hosts = [instance for instance in fleet.instances if instance.labels["team"] == team]
+        if hosts:
+            _add_backlog(hosts, share * cast.TEAM_USD)
+
+
+def _add_backlog(instances: list[Instance], usd: float) -> None:
+    """Finished sessions that cost that much in all, one after another until now, and all since midnight UTC."""
     random, now = instances[0].random, instances[0].wall_ms()
-    past = min(now % DAY_MS, MAX_PAST_MS)
-    while usd > 0:
-        cost = min(usd, random.uniform(*SESSION_USD))
-        usd -= cost
-        start = now - round(past * random.uniform(0.07, 1))
-        _add_session(random.choice(instances), cost, start, round(past * random.uniform(0.02, 0.06)))
+    past_ms = min(now % DAY_MS, MAX_PAST_MS, HOUR * usd / (HOST_USD_AN_HOUR * len(instances)))
+    left = usd
+    while left > 0:
+        cost = min(left, random.uniform(*SESSION_USD))
+        _add_session(random.choice(instances), cost, now - round(past_ms * left / usd), int(past_ms * cost / usd))
+        left -= cost
 
 
 def _add_session(instance: Instance, usd: float, start: int, length_ms: int) -> None:

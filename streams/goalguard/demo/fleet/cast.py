@@ -66,6 +66,21 @@ _HOSTS = (
 )
 OUTDATED_EVERY = 41
 
+# A script that starts goal after goal, each with a huge context on the dearest model. No goal reaches its own limit.
+RUNAWAY_TEAM = "docs"
+RUNAWAY_AFTER_S = 60
+_RUNAWAY = Habits(
+    sessions=2,
+    rounds=(8, 12),
+    call_s=(2, 4),
+    call_tokens=(550_000, 750_000),
+    models=("deepseek-official/deepseek-v4-pro",),
+    job_chance=0,
+    child_chance=0,
+    stall_chance=0,
+    person_s=None,
+)
+
 
 def enlist(fleet: Fleet, instances: int) -> None:
     teams = list(TEAMS)
@@ -76,3 +91,9 @@ def enlist(fleet: Fleet, instances: int) -> None:
         if (number + 1) % OUTDATED_EVERY == 0:
             hello.connector = "0.0.9"
         fleet.add(f"{teams[team]}-{kind}-{turn + 1:02d}", {"team": teams[team], "env": env}, habits, hello)
+
+
+def start_runaway(fleet: Fleet) -> None:
+    """Adds the runaway's hosts: enough of them to stand out in a fleet of this size."""
+    for number in range(1, 3 + len(fleet.instances) // 80):
+        fleet.add(f"{RUNAWAY_TEAM}-batch-{number:02d}", {"team": RUNAWAY_TEAM, "env": "batch"}, _RUNAWAY).start()

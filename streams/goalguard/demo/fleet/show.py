@@ -9,7 +9,7 @@ from pathlib import Path
 
 from goalguard import auth
 from goalguard.demo.fleet import cast
-from goalguard.demo.fleet.backlog import add_backlog
+from goalguard.demo.fleet.backlog import add_backlogs
 from goalguard.demo.fleet.fleet import Fleet
 from goalguard.demo.fleet.instance import Instance
 from goalguard.local.stack import LocalStack
@@ -43,15 +43,19 @@ async def _fill(stack: LocalStack, instances: int, seed: int | None, stop: threa
 
     async with Fleet([stack.url], issue, seed) as fleet:
         cast.enlist(fleet, instances)
-        for team, spent in cast.TEAMS.items():
-            if hosts := [instance for instance in fleet.instances if instance.labels["team"] == team]:
-                add_backlog(hosts, spent * cast.TEAM_USD)
+        add_backlogs(fleet)
         fleet.start()
         for instance in fleet.instances:
             if instance.labels["env"] == "dev" and instance.random.random() < TRAVELLERS:
                 fleet.spawn(_travel(instance))
+        fleet.spawn(_run_away(fleet))
         out.print(_welcome(stack, fleet))
         await fleet.until(stop.is_set, None)
+
+
+async def _run_away(fleet: Fleet) -> None:
+    await asyncio.sleep(cast.RUNAWAY_AFTER_S)
+    cast.start_runaway(fleet)
 
 
 async def _travel(laptop: Instance) -> None:
@@ -69,12 +73,15 @@ def _welcome(stack: LocalStack, fleet: Fleet) -> str:
 
   {stack.link}
 
-The payments team is about to run out of its budget. In another terminal, try:
+The payments team is about to run out of its budget. In a minute a script of the
+{cast.RUNAWAY_TEAM} team runs away, and about two minutes later an alert says so. Deal with both
+in the console, or in another terminal:
 
   export GOALGUARD_HOME={stack.home}
-  goalguard status
-  goalguard budgets
+  goalguard top
+  goalguard halt --label team={cast.RUNAWAY_TEAM} --label env=batch --reason "runaway script"
   goalguard grant team-daily --scope payments --usd 50 --reason "release day"
-  goalguard halt --label team=search --reason "drill"
+  goalguard report --since 15m --by team
+  goalguard replay --since 15m --label team={cast.RUNAWAY_TEAM} --html incident.html
 
 Ctrl-C stops it all and removes its data."""
