@@ -15,7 +15,7 @@ from goalguard_schemas.amounts import show_usd, to_picos
 Document = dict[str, Any]
 
 _COLOURS = {
-    "red": ("blocked", "block", "deny", "spent", "unsupported"),
+    "red": ("blocked", "failed", "block", "deny", "spent", "unsupported"),
     "yellow": ("waiting", "paused", "pause", "low", "outdated"),
     "green": ("running", "resume", "online"),
     "dim": ("idle", "ended", "quiet", "offline"),
@@ -44,6 +44,12 @@ def staleness(document: Document, failure: str | None = None) -> str | None:
         return f"STALE: this is as of {moment(view['asOf'])}. {failure or view['message']}"
     message: str | None = view["message"]
     return message
+
+
+def present(document: Document) -> int:
+    """The time that a document describes. A stale one's clocks stand still."""
+    view = document["view"]
+    return int(view["asOf" if view["state"] == "stale" else "now"])
 
 
 def plain(text: str) -> str:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from goalguard.cli.figures import Document, coloured, dollars, labels, moment, plain, read, tokens
+from goalguard.cli.figures import Document, coloured, dollars, labels, moment, plain, present, read, tokens
 from goalguard.cli.options import LabelOption
 from goalguard.errors import UserError
 from goalguard.formats.times import show_span
@@ -17,7 +17,7 @@ from goalguard.terminal import Json, errors, out, print_json, table
 app = typer.Typer()
 
 SHOWN_POOLS = 25
-ESTIMATED = "~ estimated: a model with no known price was charged at the fallback."
+ESTIMATED = "~ estimated: a model had no known price, or its provider gave no count."
 _FIGURES = ("input", "output", "cacheRead", "cacheWrite", "tokens", "usd", "estimatedUsd")
 _FORMULA = ("=", "+", "-", "@")
 
@@ -36,7 +36,7 @@ def budgets(
         out.print("No budget applies. Add `budgets` to the policy, then run `goalguard policy apply`.")
     for number, row in enumerate(document["budgets"]):
         out.print("\n" * bool(number), end="")
-        _print_budget(row, document["view"]["now"])
+        _print_budget(row, present(document))
     if any(Decimal(pool["estimated"]["usd"]) for row in document["budgets"] for pool in row["pools"]):
         out.print(ESTIMATED, style="dim")
     return None
@@ -45,7 +45,8 @@ def budgets(
 def _print_budget(budget: Document, now: int) -> None:
     units = [unit for unit in ("usd", "tokens") if budget["limit"][unit] is not None]
     limit = " and ".join(_show(budget["limit"], unit) + " tokens" * (unit == "tokens") for unit in units)
-    terms = [f"{limit} a {budget['window']}" + (f" per {budget['per']}" if budget["per"] else "")]
+    window = "an hour" if budget["window"] == "hour" else f"a {budget['window']}"
+    terms = [f"{limit} {window}" + (f" per {budget['per']}" if budget["per"] else "")]
     terms += [f"for {labels(budget['match'])}"] * bool(budget["match"]) + ["dry run"] * budget["dryRun"]
     out.print(Text.assemble((budget["name"], "bold"), f": {', '.join(terms)}"))
     out.print(f"Resets in {show_span(budget['resetsAt'] - now)}, at {moment(budget['resetsAt'])}", style="dim")
@@ -86,7 +87,9 @@ def report(
     by: Annotated[
         list[str] | None, typer.Option(help="A label's name, model, instance, session or day. May be repeated.")
     ] = None,
-    since: Annotated[str | None, typer.Option(help="Such as 7d or 2026-03-01. By default, the month's start.")] = None,
+    since: Annotated[
+        str | None, typer.Option(help="Such as 15m, 7d or 2026-03-01. By default, the month's start.")
+    ] = None,
     until: Annotated[str | None, typer.Option(help="The same. A date includes that day.")] = None,
     time_zone: Annotated[str | None, typer.Option(help="For dates and days. By default, UTC.")] = None,
     budget: Annotated[str | None, typer.Option(help="Only what this budget counts, in its present window.")] = None,

@@ -1,7 +1,7 @@
 """`goalguard status` and `goalguard explain`."""
 
 from collections import Counter
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.table import Table
@@ -17,6 +17,7 @@ app = typer.Typer()
 
 SHOWN_SESSIONS = 30
 SHOWN_INSTANCES = 10
+_AWAITED = {"budget-wait": "room in a budget", "polling": "its next check", "provider-error": "the model's provider"}
 
 
 @app.command()
@@ -110,7 +111,7 @@ def _print_rest(count: int) -> None:
 def explain(
     session: Annotated[str, typer.Argument(help="A session's key or id, or the start of either.")],
     label: LabelOption = None,
-    everything: Annotated[bool, typer.Option("--all", help="Also list each plain `allow`.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="List each round, and each plain `allow`.")] = False,
     json: Json = False,
 ) -> None:
     """Show a session's timeline, with each decision's rule and figures."""
@@ -122,10 +123,9 @@ def explain(
     if document["cutAt"]:
         out.print(f"\nSome entries before {moment(document['cutAt'])} are left out. `goalguard replay` has them.")
     days: dict[str, Table] = {}
-    for entry in document["timeline"]:
-        if everything or not entry["routine"]:
-            at = local(entry["at"])
-            days.setdefault(f"{at:%Y-%m-%d %Z}", _grid()).add_row(f"{at:%H:%M:%S}", _entry(entry))
+    for entry in document["timeline" if everything else "summary"]:
+        at = local(entry["at"])
+        days.setdefault(f"{at:%Y-%m-%d %Z}", _grid()).add_row(f"{at:%H:%M:%S}", _entry(entry))
     for day, entries in days.items():
         out.print(f"\n{day}", style="bold")
         out.print(entries, soft_wrap=False)
@@ -147,17 +147,23 @@ def _summary(document: Document) -> Table:
     grid.add_row("Spent", f"{row['tokens']:,} tokens, {dollars(row['usd'], estimated=row['estimated'])}")
     if wait := row["wait"]:
         until = f", until {moment(wait['until'])}" if wait["until"] else ""
-        awaited = ", ".join(wait["jobs"] + wait["children"]) or "room in a budget"
+        awaited = ", ".join(wait["jobs"] + wait["children"]) or _AWAITED.get(row["code"], row["code"])
         grid.add_row("Waits for", f"{awaited} ({show_span(now - wait['since'])}{until})")
     if row["runs"]:
         grid.add_row("Unacknowledged", ", ".join(f"{run['id']} ({run['state']})" for run in row["runs"]))
     for gauge in row["limits"]:
         if gauge["limit"] is not None:
-            used, limit = (dollars(v) if gauge["unit"] == "usd" else f"{v:,}" for v in (gauge["used"], gauge["limit"]))
+            used, limit = (_in_unit(gauge["unit"], gauge[name]) for name in ("used", "limit"))
             grid.add_row(gauge["name"], f"{used} of {limit}")
     for pool in document["pools"]:
         grid.add_row("Budget", plain(f"{pool['key'].removesuffix('/')}: {pool['percent']}% spent"))
     return grid
+
+
+def _in_unit(unit: str, value: Any) -> str:
+    if unit == "usd":
+        return dollars(value)
+    return show_span(value) if unit == "ms" else f"{value:,}"
 
 
 def _entry(entry: Document) -> Text:

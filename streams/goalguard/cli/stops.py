@@ -3,6 +3,7 @@
 from typing import Annotated
 
 import typer
+from rich.text import Text
 
 from goalguard.cli.figures import Document, moment, plain, read
 from goalguard.cli.options import LabelOption
@@ -44,5 +45,6 @@ def stops(
     return None
 
 
-def _latest(row: Document) -> str:
-    return str(row["latest"][0]["session"].rpartition("/")[0])
+def _latest(row: Document) -> Text:
+    """The start of a name is enough for `goalguard explain`."""
+    return Text(row["latest"][0]["session"].rpartition("/")[0], overflow="ellipsis")

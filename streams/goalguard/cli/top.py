@@ -73,6 +73,7 @@ def _screen(document: Document) -> Group:
     for row in document["sessions"]:
         name, total = f"{row['instance']}/{row['session']}", dollars(row["usd"], estimated=row["estimated"])
         sessions.add_row(name, dollars(row["rate"]["usd"], estimated=row["estimated"]), total, session_state(row))
+    sessions.columns[0].overflow = "ellipsis"  # the start of a name is enough for every command
     sessions.columns[1].justify = sessions.columns[2].justify = "right"
     parts += [Text(), sessions]
     if more := document["spending"] - len(document["sessions"]):
@@ -85,9 +86,9 @@ def _rate(row: Document) -> tuple[str, str]:
 
 
 def _last_hour(chart: Document) -> Text:
-    """A bar for each whole minute, against the highest."""
-    minutes = [sum(map(Decimal, each)) for each in zip(*(line["usd"] for line in chart["lines"]), strict=True)][:-1]
+    """A bar for each minute, against the highest."""
+    minutes = [sum(map(Decimal, each)) for each in zip(*(line["usd"] for line in chart["lines"]), strict=True)]
     if not any(minutes):
-        return Text("Nothing was spent earlier in the last hour.", "dim")
+        return Text("Nothing was spent in the last hour.", "dim")
     bars = "".join(_BARS[int(usd * (len(_BARS) - 1) / max(minutes))] if usd else " " for usd in minutes)
     return Text.assemble(("Last hour ", "dim"), (bars, "cyan"))

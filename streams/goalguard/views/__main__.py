@@ -6,6 +6,8 @@ import signal
 import sys
 from contextlib import suppress
 
+import uvloop
+
 from goalguard import logs, settings
 from goalguard.errors import UserError
 from goalguard.views import agent
@@ -22,7 +24,7 @@ async def _until_signalled() -> None:
 if __name__ == "__main__":
     logs.configure("views")
     try:
-        asyncio.run(_until_signalled())
+        uvloop.run(_until_signalled())
     except UserError as error:
         logging.getLogger("goalguard.views").error("%s", error)
         sys.exit(1)

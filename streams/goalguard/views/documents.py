@@ -64,6 +64,7 @@ class Explanation(Document):
     session: SessionRow
     pools: list[PoolRow]
     timeline: list[Entry]
+    summary: list[Entry]  # the same without routine, and with runs of like rounds as one entry
     cut_at: int | None  # entries before this time may be missing
 
 

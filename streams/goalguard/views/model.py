@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC
+from functools import partial
 
 from redis.exceptions import RedisError
 
@@ -46,6 +47,7 @@ from goalguard.views.pools import PoolRow, Pools, Sum, read_totals
 from goalguard.views.progress import GUARD, LANES, SPEND, TABLES, Freshness, freshness
 from goalguard.views.rates import SessionRate
 from goalguard.views.sessions import Query, SessionRow, SessionSort, StateFilter
+from goalguard.views.spend import Charge
 from goalguard.views.store import Store
 from goalguard_schemas.policy import Budget
 
@@ -79,6 +81,8 @@ class ReadModel:
         self._history = history
         self._store = Store(settings, REDIS_TIMEOUT_S) if settings.redis else None
         self._series = rates.Series()
+        self._recent = rates.Recent()
+        self._caught_up_to = 0
 
     async def close(self) -> None:
         if self._store:
@@ -87,10 +91,14 @@ class ReadModel:
     async def catch_up(self, *, even_if_stale: bool = False) -> None:
         """Waits a little for all that happened before this call."""
         asked, began = now_ms(), time.monotonic()
+        saved_by = None  # when the workers were first seen to have saved it all. Each lane must have read since.
         async with self._connected() as store:
             while True:
                 progress = await store.read_progress()
-                if all(int(progress.get(name, 0)) >= asked for name in (*LANES, GUARD)):
+                if saved_by is None and int(progress.get(GUARD, 0)) >= asked:
+                    saved_by = int(progress[TABLES])
+                if saved_by and all(int(progress.get(lane, 0)) >= saved_by for lane in LANES):
+                    self._caught_up_to = max(self._caught_up_to, asked)
                     return
                 if not even_if_stale and TABLES in progress and freshness(progress, asked).state == "stale":
                     return
@@ -133,7 +141,7 @@ class ReadModel:
         async with self._reading() as reading:
             store, view = reading.store, reading.view
             fleet = await self._instances(reading, within)
-            spent = (await rates.last_minute(store, within, "instance", view.as_of)).sessions
+            spent = rates.rank(await self._last_minute(reading), within, "instance").sessions
             rows = await reading.rows(spent.fastest(MAX_SPENDERS))
             spenders = [Spender(**dict(Sum.of(spent.amounts[row.key])), session=row) for row in rows]
             return Status(
@@ -151,8 +159,13 @@ class ReadModel:
         """Who spent most in the last minute. With `minutes`, also each of that many minutes by the label `by`."""
         async with self._reading() as reading:
             reading.require_spend()
-            store, moment = reading.store, reading.view.as_of  # later spend has not all arrived, so rates would dip
-            spent = await rates.last_minute(store, within, by, moment)
+            spent = rates.rank(await self._last_minute(reading), within, by)
+            chart = None
+            if minutes:
+                starts = rates.whole_before(reading.view.as_of, MINUTE, minutes)
+                chart = rates.chart(
+                    starts.start, await self._series.read(reading.store, within, by, starts), spent.groups
+                )
             rows = await reading.rows(spent.sessions.fastest(limit))
             return Top(
                 view=reading.view,
@@ -162,7 +175,7 @@ class ReadModel:
                 groups=spent.groups.rows(limit),
                 rate=Sum.of(spent.total),
                 spending=len(spent.sessions.amounts),
-                chart=await self._series.chart(store, within, by, minutes, moment) if minutes else None,
+                chart=chart,
             )
 
     async def stops(self, within: Within, since: str) -> Stops:
@@ -178,13 +191,15 @@ class ReadModel:
             row = await _one(reading, name, within)
             marks, cut_at = await timeline_store.read(reading.store, row.key)
             given = [(row.key, mark.order.id) for mark in marks if isinstance(mark, timeline_store.Ordered)]
-            pools = Pools(reading.store, self._history.latest, reading.view.moment, within, {row.instance: row.labels})
+            pools = await self._pools(reading, within, {row.instance: row.labels})
             shown = [(pools.control.budget(key.partition("/")[0]), key) for key in row.pools if pools.sees(key)]
+            told = timeline.tell(marks, await orders.read(reading.store, given))
             return Explanation(
                 view=reading.view,
                 session=row,
                 pools=[pool for budget, key in shown if budget for pool in await pools.rows(budget, [key])],
-                timeline=timeline.tell(marks, await orders.read(reading.store, given)),
+                timeline=told,
+                summary=timeline.summarise(told),
                 cut_at=cut_at,
             )
 
@@ -235,9 +250,18 @@ class ReadModel:
         rows = await instances.read(reading.store, self._history, reading.view.as_of)
         return [row for row in rows if matches(within, row.instance, row.labels)]
 
-    async def _pools(self, reading: _Reading, within: Within) -> Pools:
-        labels = {row.instance: row.labels for row in await self._instances(reading, within)} if within else {}
-        return Pools(reading.store, self._history.latest, reading.view.moment, within, labels)
+    async def _pools(self, reading: _Reading, within: Within, labels: Mapping[str, Within] | None = None) -> Pools:
+        """`labels` are by instance, for a caller who knows which instances matter."""
+        if labels is None:
+            labels = {row.instance: row.labels for row in await self._instances(reading, within)} if within else {}
+        last_minute = partial(self._last_minute, reading)
+        return Pools(reading.store, self._history.latest, reading.view.moment, within, labels, last_minute)
+
+    async def _last_minute(self, reading: _Reading) -> list[Charge]:
+        """It ends at the view's `as_of`. Later spend has not all arrived, and so rates up to the present would dip."""
+        if not reading.has_spend:
+            return []
+        return await self._recent.read(reading.store, reading.view.as_of, self._caught_up_to)
 
     @asynccontextmanager
     async def _reading(self) -> AsyncIterator[_Reading]:

@@ -1,24 +1,24 @@
 """The ledger's pools. Redis keeps each one's head row; where it stands is worked out by the ledger's own function."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from goalguard.clock import now_ms
 from goalguard.control import Control, History, reaches, scope_of
-from goalguard.ledger.balance import Balance, balance_of, in_units, pool_labels
+from goalguard.ledger.balance import Balance, balance_of, pool_labels
+from goalguard.ledger.forecast import LOW_PERCENT, is_spent, runs_out_at
 from goalguard.ledger.state import SEPARATOR, PoolTotals, load_head
-from goalguard.ledger.windows import MINUTE, QUARTER, bounds
+from goalguard.ledger.windows import HOUR, MINUTE, QUARTER, bounds
 from goalguard.views import spend
 from goalguard.views.records import Record, latest, parsed
-from goalguard.views.spend import Detail
+from goalguard.views.spend import Charge, Detail
 from goalguard.views.store import Store
 from goalguard_schemas.amounts import NOTHING, Amount, to_usd
 from goalguard_schemas.base import Model, pool_key
 from goalguard_schemas.policy import Budget
 
-LOW_PERCENT = 80
 _PERCENTS = 10**6
 
 
@@ -59,7 +59,7 @@ class PoolRow(Model):
     granted: Sum
     corrected: Sum
     estimated: Sum  # the part of what was booked that had no known price
-    hourly_rate: Sum
+    hourly_rate: Sum  # going by the last minute
     waiting: int  # sessions that were refused room
     starts_at: int
     resets_at: int
@@ -124,6 +124,7 @@ class Pools:
     now: int
     within: Mapping[str, str]
     instances: Mapping[str, Mapping[str, str]]  # labels by instance
+    last_minute: Callable[[], Awaitable[Sequence[Charge]]]  # reads each session's spend, for the pools' rates
 
     def sees(self, key: str) -> bool:
         """Whether all that is spent from the pool is spent `within`."""
@@ -162,7 +163,16 @@ class Pools:
         heads = {head.key: head async for head in stored}
         estimated = await self._estimated(budget) if heads else {}
         found = (balance_of(heads.get(key) or PoolTotals(key), self.control, self.now) for key in keys)
-        return [self._row(stands, estimated.get(stands.head.key, NOTHING), series) for stands in found if stands]
+        rates = await self._hourly_rates(budget)
+        return [self._row(stands, estimated, rates, series) for stands in found if stands]
+
+    async def _hourly_rates(self, budget: Budget) -> dict[str, Amount]:
+        """By pool. Sessions that have just been halted will spend no more, whatever they did before."""
+        rates = defaultdict[str, Amount](Amount)
+        for charge in await self.last_minute():
+            if charge.carries(budget.match) and not any(charge.carries(halt.labels) for halt in self.control.halts):
+                rates[_pool_of(budget, charge)] += charge.amount * (HOUR // MINUTE)
+        return rates
 
     async def _estimated(self, budget: Budget) -> dict[str, Amount]:
         sums = defaultdict[str, Amount](Amount)
@@ -174,17 +184,20 @@ class Pools:
         async for _, charges in spend.charges(self.store, buckets):
             for charge in charges:
                 if charge.estimated and charge.carries(budget.match):
-                    sums[pool_key(budget.name, scope_of(budget, charge.session, charge.labels))] += charge.amount
+                    sums[_pool_of(budget, charge)] += charge.amount
         return sums
 
-    def _row(self, stands: Balance, estimated: Amount, series: bool) -> PoolRow:
+    def _row(
+        self, stands: Balance, estimated: Mapping[str, Amount], rates: Mapping[str, Amount], series: bool
+    ) -> PoolRow:
         head, budget = stands.head, stands.budget
         corrections = [
             (min(c.at, self.now), c.amount)
             for c in self.control.corrections
             if c.pool == head.key and stands.starts_at <= c.within < stands.resets_at
         ]
-        empty = any(spent >= limit for spent, limit in in_units(budget, stands.spent, stands.limit))
+        empty, rate = is_spent(stands, refusing=head.waiting > 0), rates.get(head.key, NOTHING)
+        grants = [grant for grant in self.control.grants if grant.pool == head.key]
         return PoolRow(
             key=head.key,
             budget=budget.name,
@@ -196,14 +209,18 @@ class Pools:
             limit=Limit.of(budget, stands.limit),
             granted=Sum.of(stands.granted),
             corrected=Sum.of(sum((amount for _, amount in corrections), NOTHING)),
-            estimated=Sum.of(estimated),
-            hourly_rate=Sum.of(stands.hourly_rate),
+            estimated=Sum.of(estimated.get(head.key, NOTHING)),
+            hourly_rate=Sum.of(rate),
             waiting=head.waiting,
             starts_at=stands.starts_at,
             resets_at=stands.resets_at,
-            runs_out_at=stands.runs_out_at,
+            runs_out_at=stands.now if empty else runs_out_at(stands, rate, grants),
             series=_series(stands, corrections) if series else None,
         )
+
+
+def _pool_of(budget: Budget, charge: Charge) -> str:
+    return pool_key(budget.name, scope_of(budget, charge.session, charge.labels))
 
 
 def _belongs(key: str, budget: Budget) -> bool:

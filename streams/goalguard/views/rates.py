@@ -1,7 +1,7 @@
 """Who is spending fastest now, and how spend has gone minute by minute."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from goalguard.ledger.windows import MINUTE
@@ -15,6 +15,7 @@ from goalguard_schemas.base import Model
 
 MAX_LINES = 6  # in the chart; the rest are added together
 MAX_CACHED_SERIES = 64
+REUSE_MS = 2_000
 
 
 class SessionRate(SessionRow):
@@ -35,7 +36,7 @@ class Line(Model):
 
 
 class Chart(Model):
-    since: int  # the start of the first minute; the last one is not over yet
+    since: int  # the start of the first minute; in place of the one that is not over yet stand the last 60 seconds
     lines: list[Line]
 
 
@@ -73,10 +74,27 @@ class LastMinute:
         return sum(self.groups.amounts.values(), NOTHING)
 
 
-async def last_minute(store: Store, within: Mapping[str, str], by: str, until: int) -> LastMinute:
-    """The spend of the 60 seconds up to `until`, with groups by the label `by`."""
+class Recent:
+    """What each session spent in the last minute. Most pages need it, so one reading serves all for a moment."""
+
+    def __init__(self) -> None:
+        self._until = 0
+        self._charges: list[Charge] = []
+
+    async def read(self, store: Store, until: int, not_before: int) -> list[Charge]:
+        """The minute ends at `until`, or a moment sooner, though never before `not_before`."""
+        if not max(until - REUSE_MS, not_before) <= self._until <= until:
+            sums: dict[str, Charge] = {}
+            async for charge in spend.latest(store, until - MINUTE, until):
+                spend.add_to(sums, charge.session, charge)
+            self._until, self._charges = until, list(sums.values())
+        return self._charges
+
+
+def rank(charges: Iterable[Charge], within: Mapping[str, str], by: str) -> LastMinute:
+    """Adds up the last minute's charges, with groups by the label `by`."""
     found = LastMinute()
-    async for charge in spend.latest(store, until - MINUTE, until):
+    for charge in charges:
         if charge.carries(within):
             found.groups.add(charge.value_of(by), charge)
             found.instances.add(charge.instance, charge)
@@ -90,7 +108,7 @@ Picos = dict[str, int]  # by the value of a label
 class Series:
     """Spend in each minute or hour of a period, by a label.
 
-    Every open console asks for hours of minutes every two seconds, and nearly all of them are as they were. So their
+    Every open console asks for hours of minutes every second, and nearly all of them are as they were. So their
     sums are remembered, and a bucket is read again only if the view agent has written to it since.
     """
 
@@ -117,18 +135,25 @@ class Series:
         self._known[query] = known
         return [known[start][1] if start in known else {} for start in starts]
 
-    async def chart(self, store: Store, within: Mapping[str, str], by: str, minutes: int, now: int) -> Chart:
-        """The groups with the highest peaks have lines of their own, so that a spike is never among the others."""
-        this_minute = now - now % MINUTE
-        starts = range(this_minute - (minutes - 1) * MINUTE, this_minute + 1, MINUTE)
-        sums = await self.read(store, within, by, starts)
-        peaks = defaultdict[str, int](int)
-        for minute in sums:
-            for name, picos in minute.items():
-                peaks[name] = max(peaks[name], picos)
-        named = sorted(peaks, key=lambda name: (-peaks[name], name))[:MAX_LINES]
-        lines = [Line(name=name, usd=[to_usd(minute.get(name, 0)) for minute in sums]) for name in named]
-        if len(peaks) > len(named):
-            rest = [sum(minute.values()) - sum(minute.get(name, 0) for name in named) for minute in sums]
-            lines.append(Line(name=None, usd=list(map(to_usd, rest))))
-        return Chart(since=starts.start, lines=lines)
+
+def whole_before(at: int, length: int, count: int) -> range:
+    """The starts of the last minutes or hours that were over at that time."""
+    end = at - at % length
+    return range(end - count * length, end, length)
+
+
+def chart(since: int, earlier: list[Picos], latest: Spenders) -> Chart:
+    """The fastest groups now, and those with the highest peaks, have lines of their own: a spike is never hidden."""
+    sums = [*earlier, {name: amount.picos for name, amount in latest.amounts.items()}]
+    peaks = defaultdict[str, int](int)
+    for minute in sums:
+        for name, picos in minute.items():
+            if picos > peaks[name]:
+                peaks[name] = picos
+    candidates = [*latest.fastest(1), *sorted(peaks, key=lambda name: (-peaks[name], name))]
+    named = sorted(list(dict.fromkeys(candidates))[:MAX_LINES])  # by name, so that each keeps its colour
+    lines = [Line(name=name, usd=[to_usd(minute.get(name, 0)) for minute in sums]) for name in named]
+    if len(peaks) > len(named):
+        rest = [sum(minute.values()) - sum(minute.get(name, 0) for name in named) for minute in sums]
+        lines.append(Line(name=None, usd=list(map(to_usd, rest))))
+    return Chart(since=since, lines=lines)

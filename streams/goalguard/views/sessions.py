@@ -27,7 +27,7 @@ BEATING = ("running", "waiting")  # states in which a connector sends heartbeats
 BYPASSED = "completion-bypassed"
 
 # Each shelf is a range of scores in one sorted set, in the order in which an operator wants to see them.
-StateFilter = Literal["blocked", "waiting", "paused", "running", "idle", "bypassed", "complete", "ended"]
+StateFilter = Literal["blocked", "failed", "waiting", "paused", "running", "idle", "bypassed", "complete", "ended"]
 SHELVES: tuple[StateFilter, ...] = get_args(StateFilter)
 _SPAN = 10**14
 SessionSort = Literal["cost", "tokens", "rounds", "heard"]  # the largest, or the latest, first

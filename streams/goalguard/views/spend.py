@@ -109,10 +109,10 @@ async def write(store: Store, pipe: Any, records: Sequence[Record]) -> None:
     added: Cells = defaultdict(dict)
     for spend, more in additions:
         for bucket, field, charge in _cells(spend, more, now):
-            _add(added[bucket], field, charge)
+            add_to(added[bucket], field, charge)
     for bucket, stored in (await _stored(store, added)).items():
         for field, charge in stored.items():
-            _add(added[bucket], field, charge)
+            add_to(added[bucket], field, charge)
         pipe.hset(bucket.key(store), mapping={field: _encode(charge) for field, charge in added[bucket].items()})
         pipe.pexpireat(bucket.key(store), bucket.start + bucket.length + KEEP_MS[bucket.length])
     pipe.zadd(store.spend_written, {f"{bucket.length} {bucket.start}": now for bucket in added})
@@ -153,7 +153,7 @@ def _cells(spend: Spend, more: Charge, now: int) -> Iterator[tuple[Bucket, str, 
                 yield Bucket(detail, length, at - at % length), *cells[detail]
 
 
-def _add(cells: dict[str, Charge], field: str, charge: Charge) -> None:
+def add_to(cells: dict[str, Charge], field: str, charge: Charge) -> None:
     cells[field] = cells[field].plus(charge) if field in cells else charge
 
 

@@ -16,8 +16,8 @@ from goalguard.ledger import spikes
 from goalguard.ledger.windows import HOUR, MINUTE
 from goalguard.settings import Settings
 from goalguard.views import notices, spend
-from goalguard.views.progress import SPEND, freshness
-from goalguard.views.rates import Series
+from goalguard.views.progress import SPEND, STALE_MS, freshness
+from goalguard.views.rates import Series, whole_before
 from goalguard.views.store import Store
 from goalguard.views.writer_lock import heed_cancellation
 from goalguard_schemas.ledger import Alert
@@ -35,8 +35,9 @@ async def watch(settings: Settings, store: Store) -> None:
         progress = await store.redis.hgetall(store.progress)
         # Until the spend topic has been read to its end, the past would look quieter than it was.
         if SPEND in progress:
-            complete_until = min(freshness(progress, now_ms()).as_of, int(progress[SPEND]))
-            if alerts := await due(store, series, complete_until):
+            view = freshness(progress, now_ms())
+            # The latest seconds have not all arrived. But one worker that is down must not hide the others' spikes.
+            if alerts := await due(store, series, max(view.as_of, view.now - STALE_MS)):
                 await _send(settings, alerts)
         heed_cancellation()
         await asyncio.sleep(CHECK_S)
@@ -48,8 +49,8 @@ async def due(store: Store, series: Series, now: int) -> list[Alert]:
     if not spikes.above_floor(latest):
         return []
     before = now - 2 * MINUTE
-    minutes = await series.read(store, {}, spikes.TEAM, _whole_before(before, MINUTE, spikes.PAST_MINUTES))
-    hours = await series.read(store, {}, spikes.TEAM, _whole_before(before, HOUR, spikes.PAST_HOURS))
+    minutes = await series.read(store, {}, spikes.TEAM, whole_before(before, MINUTE, spikes.PAST_MINUTES))
+    hours = await series.read(store, {}, spikes.TEAM, whole_before(before, HOUR, spikes.PAST_HOURS))
     told = [alert.labels for alert in await notices.of_kind(store, "spike", now - REMIND_MS)]
     return [spikes.alert(spike, now) for spike in spikes.find(latest, minutes, hours) if spike.labels not in told]
 
@@ -59,11 +60,6 @@ async def _by_team(store: Store, until: int) -> Counter[str]:
     async for charge in spend.latest(store, until - MINUTE, until):
         sums[charge.value_of(spikes.TEAM)] += charge.picos
     return sums
-
-
-def _whole_before(at: int, length: int, count: int) -> range:
-    end = at - at % length
-    return range(end - count * length, end, length)
 
 
 async def _send(settings: Settings, alerts: list[Alert]) -> None:

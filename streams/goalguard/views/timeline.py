@@ -1,15 +1,18 @@
 """Tells a session's marks as a timeline. Reports state levels, so what happened is the difference between two."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
 from typing import Literal
 
 from goalguard.views.orders import OrderOutcome
 from goalguard.views.timeline_store import Decided, Level, Ordered, TimelineRecord, routine
 from goalguard_schemas.base import Model
+from goalguard_schemas.codes import AUTO_RESUMED_PAUSES
 from goalguard_schemas.decisions import Decision
 from goalguard_schemas.reports import Goal
 
 MAX_NAMED = 5
+MIN_FOLDED = 4  # rounds
 _ACTORS = {"person": "a person", "model": "the model", "operator": "an operator", "guard": "the guard"}
 Kind = Literal["session", "goal", "round", "jobs", "children", "spend", "order", "decision"]
 
@@ -20,6 +23,7 @@ class Entry(Model):
     text: str
     tokens: int = 0  # spent in this round, or outside any round
     until: int | None = None  # when the last of those was reported, or the round ended
+    rounds: tuple[int, int] | None = None  # the first and the last that it stands for
     calls: int | None = None  # a round's tool calls, once it has ended
     pending: int | None = None  # jobs, or children, that are left running
     decision: Decision | None = None
@@ -48,6 +52,35 @@ def tell(marks: Iterable[TimelineRecord], outcomes: Mapping[str, OrderOutcome] |
         *map(_decision, sorted(decisions.values(), key=lambda mark: (mark.epoch, mark.serial))),
     ]
     return sorted(entries, key=lambda entry: entry.at)
+
+
+def summarise(timeline: Iterable[Entry]) -> list[Entry]:
+    """Leaves out routine, and folds each run of like rounds: those that all called tools, or that all did not."""
+
+    def likeness(entry: Entry) -> bool | None:
+        return None if entry.calls is None else entry.calls > 0
+
+    summary = []
+    for like, entries in groupby((entry for entry in timeline if not entry.routine), likeness):
+        run = list(entries)
+        if like is None or len(run) < MIN_FOLDED:
+            summary += run
+        else:
+            summary.append(_as_one(run))
+    return summary
+
+
+def _as_one(run: list[Entry]) -> Entry:
+    numbers = [number for entry in run for number in entry.rounds or ()]
+    return Entry(
+        at=run[0].at,
+        kind="round",
+        text=f"rounds {numbers[0]} to {numbers[-1]}",
+        tokens=sum(entry.tokens for entry in run),
+        until=run[-1].until,
+        rounds=(numbers[0], numbers[-1]),
+        calls=sum(entry.calls or 0 for entry in run),
+    )
 
 
 def _order(mark: Ordered, outcome: OrderOutcome | None) -> Entry:
@@ -99,6 +132,7 @@ class _Changes:
             several = goal.rounds > before.rounds + 1
             text = f"rounds {before.rounds + 1} to {goal.rounds}" if several else f"round {goal.rounds}"
             self._open = self._say(level, "round", text)
+            self._open.rounds = before.rounds + 1, goal.rounds
             if not several:
                 self._rounds[goal.id, goal.rounds] = self._open
         self._spend(level, level.tokens - last.tokens)
@@ -141,6 +175,10 @@ def _first_seen(goal: Goal) -> str:
     return f"found goal {goal.id}, {goal.phase} at round {goal.rounds}"
 
 
+def _held(code: str) -> str:
+    return f"goal waiting: {code}" if code in AUTO_RESUMED_PAUSES else f"goal paused by the guard: {code}"
+
+
 def _goal_change(last: Level, level: Level) -> str | None:
     before, goal = last.goal, level.goal
     if before and not goal:
@@ -150,5 +188,5 @@ def _goal_change(last: Level, level: Level) -> str | None:
     if goal.phase == "active":
         return f"goal resumed by {_ACTORS[goal.resumed.by]}" if goal.resumed else "goal active"
     if goal.phase == "paused":
-        return f"goal paused by the guard: {goal.held}" if goal.held else "goal paused on the host"
+        return _held(goal.held) if goal.held else "goal paused on the host"
     return f"goal {goal.phase}: {goal.code}" if goal.code else f"goal {goal.phase}"

@@ -5,7 +5,7 @@ import { get } from "./api.js";
 import { poolChart } from "./charts.js";
 import { h } from "./dom.js";
 import { count, moment, pairs, plural, poolName, someDollars, span } from "./format.js";
-import { amount, badge, href, nothing, units } from "./parts.js";
+import { amount, badge, href, nothing, runsOut, units } from "./parts.js";
 
 const POOLS = 24;
 const POOLS_OF_ONE = 120;
@@ -16,7 +16,7 @@ export const title = () => "Budgets";
 export const load = ({ budget }) => get("/budgets", { budget, series: true, limit: budget ? POOLS_OF_ONE : POOLS });
 
 /** @param {any} data @param {import("./main.js").Context} context */
-export function draw({ budgets, view }, context) {
+export function draw({ budgets }, context) {
   const none = h(
     "section.panel",
     {},
@@ -24,7 +24,7 @@ export function draw({ budgets, view }, context) {
   );
   return [
     h("h1.unseen", {}, "Budgets"),
-    budgets.length ? budgets.map((each) => budget(each, view.now, context)) : none,
+    budgets.length ? budgets.map((each) => budget(each, context.now, context)) : none,
   ];
 }
 
@@ -34,7 +34,8 @@ function budget(row, now, { mayAct, params }) {
     .map((unit) => amount(row.limit, unit))
     .join(" and ");
   const match = pairs(row.match).join(", ");
-  const terms = `${limit} a ${row.window}${row.per ? ` per ${row.per}` : ""}${match && `, for ${match}`}`;
+  const window = row.window === "hour" ? "an hour" : `a ${row.window}`;
+  const terms = `${limit} ${window}${row.per ? ` per ${row.per}` : ""}${match && `, for ${match}`}`;
   const more = row.total - row.pools.length;
   return h(
     "section.budget",
@@ -75,13 +76,12 @@ function pool(row, now, mayAct) {
     );
   const list = {
     Held: both(row.held),
-    Rate: `${both(row.hourlyRate)} an hour`,
-    "Runs out":
-      row.state === "spent" ? "spent" : row.runsOutAt ? `in ${span(row.runsOutAt - now)}` : "not at this rate",
+    "Rate now": `${both(row.hourlyRate)} an hour`,
+    "Runs out": runsOut(row, now) || "not at this rate",
     "No room for": row.waiting > 0 && plural(row.waiting, "session"),
     Granted: any(row.granted) && both(row.granted),
     Corrected: any(row.corrected) && both(row.corrected),
-    Estimated: estimated && `${amount(row.estimated, "usd")}, at the fallback price`,
+    Estimated: estimated && amount(row.estimated, "usd"),
   };
   return h(
     "article.panel",

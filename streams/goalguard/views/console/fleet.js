@@ -2,68 +2,88 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { clock, count, dollars, plural, poolName, span, tokens } from "./format.js";
-import { amount, badge, bar, href, nothing, panel, prose, sessionLink, state, table, tone, units } from "./parts.js";
+import { clock, count, plural, poolName, span } from "./format.js";
+import { amount, bar, href, nothing, panel, prose, runsOut, sessionLink, state, table, tone, units } from "./parts.js";
+import { spending, spendingQuery } from "./spending.js";
 
 const ROWS = 6;
+const SPIKE_SHOWN_MS = 3_600_000;
 
 export const title = () => "Fleet";
 
-export async function load() {
-  const [status, { budgets }] = await Promise.all([
-    get("/status", { state: "blocked", limit: ROWS }),
-    get("/budgets", { limit: ROWS }),
+export async function load(params) {
+  const { label } = params;
+  // While spend is being read from Kafka there are no rates, but all else can be shown.
+  const withoutRates = (refusal) => (refusal.status === 503 ? { problem: refusal.message } : Promise.reject(refusal));
+  const [status, { budgets }, top] = await Promise.all([
+    get("/status", { label, state: "blocked", limit: ROWS }),
+    get("/budgets", { label, limit: ROWS }),
+    get("/top", spendingQuery(params)).catch(withoutRates),
   ]);
-  return { ...status, pools: budgets.flatMap((budget) => budget.pools).sort((a, b) => b.percent - a.percent) };
+  return { ...status, top, pools: budgets.flatMap((budget) => budget.pools).sort((a, b) => b.percent - a.percent) };
 }
 
-/** @param {any} data */
-export function draw(data) {
-  const { counts, instanceCounts: hosts } = data;
+/** @param {any} data @param {import("./main.js").Context} context */
+export function draw(data, context) {
+  const { counts, instanceCounts: hosts, top } = data;
+  const q = context.params.label;
   const all = (page, params) => h("a", { href: href(page, params) }, "All");
-  const goals = ["running", "waiting", "paused", "blocked", "complete", "idle"];
+  const goals = ["running", "waiting", "paused", "blocked", counts.failed && "failed", "complete", "idle"];
+  const labelNames = data.instances.flatMap((row) => Object.keys(row.labels)).sort();
+  const letter = (each) => `${each.key}: ${each.cause}`;
   return [
     h("h1.unseen", {}, "Fleet"),
+    h("div.notes", {}, spikes(data.alerts, context.now), notes(data)),
+    top.problem ? panel("Spend a minute", null, nothing(top.problem)) : spending(top, labelNames, context),
     h(
       "div.tallies",
       {},
-      tally("Sessions", "sessions", goals, counts),
-      tally("Instances", "instances", ["online", "quiet", "outdated", "unsupported"], hosts),
+      tally("Sessions", "sessions", goals.filter(Boolean), counts, q),
+      tally("Instances", "instances", ["online", "quiet", "outdated", "unsupported"], hosts, q),
     ),
-    h("div.notes", {}, notes(data)),
     h(
       "div.columns",
       {},
-      panel("Budgets", all("budgets"), budgets(data.pools.slice(0, ROWS), data.view.now)),
-      panel(
-        "Top spenders",
-        h("span", {}, `at work; spend since ${clock(data.spendersSince).slice(0, 5)}`),
-        spenders(data.spenders),
-      ),
-      panel("Blocked", all("sessions", { state: "blocked" }), blocked(data.sessions)),
-      panel("Oldest waits", all("sessions", { state: "waiting" }), waits(data.waits.slice(0, ROWS), data.view.asOf)),
-      data.alerts.length > 0 &&
-        panel(
-          "Alerts",
-          null,
-          notices(data.alerts, (alert) => alert.title),
-        ),
-      data.deadLetters.length > 0 &&
-        panel(
-          "Skipped records",
-          null,
-          notices(data.deadLetters, (letter) => `${letter.key}: ${letter.cause}`),
-        ),
+      panel("Alerts", null, data.alerts.length ? notices(data.alerts, alertLink) : nothing("None in the last day.")),
+      panel("Budgets", all("budgets"), budgets(data.pools.slice(0, ROWS), context.now)),
+      panel("Blocked", all("sessions", { state: "blocked", q }), blocked(data.sessions)),
+      panel("Oldest waits", all("sessions", { state: "waiting", q }), waits(data.waits.slice(0, ROWS), data.view.asOf)),
+      data.deadLetters.length > 0 && panel("Skipped records", null, notices(data.deadLetters, letter)),
     ),
   ];
 }
 
+/** The page on which an alert can be acted on. @param {any} alert */
+function alertTarget({ kind, session, pool, labels }) {
+  if (kind === "request") return href("grants");
+  if (kind === "unpriced-model") return href("policy");
+  if (session) return href("session", { key: session });
+  if (pool) return href("budgets", { budget: pool.split("/")[0] });
+  if (kind === "spike") return href("", { label: labels.team && `team=${labels.team}`, hours: 1 });
+  return href("sessions", { state: "blocked" });
+}
+
+const alertLink = (alert) => h("a", { href: alertTarget(alert) }, alert.title);
+
+/** @param {any[]} alerts @param {number} now */
+const spikes = (alerts, now) =>
+  alerts
+    .filter((alert) => alert.kind === "spike" && alert.at > now - SPIKE_SHOWN_MS)
+    .map((alert) =>
+      h(
+        "a.note.bad",
+        { href: alertTarget(alert), "data-key": alert.key },
+        h("b", {}, alert.title),
+        `, ${span(now - alert.at)} ago`,
+      ),
+    );
+
 /** @param {string} heading @param {string} page @param {string[]} names @param {Record<string, number>} counts */
-function tally(heading, page, names, counts) {
+function tally(heading, page, names, counts, q) {
   const tile = (name) =>
     h(
       `a.tile.${counts[name] ? tone(name) : "calm"}`,
-      { href: href(page, { state: name }) },
+      { href: href(page, { state: name, q }) },
       h("b", {}, count(counts[name])),
       " ",
       h("span", {}, name),
@@ -97,33 +117,15 @@ function notes({ instanceCounts: hosts, bypassed, offline }) {
 /** @param {any[]} pools @param {number} now */
 function budgets(pools, now) {
   if (!pools.length) return nothing("No budget has a pool to show.");
-  const left = (pool) =>
-    pool.state === "spent" ? badge("spent") : pool.runsOutAt ? `in ${span(pool.runsOutAt - now)}` : "no";
   return table(
     [
       ["Pool", "name", (pool) => h("a", { href: href("budgets", { budget: pool.budget }) }, poolName(pool))],
       ["Used", "meter", (pool) => h("div", {}, bar(pool.percent, pool.state), `${pool.percent}%`)],
       ["Spent", "number.wide", (pool) => amount(pool.spent, units(pool)[0])],
-      ["Runs out", "number", left],
+      ["Runs out", "number", (pool) => runsOut(pool, now) || "no"],
     ],
     pools,
     (pool) => pool.key,
-  );
-}
-
-/** @param {any[] | null} rows */
-function spenders(rows) {
-  if (!rows?.length)
-    return nothing(rows ? "No session at work has spent anything." : "Spend is being read from Kafka.");
-  return table(
-    [
-      ["Session", "name", (row) => sessionLink(row.session)],
-      ["State", "tight.wide", (row) => badge(row.session.state)],
-      ["Tokens", "number", (row) => tokens(row.tokens)],
-      ["Cost", "number", (row) => dollars(row.usd, row.session.estimated)],
-    ],
-    rows.slice(0, ROWS),
-    (row) => row.session.key,
   );
 }
 
@@ -134,7 +136,7 @@ function blocked(rows) {
     [
       ["Session", "name", sessionLink],
       ["State", "state", state],
-      ["Rounds", "number.wide", (row) => count(row.goal.rounds)],
+      ["Rounds", "number.wide", (row) => (row.goal ? count(row.goal.rounds) : "no goal")],
     ],
     rows,
     (row) => row.key,
@@ -155,8 +157,8 @@ function waits(rows, asOf) {
   );
 }
 
-/** @param {any[]} rows @param {(row: any) => string} text */
+/** @param {any[]} rows @param {(row: any) => import("./dom.js").Child} text */
 function notices(rows, text) {
   const item = (row) => h("li", {}, h("time", {}, clock(row.at)), h("span", { title: row.message }, text(row)));
-  return h("ul.entries", {}, rows.slice(0, ROWS).map(item));
+  return h("ul.entries", {}, rows.map(item));
 }

@@ -31,6 +31,9 @@ export function span(ms) {
   return minutes ? `${minutes}m ${seconds % 60}s` : `${seconds}s`;
 }
 
+/** The time that an answer describes. A stale one's clocks stand still. @param {any} view */
+export const present = (view) => (view.state === "stale" ? view.asOf : view.now);
+
 /** @param {number} at */
 export const clock = (at) => new Date(at).toLocaleTimeString("en-GB");
 

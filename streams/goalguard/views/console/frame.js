@@ -10,11 +10,12 @@ const PLACES = {
   sessions: "Sessions",
   instances: "Instances",
   budgets: "Budgets",
+  stops: "Stops",
   grants: "Grants",
   policy: "Policy",
   audit: "Audit",
 };
-const TONES = { live: "good", loading: "calm", rebuilding: "warn", stale: "bad", unavailable: "bad" };
+const TONES = { live: "good", loading: "calm", rebuilding: "warn", refused: "warn", stale: "bad", unavailable: "bad" };
 
 /** @param {any} me */
 export const mayAct = (me) => ["admin", "lead"].includes(me?.role);

@@ -1,40 +1,51 @@
-// Chooses the page from the address, and keeps it fresh. When a read fails, the last data stays, marked as stale.
+// Chooses the page from the address, and keeps it fresh. When a read fails, the last data stays, marked as stale,
+// but only under the filters that selected it.
 
 import { Refusal, get, signIn, signOut, signedIn } from "./api.js";
 import * as audit from "./audit.js";
 import * as budgets from "./budgets.js";
 import { h, update } from "./dom.js";
 import * as fleet from "./fleet.js";
+import { present } from "./format.js";
 import { mayAct, signInForm, staleness, standingHalt, top } from "./frame.js";
 import * as grants from "./grants.js";
 import * as instances from "./instances.js";
-import { href, nothing } from "./parts.js";
+import { href, nothing, searchText } from "./parts.js";
 import * as policy from "./policy.js";
 import * as session from "./session.js";
 import * as sessions from "./sessions.js";
+import * as stops from "./stops.js";
 
 /**
  * @typedef {object} Context
  * @property {Record<string, string>} params
  * @property {(params: Record<string, any>) => void} refine Changes the address and stays on the page.
+ * @property {number} now The time that the data describes, which stands still while it is stale.
  * @property {boolean} mayAct
  * @property {any} me
  */
 
-const REFRESH_MS = 2000;
-const PAGES = new Map(Object.entries({ "": fleet, sessions, session, instances, budgets, grants, policy, audit }));
+const REFRESH_MS = 1000;
+const HIDDEN_MS = 10_000;
+const PATIENCE_MS = 200; // the last filter's rows may stay so long, or each letter typed would make the list flicker
+const PAGES = new Map(
+  Object.entries({ "": fleet, sessions, session, instances, budgets, stops, grants, policy, audit }),
+);
 const [header, banners, main] = ["top", "banners", "page"].map((id) => document.getElementById(id));
 
 let place = { name: "", params: {} };
 let me, data, failure, timer;
+let dataOf, asked; // the address that the data is of, and the one that was last asked for
 let halts = [];
 let turn = 0; // answers to any earlier turn's requests are dropped
+const scrolls = new Map(); // how far each entry of the browser's history was scrolled when it was left
+let entry, scrollBack;
 
 function readAddress() {
   if (location.hash.startsWith("#token=")) {
     signIn(location.hash);
     me = undefined;
-    history.replaceState(null, "", href(""));
+    history.replaceState(history.state, "", href(""));
   }
   const [name, query] = location.hash.slice(2).split("?");
   place = { name: PAGES.has(name) ? name : "", params: Object.fromEntries(new URLSearchParams(query)) };
@@ -43,10 +54,14 @@ function readAddress() {
 
 function navigate() {
   const before = place;
+  scrolls.set(entry, scrollY);
+  entry = history.state?.entry ?? Math.random();
+  history.replaceState({ entry }, "");
+  scrollBack = scrolls.get(entry);
   readAddress();
   const search = document.getElementById("search");
   if (me && search && place.name === before.name) {
-    search.value = place.params.label ?? place.params.q ?? "";
+    search.value = searchText(place.params);
   } else {
     data = failure = undefined;
     main.replaceChildren();
@@ -59,7 +74,7 @@ function navigate() {
 
 /** @param {Record<string, any>} params */
 function refine(params) {
-  history.replaceState(null, "", href(place.name, params));
+  history.replaceState(history.state, "", href(place.name, params));
   readAddress();
   refresh();
 }
@@ -68,6 +83,10 @@ async function refresh() {
   const mine = ++turn;
   clearTimeout(timer);
   if (!signedIn()) return draw();
+  const address = location.hash;
+  if (asked !== address) failure = undefined;
+  asked = address;
+  if (dataOf !== address) timer = setTimeout(draw, PATIENCE_MS);
   // Halts need no Redis, so they stay current, and can be released, when the page itself cannot be read.
   const [who, standing, page] = await Promise.allSettled([
     me ?? get("/me"),
@@ -75,14 +94,21 @@ async function refresh() {
     PAGES.get(place.name).load(place.params),
   ]);
   if (mine !== turn) return;
+  clearTimeout(timer);
   if ([401, 403].includes(standing.reason?.status)) return leave(standing.reason);
   me = who.value;
   halts = standing.value?.halts ?? halts;
-  data = page.value ?? data;
   failure = page.reason;
+  if (page.value) [data, dataOf] = [page.value, address];
+  else if (isMistake(failure)) dataOf = undefined;
   timer = setTimeout(() => document.hidden || refresh(), REFRESH_MS);
   draw();
+  if (page.value && scrollBack) scrollTo(0, scrollBack);
+  if (page.value) scrollBack = undefined;
 }
+
+/** Whether the fault is in what was asked, not in the stack. @param {Refusal} [refusal] */
+const isMistake = (refusal) => refusal?.status >= 400 && refusal?.status < 500;
 
 /** @param {Refusal} [cause] */
 function leave(cause) {
@@ -99,29 +125,34 @@ function enter(token) {
 }
 
 function draw() {
-  const mistake = failure?.status >= 400 && failure?.status < 500; // in what was asked, not in the stack
-  const freshness = failure && !mistake ? (data ? "stale" : "unavailable") : (data?.view.state ?? "loading");
+  const selected = dataOf === location.hash ? data : undefined;
+  const failed = isMistake(failure) ? "refused" : selected ? "stale" : "unavailable";
+  const freshness = failure ? failed : (selected?.view.state ?? "loading");
   document.body.dataset.freshness = freshness;
   update(
     header,
     top(me, place.name, freshness, () => leave()),
   );
-  const now = data?.view.now ?? Date.now();
   update(
     banners,
-    mistake ? data && h("p.banner.warn", {}, failure.message) : staleness(data?.view, failure?.message),
-    me && halts.map((progress) => standingHalt(me, progress, now)),
+    staleness(selected?.view, failure?.message),
+    me && halts.map((progress) => standingHalt(me, progress, selected?.view.now ?? Date.now())),
   );
   if (!signedIn()) {
     update(main, signInForm(failure?.message, enter));
     main.querySelector("input").focus();
-  } else if (data) {
-    update(main, PAGES.get(place.name).draw(data, { params: place.params, refine, mayAct: mayAct(me), me }));
-  } else {
-    update(main, h("section.panel.absent", {}, nothing(failure?.message ?? "Loading…")));
+    return;
   }
+  const context = { params: place.params, refine, mayAct: mayAct(me), me, now: data && present(data.view) };
+  const parts = data ? PAGES.get(place.name).draw(data, context) : [];
+  if (selected) return update(main, parts);
+  // The filters stay, so that they can be put right, but nothing that earlier ones selected does.
+  const filters = h("div", {}, parts).querySelectorAll(":scope > :is(h1, .filters)");
+  for (const each of filters) each.querySelectorAll(".tab b").forEach((count) => count.remove());
+  update(main, [...filters], h("section.panel.absent", {}, nothing(failure?.message ?? "Loading…")));
 }
 
+history.scrollRestoration = "manual"; // the browser would scroll before the rows are there
 addEventListener("hashchange", navigate);
 addEventListener("acted", refresh);
 addEventListener("keydown", (event) => {
@@ -135,7 +166,7 @@ addEventListener("keydown", (event) => {
 document.addEventListener("visibilitychange", () => {
   if (document.hidden || !signedIn()) return;
   // A hidden tab is not refreshed, so what it holds must not pass for live.
-  if (data && Date.now() - data.view.now > 5 * REFRESH_MS) failure = new Refusal(0, "Refreshing.");
+  if (data && Date.now() - data.view.now > HIDDEN_MS) failure = new Refusal(0, "Refreshing.");
   draw();
   refresh();
 });

@@ -2,14 +2,14 @@
 
 import { query } from "./api.js";
 import { h } from "./dom.js";
-import { count, dollars, pairs, tokens } from "./format.js";
+import { count, dollars, pairs, span, tokens } from "./format.js";
 
 /** @typedef {import("./dom.js").Child} Child */
-/** @typedef {[heading: string, classes: string, cell: (row: any) => Child]} Column */
+/** @typedef {[heading: string, classes: string, cell: (row: any) => Child, sort?: string]} Column */
 
 export const PAGE_ROWS = 50;
 const TONES = {
-  bad: ["blocked", "block", "deny", "spent", "unsupported", "bypassed"],
+  bad: ["blocked", "failed", "block", "deny", "spent", "unsupported", "bypassed"],
   warn: ["waiting", "paused", "pause", "low", "outdated"],
   good: ["running", "resume", "online"],
   info: ["complete", "ok", "allow"],
@@ -56,25 +56,38 @@ export const sessionLink = (row) =>
     h("span.id", {}, `/${row.session}`),
   );
 
-/** @param {Record<string, string>} labels @param {string} page */
-export const chips = (labels, page = "sessions") =>
-  pairs(labels).map((label) => [h("a.chip", { href: href(page, { label }), tabindex: -1 }, label), " "]);
+/** What a list's search box holds. @param {Record<string, string>} params */
+export const searchText = ({ label, q }) => [label, q].filter(Boolean).join(" ");
 
-/** @param {Column[]} columns @param {any[]} rows @param {(row: any) => string} key */
-export function table(columns, rows, key) {
+/**
+ * A click on a label adds it to the list's other filters.
+ * @param {Record<string, string>} labels @param {string} page @param {Record<string, string>} params
+ */
+export function chips(labels, page = "sessions", params = {}) {
+  const text = searchText(params);
+  const adding = (label) => (` ${text} `.includes(` ${label} `) ? text : `${text} ${label}`.trim());
+  const target = (label) => href(page, { ...params, label: "", offset: 0, q: adding(label) });
+  return pairs(labels).map((label) => [h("a.chip", { href: target(label), tabindex: -1 }, label), " "]);
+}
+
+/**
+ * @param {Column[]} columns @param {any[]} rows @param {(row: any) => string} key
+ * @param {{page: string, params: Record<string, string>}} [list] Where the headings of sortable columns lead.
+ */
+export function table(columns, rows, key, list) {
+  const heading = ([text, classes, , sort]) => {
+    if (!sort) return h(`th.${classes}`, { scope: "col" }, text);
+    // A second click goes back to the usual order, in which what needs attention comes first.
+    const chosen = list.params.sort === sort;
+    const target = href(list.page, { ...list.params, offset: 0, sort: !chosen && sort });
+    const direction = sort === "name" ? "ascending" : "descending";
+    return h(`th.${classes}`, { scope: "col", "aria-sort": chosen && direction }, h("a", { href: target }, text));
+  };
   const cells = (row) => columns.map(([, classes, cell]) => h(`td.${classes}`, {}, cell(row)));
   return h(
     "table",
     {},
-    h(
-      "thead",
-      {},
-      h(
-        "tr",
-        {},
-        columns.map(([heading, classes]) => h(`th.${classes}`, { scope: "col" }, heading)),
-      ),
-    ),
+    h("thead", {}, h("tr", {}, columns.map(heading))),
     h(
       "tbody",
       {},
@@ -91,6 +104,10 @@ export const bar = (percent, word) =>
     h("rect", { width: `${Math.min(percent, 100)}%`, height: "100%" }),
   );
 
+/** When a pool runs out, in a few words. @param {any} pool @param {number} now */
+export const runsOut = (pool, now) =>
+  pool.state === "spent" ? badge("spent") : pool.runsOutAt && `in ${span(pool.runsOutAt - now)}`;
+
 /** The units that a pool or budget limits. @param {any} limited @returns {string[]} */
 export const units = (limited) => ["usd", "tokens"].filter((unit) => limited.limit[unit] !== null);
 
@@ -105,8 +122,9 @@ export const amount = (sum, unit) => (unit === "usd" ? dollars(sum.usd) : `${tok
  * @param {number} all
  * @param {number} total
  * @param {Child} rows
+ * @param {Child} [buttons] They act on what the filters select.
  */
-export function listing(page, { params, refine }, counts, all, total, rows) {
+export function listing(page, { params, refine }, counts, all, total, rows, buttons) {
   const offset = Number(params.offset ?? 0);
   const tab = (name, number, text = name) =>
     h(
@@ -120,11 +138,7 @@ export function listing(page, { params, refine }, counts, all, total, rows) {
     );
   const step = (text, to, possible) =>
     possible ? h("a.button", { href: href(page, { ...params, offset: to }), "data-key": text }, text) : null;
-  const search = (event) => {
-    const text = event.target.value.trim();
-    const isLabel = /^[^=]+=./.test(text);
-    refine({ state: params.state, q: isLabel ? "" : text, label: isLabel ? text : "" });
-  };
+  const search = (event) => refine({ state: params.state, sort: params.sort, q: event.target.value.trim() });
   return [
     h(
       "div.filters",
@@ -139,12 +153,13 @@ export function listing(page, { params, refine }, counts, all, total, rows) {
         type: "search",
         id: "search",
         "aria-label": "Search",
-        placeholder: "Start of an id, or team=payments",
+        placeholder: "Any words, or team=payments",
         maxlength: 190,
-        value: params.label ?? params.q,
+        value: searchText(params),
         oninput: search,
       }),
     ),
+    buttons,
     h("section.panel", {}, total > offset ? rows : nothing(`No ${page} here.`)),
     h(
       "footer.pager",

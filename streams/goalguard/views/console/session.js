@@ -16,9 +16,9 @@ export const title = (params) => params.key ?? "Session";
 export const load = (params) => get("/explain", { session: params.key });
 
 /** @param {any} data @param {import("./main.js").Context} context */
-export function draw({ session: row, pools, timeline, cutAt, view }, { params, refine, mayAct }) {
+export function draw({ session: row, pools, timeline, summary, cutAt }, { params, refine, mayAct, now }) {
   const live = row.online && ["running", "waiting"].includes(row.state);
-  const shown = timeline.filter((entry) => params.all || !entry.routine).reverse();
+  const shown = (params.all ? timeline : summary).toReversed();
   const toggle = h("input", {
     type: "checkbox",
     checked: Boolean(params.all),
@@ -47,19 +47,19 @@ export function draw({ session: row, pools, timeline, cutAt, view }, { params, r
       {},
       panel(
         "Timeline",
-        h("label", {}, toggle, " Every allow"),
+        h("label", {}, toggle, " Every round"),
         timeline.length > 0 &&
-          sessionChart(timeline, live ? Math.max(view.now, timeline.at(-1).at) : timeline.at(-1).at),
+          sessionChart(timeline, live ? Math.max(now, timeline.at(-1).at) : timeline.at(-1).at),
         shown.length
           ? h(
               "ol.entries",
               { reversed: true },
-              shown.map((each) => entry(each, view.now)),
+              shown.map((each) => entry(each, now)),
             )
           : nothing("No events have been read."),
         cutAt && nothing(`Some entries before ${moment(cutAt)} are left out. \`goalguard replay\` has them.`),
       ),
-      h("aside", {}, panel("Now", null, facts(row, view.now)), panel("Limits and budgets", null, gauges(row, pools))),
+      h("aside", {}, panel("Now", null, facts(row, now)), panel("Limits and budgets", null, gauges(row, pools))),
     ),
   ];
 }
@@ -157,7 +157,7 @@ function facts(row, now) {
 function gauges(row, pools) {
   const gauge = (name, text, percent, word) => h("li", {}, h("div", {}, name, h("span", {}, text)), bar(percent, word));
   const limit = ({ name, unit, used, limit }) => {
-    const [show, percent] = [unit === "usd" ? dollars : count, (100 * Number(used)) / Number(limit)];
+    const [show, percent] = [{ usd: dollars, ms: span }[unit] ?? count, (100 * Number(used)) / Number(limit)];
     const word = percent >= 100 ? "spent" : percent >= LOW_PERCENT ? "low" : "ok";
     return gauge(h("code", {}, name), `${show(used)} of ${show(limit)}`, percent, word);
   };

@@ -17,20 +17,20 @@ export function draw(data, context) {
     [
       ["Session", "name", sessionLink],
       ["State", "state", state],
-      ["Labels", "wide", (row) => chips(row.labels)],
-      ["Rounds", "number.wide", (row) => row.goal && count(row.goal.rounds)],
-      ["Tokens", "number.wide", (row) => tokens(row.tokens)],
-      ["Cost", "number", (row) => dollars(row.usd, row.estimated)],
-      ["Heard", "number.wide", (row) => `${span(data.view.now - row.seen)} ago`],
+      ["Labels", "wide", (row) => chips(row.labels, "sessions", context.params)],
+      ["Rounds", "number.wide", (row) => row.goal && count(row.goal.rounds), "rounds"],
+      ["Tokens", "number.wide", (row) => tokens(row.tokens), "tokens"],
+      ["Cost", "number", (row) => dollars(row.usd, row.estimated), "cost"],
+      ["Heard", "number.wide", (row) => `${span(context.now - row.seen)} ago`, "heard"],
     ],
     data.sessions,
     (row) => row.key,
+    { page: "sessions", params: context.params },
   );
   const all = Object.values(data.counts).reduce((sum, number) => sum + number, 0);
   const counts = data.bypassed ? { ...data.counts, bypassed: data.bypassed } : data.counts;
   return [
     h("h1.unseen", {}, "Sessions"),
-    listing("sessions", context, counts, all, data.total, rows),
-    orderButtons(context),
+    listing("sessions", context, counts, all, data.total, rows, orderButtons(context)),
   ];
 }

@@ -1,0 +1,217 @@
+// The top of the Fleet page: spend a minute over the last hours, and who is spending fastest now.
+
+import { halt, order, orderMany } from "./actions.js";
+import { rowButton } from "./deeds.js";
+import { h } from "./dom.js";
+import { clock, count, dollars, moment, plural, tokens } from "./format.js";
+import { href, nothing, panel, sessionLink, state, table } from "./parts.js";
+
+/** @typedef {import("./main.js").Context} Context */
+/** @typedef {{name: string | null, usd: string[]}} Line */
+
+const MINUTE_MS = 60_000;
+const HOURS = ["1", "3", "12", "24"];
+const USUAL_HOURS = "3";
+const UNLABELLED = "unlabelled";
+const MAX_HOVERS = 180;
+const ROWS = 5;
+const CANDIDATES = 25; // some of the fastest goals have finished since
+
+/** What to ask `/top` for. Within one team, its instances are compared. @param {Record<string, string>} params */
+export const spendingQuery = ({ label, by, hours }) => ({
+  label,
+  by: by ?? (label?.startsWith("team=") ? "instance" : "team"),
+  minutes: 60 * Number(hours ?? USUAL_HOURS),
+  limit: CANDIDATES,
+});
+
+/** @param {any} top @param {string[]} labelNames Those by which spend can be compared. @param {Context} context */
+export function spending(top, labelNames, context) {
+  const { params, refine } = context;
+  /** @param {string} hours */
+  const tab = (hours) =>
+    h(
+      "a.tab",
+      { href: href("", { ...params, hours }), "aria-current": (params.hours ?? USUAL_HOURS) === hours && "true" },
+      `${hours}h`,
+    );
+  const by = h(
+    "select",
+    { "aria-label": "Compare by", oninput: (/** @type {any} */ event) => refine({ ...params, by: event.target.value }) },
+    [...new Set(["team", top.by, ...labelNames, "instance"])].map((name) =>
+      h("option", { value: name, selected: name === top.by, "data-key": name }, `by ${name}`),
+    ),
+  );
+  return [
+    h(
+      "section.panel.spending",
+      { "aria-label": "Spend a minute" },
+      h(
+        "header",
+        {},
+        h("h2", {}, h("b", {}, dollars(top.rate.usd, false)), " a minute", scope(params)),
+        h("div.choices", {}, by, h("nav.tabs", { "aria-label": "Period" }, HOURS.map(tab))),
+      ),
+      top.chart.lines.length ? chart(top.chart, top.view.asOf) : nothing("Nothing was spent in this period."),
+    ),
+    h(
+      "div.fastest",
+      {},
+      top.by !== "instance" && groups(top.groups, top.by, context),
+      groups(top.instances, "instance", context),
+      goals(top, context),
+    ),
+  ];
+}
+
+/** @param {Record<string, string>} params */
+const scope = ({ label, hours }) =>
+  label && [" for ", h("span.chip", {}, h("b", {}, label)), " ", h("a", { href: href("", { hours }) }, "Show all")];
+
+/** @param {Line} line */
+const nameOf = (line) => line.name ?? "others";
+
+/**
+ * One band for each line, stacked so that the top edge is the total. Numbers here only place shapes.
+ * @param {{since: number, lines: Line[]}} data
+ * @param {number} end
+ */
+function chart({ since, lines }, end) {
+  const minutes = lines[0].usd.length;
+  const edges = [Array.from({ length: minutes }, () => 0)];
+  for (const line of lines) edges.push(edges[edges.length - 1].map((below, at) => below + Number(line.usd[at])));
+  const ceiling = roundUp(Math.max(...edges[lines.length]));
+  /** @param {number[]} edge */
+  const steps = (edge) =>
+    edge.flatMap((usd, at) => [at, at + 1].map((x) => `${x} ${(100 - (100 * usd) / ceiling).toFixed(1)}`));
+  /** @param {Line} line @param {number} index */
+  const colour = (line, index) => (line.name === null ? "calm" : `series${index}`);
+  const bands = lines.map((line, index) => {
+    const outline = [...steps(edges[index + 1]), ...steps(edges[index]).toReversed()];
+    return h(`path.${colour(line, index)}`, { d: `M${outline.join("L")}Z` });
+  });
+  const time = end - since > 12 * 60 * MINUTE_MS ? moment : hourAndMinute;
+  const shares = [1, 0.5, 0];
+  return h(
+    "figure.stack",
+    {},
+    h(
+      "div.scale",
+      {},
+      shares.map((share) => h("span", {}, dollars(String(ceiling * share), false))),
+    ),
+    h(
+      "svg",
+      { viewBox: `0 0 ${minutes} 100`, preserveAspectRatio: "none", role: "img", "aria-label": "Spend in each minute" },
+      h("path.grid", { d: `M0 0H${minutes}M0 50H${minutes}` }),
+      bands,
+      hovers(since, lines, edges[lines.length]),
+    ),
+    h("div.axis", {}, h("span", {}, time(since)), h("span", {}, time((since + end) / 2)), h("span", {}, time(end))),
+    h(
+      "figcaption",
+      {},
+      lines.map((line, index) => h(`span.${colour(line, index)}`, {}, nameOf(line))),
+    ),
+  );
+}
+
+/** @param {number} at */
+const hourAndMinute = (at) => clock(at).slice(0, 5);
+
+/** The next round figure, for the top of the scale. @param {number} usd */
+function roundUp(usd) {
+  const unit = 10 ** Math.floor(Math.log10(Math.max(usd, 0.01)));
+  return unit * ([1, 2, 3, 4, 6, 8].find((times) => unit * times >= usd) ?? 10);
+}
+
+/**
+ * Unseen strips whose tooltips give a minute's figures. A strip that spans several minutes gives its highest.
+ * @param {number} since @param {Line[]} lines @param {number[]} totals
+ */
+function hovers(since, lines, totals) {
+  const width = Math.ceil(totals.length / MAX_HOVERS);
+  const strips = [];
+  for (let x = 0; x < totals.length; x += width) {
+    const at = totals.indexOf(Math.max(...totals.slice(x, x + width)), x);
+    const parts = lines
+      .filter((line) => Number(line.usd[at]))
+      .map((line) => `${nameOf(line)}: ${dollars(line.usd[at], false)}`);
+    const text = [hourAndMinute(since + at * MINUTE_MS), ...parts].join("\n");
+    if (parts.length) strips.push(h("rect", { x, width, height: 100 }, h("title", {}, text)));
+  }
+  return strips;
+}
+
+/** The labels of the page's own filter, which every action on it must keep to. @param {Context} context */
+function filterOf({ params }) {
+  const [name, ...value] = (params.label ?? "").split("=");
+  return name ? { [name]: value.join("=") } : {};
+}
+
+/** @param {any[]} rows @param {string} by The label whose values they are. @param {Context} context */
+function groups(rows, by, context) {
+  /** @param {any} row */
+  const name = (row) => {
+    const label = `${by}=${row.name}`;
+    if (by === "instance") return h("a", { href: href("sessions", { q: label, sort: "cost" }) }, row.name);
+    return row.name === UNLABELLED ? `no ${by}` : h("a", { href: href("", { label }) }, row.name);
+  };
+  /** @param {any} row */
+  const buttons = (row) => {
+    const labels = { ...filterOf(context), [by]: row.name };
+    if (!context.mayAct || (by !== "instance" && row.name === UNLABELLED)) return null;
+    return [
+      rowButton("Pause", `Pause the goals of ${row.name}`, () => orderMany("pause", { labels })),
+      " ",
+      rowButton("Halt", `Halt ${row.name}`, () => halt(context.me, labels)),
+    ];
+  };
+  const heading = { team: "Fastest teams", instance: "Fastest instances" }[by] ?? `Fastest by ${by}`;
+  /** @param {any} row */
+  const cell = (row) => [name(row), h("small", {}, plural(row.sessions, "session"))];
+  return ranking(heading, null, rows, (row) => row.name, [by[0].toUpperCase() + by.slice(1), cell, buttons]);
+}
+
+/** Those that can still spend come first. @param {any} top @param {Context} context */
+function goals(top, context) {
+  /** @param {any} row */
+  const buttons = (row) => {
+    if (!context.mayAct || !row.goal || !["running", "waiting"].includes(row.state)) return null;
+    const name = `${row.instance}/${row.session}`;
+    return [
+      rowButton("Pause", `Pause ${name}`, () => order(row, "pause")),
+      " ",
+      rowButton("Block", `Block ${name}`, () => order(row, "block")),
+    ];
+  };
+  /** @param {any} row */
+  const cell = (row) => [sessionLink(row), (row.state !== "running" || !row.goal) && h("small", {}, goalState(row))];
+  const aside = top.spending > 0 && h("span", {}, `of ${count(top.spending)} that spent`);
+  const finished = (/** @type {any} */ row) => Number(["complete", "ended"].includes(row.state));
+  const rows = top.sessions.toSorted((/** @type {any} */ a, /** @type {any} */ b) => finished(a) - finished(b));
+  return ranking("Fastest goals", aside, rows, (row) => row.key, ["Session", cell, buttons]);
+}
+
+/** @param {any} row */
+const goalState = (row) => [state(row), !row.goal && " no goal"];
+
+/**
+ * @param {string} heading
+ * @param {import("./dom.js").Child} aside
+ * @param {any[]} rows
+ * @param {(row: any) => string} key
+ * @param {[noun: string, name: (row: any) => any, buttons: (row: any) => any]} parts
+ */
+function ranking(heading, aside, rows, key, [noun, name, buttons]) {
+  if (!rows.length) return panel(heading, aside, nothing("Nothing was spent in the last minute."));
+  /** @param {any} row */
+  const rate = (row) => h("span", { title: `${tokens(row.rate.tokens)} tokens` }, dollars(row.rate.usd, row.estimated));
+  /** @type {import("./parts.js").Column[]} */
+  const columns = [
+    [noun, "name", name],
+    ["A minute", "number", rate],
+    ["", "number", buttons],
+  ];
+  return panel(heading, aside, table(columns, rows.slice(0, ROWS), key));
+}
