@@ -1,4 +1,4 @@
-"""What the commands that act on the fleet share."""
+"""What the commands that act on the fleet share: their options, and asking before they act."""
 
 import sys
 from datetime import datetime
@@ -20,26 +20,33 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 
 def path_part(name: str) -> str:
+    """An id as one segment of a URL's path, whatever characters were typed in it."""
     return quote(name.strip(), safe="", errors="replace")
 
 
 def moment(at: int) -> str:
-    """In the reader's own time zone."""
+    """A time in the reader's own time zone."""
     return f"{datetime.fromtimestamp(at // 1000).astimezone():%Y-%m-%d %H:%M %Z}"
 
 
 def some_of(names: list[str]) -> str:
-    return ", ".join(names[:MAX_NAMED]) + (f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else "")
+    """The first few names, and how many more there are."""
+    first = ", ".join(names[:MAX_NAMED])
+    if len(names) > MAX_NAMED:
+        return f"{first} and {len(names) - MAX_NAMED} more"
+    return first
 
 
 def wait_ms(wait: str) -> int:
-    if (ms := duration(wait)) > MAX_WAIT_MS:
+    """Reads `--wait`."""
+    ms = duration(wait)
+    if ms > MAX_WAIT_MS:
         raise UserError(f"--wait is at most {MAX_WAIT_MS // 1000}s.")
     return ms
 
 
 def confirm(question: str, otherwise: str, *, yes: bool) -> None:
-    """Returns only if `--yes` was given, or a person at a terminal agrees."""
+    """Returns only if `--yes` was given, or a person at a terminal agrees. `otherwise` is the error."""
     if yes:
         return
     if not sys.stdin.isatty():
@@ -49,5 +56,6 @@ def confirm(question: str, otherwise: str, *, yes: bool) -> None:
 
 
 def warn_if_stale(document: dict[str, Any]) -> None:
+    """Says so if a list from the control topic may lack the latest entries."""
     if document["stale"]:
         errors.print(f"Warning: {document['stale']['message']}", style="yellow")

@@ -1,4 +1,7 @@
-"""`goalguard halt`, `halts`, `release` and `audit`."""
+"""`goalguard halt`, `halts`, `release` and `audit`.
+
+A halt is previewed and asked about first, since one wrong label can stop a whole team. None of these needs Redis.
+"""
 
 from typing import Annotated, Any
 
@@ -31,6 +34,7 @@ def halt(
     `--label instance=ID` names one instance.
     """
     labels, patience = parse_labels(label), wait_ms(wait)
+    # No labels must not mean the whole fleet, or a script's empty variable would halt everything.
     if bool(labels) == everything:
         raise UserError("Say what to halt: either --label team=payments, or --all.")
     preview = call("POST", "/halts/preview", body={"labels": labels})
@@ -121,6 +125,7 @@ def audit(
 
 
 def _only_halt(labels: dict[str, str]) -> str:
+    """The id of the one standing halt with these labels, or of the only one if none are given."""
     standing = [row["halt"] for row in call("GET", "/halts")["halts"]]
     fitting = [made for made in standing if not labels or made["labels"] == labels]
     if len(fitting) == 1:
@@ -133,6 +138,7 @@ def _only_halt(labels: dict[str, str]) -> str:
 
 
 def _preview(preview: dict[str, Any]) -> str:
+    """Says which instances and sessions a halt would stop."""
     online, offline = preview["online"], preview["offline"]
     if preview["warning"]:
         return f"{_target(preview)}: {preview['warning']}"

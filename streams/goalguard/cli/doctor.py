@@ -1,4 +1,4 @@
-"""`goalguard doctor`."""
+"""`goalguard doctor`. The checks are in `goalguard.doctor`; this runs them and prints their findings."""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
@@ -46,6 +46,7 @@ def doctor(
 
 
 async def _check_all(found: "Settings", part: Part | None) -> list[Finding]:
+    """Runs the checks side by side, so that several parts that are down cost one timeout."""
     import asyncio
 
     from goalguard.doctor import alerts, gateway, kafka, redis

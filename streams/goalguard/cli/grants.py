@@ -1,4 +1,7 @@
-"""`goalguard grant`, `grants` and `correct`."""
+"""`goalguard grant`, `grants` and `correct`.
+
+Amounts are read here as people type them (`2M`, `$50`), and sent as whole tokens or as exact decimal text.
+"""
 
 from decimal import Decimal
 from typing import Annotated, Any
@@ -51,6 +54,7 @@ def read_terms(tokens: str | None, usd: str | None, lasts: str | None) -> dict[s
 
 
 def print_granted(result: dict[str, Any], json: bool) -> None:
+    """Says what a grant did. An approved request is a grant too."""
     row = result["grant"]
     what = f"{show_change(row)} until {moment(row['expires'])}"
     if result["repeated"]:
@@ -121,12 +125,14 @@ def correct(
 
 
 def _sign(amount: str) -> int:
+    """A correction must say which way it goes, as either guess could free or block a team."""
     if (sign := amount.strip()[:1]) not in ("+", "-", "\N{MINUS SIGN}"):
         raise UserError(f"Say which way: -{amount} takes spend back, and +{amount} adds to it.")
     return 1 if sign == "+" else -1
 
 
 def _finish(result: dict[str, Any], json: bool, done: str) -> None:
+    """Prints what was done, and the gateway's notes on where that leaves the pool."""
     if json:
         print_json(result)
     else:
@@ -134,6 +140,7 @@ def _finish(result: dict[str, Any], json: bool, done: str) -> None:
 
 
 def show_change(row: dict[str, Any]) -> str:
+    """A grant or request in a few words, such as `$50.00 to team-daily (payments)`."""
     return f"{_amount(row)} to {_pool(row)}"
 
 

@@ -45,6 +45,8 @@ def _commands_of(module: str) -> dict[str, Any]:
 
 
 class _LazyGroup(TyperGroup):
+    """Finds a command without importing the modules of all the others."""
+
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         """Looks in the module of the same name first, and then in the others until one has the command."""
         for module in sorted(MODULES, key=lambda module: module != cmd_name):
@@ -76,6 +78,7 @@ def _about(
 
 
 def main() -> None:
+    """Runs the command. A `UserError` is a sentence for the user, so it is printed with no traceback."""
     try:
         app()
     except UserError as error:

@@ -14,9 +14,11 @@ Reason = Annotated[str, typer.Option(help="Why. It goes in the audit log.")]
 
 
 def parse_labels(pairs: list[str] | None) -> dict[str, str]:
+    """Reads the `--label NAME=VALUE` options."""
     labels: dict[str, str] = {}
     for pair in pairs or ():
         name, _, value = (part.strip() for part in pair.partition("="))
+        # `team=a,env=ci` would pass as one label with a long value, which matches nothing.
         if re.search(r"[,;\s][A-Za-z][\w.-]*\s*=", value):
             raise UserError(
                 f"--label {pair!r} holds several labels. Repeat --label for each: --label team=payments --label env=ci."

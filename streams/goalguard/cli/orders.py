@@ -1,4 +1,8 @@
-"""`goalguard pause`, `resume` and `block`: for one session's goal, or for those with given labels and code."""
+"""`goalguard pause`, `resume` and `block`: for one session's goal, or for those with given labels and code.
+
+The exit status tells a script what came of it: 0 if every harness has confirmed, 1 if any order was refused, and 3 if
+one still stands unconfirmed.
+"""
 
 from collections import Counter
 from typing import Annotated, Any
@@ -24,6 +28,8 @@ _HELP = {
 
 
 def _add_command(action: str) -> None:
+    """Registers one of the three commands, which differ only in their action."""
+
     @app.command(action, help=f"{_HELP[action]}\n\nName one session, or select many with --label, --code or --all.")
     def command(
         session: Annotated[str | None, typer.Argument(help="Its id, or the start of it, as in `status`.")] = None,
@@ -66,6 +72,7 @@ for _action in _HELP:
 
 
 def _order_one(body: dict[str, Any], json: bool) -> int:
+    """Gives the order, says what came of it, and returns the exit status."""
     result = call("POST", "/orders", body=body)
     status = _exit_status([result])
     if json:
@@ -78,6 +85,7 @@ def _order_one(body: dict[str, Any], json: bool) -> int:
 
 
 def _order_many(body: dict[str, Any], json: bool) -> int:
+    """Gives the order to the sessions that the preview listed, and returns the exit status."""
     result = call("POST", "/orders/many", body=body)
     orders = result["orders"]
     if json:
@@ -86,7 +94,10 @@ def _order_many(body: dict[str, Any], json: bool) -> int:
     out.print(f"Ordered {len(orders):,} to {body['action']}: {_counted(Counter(each['status'] for each in orders))}.")
     others = [each for each in orders if each["status"] != "done"]
     for each in others[:MAX_LISTED]:
-        out.print(f"  {each['session']}: {each['message']}" if each["status"] == "pending" else f"  {each['message']}")
+        if each["status"] == "pending":  # the other messages name their session or instance themselves
+            out.print(f"  {each['session']}: {each['message']}")
+        else:
+            out.print(f"  {each['message']}")
     if others:
         out.print(f"`goalguard audit --search {result['id']}` shows what comes of each.")
     return _exit_status(orders)
@@ -100,6 +111,7 @@ def _exit_status(orders: list[dict[str, Any]]) -> int:
 
 
 def _selection(action: str, found: dict[str, Any]) -> str:
+    """Says which goals a selection takes."""
     total, keys = found["total"], found["sessions"]
     lines = [
         f"{total:,} {'goal' if total == 1 else 'goals'} to {action}:",

@@ -1,4 +1,8 @@
-"""`goalguard policy`."""
+"""`goalguard policy`.
+
+A file is checked here before it is sent, so that mistakes are named with the file's name and need no stack. The gateway
+checks it again.
+"""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -161,6 +165,7 @@ def import_(
 
 
 def _read(file: Path, json: bool) -> tuple["Policy", str]:
+    """The file's policy and text. With `--json`, its mistakes are printed as JSON and the command exits."""
     from goalguard.policy import files
     from goalguard.policy.mistakes import InvalidPolicy
 

@@ -1,4 +1,7 @@
-"""`goalguard prices`."""
+"""`goalguard prices`.
+
+A newer table is fetched here, at the operator's machine, and sent through the API. So gateways need no internet.
+"""
 
 from pathlib import Path
 from typing import Annotated, Any

@@ -1,4 +1,8 @@
-"""`goalguard replay` and `goalguard export`."""
+"""`goalguard replay` and `goalguard export`.
+
+Unlike the other commands, these read Kafka or files themselves, and call no gateway. Decisions go to standard output
+and the summary to standard error, so that the decisions can be piped.
+"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -84,6 +88,7 @@ def export(
 
 
 def _scope(since: str | None, until: str | None, label: list[str] | None, session: str | None) -> "Scope":
+    """Reads the options that choose which sessions and times to replay."""
     from goalguard.formats.times import read_time
     from goalguard.replay.source import Scope
 

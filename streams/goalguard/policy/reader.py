@@ -1,4 +1,9 @@
-"""From a YAML tree to a `Policy`, with every mistake found in one pass."""
+"""From a YAML tree to a `Policy`, with every mistake found in one pass.
+
+The schema says which keys exist and what each takes, so a new key needs nothing here. The reader turns each value's
+text into that type, and pydantic then checks the bounds. A value that cannot be read is noted and replaced with
+`_Unreadable`, and reading goes on, so that a person fixes the whole file at once.
+"""
 
 from collections.abc import Callable, Iterator
 from decimal import Decimal
@@ -57,6 +62,7 @@ def _time_zone(text: str) -> str:
 
 
 def _shaped(shape: Any, rule: str) -> Callable[[str], str]:
+    """A parser that takes only text of that shape. `rule` says what the shape is, for the error."""
     adapter: TypeAdapter[str] = TypeAdapter(shape)
 
     def check(text: str) -> str:
@@ -100,12 +106,14 @@ class _Unreadable:
 
 
 class Reader:
+    """Reads one file, and collects its mistakes in `mistakes`."""
+
     def __init__(self) -> None:
         self.mistakes: list[Mistake] = []
         self._budget_lines: dict[str, int] = {}
 
     def model(self, kind: type[M], node: Node, title: str) -> M | None:
-        """None if it has mistakes."""
+        """Reads a mapping as that kind of model, or gives None if it has mistakes. `title` names it in them."""
         before = len(self.mistakes)
         fields = _keys(kind)
         if (entries := self.entries(node, title)) is None:
@@ -136,6 +144,7 @@ class Reader:
         return result if len(self.mistakes) == before else None
 
     def entries(self, node: Node, title: str) -> list[tuple[ScalarNode, Node]] | None:
+        """A mapping's keys and values, without repeats, or None if the node is no mapping."""
         if tree.is_blank(node) or tree.is_null(node):
             return []
         if not isinstance(node, MappingNode):
@@ -152,10 +161,12 @@ class Reader:
         return list(found.values())
 
     def note(self, node: Node, message: str) -> type[_Unreadable]:
+        """Records a mistake, and returns the stand-in for the value that has it."""
         self.mistakes.append(Mistake(tree.line(node), message))
         return _Unreadable
 
     def _value(self, kind: type[Model], key: ScalarNode, node: Node) -> object:
+        """Reads what stands under one key: a section, a list, labels or a single value."""
         name = key.value
         match name:
             case "limits":
@@ -189,6 +200,7 @@ class Reader:
         return []
 
     def _scalar(self, key: ScalarNode, node: Node, convert: Callable[[str], object], hint: str = "") -> object:
+        """Converts a single value. With the key as its own `node`, it checks a name that the user chose."""
         name = key.value if key.value.isidentifier() and key.value.isascii() else quote(key.value)
         if not isinstance(node, ScalarNode):
             return self.note(key, f"{name} takes a single value.")
@@ -219,6 +231,7 @@ class Reader:
         return None
 
     def _check_budget(self, values: dict[str, Any], node: Node) -> None:
+        """Checks what the schema cannot say of one key alone."""
         if values.get("maxTokens") is None and values.get("maxUsd") is None:
             self.note(node, "A budget needs maxTokens, maxUsd or both.")
         if isinstance(name := values.get("name"), str):
@@ -240,6 +253,7 @@ def _parts(annotation: object) -> Iterator[object]:
 
 
 def _parser(kind: type[Model], key: str) -> Callable[[str], object]:
+    """The function that reads that key's text."""
     if key in _WORDS:
         return _WORDS[key]
     if kind is Price:
