@@ -6,6 +6,8 @@ import sys
 
 import zstandard
 
+from tests import services
+
 HEADER = b'{"type":"session","version":4,"id":"s","createdAt":1798000000000}\n'
 MESSAGE = b'{"type":"user/message","time":1798000000001,"data":{"content":%s}}\n'
 REPLY = b'{"type":"assistant/message","time":1798000000002,"data":{"message":{},"usage":{"inputTokens":77}}}\n'
@@ -52,6 +54,8 @@ def test_logs_that_blow_up_are_refused_and_the_others_are_read(tmp_path):
     for name, (_, cause) in bodies.items():
         assert any(f"{name}.jsonl.zstd" in note and cause in note for note in notes), name
     assert "77 tokens" in said and "good.jsonl" not in said
+    alone = services.cli("replay", tmp_path / "long.jsonl.zstd", check=False)
+    assert alone.returncode == 1 and "could be replayed" in alone.stderr
 
 
 def test_a_bundle_that_blows_up_is_refused(bundle):

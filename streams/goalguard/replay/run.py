@@ -50,6 +50,8 @@ def run(request: Request, sink: Sink, progress: Progress) -> Outcome:
         raise UserError(f"{path} is no bundle, and only a bundle or the topics hold decisions to verify.")
     else:
         outcome = _of_logs(path, request, policy, sink, progress)
+    if outcome.result.is_unreadable:
+        outcome.status = 1
     if request.html:
         report.write(outcome.result, request.html)
     return outcome

@@ -24,6 +24,10 @@ class Result:
     policy: str | None  # the name of the one that was tried
     verdict: str | None = None
 
+    @property
+    def is_unreadable(self) -> bool:
+        return self.totals.first is None and bool(self.findings.damage) and not self.scope.describe()
+
 
 def show_amount(amount: Amount) -> str:
     return f"{count(amount.tokens, 'token')} ({show_usd(amount.picos)})"
@@ -31,6 +35,8 @@ def show_amount(amount: Amount) -> str:
 
 def overview(result: Result) -> str:
     totals, filters = result.totals, result.scope.describe()
+    if result.is_unreadable:
+        return f"Nothing in {result.source} could be replayed."
     if totals.first is None:
         return f"No session matches {filters}." if filters else f"There is no session in {result.source}."
     return (f"Only {filters}: " if filters else "") + (
