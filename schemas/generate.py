@@ -6,6 +6,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from goalguard.control import Control
+from goalguard.guard.briefing import briefing
 from goalguard_schemas import base, codes, control, decisions, events, fleet, ledger, policy, reports, wire
 
 FOLDER = Path(__file__).with_name("json")
@@ -40,6 +42,9 @@ def render_constants() -> str:
                 lines.append(f"export const {name} = {json.dumps(value)}")
     for name, kind in {"ID": base.Id, "CODE": base.Code, "MODEL_NAME": base.ModelName}.items():
         lines.append(f"export const {name} = /{TypeAdapter(kind).json_schema()['pattern']}/")
+    # What holds for a home whose token was put there by hand, until it first reaches its gateway.
+    unbriefed = briefing(Control().terms("", {}), 0, {})
+    lines += ["/** @type {any} */", f"export const UNBRIEFED = {unbriefed.to_json().decode()}"]
     return "\n".join(lines) + "\n"
 
 

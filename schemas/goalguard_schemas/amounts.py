@@ -9,6 +9,7 @@ from functools import lru_cache
 from goalguard_schemas.base import Count
 
 PICOS_PER_USD = 10**12
+PICOS_PER_MICRO = 10**6  # a connector counts in microdollars, as its numbers are doubles
 
 # Uncached input, output, cache reads, cache writes.
 Buckets = tuple[Count, Count, Count, Count]

@@ -1,6 +1,6 @@
 """Records of the decisions topic, keyed by session. The gateway hands them to the connector as they are."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -34,29 +34,38 @@ class Decision(Model):
 
 
 @dataclass(slots=True)
-class Bounds(Part):
-    """A goal's limits as marks. Null is no bound."""
+class Reserve(Part):
+    """An amount of a budget. A unit that the budget does not limit is null."""
 
-    last_round: Annotated[Count | None, Field(description="Out of contact, no later round starts.")] = None
-    mark: Annotated[Count | None, Field(description="Out of contact, no round starts at this token total.")] = None
-    ceiling: Annotated[Count | None, Field(description="At this token total, a model call must ask first.")] = None
+    tokens: Count | None = None
+    usd: Annotated[Count | None, Field(description="In microdollars.")] = None
 
 
 @dataclass(slots=True, kw_only=True)
 class Allowance(Part):
-    """How far the session may go alone."""
+    """How far the session may go without asking the guard again. Dollars are whole microdollars here."""
 
-    goal: Annotated[Id | None, Field(description="The goal that `bounds` and `notices` are for.")] = None
-    bounds: Annotated[Bounds, Field(description="In the meter's totals.")]
-    fresh: Annotated[Bounds, Field(description="For any other unfinished goal, counted from its `baseTokens`.")]
+    goal: Annotated[Id | None, Field(description="The goal that `notices` is for.")] = None
+    bounds: Annotated[
+        dict[Code, int | None],
+        Field(description="By policy key: what was left of each limit at the report that this answers."),
+    ]
+    fresh: Annotated[dict[Code, Count | None], Field(description="By policy key: the whole of each limit that is on.")]
+    overrun_percent: Annotated[
+        Count | None, Field(description="How far model calls may go past a limit. 0 once that has been used.")
+    ] = None
+    halted: bool = False
     share: Annotated[
         Count | None,
         Field(
             description="A model call starts only if the meter's total + (calls in flight + 1) * max(last call, 1) "
-            "is at most this. 0 under a halt; null where no budget or halt applies."
+            "is at most this. 0 whenever the guard would refuse a call; otherwise null where no budget applies."
         ),
     ] = None
     share_until: Annotated[Time, Field(description="The meter's `clock` at which a share becomes 0.")] = 0
+    unspent: Annotated[
+        dict[Id, Reserve], Field(description="By budget: the instance's reserve, or what the pool has left if less.")
+    ] = field(default_factory=dict)
     notices: Annotated[bool, Field(description="Whether a root turn with no person or round in it may start.")] = True
     offline_rounds: Count
     attended_calls: Annotated[Count, Field(description="Model calls an hour that people get beyond all of the above.")]
@@ -79,6 +88,7 @@ class Gauge(Part):
     used: int | str
     limit: int | str | None
     resets_at: Time | None = None
+    label: Annotated[str, Field(description="A limit's name for people. A budget has none.")] = ""
 
 
 @dataclass(slots=True)

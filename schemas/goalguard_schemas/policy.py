@@ -72,6 +72,9 @@ class Budget(Model):
     time_zone: str = "UTC"
     max_tokens: Quantity | None = None
     max_usd: Dollars | None = None
+    reserve_percent: Annotated[int, Field(strict=True, ge=0, le=100), Written.PERCENT] = Field(
+        1, description="What people's turns on one instance may spend in a window while the guard cannot be reached."
+    )
     max_lead_percent: Annotated[int, Field(strict=True, ge=0, le=1_000_000), Written.PERCENT] = Field(
         100, description="What leads' grants and corrections may add to a pool in a window, as a part of its limit."
     )

@@ -15,6 +15,7 @@ from goalguard_schemas.base import CONFIG, Code, Count, Id, ModelName, Time
 MAX_MODELS = 32
 MAX_WORK = 64
 MAX_RUNS = 64
+MAX_LIMITS = 32
 MAX_FINGERPRINTS = 32
 ESTIMATED = "~estimated"  # ends a model's name in `usage` where the provider gave no figure for the tokens
 
@@ -141,5 +142,14 @@ class Report:
     child_repeated_steps: Count = Field(default=0, description="The highest such count among its children.")
     failure: Failure | None = None
     acts: Count = Field(default=0, description="Messages, commands and goal changes by a person under this meter.")
+    messages: Count | None = Field(
+        default=None, description="Those of the acts that were messages and have reached a turn. Null in format 1."
+    )
+    used: dict[Code, Count] = Field(
+        default_factory=dict,
+        max_length=MAX_LIMITS,
+        description="By policy key: the connector's own count of each limit that is on. Dollars are microdollars.",
+    )
+    refused: bool = Field(default=False, description="Out of contact, a limit stopped work that had no goal.")
     outcome: Outcome | None = None
     ended: bool = Field(default=False, description="The session was closed; this is the meter's last report.")

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, StringConstraints, TypeAdapter
 
 from goalguard_schemas.base import Code, Count, Id, Labels, Model, Time
+from goalguard_schemas.briefing import Briefing
 from goalguard_schemas.decisions import Answer
 from goalguard_schemas.reports import Report
 
@@ -95,6 +96,6 @@ class Refused(Model):
 
 
 Upstream = Hello | Send | Synced | Ask
-Downstream = Welcome | Sync | Ack | Refused | Answer | Asked
+Downstream = Welcome | Briefing | Sync | Ack | Refused | Answer | Asked
 UPSTREAM: TypeAdapter[Upstream] = TypeAdapter(Annotated[Upstream, Field(discriminator="type")])
 DOWNSTREAM: TypeAdapter[Downstream] = TypeAdapter(Annotated[Downstream, Field(discriminator="type")])

@@ -2,6 +2,7 @@ import assert from 'node:assert/strict'
 import { test } from 'node:test'
 import { Channel } from '../../streams/goalguard/connector/plugin/channel.mjs'
 import { Home } from '../../streams/goalguard/connector/plugin/home.mjs'
+import { Memory } from '../../streams/goalguard/connector/plugin/memory.mjs'
 import { Meter } from '../../streams/goalguard/connector/plugin/meter.mjs'
 import { example, scratch } from './support.mjs'
 
@@ -12,13 +13,14 @@ const answer = (seq, serial, share = 20_000) => {
 
 function open(home = new Home(scratch())) {
   const posted = []
-  const level = { busy: true }
+  const level = { busy: true, goal: null, usage: {}, lastCall: 0, acts: 0, messages: 0, jobs: [] }
   const link = { downMs: 0, post: (report, kept) => posted.push({ ...report, kept }) }
+  const line = { link, home, memory: new Memory(home), contactMs: 15_000 }
   return {
     posted,
     level,
     home,
-    channel: new Channel({ link, home, contactMs: 15_000 }, new Meter(), () => ({ ...level })),
+    channel: new Channel(line, new Meter(), () => ({ ...level }), 'main'),
   }
 }
 
@@ -72,11 +74,14 @@ test('going idle gives the share back, even one that is still on its way', () =>
   assert.equal(channel.allowance.share, 20_000)
 })
 
-test('the next session takes the limits from disk, and no share', () => {
-  const { channel, home } = open()
-  channel.accept(answer(1, 1))
-  const { allowance } = open(new Home(home.directory)).channel
-  assert.deepEqual([allowance.goal, allowance.share, allowance.fresh], [null, 0, answer(1, 1).allowance.fresh])
+test('the next process takes the limits and the counts from disk', () => {
+  const home = new Home(scratch())
+  new Memory(home).brief(example('downstream.briefing'))
+  const { channel, level } = open(home)
+  level.usage = { 'lab/listed': [3_000_000, 0, 0, 0] }
+  channel.report()
+  const { keeper } = open(new Home(home.directory)).channel
+  assert.deepEqual([keeper.allowance.fresh, keeper.used], [{ maxUsd: 25_000_000 }, { maxUsd: 3_000_000 }])
 })
 
 test('time asleep counts towards silence and leases, and a clock set back does not', t => {

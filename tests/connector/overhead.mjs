@@ -18,6 +18,7 @@ globalThis.WebSocket = class extends EventTarget {
   constructor() {
     super()
     this.reply(example('downstream.welcome'))
+    this.reply(example('downstream.briefing'))
   }
 
   reply(frame) {

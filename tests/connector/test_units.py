@@ -6,11 +6,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-from pydantic import TypeAdapter
 
 import goalguard.connector
-from goalguard_schemas.decisions import Allowance
-from goalguard_schemas.policy import Limits
 from schemas.generate import CONSTANTS, render_constants
 from tests.connector.node import NODE
 
@@ -37,12 +34,6 @@ def test_unit(file):
 def test_constants_match_the_schemas():
     assert CONSTANTS.read_text("utf-8") == render_constants(), "run: python schemas/generate.py"
     assert exports("index.mjs")["VERSION"] == version("goalguard")
-
-
-def test_the_first_allowance_is_the_policys_defaults():
-    first, limits = TypeAdapter(Allowance).validate_python(exports("allowance.mjs")["FIRST"]), Limits()
-    assert (first.offline_rounds, first.attended_calls) == (limits.offline_rounds, limits.attended_calls)
-    assert (first.defer_ms, first.quiescence) == (limits.max_defer_ms, limits.require_quiescence)
 
 
 def test_a_call_within_its_allowance_asks_nobody():

@@ -123,7 +123,7 @@ class Story:
         """Model calls, each of which asks first if the allowance does not cover it."""
         host = self.host
         for _ in range(int(times)):
-            if not host.covered() and host.ask("call") != "allow":
+            if not host.may_call():
                 return
             self.do_spend(**usage)
 
@@ -151,7 +151,10 @@ class Story:
     def do_person(self, action="types"):
         host = self.host
         host.act()
-        if action == "resumes":
+        if action == "types":
+            host.level["messages"] += 1
+            host.level["refused"] = False
+        elif action == "resumes":
             host.resume("person")
         elif action == "clears":
             host.goal = None
@@ -294,7 +297,7 @@ class Story:
             self.transcript.mute = True
             self.host.heartbeat()
             self.transcript.mute = False
-            say(f"allowance: {flat(ALLOWANCE.dump_python(self.host.allowance, exclude_none=True))}")
+            say(f"allowance: {flat(ALLOWANCE.dump_python(self.host.keeper.allowance, exclude_none=True))}")
         else:
             self.transcript.standing(standing(session, self.history))
 

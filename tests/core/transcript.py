@@ -62,7 +62,7 @@ class Transcript:
             marks = answer.allowance
             self.say(
                 f"answer #{answer.serial} to {answer.meter}:{answer.seq} for {answer.cause}: share={marks.share} "
-                f"ceiling={marks.bounds.ceiling} notices={marks.notices}{' +standing' * bool(answer.standing)}"
+                f"left=({flat(marks.bounds)}) notices={marks.notices}{' +standing' * bool(answer.standing)}"
             )
         if decision is None or (answer.restated and not traced and answer.gate is None):
             return

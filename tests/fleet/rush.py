@@ -80,7 +80,7 @@ class Rush:
             async def may_start_round(self, goal):
                 return True
 
-            async def may_call(self, *, attended):
+            async def may_call(self, **_):
                 instance = self.session.instance
                 await instance.fleet.until(lambda: instance.link.connected, None)
                 room = rush.percent(instance.fleet) < 100

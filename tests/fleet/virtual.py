@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 
 from goalguard.demo.fleet import Fleet
 from goalguard.demo.fleet.connector import Connector
+from goalguard.guard.briefing import briefing
 from goalguard.policy.files import parse
 from goalguard.simulation import Simulation
 from goalguard_schemas import wire
@@ -87,8 +88,13 @@ class VirtualGuard:
         entry = kind(id=f"entry-{version}", who="test", at=self._fleet.now_ms(), reason="test", **fields)
         self._route(self.simulation.apply(entry))
         for socket in self._sockets.values():
+            self._brief(socket)
             socket.deliver(wire.Sync(control=version))
         return entry
+
+    def _brief(self, socket):
+        terms = self.simulation.history.latest.terms(socket.instance.id, socket.instance.labels)
+        socket.deliver(briefing(terms, self._fleet.now_ms(), {}))
 
     def receive(self, socket, frame):
         if isinstance(frame, wire.Send):
@@ -109,6 +115,7 @@ class VirtualGuard:
     async def _dial(self, instance):
         socket = self._sockets[instance.id] = _Socket(self, instance)
         socket.deliver(wire.Welcome(instance=instance.id, labels={}, control=self.simulation.history.version))
+        self._brief(socket)
         try:
             yield socket
         finally:

@@ -110,7 +110,8 @@ def test_alone_an_overdue_job_does_not_prolong_the_wait_for_a_new_one(desk, netw
     chat.command("/goal Get the build green")
     chat.wait(lambda: slow.reached)
     limits(maxDeferMs="1h")
-    wait_for(lambda: "3600000" in (desk.home / "goalguard/allowance.json").read_text(), "the new allowance")
+    wait_for(lambda: "3600000" in (desk.home / "goalguard/briefing.json").read_text(), "the new limits")
+    chat.wait(lambda: "In contact" in chat.command("/guard"))
     network.cut()
     slow.open()
     chat.until("pause", 2)
@@ -153,7 +154,7 @@ def test_jobs_are_read_afresh_after_a_sleep(desk, network):
 
 
 def test_a_new_session_takes_the_last_limits_but_no_share(desk, network, guard):
-    budget = {"name": "offline", "window": "day", "maxTokens": 10**9}
+    budget = {"name": "offline", "window": "day", "maxTokens": 10**9, "reservePercent": 0}
     set_policy(guard, limits={"attendedCalls": 2}, budgets=[budget])
     desk.chat().rest()
     network.cut()

@@ -16,6 +16,7 @@ PATCH = "cordis.patch.yml"
 PLUGIN = "plugins/goalguard"
 STATE = "goalguard"
 TOKEN = f"{STATE}/token"
+BRIEFING = f"{STATE}/briefing.json"
 RESERVE = f"{STATE}/reserve"
 RESERVE_BYTES = 128 * 1024
 # Tells a patch file that was not there before from one that was empty.
@@ -34,13 +35,15 @@ def check(home: Path) -> None:
         _edited(home, lambda text: patch.add(text, {"url": "http://localhost"}))
 
 
-def install(home: Path, url: str, token: str, **config: object) -> None:
-    """`config` adds to a new row's configuration."""
+def install(home: Path, url: str, token: str, briefing: str | None = None, **config: object) -> None:
+    """`briefing` is the host's limits as JSON, which bind at once. `config` adds to a new row's configuration."""
     with _explained(home):
         text = _edited(home, lambda text: patch.add(text, {"url": url, **config}))
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         (home / STATE).mkdir(mode=0o700, exist_ok=True)
         _replace(home / TOKEN, token.encode(), 0o600)
+        if briefing:
+            _replace(home / BRIEFING, briefing.encode(), 0o600)
         _set_space_aside(home / RESERVE)
         _copy(plugin_files(), home / PLUGIN)
         # Last, since a running harness loads the plugin as soon as the row appears.

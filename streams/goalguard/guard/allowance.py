@@ -1,66 +1,41 @@
-"""Turns the rules into bounds that the connector can check with no network."""
+"""Turns the rules into an allowance: the bounds that the connector checks by itself, with no network."""
 
+from goalguard.control import Terms
 from goalguard.guard import shares
 from goalguard.guard.context import RuleContext
-from goalguard.guard.metering import rate
-from goalguard.guard.rules import CALL_LIMITS, LIMITS, ROUND_BLOCKS, orders, overrun
+from goalguard.guard.rules import LIMITS, OVERRUN, ROUND_BLOCKS, orders, overrun
 from goalguard.guard.state import SentBounds
-from goalguard_schemas.decisions import Allowance, Bounds
+from goalguard_schemas.amounts import PICOS_PER_MICRO, to_picos
+from goalguard_schemas.decisions import Allowance, Reserve
+from goalguard_schemas.policy import Budget
 
 MAX_MARK = 2**52  # the connector's numbers are doubles
+# How far the connector's count of a limit may stray from ours, as one part in so many of the limit.
+# A count that is too high only makes it ask early, so that may stray further.
+UNDERCOUNT_PARTS = 1000
+OVERCOUNT_PARTS = 50
+
+_COUNTED_BY_HOSTS = tuple(limit for limit in LIMITS if limit.offline)
 
 
-def current_bounds(ctx: RuleContext) -> SentBounds:
-    left = 0 if orders.at_call_gate(ctx) else _tokens_until(ctx, overrun.ceiling_percent(ctx))
-    return SentBounds(*_share(ctx), _notices(ctx), _on_meter(ctx, left))
-
-
-def needs_new_allowance(ctx: RuleContext) -> bool:
-    """Whether to send an allowance now, before the connector asks for one."""
-    sent = ctx.session.sent_bounds
-    if sent is None:
-        return False
-    current = current_bounds(ctx)
-    if (current.share, current.share_expires, current.notices) != (sent.share, sent.share_expires, sent.notices):
-        return True
-    if current.ceiling is None or sent.ceiling is None:
-        return current.ceiling is not None
-    used = _meter_total(ctx)
-    return (current.ceiling - used) * 4 < (sent.ceiling - used) * 3
-
-
-def allowance(ctx: RuleContext, bounds: SentBounds) -> Allowance:
-    session, limits = ctx.session, ctx.limits
+def for_new_session(terms: Terms) -> Allowance:
+    """What the policy alone gives: the whole of each limit, and no share of any budget."""
+    limits = terms.limits
     live = not limits.dry_run
-    on_rounds = [
-        (limit, allowed)
-        for limit in LIMITS
-        if limit.offline and limit.unit == "rounds" and live and (allowed := limit.allowed(limits))
-    ]
-    goal = session.report.goal
-    last_rounds = [
-        allowed + (goal.rounds - used if goal else 0)
-        for limit, allowed in on_rounds
-        if (used := limit.used(session) if goal or limit.key != "maxGoalRounds" else 0) is not None
-    ]
-    expires = bounds.share_expires
+    fresh: dict[str, int | None] = {}
+    for limit in _COUNTED_BY_HOSTS if live else ():
+        allowed = limit.allowed(limits)
+        if allowed is not None:
+            fresh[limit.key] = allowed // limit.host_unit
+    shared = terms.halt is not None or any(not budget.dry_run for budget in terms.budgets)
     return Allowance(
-        goal=session.goal.id if session.goal else None,
-        bounds=Bounds(
-            last_round=min(last_rounds, default=None),
-            mark=_on_meter(ctx, _tokens_until(ctx, 100)),
-            ceiling=bounds.ceiling,
-        ),
-        fresh=Bounds(
-            last_round=min((allowed for _, allowed in on_rounds), default=None),
-            mark=_tokens_until(ctx, 100, fresh=True),
-            ceiling=_tokens_until(ctx, overrun.overrun_percent(ctx), fresh=True),
-        ),
-        share=bounds.share,
-        share_until=max(session.report.clock + expires - session.at, 0) if expires else 0,
-        notices=bounds.notices,
+        bounds={},
+        fresh=fresh,
+        overrun_percent=limits.max_overrun_percent,
+        halted=terms.halt is not None,
+        share=0 if shared else None,
         # A dry run changes nothing, in contact or not, unless a budget or halt is at stake.
-        offline_rounds=limits.offline_rounds if live or bounds.share is not None else MAX_MARK,
+        offline_rounds=limits.offline_rounds if live or shared else MAX_MARK,
         attended_calls=limits.attended_calls,
         defer_jobs=live and limits.defer_while_jobs_pending,
         defer_children=live and limits.defer_while_subagents_pending,
@@ -71,22 +46,73 @@ def allowance(ctx: RuleContext, bounds: SentBounds) -> Allowance:
     )
 
 
-def _tokens_until(ctx: RuleContext, percent: int | None, *, fresh: bool = False) -> int | None:
-    """Tokens to that part of the nearest limit, with dollars turned into tokens at the latest rate."""
-    if percent is None or ctx.limits.dry_run:
-        return None
-    bounds = []
-    for limit in CALL_LIMITS:
-        allowed = limit.allowed(ctx.limits)
-        if allowed is None:
+def allowance(ctx: RuleContext, bounds: SentBounds) -> Allowance:
+    session, given = ctx.session, for_new_session(ctx.terms)
+    given.goal = session.goal.id if session.goal else None
+    for limit in _COUNTED_BY_HOSTS:
+        used = limit.used(session) if limit.key in given.fresh else None
+        if used is not None:
+            given.bounds[limit.key] = max(((limit.allowed(ctx.limits) or 0) - used) // limit.host_unit, -MAX_MARK)
+    given.overrun_percent, given.share, given.notices = bounds.overrun_percent, bounds.share, bounds.notices
+    if bounds.share_expires:
+        given.share_until = max(session.report.clock + bounds.share_expires - session.at, 0)
+    given.unspent = _unspent(ctx)
+    return given
+
+
+def current_bounds(ctx: RuleContext) -> SentBounds:
+    return SentBounds(*_share(ctx), _notices(ctx), overrun.percent(ctx), ctx.session.report.seq)
+
+
+def needs_new_allowance(ctx: RuleContext) -> bool:
+    """Whether to send an allowance now, before the connector asks for one.
+
+    The connector counts each limit itself, so ordinary spend needs no word from us. It must hear when its share or a
+    stop has changed, and when its count has strayed from ours, as when it does not know a model's price.
+    """
+    sent = ctx.session.sent_bounds
+    if sent is None:
+        return False
+    current = current_bounds(ctx)
+    if current._replace(seq=sent.seq) != sent:
+        return True
+    return current.seq > sent.seq and _count_has_strayed(ctx)
+
+
+def reserve_of(budget: Budget) -> Reserve:
+    tokens = budget.max_tokens and budget.max_tokens * budget.reserve_percent // 100
+    usd = to_picos(budget.max_usd) * budget.reserve_percent // (100 * PICOS_PER_MICRO) if budget.max_usd else None
+    return Reserve(tokens, usd)
+
+
+def _count_has_strayed(ctx: RuleContext) -> bool:
+    session = ctx.session
+    for limit in _COUNTED_BY_HOSTS:
+        theirs = limit.hosts_count(session.report)
+        if theirs is None:
             continue
-        left = -(-allowed * percent // 100) - (0 if fresh else limit.used(ctx.session) or 0)
-        price = rate(ctx)
-        if limit.unit == "tokens" or left <= 0:
-            bounds.append(left)
-        elif price.picos:
-            bounds.append(-(-left * price.tokens // price.picos))
-    return max(min(*bounds, MAX_MARK), 0) if bounds else None
+        allowed, ours = limit.allowed(ctx.limits), limit.used(session)
+        if allowed is None or ours is None:
+            continue
+        if (ours - theirs) * UNDERCOUNT_PARTS > allowed or (theirs - ours) * OVERCOUNT_PARTS > allowed:
+            return True
+    return False
+
+
+def _unspent(ctx: RuleContext) -> dict[str, Reserve]:
+    """For each budget whose figures are fresh, its reserve or what is left of it, whichever is less."""
+    unspent = {}
+    for pool, budget in ctx.pools.items():
+        share = shares.leased(ctx, pool)
+        if share is None or budget.dry_run:
+            continue
+        left, reserve = share.limit - share.spent - share.owed, reserve_of(budget)
+        if reserve.tokens:
+            reserve.tokens = max(min(reserve.tokens, left.tokens), 0)
+        if reserve.usd:
+            reserve.usd = max(min(reserve.usd, left.picos // PICOS_PER_MICRO), 0)
+        unspent[budget.name] = reserve
+    return unspent
 
 
 def _notices(ctx: RuleContext) -> bool:
@@ -100,8 +126,8 @@ def _notices(ctx: RuleContext) -> bool:
 
 
 def _share(ctx: RuleContext) -> tuple[int | None, int]:
-    """The meter total up to which the budgets cover calls, and when that ends."""
-    if ctx.terms.halt:
+    """The meter total up to which model calls may start without asking, and when that ends."""
+    if ctx.terms.halt or orders.at_call_gate(ctx) or OVERRUN.refuses_calls(ctx):
         return 0, 0
     pools = [(pool, budget) for pool, budget in ctx.pools.items() if not budget.dry_run]
     if not pools:
@@ -109,13 +135,6 @@ def _share(ctx: RuleContext) -> tuple[int | None, int]:
     left = min(shares.tokens_left(ctx, pool, budget) for pool, budget in pools)
     if not left:
         return 0, 0
-    expires = min(ctx.session.shares[pool].expires for pool, _ in pools)
-    return _meter_total(ctx) + min(left, MAX_MARK), expires
-
-
-def _on_meter(ctx: RuleContext, tokens: int | None) -> int | None:
-    return None if tokens is None else _meter_total(ctx) + tokens
-
-
-def _meter_total(ctx: RuleContext) -> int:
-    return ctx.session.tokens.meters[ctx.session.report.meter].tokens
+    session = ctx.session
+    expires = min(session.shares[pool].expires for pool, _ in pools)
+    return session.tokens.meters[session.report.meter].tokens + min(left, MAX_MARK), expires

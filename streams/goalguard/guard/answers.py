@@ -1,5 +1,6 @@
 """Turns verdicts into answers, and tells a new decision from one made before."""
 
+from goalguard.guard import stretch
 from goalguard.guard.allowance import allowance, current_bounds
 from goalguard.guard.context import RuleContext, Verdict
 from goalguard.guard.rules import LIMITS, ROUND_BLOCKS, withdrawal
@@ -52,8 +53,8 @@ class AnswerWriter:
             return
         self._remember(verdict, PastDecision(subject, decision_id), goal)
         self.answer(decision, gate.id if gate else None, restated)
-        if verdict.limit and goal and not restated:
-            self._alert(verdict, goal.id)
+        if verdict.limit and not restated and (goal or session.stop):
+            self._alert(verdict, goal.id if goal else "no-goal")
 
     def answer(self, decision: Decision | None = None, gate: int | None = None, restated: bool = False) -> None:
         ctx, session = self.ctx, self.ctx.session
@@ -84,6 +85,8 @@ class AnswerWriter:
     def _target(self, verdict: Verdict, gate: Gate | None) -> Goal | None:
         """The goal that the decision acts on. A refused call leaves alone a goal that is not going anywhere."""
         goal = self.ctx.session.report.goal
+        if verdict.limit and not stretch.in_force(goal):
+            return None
         refuses_call = gate is not None and gate.kind == "call" and verdict.action == "block"
         if not refuses_call or self.ctx.stoppable:
             return goal
@@ -93,7 +96,11 @@ class AnswerWriter:
         return None
 
     def _subject(self, verdict: Verdict, gate: Gate | None, goal: Goal | None) -> str:
-        subject = f"{self.ctx.session.report.meter} {verdict.code}"
+        session, report = self.ctx.session, self.ctx.session.report
+        subject = f"{report.meter} {verdict.code}"
+        if verdict.limit and not stretch.in_force(report.goal):
+            # All the agents that work on one message share one stop.
+            return f"{subject} {report.messages} {session.stretch_began_at}"
         # A stop of the goal is one decision, whichever gates and pushes carry it.
         stops = verdict.action == "block" or (verdict.action == "pause" and gate is not None and gate.kind == "round")
         if goal and (stops or gate is None):
@@ -107,18 +114,23 @@ class AnswerWriter:
             session.order.decision = decided.id
         if goal and session.goal and verdict.code in ROUND_BLOCKS:
             session.goal.block_sent_at = GoalMoment(goal.revision, goal.rounds)
+        if verdict.limit and not stretch.in_force(session.report.goal):
+            session.stop = verdict.code
         if goal and verdict.limit:
             withdrawal.note_block(self.ctx, next(limit for limit in LIMITS if limit.code == verdict.code))
 
     def _alert(self, verdict: Verdict, goal: str) -> None:
         session = self.ctx.session
         labels = "".join(f", {name}={value}" for name, value in session.labels.items())
+        what = "Work with no goal stopped" if session.stop else "Goal blocked"
         self.ctx.outputs.append(
             Alert(
                 key=f"block/{session.key}/{goal}/{verdict.code}/{session.now // DAY}",
                 kind="block",
                 at=session.now,
-                title=f"Goal blocked: {verdict.code} on {session.instance}{labels}",
+                title=f"{what}: {verdict.code} on {session.instance}{labels}",
+                labels=session.labels | {"instance": session.instance},
+                session=session.key,
                 message=f"{verdict.message} For its timeline: goalguard explain {session.key}",
             )
         )

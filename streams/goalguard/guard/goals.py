@@ -15,7 +15,8 @@ def update(session: Session, before: Report, charged: Amount) -> None:
             _replace(session, None)
         return
     if record is None or was is None or record.id != goal.id:
-        record = _begin(session, goal, charged)
+        record = GoalRecord(goal.id, spent=_since_start(session, report, goal, charged))
+        _replace(session, record)
         was = None
     elif was.phase != "complete":
         record.spent += charged
@@ -24,11 +25,9 @@ def update(session: Session, before: Report, charged: Amount) -> None:
     if goal.person_round is not None or session.person_seen:
         record.person_round = max(record.person_round or 0, goal.person_round or 0)
     if goal.phase == "blocked" and (was is None or was.phase != "blocked"):
-        record.blocked_round, record.attended = goal.rounds, False
+        record.attended = False
     elif report.acts > (0 if restarted else before.acts):
         record.attended, record.block_sent_at = True, None
-    if record.blocked_round is not None and goal.rounds > record.blocked_round:
-        record.blocked_round = None
 
     if restarted and was and was.phase == "paused" and was.held:
         record.pause_before_restart = Pause(was.held, was.revision)
@@ -45,21 +44,8 @@ def update_late(session: Session, record: GoalRecord, report: Report, goal: Goal
         record.pause_before_restart = Pause(goal.held, goal.revision) if goal.held else None
 
 
-def _begin(session: Session, goal: Goal, charged: Amount) -> GoalRecord:
-    record = GoalRecord(goal.id, spent=_since_start(session, session.report, goal, charged))
-    old, bases = session.goal, session.bases
-    _replace(session, record)
-    if old and old.blocked_round is not None and goal.by_model:
-        # Otherwise any message from a person would let the model swap its way out of a spent limit.
-        spent = old.spent + charged - record.spent
-        session.bases["maxTokens"] = bases.get("maxTokens", 0) - spent.tokens
-        session.bases["maxUsd"] = bases.get("maxUsd", 0) - spent.picos
-        record.blocked_round = 0
-    return record
-
-
 def _replace(session: Session, record: GoalRecord | None) -> None:
-    session.goal, session.residency, session.rounds, session.bases = record, Residency(), RoundWindow(), {}
+    session.goal, session.residency, session.rounds = record, Residency(), RoundWindow()
 
 
 def _since_start(session: Session, report: Report, goal: Goal, charged: Amount) -> Amount:

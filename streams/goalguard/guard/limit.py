@@ -6,15 +6,17 @@ bound that the connector checks offline and its row in `replay --suggest` all fo
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
 
 from pydantic.alias_generators import to_snake
 
-from goalguard.guard.context import RuleContext, Verdict
+from goalguard.guard import stretch
+from goalguard.guard.context import RESUME, RuleContext, Verdict
 from goalguard.guard.state import Session
-from goalguard_schemas.amounts import to_picos, to_usd
+from goalguard_schemas.amounts import PICOS_PER_MICRO, to_picos, to_usd
+from goalguard_schemas.briefing import Restarts, Stops
 from goalguard_schemas.decisions import Gauge, Unit
 from goalguard_schemas.policy import Limits
+from goalguard_schemas.reports import Report
 
 
 @dataclass(slots=True, kw_only=True)
@@ -26,12 +28,15 @@ class Limit:
     label: str  # beside its gauge
     unit: Unit
     # A limit on rounds is judged before each round. One on calls is also judged before each model call.
-    stops: Literal["rounds", "calls"]
+    stops: Stops
     # The figure that is limited, or None while it does not apply. The limit counts from the figure's last renewal.
     reading: Callable[[Session], int | None]
     # Says why the goal is blocked, and what to do. It is given the session, the count and the limit.
     explain: Callable[[Session, int, int], str]
     least_suggested: int  # `replay --suggest` proposes nothing lower
+    # What starts the count afresh, besides a resume: any new "goal", any "act" by a person, or a new stretch of work,
+    # which only a person's "message" or goal begins. A limit of the last kind also binds where there is no goal.
+    restarts: Restarts = "goal"
     offline: bool = False  # the reading rises with the connector's own count of `unit`, so it can check it alone
     always_shown: bool = False  # its gauge is worth showing even with no limit set
     _field: str = field(init=False)
@@ -54,14 +59,30 @@ class Limit:
             return None
         return reading - session.bases.get(self.key, 0)
 
-    def __call__(self, ctx: RuleContext, percent: int = 100) -> Verdict | None:
-        """The rule itself: a block, once that much of the limit is used."""
+    def reached(self, ctx: RuleContext, percent: int = 100) -> bool:
         allowed = self.allowed(ctx.limits)
         if allowed is None:
-            return None
+            return False
         used = self.used(ctx.session)
-        if used is None or used * 100 < allowed * percent:
+        return used is not None and used * 100 >= allowed * percent
+
+    def hosts_count(self, report: Report) -> int | None:
+        """What the connector makes of this count, if it keeps one."""
+        count = report.used.get(self.key)
+        if count is None or not self.offline:
             return None
+        return count * self.host_unit
+
+    @property
+    def host_unit(self) -> int:
+        """How much of our count makes 1 of the connector's."""
+        return PICOS_PER_MICRO if self.unit == "usd" else 1
+
+    def __call__(self, ctx: RuleContext, percent: int = 100) -> Verdict | None:
+        """The rule itself: a block, once that much of the limit is used."""
+        if not self.reached(ctx, percent):
+            return None
+        used, allowed = self.used(ctx.session) or 0, self.allowed(ctx.limits) or 0
         figures = {self.unit: self._figure(used), "limit": self._figure(allowed)}
         message = f"goalguard: {self.explain(ctx.session, used, allowed)}"
         return Verdict("block", self.code, self.key, figures, message, dry=ctx.limits.dry_run, limit=True)
@@ -71,7 +92,17 @@ class Limit:
         if used is None or (allowed is None and not self.always_shown):
             return None
         limit = None if allowed is None else self._figure(allowed)
-        return Gauge(name=self.key, unit=self.unit, used=self._figure(used), limit=limit)
+        return Gauge(name=self.key, label=self.label, unit=self.unit, used=self._figure(used), limit=limit)
 
     def _figure(self, number: int) -> int | str:
         return to_usd(number) if self.unit == "usd" else number
+
+
+def explain_stretch(session: Session, done: str, key: str, allowed: str) -> str:
+    """The words for a limit that restarts with a message, such as for `done="cost $27.63"`."""
+    if stretch.in_force(session.report.goal):
+        return (
+            f"this goal has {done}, and {key} is {allowed}. "
+            f"The count resets only when a person resumes: {RESUME} gives it {allowed} more."
+        )
+    return f"the work that you last asked for has {done}, and {key} is {allowed}. Your next message starts afresh."

@@ -25,17 +25,22 @@ def load(row: bytes) -> Session:
 
 def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
     """Version 1 kept every field on the session or its goal. Fields that are not named here kept their names."""
-    new = old | {
+    new: dict[str, Any] = old | {
         "v": 2,
         "last_report_at": old["heard"],
         "last_decisions": old["said"],
         "last_dry_run": old["dry"],
-        "sent_bounds": old["told"],
+        "sent_bounds": old["told"] and [*old["told"][:3], None, old["report"]["seq"]],
+        "bases": {"maxTokens": old["total"]["tokens"], "maxUsd": old["total"]["picos"]},
         "tokens": old | {"evicted_until": old["forgotten"], "last_charge": old["last"]},
     }
     goal = old["goal"]
     if goal is None:
         return new
+    # These two limits counted a goal's spend, and now count the session's. They had stopped for a finished goal.
+    if old["report"]["goal"]["phase"] != "complete":
+        for key, unit in ("maxTokens", "tokens"), ("maxUsd", "picos"):
+            new["bases"][key] -= goal["spent"][unit] - goal["base"][unit]
     return new | {
         "residency": goal,
         "rounds": goal
@@ -46,9 +51,5 @@ def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
             "block_sent_at": goal.get("stopping"),
             "pause_before_restart": goal["orphan"],
         },
-        "bases": {
-            "maxGoalRounds": goal["round_base"],
-            "maxTokens": goal["base"]["tokens"],
-            "maxUsd": goal["base"]["picos"],
-        },
+        "bases": new["bases"] | {"maxGoalRounds": goal["round_base"]},
     }

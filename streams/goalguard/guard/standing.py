@@ -29,11 +29,13 @@ def _state(ctx: RuleContext) -> tuple[SessionState, str | None]:
     session = ctx.session
     report, goal, residency = session.report, session.report.goal, session.residency
     halted = "halted" if ctx.terms.halt else None
+    if session.stop:
+        return "ended" if report.ended else "blocked", session.stop
     if goal:
         if goal.phase == "complete":
             return "complete", "completion-bypassed" if residency.bypassed else None
         if goal.phase == "blocked":
-            return "blocked", goal.code
+            return "ended" if report.ended else "blocked", goal.code
         if goal.phase == "paused" and not report.ended:
             code = orders.paused_by_guard(session)
             return "waiting" if code in AUTO_RESUMED_PAUSES else "paused", code

@@ -109,7 +109,6 @@ class GoalRecord:
     spent: Amount = NOTHING
     person_round: int | None = None  # rounds started when a person last acted; None if none has been seen
     last_resume: str = ""  # `meter:revision` of the resume that last renewed a limit
-    blocked_round: int | None = None  # set from a block until a person lifts it or another round runs
     attended: bool = False  # a person has acted since the block
     block_sent_at: GoalMoment | None = None  # where the goal stood when a block on rounds was sent
     pause_before_restart: Pause | None = None  # our own pause, which a restarted connector no longer knows as ours
@@ -168,7 +167,8 @@ class SentBounds(NamedTuple):
     share: int | None
     share_expires: int
     notices: bool
-    ceiling: int | None
+    overrun_percent: int | None
+    seq: int  # of the report that it answered
 
 
 @dataclass(slots=True)
@@ -191,6 +191,11 @@ class Session:
 
     goal: GoalRecord | None = None
     bases: dict[str, int] = field(default_factory=dict)  # by policy key: the reading from which that limit counts
+    paused_goal_bases: dict[str, int] | None = None  # kept for a paused goal, while messages have counts of their own
+    stretch_began_at: int = 0  # when a person last began a stretch of work
+    elapsed_ms: int = 0  # the session's time so far, by its hosts' clocks, but for when its goal stood still
+    overrun_ended: bool = False  # a limit on calls is spent, and the work that spent it has come to rest
+    stop: str | None = None  # the code of the limit that has stopped work with no goal in force
     person_seen: bool = False
     shares: dict[str, Share] = field(default_factory=dict)  # by pool
     claims: int = 0

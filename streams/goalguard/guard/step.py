@@ -49,7 +49,7 @@ from goalguard.control import History
 from goalguard.guard import allowance, counts, goals, metering, session_clock, shares
 from goalguard.guard.answers import AnswerWriter
 from goalguard.guard.context import Output, RuleContext, Verdict
-from goalguard.guard.rules import AT_GATE, BETWEEN_GATES, budgets, orders, progress, quiescence, waiting
+from goalguard.guard.rules import AT_GATE, BETWEEN_GATES, OVERRUN, budgets, orders, progress, quiescence, waiting
 from goalguard.guard.state import Session
 from goalguard_schemas.amounts import Amount
 from goalguard_schemas.events import Event, Lease, Order, Reported, Tick
@@ -93,7 +93,7 @@ def wake_at(session: Session) -> int:
 def headline(session: Session) -> tuple[bool, str | None] | None:
     """What an operator watches for, and so should see at once: a block, and how an order stands."""
     goal, order = session.report.goal, session.order
-    blocked = goal is not None and goal.phase == "blocked"
+    blocked = session.stop is not None or (goal is not None and goal.phase == "blocked")
     if order:
         return blocked, f"{order.id} {order.status}"
     return (True, None) if blocked else None
@@ -101,6 +101,7 @@ def headline(session: Session) -> tuple[bool, str | None] | None:
 
 def _on_report(ctx: RuleContext, event: Reported) -> None:
     session, report = ctx.session, event.report
+    is_first = not session.tokens.meters
     meter = metering.open_meter(session, event)
     asks = report.gate is not None or report.heartbeat
     if meter is None or (report.seq == meter.seq and not asks):
@@ -114,12 +115,16 @@ def _on_report(ctx: RuleContext, event: Reported) -> None:
     session.report, session.at = report, event.at
     writer = AnswerWriter(ctx, f"report {report.meter}:{report.seq}", report.heartbeat)
     goals.update(session, before, charged)
-    counts.renew(ctx, report)
+    counts.update(ctx, None if is_first else before, charged)
+    OVERRUN.update(ctx, before)
     if report.goal:
         _update_rules(writer, before, report.goal)
     counts.follow_resets(session)
     _update_gates(session, before)
     shares.claim(ctx, charged, event.at, refresh=report.heartbeat)
+    stop = OVERRUN.unrecorded_stop(ctx)
+    if stop:
+        writer.decide(stop)
     # What waited in an outbox is history. The heartbeat that follows it gets the guard's word.
     if asks or event.received - event.at < CONTACT_MS:
         _decide_and_answer(writer, report.gate)
@@ -130,10 +135,9 @@ def _on_late_report(ctx: RuleContext, event: Reported, charged: Amount) -> None:
     session, report = ctx.session, event.report
     if session.goal and report.goal and report.goal.id == session.goal.id:
         goals.update_late(session, session.goal, report, report.goal, charged)
-        if session.report.goal and session.report.goal.resumed is None:
-            counts.renew(ctx, report)
         quiescence.update(session.residency, report)
         quiescence.lose_running(session.residency, but=session.report.runs)
+    counts.update_late(ctx, report, event.at, charged)
     shares.claim(ctx, charged, event.at)
 
 

@@ -8,13 +8,14 @@ says to wait, and with no spend from a goal that it has stopped.
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from goalguard.client.offline import AllowanceKeeper, Call
 from goalguard.guard.metering import MAX_METERS
 from goalguard.ledger.prices import cost, rates_for
 from goalguard_schemas.amounts import NOTHING, Amount, Buckets
-from goalguard_schemas.decisions import Allowance
+from goalguard_schemas.briefing import Tariff
 from goalguard_schemas.events import Reported
 from goalguard_schemas.policy import Policy
-from goalguard_schemas.reports import Gate, Goal, Report, Round
+from goalguard_schemas.reports import ESTIMATED, Gate, Goal, Report, Round
 
 _UNUSED = (0, 0, 0, 0)
 
@@ -51,10 +52,10 @@ class WhatIfGoal:
 
 @dataclass(slots=True)
 class ReportRewriter:
+    keeper: AllowanceKeeper  # follows the reports as shown
     readings: dict[str, Reading] = field(default_factory=dict)
     course: WhatIfGoal | None = None
     last: Reported | None = None  # as shown
-    allowance: Allowance | None = None
     withheld: Amount = NOTHING
     seq: int = 0
     call: int = 0  # the last call gate
@@ -81,20 +82,25 @@ class ReportRewriter:
         """Whether the model call that `report` ends could not have started on the allowance alone."""
         if self.last is None or self.last.report.meter != report.meter:
             return False
-        if (allowance := self.allowance) is None:
-            return True
-        before = self.last.report
-        total = sum(map(sum, before.usage.values()))
-        if allowance.bounds.ceiling is not None and total >= allowance.bounds.ceiling:
-            return True
-        share = allowance.share
-        return share is not None and (report.clock >= allowance.share_until or total + max(before.last_call, 1) > share)
+        return self.keeper.decide_call(Call(clock=report.clock)) != "go"
+
+    def sent(self, event: Reported) -> None:
+        """Takes note of a report that the guard is being shown."""
+        keeper = self.keeper
+        if self.last and self.last.report.meter != event.report.meter:  # the harness restarted
+            keeper = self.keeper = AllowanceKeeper(keeper.briefing, keeper.counts)
+        if self.last is None or self.last.rates != event.rates:
+            for model, rates in event.rates.items():
+                keeper.briefing.listed[model.removesuffix(ESTIMATED)] = (Tariff(0, 0, rates),)
+        keeper.note(event.report, event.at)
+        self.last = event
 
     def show(self, event: Reported, reading: Reading, seen: str) -> Reported:
         """Rewrites `event` in place. `seen` holds the fingerprints of the rounds that the guard remembers."""
         report, course = event.report, self.course
         self.seq += 1
         changes: dict[str, Any] = {"seq": self.seq, "heartbeat": False, "in_flight": 0, "outcome": None}
+        changes |= {"used": {}, "refused": False}  # those were of the policy that really ran
         if reading.withheld:
             changes["usage"] = {m: _less(now, reading.withheld.get(m, _UNUSED)) for m, now in report.usage.items()}
         gate = report.gate if report.gate and report.gate.id > reading.gate else None

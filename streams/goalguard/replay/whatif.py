@@ -3,7 +3,10 @@
 from collections import deque
 from collections.abc import Callable, Iterable
 
+from goalguard.client.offline import AllowanceKeeper
 from goalguard.control import Control, History
+from goalguard.guard import stretch
+from goalguard.guard.briefing import briefing
 from goalguard.guard.state import Session
 from goalguard.ledger.state import Pool
 from goalguard.replay.review import Review
@@ -50,7 +53,8 @@ class WhatIf:
     def _report(self, key: str, event: Reported) -> None:
         report, standin = event.report, self._standins.get(key)
         if standin is None:
-            standin = self._standins[key] = ReportRewriter()
+            terms = self._simulation.history.latest.terms(event.instance, event.labels)
+            standin = self._standins[key] = ReportRewriter(AllowanceKeeper(briefing(terms, event.at, {})))
         reading = standin.reading(report)
         if report.seq <= reading.seq:
             return
@@ -58,11 +62,15 @@ class WhatIf:
         called, course = usage != reading.usage, standin.course
         late = last is not None and report.meter != last.report.meter and event.at < last.at
         current = not late and event.received - event.at < CONTACT_MS
-        if called and current and not (course and course.ended(report)) and standin.must_ask(report):
+        ended = course is not None and course.ended(report)
+        afresh = last is None or stretch.begins(last.report, report)
+        if called and current and not (ended or afresh or self._stopped(key)) and standin.must_ask(report):
             self._obey(self._feed(standin, standin.again(event.received, call=True)))
         if called and course and course.spent is not None and course.ended(report):
             amount = standin.withhold(event, reading, self._policy)
             course.spent += NOTHING if course.goal.phase == "complete" else amount
+        elif called and not (afresh or late) and self._stopped(key):
+            standin.withhold(event, reading, self._policy)
         if course and course.goal.phase != "complete":
             course.acts = report.acts
         reading.usage = usage
@@ -71,11 +79,14 @@ class WhatIf:
             return
         self._show(key, event, standin, reading)
 
+    def _stopped(self, key: str) -> bool:
+        """Whether a limit has stopped the session's work with no goal."""
+        session = self._sessions.get(key)
+        return session is not None and session.stop is not None
+
     def _show(self, key: str, event: Reported, standin: ReportRewriter, reading: Reading) -> None:
         goal, last = event.report.goal, standin.last
         restarted = last is not None and event.report.meter != last.report.meter
-        if restarted:
-            standin.allowance = None
         course = standin.course = _follow(standin.course, goal, restarted)
         before = self._sessions.get(key) if course and course.early else None
         produced = self._feed(
@@ -91,7 +102,7 @@ class WhatIf:
         self._obey(produced)
 
     def _feed(self, standin: ReportRewriter, event: Reported) -> list[Produced]:
-        standin.last = event
+        standin.sent(event)
         return self._simulation.feed(event)
 
     def _obey(self, produced: Iterable[Produced]) -> None:
@@ -102,7 +113,7 @@ class WhatIf:
             if type(answer) is not Answer or answer.key not in self._sessions:  # it may have expired since
                 continue
             standin = self._standins[answer.key]
-            standin.allowance = answer.allowance
+            standin.keeper.hear(answer)
             if answer.decision and self._apply(standin, answer, answer.decision):
                 queue += self._feed(standin, standin.again(answer.at))
 

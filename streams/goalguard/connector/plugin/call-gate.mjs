@@ -1,7 +1,7 @@
 // Every model call of every agent is checked against the allowance. Only one that it does not cover waits.
-import { callLacks, outOfContact } from './allowance.mjs'
 import { now } from './clock.mjs'
 import { PATIENCE_MS } from './person.mjs'
+import { alone } from './refusals.mjs'
 
 /**
  * @typedef {import('./protocol.mjs').Decision} Decision
@@ -30,29 +30,28 @@ export async function callGate(step) {
   let gate
   try {
     for (let asked = 0; ;) {
-      const lacks = callLacks(channel.allowance, session.goal.read(), meter)
+      channel.flush()
       const impatient = step.attended && Math.max(now() - began, channel.silentMs) >= PATIENCE_MS
       const decision = gate?.decision
-      const turnedDown = channel.alone || (decision !== undefined && decision.action !== 'allow')
-      if (!step.stale) {
-        // Until the guard has answered, the allowance is only the instance's last one.
-        if (!lacks && (channel.answer || channel.alone || impatient)) return admit(step)
-        step.drew = step.attended && (turnedDown || impatient) && person.draw(channel.allowance.attendedCalls)
-        if (step.drew) return admit(step)
-      }
+      const { verdict, lack } = judge(step, impatient, decision)
+      if (!step.stale && ['go', 'reserve', 'attended'].includes(verdict)) return admit(step, verdict)
       if (decision?.action === 'block') return refuse(step, decision)
       const interruption = step.interruption(true)
       if (interruption) return interruption
-      const alone = lacks && channel.alone ? outOfContact(lacks) : undefined
-      // A root can be resumed, but a refused child is gone for good. So a child waits for contact.
-      if (alone && step.root) return refuseAlone(step, alone)
+      if (lack?.cause === 'crowded') {
+        // Only the calls in flight can tell whether there is room, so the guard is not asked.
+        await session.nextChange(step.signal)
+        continue
+      }
+      const unheard = lack && channel.alone ? alone(session, lack, step.attended) : undefined
+      if (unheard && verdict === 'refuse') return refuseAlone(step, unheard)
       if (!gate || decision?.action === 'allow') {
         // Another child took the room that the guard gave. Asking again at once, for ever, would spin.
         if (asked++ > 1) await session.nextChange(step.signal)
         if (gate) channel.close(gate)
         gate = channel.open('call')
       }
-      const wait = alone ?? (decision?.action === 'pause' ? decision : impatient && !decision ? UNANSWERED : undefined)
+      const wait = unheard ?? (decision?.action === 'pause' ? decision : impatient && !decision ? UNANSWERED : undefined)
       if (wait && wait.code !== explained) explain(step, wait)
       explained = wait?.code
       await session.nextChange(step.signal)
@@ -60,6 +59,33 @@ export async function callGate(step) {
   } finally {
     if (gate) channel.close(gate)
   }
+}
+
+/** @param {Step} step @param {boolean} impatient @param {Decision} [decision] The guard's, if it has answered. */
+function judge(step, impatient, decision) {
+  const { channel, meter, person, agent } = step.session
+  const { keeper } = channel
+  const { clock, inFlight } = meter
+  const unsized = meter.childCallEnded ? 0 : Math.min(meter.unsized, inFlight)
+  // Subagents work for a person too, while that person's turn lasts.
+  const attended = step.root ? step.attended : person.inTurn && agent.status === 'running'
+  /** @type {import('./offline.mjs').Call} */
+  const call = { clock, inFlight, unsized, root: step.root, attended, alone: channel.alone, impatient }
+  call.decision = decision?.action
+  const lack = keeper.callLack(call)
+  if (lack && attended) {
+    // These two are read from disk, so an ordinary call does without them.
+    const { tokens, usd } = keeper.lastCall
+    call.reserveFits = channel.line.memory.reserveFits({ tokens: tokens * (inFlight + 1), usd: usd * (inFlight + 1) })
+    call.attendedLeft = step.root ? attendedCallsLeft(step.session) : 0
+  }
+  return { verdict: keeper.decideCall(call), lack }
+}
+
+/** The calls that a person's messages may still make this hour, beyond the allowance. @param {Step['session']} session */
+export function attendedCallsLeft({ channel, person }) {
+  const { halted, attendedCalls } = channel.allowance
+  return halted ? channel.line.memory.haltCallsLeft(attendedCalls) : person.callsLeft(attendedCalls)
 }
 
 /**
@@ -73,10 +99,18 @@ export function explain({ session, attended }, decision) {
   if (!told || (attended && decision.action === 'block')) session.person.tell({ atOnce: decision.action === 'pause' })
 }
 
-/** @param {Step} step @returns {Verdict} */
-function admit({ session, key }) {
+/** @param {Step} step @param {import('./offline.mjs').CallVerdict} verdict @returns {Verdict} */
+function admit(step, verdict) {
+  const { session } = step
+  const { channel, meter, person } = session
+  channel.keeper.admitted(verdict)
+  step.drew = verdict === 'attended'
+  if (step.drew && channel.allowance.halted) channel.line.memory.drawHaltCall()
+  else if (step.drew) person.draw()
+  if (verdict === 'reserve') channel.onReserve = true
+  if (!step.root) meter.unsized += 1
   session.refusal = undefined
-  session.meter.admitted.add(key)
+  meter.admitted.add(step.key)
   return 'go'
 }
 
@@ -86,10 +120,15 @@ function refuse(step, decision) {
   return 'refuse'
 }
 
-/** @param {Step} step @param {Decision} pause */
-function refuseAlone(step, pause) {
-  const goal = step.session.goal.current()
+/** @param {Step} step @param {Decision} stop */
+function refuseAlone(step, stop) {
+  const { session } = step
+  const goal = session.goal.current()
   // A goal that is paused at the harness's own round cap can never be resumed.
-  if (goal?.activation === 'armed' && goal.roundsStarted < goal.maxGoalRounds) step.session.decisions.apply(pause)
-  return refuse(step, { ...pause, action: 'block' })
+  if (goal?.activation === 'armed' && goal.roundsStarted < goal.maxGoalRounds) session.decisions.apply(stop)
+  if (stop.action === 'block') {
+    session.refusedAlone = true
+    session.channel.report()
+  }
+  return refuse(step, { ...stop, action: 'block' })
 }

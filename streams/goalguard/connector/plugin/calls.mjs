@@ -2,7 +2,6 @@
 //
 // A step's first attempt has passed `agent/pre-step`. Retries, compaction, titles and reviews are checked where they
 // enter `llm/stream`. A web search calls its model without that seam, so it is checked and charged around its tool.
-import { callLacks } from './allowance.mjs'
 import { SEARCH, announced, billForCut, sum } from './bill.mjs'
 import { safely } from './faults.mjs'
 import { ESTIMATED, MODEL_NAME } from './protocol.mjs'
@@ -79,6 +78,7 @@ async function* streamed(session, agent, request, next) {
       // Uploads of images come first, and the model's request is the last.
       const bill = billForStream(request, seen, tap.take().at(-1), isStep ? lastStep.get(agent) : undefined)
       if (isStep && bill.exact) lastStep.set(agent, bill.exact)
+      if (isStep && bill.exact && agent !== session.agent) meter.childCallEnded = true
       meter.charge(modelName(session, request.provider, request.model), bill, isStep)
       session.touch()
     })()
@@ -142,10 +142,11 @@ async function searched(session, exec, next) {
 }
 
 /** @param {Session} session */
-function searchesMayUseUpRoom({ channel, goal, meter }) {
-  const { inFlight, lastCall, clock } = meter
-  const total = meter.total + meter.searches * (meter.lastSearch || sum(SEARCH))
-  return callLacks(channel.allowance, goal.read(), { total, inFlight, lastCall, clock }) !== undefined
+function searchesMayUseUpRoom({ channel, meter }) {
+  const tokens = meter.searches * (meter.lastSearch || sum(SEARCH))
+  const worthInCalls = Math.ceil(tokens / Math.max(meter.lastCall, 1))
+  channel.flush()
+  return channel.keeper.callLack({ clock: meter.clock, inFlight: meter.inFlight + worthInCalls }) !== undefined
 }
 
 /** @param {Session} session @param {Exchange | undefined} exchange @param {string | undefined} searchModel */

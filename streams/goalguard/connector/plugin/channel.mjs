@@ -1,31 +1,29 @@
 // One session's exchange with the guard: reports out, answers in, open gates, and whether anyone is there.
-import { FIRST, inheritable, withoutShare } from './allowance.mjs'
 import { now } from './clock.mjs'
 import { safely } from './faults.mjs'
+import { AllowanceKeeper } from './offline.mjs'
 
 /**
- * @typedef {import('./protocol.mjs').Allowance} Allowance
  * @typedef {import('./protocol.mjs').Answer} Answer
  * @typedef {import('./protocol.mjs').GateKind} GateKind
  * @typedef {{ id: number, kind: GateKind, holders: number, round?: import('./protocol.mjs').Round,
  *   decision?: import('./protocol.mjs').Decision }} Gate
- * @typedef {{ link: import('./link.mjs').Link, home: import('./home.mjs').Home, contactMs: number }} Line
+ * @typedef {{ link: import('./link.mjs').Link, home: import('./home.mjs').Home,
+ *   memory: import('./memory.mjs').Memory, contactMs: number }} Line
  */
 
 export class Channel {
   seq = 0
-  /** Rounds started out of contact, since the last answer or resume. */
-  roundsAlone = 0
+  /** A call was admitted on the budgets' reserve, and the guard has not been heard since. */
+  onReserve = false
   /** Calls that wait at the same time share one gate. @type {Map<GateKind, Gate>} */
   gates = new Map()
   /** The latest answer. @type {Answer | undefined} */
   answer
-  /** @type {Allowance} */
-  allowance
   /** When the oldest unanswered question was asked. @type {number | undefined} */
   #askedAt
   #askedSeq = 0
-  #idleSeq = 0
+  #saveCounts
   #reported = ''
   /** @type {NodeJS.Immediate | undefined} */
   #due
@@ -33,13 +31,19 @@ export class Channel {
   /**
    * @param {Line} line
    * @param {import('./meter.mjs').Meter} meter
-   * @param {() => { busy: boolean, usage: import('./meter.mjs').Usage }} level Where the session stands now.
+   * @param {() => Omit<import('./stretch.mjs').Level, 'meter' | 'seq' | 'clock'>} level Where the session stands now.
+   * @param {string} name The session's, under which its counts outlive this process.
    */
-  constructor(line, meter, level) {
+  constructor(line, meter, level, name) {
     this.line = line
     this.meter = meter
     this.level = level
-    this.allowance = { ...FIRST, ...line.home.lastAllowance() }
+    this.keeper = new AllowanceKeeper(line.memory.briefing, line.memory.countsOf(name))
+    this.#saveCounts = line.memory.saverOf(name)
+  }
+
+  get allowance() {
+    return this.keeper.allowance
   }
 
   /** How long the guard has left a question unanswered. */
@@ -62,6 +66,11 @@ export class Channel {
     this.#due ??= setImmediate(safely('report', () => this.report()))
   }
 
+  /** Reports now what `touch` would report later, so that the keeper's counts are current. */
+  flush() {
+    if (this.#due) this.report()
+  }
+
   /**
    * Reports now, unless there is nothing to say or ask.
    * @param {{ heartbeat?: boolean, gate?: Gate, round?: import('./protocol.mjs').Round }} [about]
@@ -81,18 +90,28 @@ export class Channel {
       this.#askedAt ??= now()
       this.#askedSeq = seq
     }
-    if (!level.busy) {
-      this.#idleSeq = seq
-      this.allowance = withoutShare(this.allowance)
-    }
+    this.#count({ ...level, meter, seq, clock, round })
     const named = gate && { id: gate.id, kind: gate.kind }
-    this.line.link.post({ ...level, meter, seq, clock, inFlight, heartbeat, gate: named, round }, news, paid)
+    const { used } = this.keeper
+    this.line.link.post({ ...level, meter, seq, clock, inFlight, used, heartbeat, gate: named, round }, news, paid)
+  }
+
+  /** @param {import('./stretch.mjs').Level} report */
+  #count(report) {
+    const { keeper } = this
+    const { memory } = this.line
+    const before = keeper.totals
+    keeper.note(report, memory.timeOfDay)
+    const { tokens, usd } = keeper.totals
+    if (this.onReserve && tokens > before.tokens)
+      memory.drawReserve({ tokens: tokens - before.tokens, usd: usd - before.usd })
+    // A session that was only opened and looked at leaves no file.
+    if (tokens > 0 || report.goal || report.messages > 0) this.#saveCounts(keeper.counts)
   }
 
   /** The meter is a new one, so nothing that was said of the old one holds. */
   restart() {
     this.answer = undefined
-    this.allowance = inheritable(this.allowance)
     this.#reported = ''
   }
 
@@ -127,13 +146,10 @@ export class Channel {
   /** Takes an answer's allowance, unless a later answer came first. @param {Answer} answer @returns {boolean} */
   accept(answer) {
     this.#askedAt = this.unanswered && answer.seq < this.#askedSeq ? now() : undefined
-    this.roundsAlone = 0
-    const last = this.answer
-    if (last && (answer.seq - last.seq || answer.serial - last.serial) <= 0) return false
+    this.onReserve = false
+    if (!this.keeper.hear(answer)) return false
     this.answer = answer
-    // The guard takes the share back when it reads that the session is idle, whatever it said before.
-    this.allowance = answer.seq < this.#idleSeq ? withoutShare(answer.allowance) : answer.allowance
-    this.line.home.keepAllowance(inheritable(answer.allowance))
+    this.line.memory.hearUnspent(answer.allowance.unspent)
     return true
   }
 }

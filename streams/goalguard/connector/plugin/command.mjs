@@ -54,7 +54,10 @@ async function refresh(session, signal) {
 /** @param {Session} session @returns {Reply} */
 function proceed(session) {
   const code = session.goal.held?.code ?? session.refusal?.code
-  const work = session.work.awaited({ deferJobs: true, deferChildren: !waitsForChildren(session.ctx) })
+  const { jobs, children, waived } = session.work.read()
+  const unwaived = (/** @type {string[]} */ ids) => ids.filter(id => !waived.includes(id))
+  const work = { jobs: unwaived(jobs), children: waitsForChildren(session.ctx) ? [] : unwaived(children) }
+  const anyWork = work.jobs.length + work.children.length > 0
   const names = describe(session, work)
   const waiting = session.goal.held && DEFERRALS.includes(code ?? '')
   if (code === 'budget-wait')
@@ -66,8 +69,7 @@ function proceed(session) {
     session.person.rewake()
     return { kind: 'success', text: 'Your message is sent again.' }
   }
-  if (!waiting && !(work.any && session.goal.read()?.armed)) {
-    const { children } = session.work.read()
+  if (!waiting && !(anyWork && session.goal.read()?.armed)) {
     const text =
       children.length && waitsForChildren(session.ctx)
         ? 'The harness itself waits for subagents.\nSend a message to go on meanwhile, or to have them stopped.'
@@ -75,7 +77,7 @@ function proceed(session) {
     return { kind: 'error', text }
   }
   session.proceed()
-  const said = ['The goal goes on.', work.any && `goalguard will no longer wait for ${names}.`]
+  const said = ['The goal goes on.', anyWork && `goalguard will no longer wait for ${names}.`]
   return { kind: 'success', text: said.filter(Boolean).join('\n') }
 }
 

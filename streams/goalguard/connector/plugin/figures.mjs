@@ -1,20 +1,12 @@
 // Gauges and times as a person reads them.
 
 /**
- * @typedef {import('./protocol.mjs').Gauge & { label?: string }} Gauge
+ * @typedef {import('./protocol.mjs').Gauge} Gauge
  * @typedef {{ label: string, figure: string, resets?: string, fraction: number | null, near: boolean,
  *   shared: boolean }} Reading
  */
 
 const NEAR = 0.8
-const LABELS = new Map([
-  ['maxGoalRounds', 'Rounds'],
-  ['maxTokens', 'Tokens'],
-  ['maxUsd', 'Cost'],
-  ['maxUnattendedRounds', 'Rounds since you last typed'],
-  ['maxBarrenRounds', 'Rounds in a row with no tool call'],
-  ['maxRepeatedRounds', 'Rounds in a row that repeat earlier ones'],
-])
 
 /** @param {Gauge} gauge @returns {Reading} */
 export function reading({ name, label, unit, used, limit, resetsAt }) {
@@ -24,7 +16,7 @@ export function reading({ name, label, unit, used, limit, resetsAt }) {
   const fraction = Number(limit) > 0 ? Number(used) / Number(limit) : null
   const oneLeft = unit !== 'usd' && Number(used) > 0 && Number(limit) - Number(used) === 1
   return {
-    label: label || LABELS.get(name) || (shared ? `Budget ${name}` : name),
+    label: shared ? `Budget ${name}` : label,
     figure: `${amount(used, unit)}${of}${shared && unit === 'tokens' ? ' tokens' : ''}`,
     resets: resetsAt ? `resets at ${time(resetsAt)}` : undefined,
     fraction,
@@ -34,7 +26,7 @@ export function reading({ name, label, unit, used, limit, resetsAt }) {
 }
 
 /** @param {number | string} value @param {string} unit */
-function amount(value, unit) {
+export function amount(value, unit) {
   const number = Number(value)
   if (unit === 'ms') return duration(number)
   if (unit !== 'usd') return number.toLocaleString('en')

@@ -29,6 +29,8 @@ export function follow(session, { type, data }) {
     if (person.inTurn && data.reason.kind === 'completed' && waits()) setImmediate(() => waits() && person.tell())
   } else if (type === 'command/run' && !person.telling) {
     session.goal.personActed()
+    // It asks for a model call, as a message does.
+    if (data.name === 'compact') person.messages += 1
     if (data.name === 'goal' && data.args?.trim().toLowerCase() === 'pause') session.decisions.handOver()
     session.touch()
   }

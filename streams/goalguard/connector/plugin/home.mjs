@@ -1,43 +1,40 @@
-// What the connector keeps in $DSH_HOME/goalguard, apart from the outbox.
+// What the connector keeps in $DSH_HOME/goalguard, apart from the outbox and its memory.
 import { createHmac, randomBytes } from 'node:crypto'
 import fs from 'node:fs'
 import path from 'node:path'
 import { safely } from './faults.mjs'
-
-/** @typedef {import('./protocol.mjs').Allowance} Allowance */
 
 const KEY_BYTES = 32
 const PRIVATE = { mode: 0o600 }
 
 export class Home {
   #key = randomBytes(KEY_BYTES)
-  #saved = ''
 
   /** @param {string} directory */
   constructor(directory) {
     this.directory = directory
     safely('keep its hash key', () => {
       fs.mkdirSync(directory, { recursive: true, mode: 0o700 })
-      const kept = this.#read('key')
+      const kept = this.read('key')
       if (kept?.length === KEY_BYTES) this.#key = kept
-      else this.#write('key', this.#key)
+      else this.write('key', this.#key)
     })()
   }
 
   /** Read for each connection, so that enrolling again needs no restart. @returns {string | undefined} */
   token() {
-    return this.#read('token')?.toString().trim()
+    return this.read('token')?.toString().trim()
   }
 
   /** The gateway that `keepEnrolment` was given. @returns {string} */
   url() {
-    return this.#read('url')?.toString().trim() ?? ''
+    return this.read('url')?.toString().trim() ?? ''
   }
 
   /** @param {string} url @param {string} token */
   keepEnrolment(url, token) {
-    this.#write('url', url)
-    this.#write('token', token)
+    this.write('url', url)
+    this.write('token', token)
   }
 
   /** The key never leaves the host, so nobody else can test a guess against a hash. @param {string} text */
@@ -59,24 +56,8 @@ export class Home {
     return `hash-${this.hash(name).slice(0, 24)}`
   }
 
-  /** @returns {Allowance | undefined} */
-  lastAllowance() {
-    return (
-      safely('read the last allowance', () => JSON.parse(this.#read('allowance.json')?.toString() ?? 'null'))() ??
-      undefined
-    )
-  }
-
-  /** @param {Allowance} allowance */
-  keepAllowance(allowance) {
-    const text = JSON.stringify(allowance)
-    if (text === this.#saved) return
-    this.#saved = text
-    safely('keep the last allowance', () => this.#write('allowance.json', text))()
-  }
-
   /** @param {string} name */
-  #read(name) {
+  read(name) {
     const file = path.join(this.directory, name)
     return fs.existsSync(file) ? fs.readFileSync(file) : undefined
   }
@@ -86,7 +67,7 @@ export class Home {
    * @param {string} name
    * @param {string | Buffer} content
    */
-  #write(name, content) {
+  write(name, content) {
     const file = path.join(this.directory, name)
     fs.writeFileSync(`${file}.${process.pid}`, content, PRIVATE)
     fs.renameSync(`${file}.${process.pid}`, file)

@@ -5,6 +5,7 @@
 //   calls.mjs      checks and charges model calls   status.mjs, chip.mjs       tell the person
 //   checks.mjs     finds out if the harness works   enrol.mjs                  gets an identity with no Python
 //   decisions.mjs  pauses, resumes and blocks       harness.mjs                knows how versions differ
+//   offline.mjs    all that it decides by itself    memory.mjs                 keeps limits and counts on disk
 import fs from 'node:fs'
 import path from 'node:path'
 import { FAILED_TO_START, probe, watchSeams } from './checks.mjs'
@@ -15,6 +16,7 @@ import { safely, warn } from './faults.mjs'
 import { SERVICES, TESTED, homeOf, versionOf } from './harness.mjs'
 import { Home } from './home.mjs'
 import { Link } from './link.mjs'
+import { Memory } from './memory.mjs'
 import { Outbox } from './outbox.mjs'
 import { CONTACT_MS, HEARTBEAT_MS, ID } from './protocol.mjs'
 import { Sessions } from './sessions.mjs'
@@ -28,7 +30,8 @@ export const name = 'goalguard'
 /** @param {Context} ctx @param {{ url?: string, heartbeatMs?: number, contactMs?: number }} [config] */
 export function apply(ctx, { url, heartbeatMs = HEARTBEAT_MS, contactMs = CONTACT_MS } = {}) {
   const home = new Home(path.join(homeOf(ctx), 'goalguard'))
-  const sessions = new Sessions()
+  const memory = new Memory(home)
+  const sessions = new Sessions(memory)
   const sessionOf = (/** @type {string | undefined} */ id) => sessions.of(id)
   const link = new Link(url ?? home.url(), () => home.token(), new Outbox(path.join(home.directory, 'outbox')), sessions)
   const harness = versionOf(ctx)
@@ -57,7 +60,7 @@ export function apply(ctx, { url, heartbeatMs = HEARTBEAT_MS, contactMs = CONTAC
   // Not `export const inject`: with a service missing the harness would skip the plugin, and nobody would hear of it.
   ctx.inject(SERVICES, (/** @type {Context} */ scope) => {
     const watching = safely('start', () => {
-      sessions.watch(scope, { link, home, contactMs })
+      sessions.watch(scope, { link, home, memory, contactMs })
       watchSeams(scope, sessionOf, fail)
       return true
     })()

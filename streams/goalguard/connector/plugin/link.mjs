@@ -13,6 +13,7 @@ import { hearAsked } from './request.mjs'
  * @typedef {object} Listener
  * @property {(control: number) => void} sync The guard wants to hear from every session.
  * @property {(answer: import('./protocol.mjs').Answer) => void} answer
+ * @property {(briefing: import('./protocol.mjs').Briefing) => void} brief
  * @property {(instance: string) => string[]} enrolled Returns the meters that were ended, as another instance's.
  * @property {(report: Report, instance: string) => void} acked
  * @property {(report: Report) => boolean} awaits Whether the report's gate is still open.
@@ -183,6 +184,7 @@ export class Link {
   #receive(frame) {
     if (frame.type === 'answer') return this.listener.answer(frame)
     if (frame.type === 'asked') return hearAsked(frame)
+    if (frame.type === 'briefing') return this.listener.brief(frame)
     if (frame.type === 'sync') return this.listener.sync(frame.control)
     this.#waitingSince = now()
     if (frame.type === 'welcome') {

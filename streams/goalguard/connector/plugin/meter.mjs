@@ -41,6 +41,9 @@ export class Meter {
    * @type {Set<unknown>}
    */
   admitted = new Set()
+  /** Subagents' calls that were admitted before any had ended, so that nothing tells their size. */
+  unsized = 0
+  childCallEnded = false
   /** @type {Map<string, number[]>} */
   #usage = new Map()
   #minted = now()

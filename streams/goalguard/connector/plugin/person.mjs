@@ -17,8 +17,12 @@ export class Person {
   keptWaiting = false
   /** True while the connector runs `/guard` itself, which the harness logs as a person's command. */
   telling = false
+  /** Their messages that have reached a step. Each may begin a new stretch of work. */
+  messages = 0
   /** A message that is put back is announced again. @type {string[]} */
   #seen = []
+  /** It also reaches a step again. @type {string[]} */
+  #counted = []
   /** When each call beyond the allowance was made; at most `attendedCalls`. @type {number[]} */
   #calls = []
   #rowDue = false
@@ -35,6 +39,14 @@ export class Person {
     if (!fromPerson(message) || this.#seen.includes(message.id)) return false
     this.#seen = [...this.#seen.slice(1 - MAX_REMEMBERED), message.id]
     return true
+  }
+
+  /** @param {Message[]} messages Those of a step. @returns {boolean} Whether any of theirs is new. */
+  count(messages) {
+    const fresh = messages.filter(message => fromPerson(message) && !this.#counted.includes(message.id))
+    this.#counted = [...this.#counted, ...fresh.map(message => message.id)].slice(-MAX_REMEMBERED)
+    this.messages += fresh.length
+    return fresh.length > 0
   }
 
   /** A message of theirs is in the inbox. */
@@ -54,9 +66,9 @@ export class Person {
     return Math.max(perHour - this.#calls.length, 0)
   }
 
-  /** Takes one of the calls that people get beyond the allowance. @param {number} perHour */
-  draw(perHour) {
-    return this.callsLeft(perHour) > 0 && this.#calls.push(now()) > 0
+  /** Takes one of the calls that people get beyond the allowance. */
+  draw() {
+    this.#calls.push(now())
   }
 
   /** The harness discards the messages of a refused step. @param {Message[]} messages */

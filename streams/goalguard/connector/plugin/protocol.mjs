@@ -19,11 +19,19 @@ export { AUTO_RESUMED_PAUSES as DEFERRALS, WORK_PAUSES as WAITS } from './consta
  * @typedef {{ id?: string, action: 'allow' | 'pause' | 'resume' | 'block' | 'deny', code: string, message: string,
  *   detail?: string, rule?: string | null, figures?: Record<string, number | string>,
  *   goal?: string | null, revision?: number | null }} Decision
- * @typedef {{ lastRound: number | null, mark: number | null, ceiling: number | null }} Bounds
- * @typedef {{ goal: string | null, bounds: Bounds, fresh: Bounds, share: number | null, shareUntil: number,
+ * @typedef {{ tokens: number | null, usd: number | null }} Reserve
+ * @typedef {{ goal: string | null, bounds: Record<string, number | null>, fresh: Record<string, number>,
+ *   overrunPercent: number | null, halted: boolean, share: number | null, shareUntil: number,
+ *   unspent: Record<string, Reserve>,
  *   notices: boolean, offlineRounds: number, attendedCalls: number, deferJobs: boolean, deferChildren: boolean,
  *   deferMs: number | null, jobGraceMs: number | null, repeatedSteps: number | null, quiescence: boolean }} Allowance
- * @typedef {{ name: string, unit: string, used: number | string, limit: number | string | null,
+ * @typedef {{ code: string, label: string, unit: 'rounds' | 'tokens' | 'usd' | 'ms', stops: 'rounds' | 'calls',
+ *   restarts: 'goal' | 'act' | 'message' }} Counting
+ * @typedef {{ at: number, allowance: Allowance, counting: Record<string, Counting>,
+ *   reserves: Record<string, { amount: Reserve, resetsAt: number, windowMs: number }>,
+ *   prices: Record<string, number[]>, fallback: number[],
+ *   listed: Record<string, { since: number, leastInput: number, rates: number[] }[]> }} Briefing
+ * @typedef {{ name: string, label: string, unit: string, used: number | string, limit: number | string | null,
  *   resetsAt: number | null }} Gauge
  * @typedef {{ state: string, code: string | null, gauges: Gauge[], runs: Run[],
  *   wait: { jobs: string[], children: string[], since: number, until: number | null } | null }} Standing

@@ -1,6 +1,6 @@
 // No goal round starts before the guard has judged the last one, unless the guard cannot be reached.
-import { outOfContact, roundLacks } from './allowance.mjs'
 import { notice } from './harness.mjs'
+import { alone } from './refusals.mjs'
 
 /** @typedef {import('./step.mjs').Verdict} Verdict */
 
@@ -21,7 +21,7 @@ export async function roundGate(step) {
         return 'go'
       }
       if (gate.decision) return 'refuse'
-      if (channel.alone) return decideAlone(session, summary)
+      if (channel.alone) return decideAlone(session)
       await session.nextChange(step.signal)
     }
   } finally {
@@ -29,24 +29,15 @@ export async function roundGate(step) {
   }
 }
 
-/**
- * @param {import('./session.mjs').Session} session
- * @param {import('./protocol.mjs').Round} [last]
- * @returns {Verdict}
- */
-function decideAlone(session, last) {
-  const { channel, decisions } = session
-  const goal = /** @type {import('./protocol.mjs').Goal} */ (session.goal.read())
-  const lacks = roundLacks(channel.allowance, goal, session.meter, channel.roundsAlone)
-  const work = session.work.awaited(channel.allowance)
-  const idled = last?.calls === 0 && last.number > decisions.overdueAt
-  if (lacks) {
-    decisions.apply(outOfContact(lacks))
-  } else if (work.any && (!work.overdue || idled)) {
-    decisions.apply({ action: 'pause', code: work.jobs.length ? 'jobs-pending' : 'subagents-pending', message: '' })
-  } else {
-    channel.roundsAlone += 1
+/** @param {import('./session.mjs').Session} session @returns {Verdict} */
+function decideAlone(session) {
+  const { channel, decisions, meter } = session
+  channel.flush()
+  const { code, lack } = channel.keeper.decideRoundAlone(meter.clock, meter.inFlight)
+  if (code === 'ok') {
+    channel.keeper.roundsAlone += 1
     return 'go'
   }
+  decisions.apply(lack ? alone(session, lack) : { action: 'pause', code, message: '' })
   return 'void'
 }

@@ -1,5 +1,4 @@
 // A root session with all its subagents: its parts, and the level that each report states.
-import { renewed } from './allowance.mjs'
 import { Channel } from './channel.mjs'
 import { now } from './clock.mjs'
 import { Decisions } from './decisions.mjs'
@@ -27,6 +26,8 @@ export class Session {
   ended = false
   /** Why the latest model call is held or was refused. @type {Decision | undefined} */
   refusal
+  /** Out of contact, a limit refused a call of work that has no goal. The guard is told, to put that on record. */
+  refusedAlone = false
   /**
    * The guard's latest full account, and when it came.
    * @type {import('./protocol.mjs').Standing & { at: number } | undefined}
@@ -53,7 +54,7 @@ export class Session {
     this.failure = new FailureWatch(this)
     this.person = new Person(ctx, agent)
     /** @type {Channel} */
-    this.channel = new Channel(line, this.meter, () => this.#level())
+    this.channel = new Channel(line, this.meter, () => this.#level(), `${agent.id}/${agent.session.header.createdAt}`)
   }
 
   /** @returns {boolean} */
@@ -86,6 +87,8 @@ export class Session {
       ...this.loops.read(),
       failure: this.failure.read(),
       acts: this.goal.acts,
+      messages: this.person.messages,
+      refused: this.refusedAlone,
       outcome: this.decisions.outcome,
       ended: this.ended,
     }
@@ -130,30 +133,24 @@ export class Session {
       this.round.forget()
       this.runs.clear()
       this.standing = undefined
-      this.decisions.forget()
-      this.channel.roundsAlone = 0
     }
     if (operation === 'resume' || operation === 'create') this.round.novelty.startAgain()
-    if (operation === 'resume') this.#resumedBy(by)
+    if (operation === 'resume' && by === 'person') this.work.waive()
     this.channel.report()
     this.touch()
   }
 
-  /** `/guard continue`: the same as a person's resume, for a goal in any state. */
-  proceed() {
-    if (this.goal.held && DEFERRALS.includes(this.goal.held.code)) {
-      this.goal.resume('person')
-      this.#resumedBy('person')
-    } else this.work.waive()
+  /** A person has asked for more work, so the last stop of work with no goal is over. */
+  beginAfresh() {
+    this.refusedAlone = false
     this.channel.report()
   }
 
-  /** @param {string} by */
-  #resumedBy(by) {
-    const goal = this.goal.read()
-    if (by === 'person') this.work.waive()
-    this.channel.roundsAlone = 0
-    if (goal) this.channel.allowance = renewed(this.channel.allowance, goal, this.meter.total)
+  /** `/guard continue`: the same as a person's resume, for a goal in any state. */
+  proceed() {
+    if (this.goal.held && DEFERRALS.includes(this.goal.held.code)) this.goal.resume('person')
+    this.work.waive()
+    this.channel.report()
   }
 
   /** @param {import('./protocol.mjs').Answer} answer */
@@ -171,7 +168,7 @@ export class Session {
       const keepsHolding = gate.kind === 'call' && decision.action === 'pause'
       if (!keepsHolding) this.channel.gates.delete(gate.kind)
       if (!keepsHolding && decision.goal && ['pause', 'block'].includes(decision.action)) this.decisions.obey(decision)
-    } else if (decision && answer.gate === null && decision.action !== 'allow') this.decisions.obey(decision)
+    } else if (decision?.goal && answer.gate === null && decision.action !== 'allow') this.decisions.obey(decision)
     for (const wake of this.#holds) wake()
   }
 

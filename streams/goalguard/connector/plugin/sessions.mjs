@@ -13,6 +13,9 @@ import { preStep } from './step.mjs'
  * @typedef {import('./harness.mjs').Agent} Agent
  */
 
+/** Under a halt a person can still ask what happened, but a script cannot go on working. */
+const NO_TOOLS = 'goalguard: an operator has halted this host, so no tool runs. Answer from what you know, and stop.'
+
 export class Sessions {
   /** By the id of any live agent in the session. @type {Map<string | undefined, Session>} */
   #byAgent = new Map()
@@ -20,6 +23,11 @@ export class Sessions {
   #byMeter = new Map()
   /** The control version that the gateway waits to hear is in force. @type {number | undefined} */
   #syncing
+
+  /** @param {import('./memory.mjs').Memory} memory */
+  constructor(memory) {
+    this.memory = memory
+  }
 
   /** @param {string | undefined} agentId */
   of(agentId) {
@@ -86,7 +94,9 @@ export class Sessions {
     )
     watchCalls(ctx, id => this.of(id))
     ctx.on('tools/pre-execute', (/** @type {any} */ exec, /** @type {() => unknown} */ next) => {
-      const reason = safely('check a tool call', () => this.of(exec.agent?.id)?.loops.admitCall(exec))()
+      const session = this.of(exec.agent?.id)
+      if (session?.channel.allowance.halted) return { kind: 'deny', reason: NO_TOOLS }
+      const reason = safely('check a tool call', () => session?.loops.admitCall(exec))()
       return reason ? { kind: 'deny', reason } : next()
     })
     gateCompletion(ctx, id => this.of(id))
@@ -164,6 +174,12 @@ export class Sessions {
   acked({ meter, usage }, instance) {
     const session = this.#byMeter.get(meter)
     if (session) session.meter.paid = { instance, usage }
+  }
+
+  /** @param {import('./protocol.mjs').Briefing} briefing */
+  brief(briefing) {
+    this.memory.brief(briefing)
+    this.#each('take new limits', session => session.channel.keeper.brief(this.memory.briefing))
   }
 
   /** @param {number} control */

@@ -1,5 +1,6 @@
 // Where a session stands, in words, for `/guard` and for the chip.
 // The harness may upload the session log, so all here but `detail` is free of what is not this session's own.
+import { attendedCallsLeft } from './call-gate.mjs'
 import { now } from './clock.mjs'
 import { time } from './figures.mjs'
 import { DEFERRALS, WAITS } from './protocol.mjs'
@@ -39,12 +40,6 @@ function stateOf(session) {
   const goal = session.goal.current()
   const { held } = session.goal
   if (held && WAITS.includes(held.code)) return ['waiting', held.code, waitText(session, held.since)]
-  if (held?.code === 'out-of-contact') {
-    const again = held.message.includes('shared budget')
-      ? ''
-      : ` /goal resume lets it run up to ${channel.allowance.offlineRounds} more rounds alone.`
-    return ['waiting', held.code, `${held.message} It goes on by itself when the guard is back.${again}`]
-  }
   if (held && goal.phase === 'paused')
     return [DEFERRALS.includes(held.code) ? 'waiting' : 'paused', held.code, held.message, held.detail]
   if (goal?.phase === 'blocked')
@@ -66,7 +61,7 @@ function stateOf(session) {
       `The goal was completed before ${unread === 1 ? '1 subagent run was' : `${unread} subagent runs were`} read.`,
     ]
   }
-  if (!goal) return ['idle', undefined, 'This session has no goal. Budgets and halts still apply to it.']
+  if (!goal) return ['idle', undefined, 'This session has no goal. Limits bind the work that follows each message.']
   if (goal.activation !== 'armed')
     return [
       'paused',
@@ -89,8 +84,8 @@ function stateOf(session) {
 /** @param {Session} session @param {number} since */
 function waitText(session, since) {
   const { allowance } = session.channel
-  const work = session.work.awaited(allowance)
-  if (!work.any) return 'The work has ended, and the goal is about to go on.'
+  const work = session.channel.keeper.pendingWork()
+  if (!work.jobs.length && !work.children.length) return 'The work has ended, and the goal is about to go on.'
   const latest =
     allowance.deferMs === null ? '' : `, or at ${time(Date.now() + since + allowance.deferMs - now())} at the latest`
   return `The goal goes on by itself after ${describe(session, work)}${latest}. /guard continue skips the wait.`
@@ -125,7 +120,7 @@ export function notes(session) {
   const unread = session.runs.pending().length
   if (unread && channel.allowance.quiescence && session.goal.current()?.phase !== 'complete')
     lines.push(`Subagent runs to finish or be read before the goal can complete: ${unread}`)
-  const left = person.callsLeft(channel.allowance.attendedCalls)
+  const left = attendedCallsLeft(session)
   if (left < channel.allowance.attendedCalls || refusal?.action === 'block') {
     lines.push(`Model calls left this hour for your own messages: ${left} of ${channel.allowance.attendedCalls}`)
   }
@@ -160,7 +155,7 @@ function silence({ welcome, url }) {
 
 /** @param {Session} session */
 function meanwhile({ channel, goal, standing }) {
-  const left = channel.allowance.offlineRounds - channel.roundsAlone
+  const left = channel.allowance.offlineRounds - channel.keeper.roundsAlone
   const rounds = goal.read()?.armed && left < 10 ** 6 ? ` Alone, the goal may run up to ${left} more rounds.` : ''
   const aged = standing?.gauges.length ? ` The figures are from ${time(Date.now() + standing.at - now())}.` : ''
   return rounds + aged

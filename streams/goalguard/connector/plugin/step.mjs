@@ -1,5 +1,4 @@
 // `agent/pre-step`, the last point before a model call, where the round gate and the call gate hold the harness.
-import { allowsNotices } from './allowance.mjs'
 import { callGate, explain } from './call-gate.mjs'
 import { now } from './clock.mjs'
 import { safely } from './faults.mjs'
@@ -123,12 +122,13 @@ export class Step {
   async admit() {
     const { person, channel, goal } = this.session
     if (this.root) person.inTurn = (!this.first && person.inTurn) || this.messages.some(fromPerson)
+    if (this.root && person.count(this.messages)) this.session.beginAfresh()
     if (this.first && !this.messages.length) return 'go' // the harness ends such a turn with no call
     if (this.session.loops.stops(this)) return 'refuse'
     if (this.round) {
       const verdict = await roundGate(this)
       if (verdict !== 'go') return verdict
-    } else if (this.root && this.first && !this.attended && !allowsNotices(channel.allowance, goal.read())) {
+    } else if (this.root && this.first && !this.attended && !channel.keeper.allowsNotices(goal.read())) {
       return 'refuse'
     }
     return callGate(this)

@@ -8,8 +8,6 @@ export class Work {
   calls = new Set()
   /** What a person chose not to wait for. @type {Set<string>} */
   #waived = new Set()
-  /** What was still pending at a deadline. @type {Set<string>} */
-  #overdue = new Set()
   /** @type {Set<string>} */
   #background = new Set()
   /** The jobs for which a completion has been refused. @type {Set<string>} */
@@ -33,20 +31,8 @@ export class Work {
     const children = runningAmong(this.descendants)
     // A child between two of its turns is not running, and is still the work that was waived.
     const live = new Set([...jobs, ...[...this.descendants].map(child => child.id)])
-    for (const ids of [this.#waived, this.#overdue]) for (const id of ids) if (!live.has(id)) ids.delete(id)
+    for (const id of this.#waived) if (!live.has(id)) this.#waived.delete(id)
     return { jobs, children, waived: [...this.#waived] }
-  }
-
-  /** What would defer a round. @param {{ deferJobs: boolean, deferChildren: boolean }} rules */
-  awaited({ deferJobs, deferChildren }) {
-    const { jobs, children } = this.read()
-    const counts = (/** @type {string} */ id) => !this.#waived.has(id)
-    const pending = {
-      jobs: deferJobs ? jobs.filter(counts) : [],
-      children: deferChildren ? children.filter(counts) : [],
-    }
-    const all = [...pending.jobs, ...pending.children]
-    return { ...pending, any: all.length > 0, overdue: all.every(id => this.#overdue.has(id)) }
   }
 
   /** The running jobs that began at `since` or later, but for those that it gave before. @param {number} since */
@@ -58,20 +44,7 @@ export class Work {
   }
 
   waive() {
-    this.#mark(this.#waived)
-  }
-
-  renew() {
-    this.#overdue.clear()
-  }
-
-  expire() {
-    this.#mark(this.#overdue)
-  }
-
-  /** @param {Set<string>} ids */
-  #mark(ids) {
     const { jobs, children } = this.read()
-    for (const id of [...jobs, ...children]) ids.add(id)
+    for (const id of [...jobs, ...children]) this.#waived.add(id)
   }
 }

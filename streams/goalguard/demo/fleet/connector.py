@@ -1,55 +1,43 @@
-"""The simulated connector's part in a session: the three gates, pushed decisions, and acting alone."""
+"""The simulated connector's part in a session: the three gates, and applying decisions.
+
+What it decides by itself comes from `goalguard.client`, the twin of the plugin's own logic.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import math
 from collections import deque
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from goalguard.client import reserves
+from goalguard.client.offline import Call, CallVerdict, obstacle
 from goalguard.demo.fleet.goal import Goal
 from goalguard.demo.fleet.meter import Meter
-from goalguard_schemas.decisions import Allowance, Bounds, Decision
+from goalguard_schemas.decisions import Decision
 from goalguard_schemas.reports import Outcome
 
 if TYPE_CHECKING:
     from goalguard.demo.fleet.session import Session
 
 PERSON_WAITS_S = 0.75
+POLL_S = 0.25  # how often a call that waits looks again
 HOUR_MS = 3_600_000
 MAX_ATTENDED_CALLS = 1000
-FIRST_ALLOWANCE = Allowance(
-    bounds=Bounds(),
-    fresh=Bounds(),
-    offline_rounds=10,
-    attended_calls=10,
-    defer_jobs=True,
-    defer_children=True,
-    defer_ms=30 * 60_000,
-    quiescence=True,
-)
 
 
 class Connector:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.meter = Meter(self)
+        self.keeper = self.meter.keeper
         self.waived: set[str] = set()
-        self._deferred_at = 0
-        self._attended: deque[int] = deque(maxlen=MAX_ATTENDED_CALLS)
-
-    @property
-    def allowance(self) -> Allowance:
-        if self.meter.allowance:
-            return self.meter.allowance
-        last = self.session.instance.last_allowance or FIRST_ALLOWANCE
-        return replace(last, goal=None, share=None if last.share is None else 0)
+        self._attended: deque[int] = deque(maxlen=MAX_ATTENDED_CALLS)  # when each was made
 
     async def keep_beating(self) -> None:
         while True:
             await asyncio.sleep(self.session.habits.heartbeat_s)
-            self.lift_own_deferral()
+            self.end_wait_alone()
             goal = self.session.goal
             if self.session.busy or self.meter.unanswered or (goal and (goal.phase == "active" or goal.held)):
                 self.meter.beat()
@@ -59,99 +47,66 @@ class Connector:
         decision = await self.meter.ask("round")
         if goal.revision != revision:
             return False
-        return decision.action == "allow" if decision else self.meter.alone and self._decide_round_alone(goal)
+        if decision or not self.meter.alone:
+            return decision is not None and decision.action == "allow"
+        code, _ = self.keeper.decide_round_alone(self.meter.clock, self.meter.in_flight)
+        if code == "ok":
+            self.keeper.rounds_alone += 1
+        else:
+            self.session.change("paused", "guard", code)
+        return code == "ok"
 
-    async def may_call(self, *, attended: bool) -> bool:
-        while not self._covers_call():
-            if self.meter.alone:
-                return self._draw_attended_call() if attended else self._refuse_alone()
-            decision = await self.meter.ask("call", PERSON_WAITS_S if attended else math.inf)
-            if (decision.action == "block") if decision else not self.meter.alone:
-                return attended and self._draw_attended_call()
-        return True
+    async def may_call(self, *, attended: bool, root: bool = True) -> bool:
+        call = Call(clock=0, root=root, attended=attended)
+        while (verdict := self._judge(call)) in ("ask", "wait"):
+            if verdict == "wait":
+                await asyncio.sleep(POLL_S)
+                continue
+            decision = await self.meter.ask("call", PERSON_WAITS_S if attended and not call.impatient else math.inf)
+            call.decision, call.impatient = decision.action if decision else None, attended
+            if not (decision or self.meter.alone or attended):
+                return False  # the hold made way for a person
+        self.keeper.admitted(verdict)
+        if verdict == "attended":
+            self._attended.append(self.meter.clock)
+        self.meter.on_reserve |= verdict == "reserve"
+        goal = self.session.goal
+        if verdict == "refuse" and call.decision != "block" and goal and goal.driven:
+            self.session.change("paused", "guard", "out-of-contact")
+        return verdict != "refuse"
 
     async def may_complete(self) -> bool:
         if decision := await self.meter.ask("completion"):
             return decision.action == "allow"
         self.meter.unread = tuple(run for run in self.meter.runs.values() if run.state != "acknowledged")
-        return self.meter.alone and not (self.allowance.quiescence and self.meter.unread)
+        return self.meter.alone and not (self.keeper.allowance.quiescence and self.meter.unread)
 
     def obey(self, decision: Decision) -> None:
-        session, goal = self.session, self.session.goal
-        if self.meter.outcome and self.meter.outcome.decision == decision.id:
+        session, goal, meter = self.session, self.session.goal, self.meter
+        if meter.outcome and meter.outcome.decision == decision.id:
             return
-        if not goal or (goal.id, goal.revision) != (decision.goal, decision.revision):
-            self.meter.outcome = Outcome(decision=decision.id, error="stale")
-            self.meter.report()
-            return
-        self.meter.outcome = Outcome(decision=decision.id)
-        stopped = goal.phase == "blocked" or (goal.phase == "paused" and goal.revision != goal.taken_over_at)
-        match decision.action, decision.code:
-            case "resume", "operator-resume" if stopped:
-                session.change("active", "operator")
-            case "resume", "restarted" if stopped:
-                session.change("active", "guard", armed=False)
-            case "resume", "defer-deadline" if goal.phase == "active":
-                session.notify()
-                self.meter.report()
-            case "resume", _ if goal.held:
-                session.change("active", "guard")
-            case "block" | "pause", code if goal.phase == "active" or goal.held:
-                self._deferred_at = self.meter.clock
-                session.change("blocked" if decision.action == "block" else "paused", "guard", code)
-            case _:
-                self.meter.outcome = Outcome(decision=decision.id, error="not-held")
-                self.meter.report()
+        meter.outcome = Outcome(decision=decision.id, error=obstacle(decision, goal.level() if goal else None))
+        if goal is None or meter.outcome.error:
+            meter.report()
+        elif decision.action != "resume":
+            session.change("blocked" if decision.action == "block" else "paused", "guard", decision.code)
+        elif goal.phase == "active":  # the harness waits for children, and the agent is woken to check on them
+            session.notify()
+            meter.report()
+        else:
+            by_operator = decision.code == "operator-resume"
+            session.change("active", "operator" if by_operator else "guard", armed=decision.code != "restarted")
 
-    def lift_own_deferral(self) -> None:
-        goal, longest = self.session.goal, self.allowance.defer_ms
-        if not goal or goal.held not in ("jobs-pending", "subagents-pending") or not self.meter.alone:
-            return
-        if longest is not None and self.meter.clock - self._deferred_at >= longest:
-            self.waived = set(self.session.jobs)
-        if self.waived.issuperset(self.session.jobs):
+    def end_wait_alone(self) -> None:
+        if self.meter.alone and self.keeper.end_of_wait(self.meter.clock):
             self.session.change("active", "guard")
 
-    def _bounds(self) -> Bounds:
-        goal, allowance = self.session.goal, self.allowance
-        if not goal or goal.phase == "complete" or (goal.phase == "paused" and not goal.held):
-            return Bounds()
-        if goal.id == allowance.goal:
-            return allowance.bounds
-        mark, ceiling = (n and n + goal.base_tokens for n in (allowance.fresh.mark, allowance.fresh.ceiling))
-        return Bounds(last_round=allowance.fresh.last_round, mark=mark, ceiling=ceiling)
-
-    def _covers_call(self) -> bool:
-        meter, allowance, ceiling = self.meter, self.allowance, self._bounds().ceiling
-        if not (meter.allowance or meter.alone) or (ceiling is not None and meter.total >= ceiling):
-            return False
-        needed = meter.total + (meter.in_flight + 1) * max(meter.last_call, 1)
-        return allowance.share is None or (needed <= allowance.share and meter.clock < allowance.share_until)
-
-    def _decide_round_alone(self, goal: Goal) -> bool:
-        bounds, allowance, meter = self._bounds(), self.allowance, self.meter
-        if (
-            meter.rounds_alone >= allowance.offline_rounds
-            or (bounds.last_round is not None and goal.rounds >= bounds.last_round)
-            or (bounds.mark is not None and meter.total >= bounds.mark)
-            or not self._covers_call()
-        ):
-            return self._refuse_alone()
-        if allowance.defer_jobs and not self.waived.issuperset(self.session.jobs):
-            self._deferred_at = meter.clock
-            self.session.change("paused", "guard", "jobs-pending")
-            return False
-        meter.rounds_alone += 1
-        return True
-
-    def _refuse_alone(self) -> bool:
-        if self.session.goal and self.session.goal.driven:
-            self.session.change("paused", "guard", "out-of-contact")
-        return False
-
-    def _draw_attended_call(self) -> bool:
-        now = self.meter.clock
-        if sum(now - then < HOUR_MS for then in self._attended) >= self.allowance.attended_calls:
-            return False
-        self._attended.append(now)
-        return True
+    def _judge(self, call: Call) -> CallVerdict:
+        meter, keeper, instance = self.meter, self.keeper, self.session.instance
+        call.clock, call.in_flight, call.alone = meter.clock, meter.in_flight, meter.alone
+        if call.attended:
+            last, now = keeper.last_call, instance.fleet.now_ms()
+            call.reserve_fits = reserves.fits(instance.drawings, keeper.briefing, last.tokens, last.usd, now)
+            this_hour = sum(call.clock - then < HOUR_MS for then in self._attended)
+            call.attended_left = keeper.allowance.attended_calls - this_hour
+        return keeper.decide_call(call)

@@ -7,12 +7,15 @@ from collections import Counter, deque
 from random import Random
 from typing import TYPE_CHECKING
 
+from goalguard.client.reserves import Drawings
+from goalguard.control import Control
 from goalguard.demo.fleet.habits import Habits
 from goalguard.demo.fleet.link import Link
 from goalguard.demo.fleet.meter import Meter
 from goalguard.demo.fleet.outbox import Outbox
 from goalguard.demo.fleet.session import Session
-from goalguard_schemas.decisions import Allowance
+from goalguard.guard.briefing import briefing
+from goalguard_schemas.briefing import Briefing
 from goalguard_schemas.wire import Hello
 
 if TYPE_CHECKING:
@@ -36,7 +39,8 @@ class Instance:
         self.skew_ms = 0
         self.counts: Counter[str] = Counter()
         self.outbox = Outbox()
-        self.last_allowance: Allowance | None = None
+        self.briefing = briefing(Control().terms(name, labels), 0, {})  # until it first reaches a gateway
+        self.drawings: Drawings = {}
         self.link = Link(self)
         self.meters: dict[str, Meter] = {}
         self.sessions: list[Session] = []
@@ -47,6 +51,12 @@ class Instance:
 
     def wall_ms(self) -> int:
         return self.fleet.now_ms() + self.skew_ms
+
+    def brief(self, new: Briefing) -> None:
+        new.listed = self.briefing.listed | new.listed
+        self.briefing = new
+        for meter in self.meters.values():
+            meter.keeper.brief(new)
 
     def start(self) -> None:
         """Starts the harness: for the first time, or again after `kill`."""

@@ -15,6 +15,7 @@ from websockets.typing import Subprotocol
 
 from goalguard.demo.fleet.outbox import Letter
 from goalguard_schemas import wire
+from goalguard_schemas.briefing import Briefing
 from goalguard_schemas.decisions import Answer
 from goalguard_schemas.reports import Report
 
@@ -142,6 +143,8 @@ class Link:
             case Answer() if meter := self._instance.meters.get(frame.meter):
                 meter.hear(frame)
                 self.confirm()
+            case Briefing():
+                self._instance.brief(frame)
             case wire.Sync():
                 self._sync(frame.control)
             case wire.Ack() | wire.Refused():

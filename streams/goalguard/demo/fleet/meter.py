@@ -7,9 +7,11 @@ import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from goalguard.client import reserves
+from goalguard.client.offline import AllowanceKeeper
 from goalguard.demo.fleet.truth import Hold, add_usage
 from goalguard_schemas.amounts import Buckets
-from goalguard_schemas.decisions import Allowance, Answer, Decision
+from goalguard_schemas.decisions import Answer, Decision
 from goalguard_schemas.reports import MAX_RUNS, Gate, GateKind, Outcome, Report, Round, Run
 
 if TYPE_CHECKING:
@@ -33,17 +35,16 @@ class Meter:
         self.id = self._session.new_id()
         self.seq = 0
         self.usage: dict[str, Buckets] = {}
-        self.total = self.last_call = self.in_flight = self.acts = 0
+        self.total = self.last_call = self.in_flight = self.acts = self.messages = 0
         self.round: Round | None = None
         self.runs: dict[str, Run] = {}
         self.outcome: Outcome | None = None
         self.gates: dict[GateKind, OpenGate] = {}
-        self.allowance: Allowance | None = None
+        self.keeper = AllowanceKeeper(self._instance.briefing, self._session.counts)
+        self.on_reserve = False  # a call drew on the budgets' reserve, and the guard has not been heard since
         self.unread: tuple[Run, ...] = ()  # what the guard last said holds up completion
         self.control = -1
-        self.rounds_alone = 0
-        self._applied = (0, -1)
-        self._idle_seq = self._asked_seq = 0
+        self._asked_seq = 0
         self._asked_at: float | None = None  # of the oldest question that has no answer
         self._acknowledged_at: dict[str, int] = {}
 
@@ -77,11 +78,6 @@ class Meter:
     def report(self, gate: Gate | None = None, *, heartbeat: bool = False, ended: bool = False) -> None:
         session = self._session
         self.seq += 1
-        busy = not ended and (session.busy or bool(self.gates))
-        if not busy:
-            self._idle_seq = self.seq
-            if self.allowance and self.allowance.share:
-                self.allowance.share = 0
         report = Report(
             session=session.id,
             created_at=session.created_at,
@@ -95,19 +91,30 @@ class Meter:
             usage=self.usage,
             last_call=self.last_call,
             in_flight=self.in_flight,
-            busy=busy,
+            busy=not ended and (session.busy or bool(self.gates)),
             waits_for_children=session.waits_for_children,
             jobs=tuple(session.jobs),
             children=tuple(session.children),
             waived=tuple(work for work in (*session.jobs, *session.children) if work in self._connector.waived),
             runs=tuple(sorted(self.runs.values(), key=lambda run: run.state != "acknowledged")[:MAX_RUNS]),
             acts=self.acts,
+            messages=self.messages,
             outcome=self.outcome,
             ended=ended,
         )
+        self._count(report)
         self._instance.link.post(report, keep=not heartbeat or self.seq == 1)
         if gate or heartbeat:
             self._asked_at, self._asked_seq = self._asked_at or self._loop.time(), self.seq
+
+    def _count(self, report: Report) -> None:
+        keeper, instance, now = self.keeper, self._instance, self._instance.fleet.now_ms()
+        before = keeper.totals
+        keeper.note(report, now)
+        report.used = keeper.used
+        if self.on_reserve:
+            tokens, usd = keeper.totals.tokens - before.tokens, keeper.totals.usd - before.usd
+            instance.drawings = reserves.drawn(instance.drawings, keeper.briefing, tokens, usd, now)
 
     def beat(self) -> None:
         for waiting in self.gates.values():
@@ -142,14 +149,12 @@ class Meter:
 
     def hear(self, answer: Answer) -> None:
         self._asked_at = self._loop.time() if self.unanswered and answer.seq < self._asked_seq else None
-        self.rounds_alone = 0
-        if (answer.seq, answer.serial) <= self._applied:
+        self.on_reserve = False
+        if not self.keeper.hear(answer):
             return
-        self._applied = answer.seq, answer.serial
         self.control = max(self.control, answer.control)
-        self.allowance = self._instance.last_allowance = answer.allowance
-        if answer.seq < self._idle_seq and answer.allowance.share:
-            answer.allowance.share = 0
+        instance = self._instance
+        instance.drawings = reserves.heard(instance.drawings, instance.briefing, answer.allowance.unspent, answer.at)
         if answer.standing:
             self.unread = answer.standing.runs
         for run in [run for run, seq in self._acknowledged_at.items() if seq <= answer.seq]:

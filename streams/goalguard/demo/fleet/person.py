@@ -29,7 +29,6 @@ def resume(session: Session) -> None:
     if session.goal and session.goal.phase != "complete" and not session.goal.driven:
         _act(session)
         session.connector.waived = {*session.jobs, *session.children}
-        session.meter.rounds_alone = 0
         session.change("active", "person")
 
 

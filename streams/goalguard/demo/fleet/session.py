@@ -8,6 +8,7 @@ from dataclasses import replace
 from random import Random
 from typing import TYPE_CHECKING, Literal
 
+from goalguard.client.offline import Counts
 from goalguard.demo.fleet import person
 from goalguard.demo.fleet.goal import Goal
 from goalguard.demo.fleet.truth import Change, Phase, Truth, add_usage
@@ -36,6 +37,7 @@ class Session:
         self.truth = Truth()
         self.goal: Goal | None = None
         self.given_up = False
+        self.counts = Counts()  # the connector keeps these on disk
         self._model = self.random.choice(self.habits.models)
         self._usual_call = self.habits.usual_call(self.random)
         self._calls = Random(f"{seed}/calls")  # apart, so that a call's size does not depend on timing
@@ -113,8 +115,10 @@ class Session:
             self._wake.clear()
             if self._messages:
                 self._messages -= 1
+                self.meter.messages += 1
+                self.meter.report()
                 await self._turn(attended=True)
-            elif self._notices and self.connector.allowance.notices:
+            elif self._notices and self.connector.keeper.allows_notices(goal.level()):
                 self._notices = 0
                 await self._turn(attended=False)
             elif not goal.driven or self.children:
@@ -169,8 +173,8 @@ class Session:
             await self._complete(goal)
         self._end_turn()
 
-    async def _call(self, *, attended: bool) -> bool:
-        if not await self.connector.may_call(attended=attended):
+    async def _call(self, *, attended: bool, root: bool = True) -> bool:
+        if not await self.connector.may_call(attended=attended, root=root):
             self.truth.counts["calls refused"] += 1
             return False
         self.meter.in_flight += 1
@@ -192,7 +196,7 @@ class Session:
         await asyncio.sleep(self.random.uniform(*self.habits.job_s))
         self.jobs.remove(job)
         self.meter.report()
-        self.connector.lift_own_deferral()
+        self.connector.end_wait_alone()
         self.notify()
 
     async def _child(self, child: str) -> None:
@@ -200,7 +204,7 @@ class Session:
         self.meter.runs[run.id] = run
         self.meter.report()
         for _ in range(2 * self.random.randint(*self.habits.calls)):
-            if not await self._call(attended=False):
+            if not await self._call(attended=False, root=False):
                 break
         self.children.remove(child)
         self.meter.runs[run.id] = replace(run, state="settled")

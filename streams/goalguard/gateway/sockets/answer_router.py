@@ -92,6 +92,7 @@ class AnswerRouter:
                 told = history.latest
                 frame = Sync(control=history.version).to_json().decode()
                 for link in self._links():
+                    link.tell(link.briefer.of_limits())
                     link.send(frame)
 
     async def sweep(self) -> None:

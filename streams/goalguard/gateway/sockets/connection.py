@@ -17,6 +17,7 @@ from goalguard.gateway.kafka.writer import NotWritten
 from goalguard.gateway.limits import MAX_DEAD_LETTERS_PER_CONNECTION, MAX_SESSIONS_PER_INSTANCE
 from goalguard.gateway.services import Services
 from goalguard.gateway.sockets.asking import Asking
+from goalguard.gateway.sockets.briefer import Briefer
 from goalguard.gateway.sockets.instance import Route
 from goalguard.gateway.sockets.link import Link
 from goalguard.gateway.sockets.refusal import refusal
@@ -45,7 +46,7 @@ async def connect(socket: WebSocket, gateway: Gateway) -> None:
         metrics.REFUSALS.labels({400: "protocol", 429: "connections"}.get(error.status_code, "token")).inc()
         await socket.send_denial_response(JSONResponse({"detail": error.detail}, error.status_code, error.headers))
         return
-    await _Connection(socket, Link(socket, caller), gateway).run()
+    await _Connection(socket, Link(socket, caller, Briefer(gateway.history, caller.name, caller.labels)), gateway).run()
 
 
 class _Connection:
@@ -60,6 +61,7 @@ class _Connection:
     async def run(self) -> None:
         link, caller = self._link, self._link.caller
         link.tell(Welcome(instance=caller.name, labels=caller.labels, control=self._gateway.history.version))
+        link.tell(link.briefer.first())
         tasks: list[asyncio.Task[None]] = []
         with suppress(WebSocketDisconnect, TimeoutError):
             try:
@@ -128,6 +130,8 @@ class _Connection:
             rates=list_prices.of_report(report, at, in_force(self._gateway.history.prices)),
             report=report,
         )
+        if briefing := link.briefer.for_report(report, received):
+            link.tell(briefing)
         metrics.REPORTS.inc()
         await link.ack_when(writer.event(key, route.partition, event), Ack(meter=report.meter, seq=report.seq))
 

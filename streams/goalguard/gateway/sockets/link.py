@@ -10,6 +10,7 @@ from starlette.websockets import WebSocket
 from goalguard.auth import Caller
 from goalguard.gateway import metrics
 from goalguard.gateway.limits import MAX_QUEUED_FRAMES, MAX_UNACKED, WRITE_TIMEOUT_S
+from goalguard.gateway.sockets.briefer import Briefer
 from goalguard_schemas.base import Model
 from goalguard_schemas.wire import Hello
 
@@ -21,8 +22,9 @@ TOKEN_LAPSED = 4401
 
 
 class Link:
-    def __init__(self, socket: WebSocket, caller: Caller) -> None:
+    def __init__(self, socket: WebSocket, caller: Caller, briefer: Briefer) -> None:
         self.caller = caller
+        self.briefer = briefer
         self.hello: Hello | None = None
         self.synced = 0
         self.closing: asyncio.Future[tuple[int, str]] = asyncio.get_running_loop().create_future()

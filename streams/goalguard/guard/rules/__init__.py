@@ -42,7 +42,7 @@ BEFORE_ROUND: tuple[Rule, ...] = (
 )
 
 LIMITS = tuple(rule for rule in BEFORE_ROUND if isinstance(rule, Limit))
-CALL_LIMITS = tuple(limit for limit in LIMITS if limit.stops == "calls")
+OVERRUN = overrun.Overrun([limit for limit in LIMITS if limit.stops == "calls"])
 # These stop rounds, not calls, so a model that starts a job at each job notice would otherwise run on.
 ROUND_BLOCKS = frozenset(limit.code for limit in LIMITS if limit.stops == "rounds")
 WITHDRAWAL = withdrawal.of(LIMITS)
@@ -50,7 +50,7 @@ WITHDRAWAL = withdrawal.of(LIMITS)
 BEFORE_CALL: tuple[Rule, ...] = (
     halt.at_gate,
     orders.at_call_gate,
-    *(overrun.allowing_for(limit) for limit in CALL_LIMITS),
+    OVERRUN.at_gate,
     budgets.dry_run_at_gate,
     budgets.at_gate,
 )

@@ -1,29 +1,52 @@
-"""`maxOverrunPercent`: how far a turn that is under way may go past a limit on calls."""
+"""`maxOverrunPercent`: how far work that is under way may go past a limit on calls, and the stop that follows.
 
-from collections.abc import Callable
+The overrun lets a turn finish what it is doing. It is given once: when the work that reached the limit has come to
+rest, the next call is refused, whatever the model then does to the goal.
+"""
 
+from collections.abc import Sequence
+
+from goalguard.guard import stretch
 from goalguard.guard.context import RuleContext, Verdict
 from goalguard.guard.limit import Limit
+from goalguard_schemas.reports import Report
 
 
-def allowing_for(limit: Limit) -> Callable[[RuleContext], Verdict | None]:
-    """The limit as it is judged before a model call."""
-
-    def rule(ctx: RuleContext) -> Verdict | None:
-        percent = ceiling_percent(ctx)
-        return None if percent is None else limit(ctx, percent)
-
-    return rule
+def percent(ctx: RuleContext) -> int | None:
+    """The overrun that the session still has. None is no end to it."""
+    return 0 if ctx.session.overrun_ended else ctx.limits.max_overrun_percent
 
 
-def ceiling_percent(ctx: RuleContext) -> int | None:
-    """Where model calls stop. A goal that is finished, or that a person paused, binds none."""
-    goal = ctx.session.report.goal
-    if goal is None or goal.phase == "complete" or (goal.phase == "paused" and not goal.held):
-        return None
-    return overrun_percent(ctx) if goal.phase == "active" else 100
+class Overrun:
+    """The rule, for these limits on calls."""
 
+    def __init__(self, limits: Sequence[Limit]) -> None:
+        self._limits = limits
 
-def overrun_percent(ctx: RuleContext) -> int | None:
-    overrun = ctx.limits.max_overrun_percent
-    return None if overrun is None else 100 + overrun
+    def update(self, ctx: RuleContext, before: Report) -> None:
+        session, report = ctx.session, ctx.session.report
+        spent = any(limit.reached(ctx) for limit in self._limits)
+        came_to_rest = report.meter != before.meter or stretch.ends_overrun(before, report)
+        session.overrun_ended = spent and (session.overrun_ended or came_to_rest)
+        if not spent or stretch.in_force(report.goal):
+            session.stop = None
+
+    def at_gate(self, ctx: RuleContext) -> Verdict | None:
+        overrun = percent(ctx)
+        return None if overrun is None else self._first(ctx, 100 + overrun)
+
+    def refuses_calls(self, ctx: RuleContext) -> bool:
+        overrun = percent(ctx)
+        if overrun is None or ctx.limits.dry_run:
+            return False
+        return any(limit.reached(ctx, 100 + overrun) for limit in self._limits)
+
+    def unrecorded_stop(self, ctx: RuleContext) -> Verdict | None:
+        """A stop that the connector made alone, of work with no goal. No goal's block will ever show it."""
+        session = ctx.session
+        if not session.report.refused or session.stop or stretch.in_force(session.report.goal) or ctx.limits.dry_run:
+            return None
+        return self._first(ctx, 100)
+
+    def _first(self, ctx: RuleContext, part: int) -> Verdict | None:
+        return next(filter(None, (limit(ctx, part) for limit in self._limits)), None)

@@ -47,5 +47,6 @@ UNATTENDED_ROUNDS = Limit(
         f"The count resets whenever you type. Check the work, then {RESUME}."
     ),
     least_suggested=10,
+    restarts="act",
     offline=True,
 )

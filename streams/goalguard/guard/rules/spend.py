@@ -1,7 +1,6 @@
 """`maxTokens` and `maxUsd`."""
 
-from goalguard.guard.context import RESUME
-from goalguard.guard.limit import Limit
+from goalguard.guard.limit import Limit, explain_stretch
 from goalguard_schemas.amounts import PICOS_PER_USD, show_usd
 
 TOKENS = Limit(
@@ -10,12 +9,10 @@ TOKENS = Limit(
     label="Tokens",
     unit="tokens",
     stops="calls",
-    reading=lambda session: session.goal.spent.tokens if session.goal else None,
-    explain=lambda _, used, limit: (
-        f"this goal has used {used:,} tokens, and maxTokens is {limit:,}. "
-        f"The count resets only when a person resumes: {RESUME} gives it {limit:,} more."
-    ),
+    reading=lambda session: session.tokens.total.tokens,
+    explain=lambda session, used, limit: explain_stretch(session, f"used {used:,} tokens", "maxTokens", f"{limit:,}"),
     least_suggested=1000,
+    restarts="message",
     offline=True,
     always_shown=True,
 )
@@ -26,13 +23,15 @@ COST = Limit(
     label="Cost",
     unit="usd",
     stops="calls",
-    reading=lambda session: session.goal.spent.picos if session.goal else None,
-    explain=lambda session, used, limit: (
-        f"this goal has cost {'an estimated ' if session.tokens.estimated else ''}"
-        f"{show_usd(used)}, and maxUsd is {show_usd(limit)}. "
-        f"The count resets only when a person resumes: {RESUME} gives it {show_usd(limit)} more."
+    reading=lambda session: session.tokens.total.picos,
+    explain=lambda session, used, limit: explain_stretch(
+        session,
+        f"cost {'an estimated ' if session.tokens.estimated else ''}{show_usd(used)}",
+        "maxUsd",
+        show_usd(limit),
     ),
     least_suggested=PICOS_PER_USD // 20,
+    restarts="message",
     offline=True,
     always_shown=True,
 )

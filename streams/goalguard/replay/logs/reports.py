@@ -105,7 +105,7 @@ class Level:
 
     def _attach(self) -> None:
         self._meters += 1
-        self._seq = self._minted = self._last_call = self._last_input = 0
+        self._seq = self._minted = self._last_call = self._last_input = self._messages_read = 0
         self._usage: dict[str, Buckets] = {}
         self._round: RoundLog | None = None
         self._calls: dict[str, log.ToolCalled] = {}
@@ -124,6 +124,8 @@ class Level:
                 self._report(gate="round")
                 self._watch.update(rounds=data.source.round)
                 self._round, self._offered = RoundLog(data.source.round), False
+            case "user/message" if data.source.kind == "user":
+                self._messages_read += 1
             case "goal/change":
                 self._goal_changed(data)
             case "tool/call":
@@ -162,7 +164,9 @@ class Level:
             return  # the connector runs this itself to show a reason, and the log calls that a person's too
         self._in_command = True
         self._watch.person_acted()
-        if (name, args) == ("goal", "pause"):
+        if name == "compact":  # it asks for a model call, as a message does
+            self._messages_read += 1
+        elif (name, args) == ("goal", "pause"):
             self._watch.update(held=None)
         elif (name, args) == ("guard", "continue"):
             self._work.waive()
@@ -224,6 +228,7 @@ class Level:
             "last_call": self._last_call,
             "last_input": self._last_input,
             "acts": self._watch.acts,
+            "messages": self._messages_read,
             "busy": not ended and (self._running or driven or bool(children)),
             "waits_for_children": self._header.version > 3 and driven and bool(children) and not self._running,
         }

@@ -1,0 +1,492 @@
+// All that the connector decides by itself. It has no clock, does no I/O and knows nothing of the harness.
+// goalguard/client/offline.py is its twin, and both pass schemas/json/cases/offline.json.
+//
+// Theory of operation
+// ===================
+//
+// Every answer of the guard carries an allowance: what is left of each limit, and the session's share of the budgets.
+// An AllowanceKeeper holds the latest one, and keeps it true until the next by following the session's own reports:
+//
+//   note(report)   adds the report's new rounds, tokens, dollars and time to each limit's count, and starts a count
+//                  afresh where the guard will: at a person's message, a new goal or a resume
+//   hear(answer)   replaces each count with the guard's, plus whatever was counted after the report that it answers
+//
+// So the counts are the guard's in contact and the host's own out of it, and nothing changes at the border. A model
+// call is checked against them with no network:
+//
+//                     covered                         go
+//   a model call ---> only calls in flight lack room  wait for them to end
+//                     not covered, in contact         ask the guard, whose answer also corrects the counts
+//                     not covered, alone              refuse; a subagent waits for contact instead
+//                     not covered, a person's turn    draw on the budgets' reserve, or on `attendedCalls`
+//
+// These always hold:
+//
+// * Only a person or an operator starts the count of a limit on calls afresh. Nothing that the model does can.
+// * An answer to a report from before such a restart does not bring the old count back.
+// * A call starts only while the count, with the calls in flight, is under the limit and its overrun. So work ends
+//   within one call of that.
+//
+// For example, with maxUsd at $25, an overrun of 10% and calls of $10:
+//
+//   hear   answer to report 3, $25 left          the count is $0
+//          contact is lost
+//   note   reports 4, 5 and 6, with a call each  $10, $20, $30; the fourth call is refused
+//   note   report 7, a person resumed the goal   $0
+//   hear   a late answer to report 6, -$5 left   still $0, as it is from before the resume
+//
+// Dollars are microdollars here, since picodollars would soon pass what a double holds exactly.
+import { TIMED_PAUSES, WORK_PAUSES } from './constants.mjs'
+import { PICOS_PER_MICRO, ratesOf } from './prices.mjs'
+import * as stretch from './stretch.mjs'
+
+/**
+ * @typedef {import('./protocol.mjs').Allowance} Allowance
+ * @typedef {import('./protocol.mjs').Briefing} Briefing
+ * @typedef {import('./protocol.mjs').Goal} Goal
+ * @typedef {import('./stretch.mjs').Level} Level
+ * @typedef {{ rounds: number, tokens: number, usd: number, ms: number }} Totals
+ * @typedef {{ cause: 'halted' | 'limit' | 'crowded' | 'share' | 'stopped' | 'contact', key?: string }} Lack
+ *   Why the allowance does not cover a call or a round. `key` names the limit.
+ * @typedef {'go' | 'reserve' | 'attended' | 'ask' | 'wait' | 'refuse'} CallVerdict
+ */
+
+/**
+ * The part of a keeper that outlives its process.
+ * @typedef {object} Counts
+ * @property {string | null} goal
+ * @property {number} rounds That the goal had started.
+ * @property {Record<string, number>} used By policy key. A limit that does not apply yet has none.
+ * @property {Record<string, number> | null} setAside A paused goal's own counts, while a person's messages have theirs.
+ */
+
+/**
+ * A model call that waits at the gate.
+ * @typedef {object} Call
+ * @property {number} clock
+ * @property {number} [inFlight]
+ * @property {number} [unsized] Of those in flight, subagents' calls whose size cannot be guessed yet.
+ * @property {boolean} [root]
+ * @property {boolean} [attended] Its turn has a person's message in it.
+ * @property {boolean} [alone] The guard cannot be reached.
+ * @property {boolean} [impatient] That person has waited for as long as they may.
+ * @property {string} [decision] The guard's action, if it was asked and has answered.
+ * @property {boolean} [reserveFits]
+ * @property {number} [attendedLeft] This hour.
+ */
+
+const MAX_UNANSWERED = 64
+/** The largest context of the models in common use. */
+const UNSIZED_CALL_TOKENS = 1_000_000
+/** @type {Totals} */
+const NOTHING = { rounds: 0, tokens: 0, usd: 0, ms: 0 }
+
+/** One session's allowance, kept true between answers by following the session's own reports. */
+export class AllowanceKeeper {
+  /** What has been counted since the connector attached. */
+  totals = NOTHING
+  lastCall = NOTHING
+  /** @type {{ seq: number, serial: number } | undefined} */
+  answered
+  roundsAlone = 0
+  /** @type {Level | undefined} */
+  #report
+  /** By the seq of each report that may yet be answered. @type {Map<number, Totals>} */
+  #totalsAt = new Map()
+  #restartedSeq = 0
+  #idleSeq = 0
+  #overrunEnded = false
+  #largestCall = NOTHING
+  /** The highest of the models used. */
+  #inputRate = 0
+  #totalsAtMessage = NOTHING
+  /** Since that message. */
+  #attendedCalls = 0
+  /** @type {import('./protocol.mjs').Round | undefined} */
+  #lastRound
+  #waitingSince = 0
+  /** How long the guard's latest pause is to last, if only time ends it. */
+  #timedWaitMs = 0
+  /** Work that outlasted a wait. @type {string[]} */
+  #overdue = []
+  #overdueRound = -1
+
+  /** @param {Briefing} briefing @param {Counts} [counts] */
+  constructor(briefing, counts = { goal: null, rounds: 0, used: {}, setAside: null }) {
+    this.briefing = briefing
+    /** @type {Allowance} */
+    this.allowance = briefing.allowance
+    this.counts = counts
+  }
+
+  // What it is told
+
+  /** @param {Briefing} briefing */
+  brief(briefing) {
+    this.briefing = briefing
+    if (!this.answered) this.allowance = briefing.allowance
+    // A gateway can tell of a halt even while no worker answers.
+    else if (briefing.allowance.halted) this.allowance = { ...this.allowance, halted: true }
+  }
+
+  /** Follows a report that is being sent. @param {Level} report @param {number} now The time of day, for prices. */
+  note(report, now) {
+    let before = this.#report ?? this.#first(report)
+    if (report.meter !== before.meter) {
+      // The host was enrolled anew, and what the new meter holds is counted already.
+      before = { ...report, goal: before.goal }
+      this.answered = undefined
+      this.allowance = this.briefing.allowance
+      this.#totalsAt.clear()
+      this.#restartedSeq = this.#idleSeq = 0
+    }
+    this.#report = report
+    this.#count(before, report, now)
+    this.#restartCounts(before, report)
+    this.#followWait(before, report)
+    const spent = this.#reached('calls', 100, report.clock) !== undefined
+    this.#overrunEnded = spent && (this.#overrunEnded || stretch.endsOverrun(before, report))
+    if (!report.busy) {
+      this.#idleSeq = report.seq
+      this.#giveBackShare()
+    }
+    this.#totalsAt.set(report.seq, this.totals)
+    this.#totalsAt.delete(report.seq - MAX_UNANSWERED)
+  }
+
+  /**
+   * Takes the answer's allowance and the guard's counts.
+   * @param {Pick<import('./protocol.mjs').Answer, 'seq' | 'serial' | 'allowance' | 'decision'>} answer
+   * @returns {boolean} False if a later answer came first.
+   */
+  hear({ seq, serial, allowance, decision }) {
+    this.roundsAlone = 0
+    if (this.answered && (seq - this.answered.seq || serial - this.answered.serial) <= 0) return false
+    this.answered = { seq, serial }
+    this.allowance = allowance
+    if (decision?.action === 'pause') this.#timedWaitMs = Number(decision.figures?.waitMs ?? 0)
+    if (seq < this.#idleSeq) this.#giveBackShare()
+    const then = this.#totalsAt.get(seq)
+    if (seq < this.#restartedSeq) {
+      this.#liftGuardsStop()
+    } else if (then) {
+      this.#overrunEnded = allowance.overrunPercent === 0
+      for (const [key, { unit }] of this.#limits()) {
+        const left = allowance.bounds[key] ?? null
+        if (left !== null) this.counts.used[key] = allowance.fresh[key] - left + this.totals[unit] - then[unit]
+      }
+    }
+    return true
+  }
+
+  /** @param {CallVerdict} verdict */
+  admitted(verdict) {
+    if (verdict === 'attended') this.#attendedCalls += 1
+  }
+
+  // What it is asked
+
+  /** The counts that a report carries: those of the limits that are on. @returns {Record<string, number>} */
+  get used() {
+    const on = Object.entries(this.counts.used).filter(([key]) => key in this.allowance.fresh)
+    return Object.fromEntries(on.map(([key, used]) => [key, Math.min(Math.max(used, 0), Number.MAX_SAFE_INTEGER)]))
+  }
+
+  /** @param {Call} call @returns {CallVerdict} */
+  decideCall(call) {
+    const { root = true, attended, alone, impatient, decision } = call
+    const lack = this.callLack(call)
+    const unanswered = alone || (impatient && !decision)
+    // Until the guard has answered once, it may know of spend that this host does not.
+    if (!lack) return this.answered || unanswered ? 'go' : 'ask'
+    if (attended) {
+      if (lack.cause === 'share' && unanswered && call.reserveFits) return 'reserve'
+      const turnedDown = alone || impatient || (decision && decision !== 'allow')
+      if (turnedDown && this.#mayDrawAttendedCall(lack, call)) return 'attended'
+    }
+    if (decision === 'block') return 'refuse'
+    if (lack.cause === 'crowded') return 'wait'
+    // A root can be resumed, but a refused child is gone for good. So a child waits for contact.
+    if (alone) return root ? 'refuse' : 'wait'
+    return 'ask'
+  }
+
+  /** @param {Call} call @returns {Lack | undefined} */
+  callLack({ clock, inFlight = 0, unsized = 0 }) {
+    const { halted, overrunPercent, share, shareUntil } = this.allowance
+    if (halted) return { cause: 'halted' }
+    const overrun = this.#overrunEnded ? 0 : overrunPercent
+    if (overrun !== null) {
+      const spent = this.#reached('calls', 100 + overrun, clock)
+      if (spent) return { cause: 'limit', key: spent }
+      const crowded = inFlight > 0 && this.#reached('calls', 100 + overrun, clock, this.#inFlight(inFlight, unsized))
+      if (crowded) return { cause: 'crowded', key: crowded }
+    }
+    if (share === null) return undefined
+    const total = sum(Object.values(this.#report?.usage ?? {}).flat())
+    const need = (inFlight + 1) * Math.max(this.#report?.lastCall ?? 0, 1)
+    if (total + need <= share && clock < shareUntil) return undefined
+    return { cause: this.#hasBudgets() ? 'share' : 'stopped' }
+  }
+
+  /**
+   * For a round gate that the guard has not answered. If the round starts, add it to `roundsAlone`.
+   * @param {number} clock
+   * @returns {{ code: string, lack?: Lack }} The code of the pause, or `ok`.
+   */
+  decideRoundAlone(clock, inFlight = 0) {
+    const key = this.#reached(undefined, 100, clock)
+    /** @type {Lack | undefined} */
+    let lack = key ? { cause: 'limit', key } : this.callLack({ clock, inFlight })
+    if (lack?.cause === 'crowded') lack = undefined // the round's first call will wait for the others
+    if (!lack && this.roundsAlone >= this.allowance.offlineRounds) lack = { cause: 'contact' }
+    if (lack) return { code: 'out-of-contact', lack }
+    const idled = this.#lastRound?.calls === 0 && this.#lastRound.number > this.#overdueRound
+    const { jobs, children } = this.pendingWork(idled ? [] : this.#overdue)
+    if (jobs.length) return { code: 'jobs-pending' }
+    return { code: children.length ? 'subagents-pending' : 'ok' }
+  }
+
+  /**
+   * Out of contact, nobody else will end a wait.
+   * @param {number} clock
+   * @returns {string | undefined} The code with which to resume the goal, if it is time.
+   */
+  endOfWait(clock) {
+    const goal = this.#report?.goal
+    const waited = clock - this.#waitingSince
+    if (waitsForTime(goal)) return waited >= this.#timedWaitMs ? 'wait-over' : undefined
+    if (!waitsForWork(goal)) return undefined
+    const { deferMs, jobGraceMs } = this.allowance
+    const { jobs, children } = this.pendingWork(this.#overdue)
+    // A goal that has other work to do waits only a short while for a job.
+    const graced = !children.length && this.#lastRound?.calls !== 0
+    if (waited >= Math.min(deferMs ?? Infinity, (graced ? jobGraceMs : null) ?? Infinity)) return 'defer-deadline'
+    return jobs.length || children.length ? undefined : 'work-settled'
+  }
+
+  /** Whether a turn with no person and no round in it may start. @param {Goal | null} goal */
+  allowsNotices(goal) {
+    return this.allowance.notices || !stretch.inForce(goal) || goal?.id !== this.allowance.goal
+  }
+
+  /** The jobs and children that a goal would wait for. @param {string[]} but */
+  pendingWork(but = []) {
+    const { jobs = [], children = [], waived = [] } = this.#report ?? {}
+    const counts = (/** @type {string} */ id) => !but.includes(id) && !waived.some(other => other === id)
+    return {
+      jobs: this.allowance.deferJobs ? jobs.filter(counts) : [],
+      children: this.allowance.deferChildren ? children.filter(counts) : [],
+    }
+  }
+
+  // Counting
+
+  #limits() {
+    return Object.entries(this.briefing.counting)
+  }
+
+  /**
+   * What stands for the report before the first: nothing spent, and the goal that the counts were kept for.
+   * @param {Level} report
+   * @returns {Level}
+   */
+  #first(report) {
+    const { goal } = report
+    const known = goal && goal.id === this.counts.goal ? { ...goal, rounds: this.counts.rounds, resumed: null } : null
+    return { ...report, goal: known, usage: {}, messages: 0, acts: 0, busy: false }
+  }
+
+  /** @param {Level} before @param {Level} report @param {number} now */
+  #count(before, report, now) {
+    let tokens = 0
+    let picos = 0
+    for (const [model, total] of Object.entries(report.usage)) {
+      const more = total.map((count, bucket) => count - (before.usage[model]?.[bucket] ?? 0))
+      if (!more.some(Boolean)) continue
+      const rates = ratesOf(this.briefing, model, report.lastInput || report.lastCall, now)
+      tokens += sum(more)
+      picos += sum(more.map((count, bucket) => count * rates[bucket]))
+      this.#inputRate = Math.max(this.#inputRate, rates[0])
+    }
+    const usd = Math.ceil(picos / PICOS_PER_MICRO)
+    if (tokens > 0) {
+      const size = Math.min(report.lastCall || tokens, tokens) // one report can bring several calls
+      this.lastCall = { ...NOTHING, tokens: size, usd: Math.floor((usd * size) / tokens) }
+      const largest = this.#largestCall
+      this.#largestCall = { ...NOTHING, tokens: Math.max(largest.tokens, size), usd: Math.max(largest.usd, this.lastCall.usd) }
+    }
+    const { goal } = report
+    const rounds = goal && goal.id === before.goal?.id ? goal.rounds - before.goal.rounds : 0
+    const ms = stretch.clockRuns(before) ? report.clock - before.clock : 0
+
+    const more = { rounds, tokens, usd, ms }
+    const { counts } = this
+    this.totals = plus(this.totals, more)
+    counts.goal = goal?.id ?? null
+    counts.rounds = goal?.rounds ?? 0
+    for (const [key, { unit, restarts }] of this.#limits()) {
+      if (restarts === 'message') counts.used[key] ??= 0
+      for (const used of [counts.used, counts.setAside]) if (used && key in used) used[key] += more[unit]
+    }
+  }
+
+  /** @param {Level} before @param {Level} report */
+  #restartCounts(before, report) {
+    const { counts } = this
+    const { goal } = report
+    const newGoal = stretch.newGoal(before, report)
+    const was = JSON.stringify(counts.used)
+    const ofStretch = this.#limits().flatMap(([key, { restarts }]) => (restarts === 'message' ? key : []))
+    if (!goal || newGoal) {
+      counts.setAside = null
+      this.#lastRound = undefined
+      this.#overdue = []
+      this.#overdueRound = -1
+    }
+    if (stretch.begins(before, report)) {
+      if (goal?.phase === 'paused' && !newGoal)
+        counts.setAside ??= Object.fromEntries(ofStretch.map(key => [key, counts.used[key]]))
+      for (const key of ofStretch) counts.used[key] = 0
+    } else if (counts.setAside && stretch.inForce(goal)) {
+      Object.assign(counts.used, counts.setAside)
+      counts.setAside = null
+    }
+
+    const acted = report.acts > before.acts
+    for (const [key, { restarts }] of this.#limits()) {
+      if (restarts === 'message') continue
+      if (!goal) delete counts.used[key]
+      else if (restarts === 'goal' && (newGoal || !(key in counts.used))) counts.used[key] = goal.rounds
+      else if (restarts === 'act' && goal.personRound !== null && (newGoal || acted))
+        counts.used[key] = goal.rounds - goal.personRound
+    }
+
+    const resumed = goal?.resumed
+    if (resumed && resumed.by !== 'guard' && (newGoal || resumed.revision !== before.goal?.resumed?.revision)) {
+      this.#renew(resumed, report.clock)
+      this.allowance = { ...this.allowance, notices: true }
+      this.roundsAlone = 0
+    }
+    if (newGoal) this.roundsAlone = 0
+    if (stretch.bringsMessage(before, report)) {
+      this.#totalsAtMessage = this.totals
+      this.#attendedCalls = 0
+    }
+    if (acted || JSON.stringify(counts.used) !== was) {
+      this.#restartedSeq = report.seq
+      this.#liftGuardsStop()
+    }
+  }
+
+  /**
+   * A resume renews the limit that stopped the goal, and no other. The model cannot renew a limit on calls.
+   * @param {import('./protocol.mjs').Resumed} resumed
+   * @param {number} clock
+   */
+  #renew({ by, code }, clock) {
+    const key =
+      code === 'out-of-contact'
+        ? this.#reached(undefined, 100, clock)
+        : this.#limits().find(([, counting]) => counting.code === code)?.[0]
+    if (key && !(by === 'model' && this.briefing.counting[key].stops === 'calls')) this.counts.used[key] = 0
+  }
+
+  /**
+   * The first limit of that kind that has reached that part of its size, counting `more` too.
+   * @param {'calls' | undefined} kind @param {number} percent @param {number} clock @param {Totals} more
+   * @returns {string | undefined}
+   */
+  #reached(kind, percent, clock, more = NOTHING) {
+    const report = this.#report
+    const unreported = { ...more, ms: more.ms + (report && stretch.clockRuns(report) ? clock - report.clock : 0) }
+    return this.#limits().find(([key, { unit, stops }]) => {
+      const whole = this.allowance.fresh[key]
+      const used = this.counts.used[key]
+      if (whole === undefined || used === undefined || (kind && stops !== kind)) return false
+      return (used + unreported[unit]) * 100 >= whole * percent
+    })?.[0]
+  }
+
+  /** What the calls in flight come to if none hits the cache. @param {number} inFlight @param {number} unsized */
+  #inFlight(inFlight, unsized) {
+    const largest = this.#largestCall
+    const tokens = (inFlight - unsized) * largest.tokens + unsized * Math.max(largest.tokens, UNSIZED_CALL_TOKENS)
+    const usd = Math.max(Math.floor((tokens * this.#inputRate) / PICOS_PER_MICRO), inFlight * largest.usd)
+    return { ...NOTHING, tokens, usd }
+  }
+
+  /** @param {Lack} lack @param {Call} call */
+  #mayDrawAttendedCall(lack, { attendedLeft = 0 }) {
+    // A slow turn must not get the next hour's calls too.
+    if (attendedLeft <= 0 || this.#attendedCalls >= this.allowance.attendedCalls) return false
+    if (!lack.key) return true
+    // They are for asking about a limit that is spent, not for adding to a turn that has just spent it.
+    const atMessage = plus(this.#totalsAtMessage, this.totals, -1)
+    return this.#reached('calls', 100, this.#report?.clock ?? 0, atMessage) !== undefined
+  }
+
+  // Shares and waits
+
+  #hasBudgets() {
+    return Object.keys(this.briefing.reserves).length > 0
+  }
+
+  /** The guard takes the share back when it reads that the session is idle, whatever it said before. */
+  #giveBackShare() {
+    if (this.allowance.share) this.allowance = { ...this.allowance, share: 0 }
+  }
+
+  /** With no budget or halt, a share of 0 only said that the guard would refuse a call, as things stood then. */
+  #liftGuardsStop() {
+    if (this.allowance.share === 0 && !this.#hasBudgets() && !this.allowance.halted)
+      this.allowance = { ...this.allowance, share: null }
+  }
+
+  /** @param {Level} before @param {Level} report */
+  #followWait(before, { goal, round, clock }) {
+    this.#lastRound = round ?? this.#lastRound
+    const waited = waitsForWork(before.goal)
+    if (waitsForTime(goal) && !waitsForTime(before.goal)) this.#waitingSince = clock
+    if (waitsForWork(goal) && !waited) {
+      this.#waitingSince = clock
+      if (this.#lastRound?.calls === 0) this.#overdue = [] // after an empty round, overdue work is waited for afresh
+    } else if (waited && goal?.phase === 'active') {
+      const { jobs, children } = this.pendingWork()
+      this.#overdue = [...jobs, ...children]
+      this.#overdueRound = goal.rounds
+    }
+  }
+}
+
+/**
+ * Why the guard's pause, resume or block must not be applied to the goal as it is now.
+ * @param {import('./protocol.mjs').Decision} decision
+ * @param {Goal | null} goal
+ * @returns {'stale' | 'not-held' | undefined}
+ */
+export function obstacle({ code, goal: judged, revision }, goal) {
+  if (!goal || goal.id !== judged || goal.revision !== revision) return 'stale'
+  // The guard knows its own pause from before a restart, but may not have heard that a person took it over.
+  const vouched = (code.startsWith('operator-') || code === 'restarted') && !goal.takenOver
+  return goal.phase !== 'active' && !goal.held && !vouched ? 'not-held' : undefined
+}
+
+/** @param {Goal | null | undefined} goal */
+const waitsForWork = goal => WORK_PAUSES.includes(goal?.held ?? '')
+
+/** @param {Goal | null | undefined} goal */
+const waitsForTime = goal => TIMED_PAUSES.includes(goal?.held ?? '')
+
+/** @param {number[]} numbers */
+const sum = numbers => numbers.reduce((total, number) => total + number, 0)
+
+/** @param {Totals} a @param {Totals} b @returns {Totals} */
+function plus(a, b, times = 1) {
+  return {
+    rounds: a.rounds + b.rounds * times,
+    tokens: a.tokens + b.tokens * times,
+    usd: a.usd + b.usd * times,
+    ms: a.ms + b.ms * times,
+  }
+}
