@@ -30,16 +30,17 @@
         max-width: calc(var(--dsh-composer-card-max-width, 100%) - 4 * var(--dsh-composer-dock-inset, 0px)) }
       .gg-notice .gg-dot { margin: 6px 3px 0 0 }
       .gg-notice > div { flex: 1; min-width: 0 }
-      .gg-notice b { font-weight: 500; margin-right: 8px }
+      .gg-notice b { font-weight: 600; margin-right: 8px }
       .gg-notice button { align-self: center; padding: 4px 12px; border-radius: 999px;
         color: var(--dsw-alias-label-primary-foreground); background: var(--dsw-alias-button-primary-fill) }
       .gg-notice button:hover { background: var(--dsw-alias-button-primary-hover) }
       .gg-notice button:disabled { opacity: .4; cursor: default }
-      .gg-chip { position: relative; min-width: 0; font-size: 12px }
-      .gg-chip > button { display: flex; align-items: center; gap: 6px; max-width: 100%; padding: 1px 8px;
+      /* It gives up its room before the harness's own figures do. */
+      .gg-chip { position: relative; min-width: 9em; flex-shrink: 1000; font-size: 12px }
+      .gg-chip > button { display: flex; align-items: center; gap: 4px; max-width: 100%; overflow: hidden; padding: 1px 8px;
         border-radius: 999px; background: none; color: var(--dsw-alias-label-tertiary) }
       .gg-chip > button:hover { background: var(--dsw-alias-interactive-bg-hover) }
-      .gg-chip > button > span { overflow: hidden; text-overflow: ellipsis }
+      .gg-label { overflow: hidden; text-overflow: ellipsis }
       .gg-details { position: fixed; z-index: 1000; display: grid; gap: 8px; padding: 12px 14px; width: min(380px, 92vw) }
       .gg-gauge { display: flex; flex-wrap: wrap; justify-content: space-between; gap: 2px 12px }
       .gg-bar { width: 100%; height: 4px; border-radius: 2px; overflow: hidden; background: var(--dsw-alias-border-l2) }
@@ -156,8 +157,7 @@
       }
       const closeOnEscape = (/** @type {KeyboardEvent} */ event) => event.key === 'Escape' && setPlace(undefined)
       const [nearest] = view.gauges
-      const use = nearest && `${nearest.label}: ${nearest.figure}`
-      const summary = [`Guard: ${view.state}`, !view.inContact && 'no contact', use].filter(Boolean).join(' · ')
+      const state = `Guard: ${view.state}${view.inContact ? '' : ' · no contact'}`
       return h(
         'div',
         { ref: root, className: 'gg gg-chip', 'data-tone': view.tone, onKeyDown: closeOnEscape },
@@ -165,8 +165,10 @@
         h(
           'button',
           { type: 'button', 'aria-expanded': Boolean(place), onClick: toggle },
-          h('i', { className: 'gg-dot' }),
-          h('span', null, summary),
+          h('i', { className: 'gg-dot', style: { marginRight: 2 } }),
+          h('span', null, state),
+          nearest && h('span', { className: 'gg-label' }, `· ${nearest.label}`),
+          nearest && h('span', null, nearest.figure),
         ),
         place &&
           h(
