@@ -29,6 +29,7 @@ class PolicyApplied(Audited):
     policy: Policy
     text: str = Field(description="The file as it was written, with its comments.")
     restores: Count | None = Field(None, description="For a rollback, the policy version that it puts back.")
+    first: bool = Field(False, description="It began the topic. Release 0.1 never says so, which dates its tokens.")
 
 
 class Halt(Audited):
@@ -126,6 +127,13 @@ class PricesLoaded(Audited):
     dated: Time = Field(description="When it was fetched.")
 
 
+class DataLost(Audited):
+    """A gateway has found that earlier entries are missing. `reason` says how."""
+
+    type: Literal["data-lost"] = "data-lost"
+    before: Time = Field(description="A token from before this time may have been revoked in what is missing.")
+
+
 Entry = (
     PolicyApplied
     | Halt
@@ -139,5 +147,6 @@ Entry = (
     | TokenIssued
     | TokenRevoked
     | PricesLoaded
+    | DataLost
 )
 ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="type")])

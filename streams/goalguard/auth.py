@@ -15,6 +15,7 @@ import jwt
 from pydantic import Field, ValidationError
 
 from goalguard.clock import now_ms
+from goalguard.control import History
 from goalguard.errors import UserError
 from goalguard.formats.words import show_labels
 from goalguard.settings import Settings
@@ -28,6 +29,9 @@ MAX_HINT_CHARS = 40
 USUAL_LIFETIME_MS = 90 * DAY_MS
 RESERVED_LABELS = ("instance", "session")
 ANY_VALUE = "*"  # in an enrolment token's label: the host chooses the value
+ANY_TOPIC = 0  # for a token that ends with one run of a local stack, whatever becomes of Kafka's data
+FIRST_TOKEN_MS = DAY_MS  # how long before the first gateway starts the first admin's token may be made
+SHOWN = {"id", "role", "name", "labels", "expires"}  # what people are told of a token
 LOCAL_TOKENS = "tokens"  # the folder of hashes in a local stack's home
 _ALGORITHM = "HS256"
 _AUDIENCE = "goalguard"
@@ -43,6 +47,8 @@ class Caller(Model):
     expires: Time | None = None
     parent: Id | None = Field(None, description="The enrolment token that minted this one.")
     identity_ms: Count | None = Field(None, description="How long the identities that this token mints last.")
+    issued: Time | None = Field(None, description="Release 0.1 left it out.")
+    topic: Time | None = Field(None, description="When the control topic of its day began, if its maker could tell.")
 
     @property
     def who(self) -> str:
@@ -71,6 +77,33 @@ class Caller(Model):
         if self.expires is not None and self.expires <= now_ms():
             return "This token has expired. Ask an admin for a new one."
         return None
+
+    def refusal(self, history: History) -> str | None:
+        """Why a request with this token must be refused, if it must."""
+        # A host's token can only report, and refusing it would pause every goal until the fleet was enrolled again.
+        if self.role != "instance" and self._revocation_may_be_lost(history):
+            return (
+                "This token is older than the data in Kafka, which has been lost or replaced, so it may have been "
+                "revoked. Ask an admin for a new one. The first comes from `goalguard token create --from-secret`."
+            )
+        return self.lapsed(history.revoked)
+
+    def is_of_another_topic(self, history: History) -> bool:
+        """Whether the token itself shows that the control topic has been replaced since it was issued."""
+        if not history.began or self.topic == ANY_TOPIC:
+            return False
+        if self.issued is None:
+            return not history.from_first_release
+        return self.topic not in (None, history.began)
+
+    def _revocation_may_be_lost(self, history: History) -> bool:
+        if self.topic == ANY_TOPIC:
+            return False
+        if history.lost and (self.issued or 0) < history.lost.before:
+            return True
+        if self.issued is not None and self.topic is None:
+            return self.issued < history.began - FIRST_TOKEN_MS
+        return self.is_of_another_topic(history)
 
 
 def usual_lifetime(role: Role) -> int | None:
@@ -131,9 +164,10 @@ def describe(
         raise UserError("An admin's token covers the whole fleet and takes no labels. For one team, use the role lead.")
     if identity_ms is not None and role != "enrolment":
         raise UserError("Only an enrolment token mints identities, so only it can say how long they last.")
-    expires = None if ttl_ms is None else now_ms() + ttl_ms
+    now = now_ms()
+    expires = None if ttl_ms is None else now + ttl_ms
     try:
-        return Caller(role=role, name=name, labels=dict(labels), expires=expires, identity_ms=identity_ms)
+        return Caller(role=role, name=name, labels=dict(labels), issued=now, expires=expires, identity_ms=identity_ms)
     except ValidationError as error:
         if error.errors()[0]["loc"][0] == "name":
             raise UserError(f"A name has 1 to {MAX_NAME_CHARS} letters, digits and _.:@~+=- with no spaces.") from None
@@ -152,9 +186,9 @@ def issue(
     return sign(secret, describe(role, name, labels or {}, ttl_ms))
 
 
-def hand_out(settings: Settings, caller: Caller) -> str:
-    """Signs a token that stays good when the stack is restarted."""
-    token = sign(secret_of(settings), caller)
+def hand_out(settings: Settings, caller: Caller, began: int = 0) -> str:
+    """Signs a token that stays good when the stack is restarted. `began` is that of the `History`, if it is known."""
+    token = sign(secret_of(settings), caller.model_copy(update={"topic": began or None}))
     if settings.local_home:
         try:
             _hash_file(settings.local_home, token).touch(0o600)
@@ -195,7 +229,7 @@ def _enrols_as_before(home: Path, claimed: Caller) -> bool:
     admins and the holders of these tokens are shown. It gives no more than that enrolment token did.
     """
     file = _hash_file(home, claimed.parent or claimed.id).with_suffix(".json")
-    if not file.exists():
+    if claimed.issued is not None or not file.exists():
         return False
     enrolment = Caller.model_validate_json(file.read_bytes())
     if claimed.role == "instance":

@@ -135,6 +135,10 @@ class History:
         self.entries: dict[str, tuple[int, entries.Entry]] = {}  # by id, in order, each with its version
         self.revoked: set[str] = set()
         self.prices: entries.PricesLoaded | None = None
+        self.began = 0  # the time of the first entry, by which this topic is told from one that it has replaced
+        self.from_first_release = False  # whether release 0.1 began it, whose tokens do not name their topic
+        self.lost: entries.DataLost | None = None
+        self.loss_unanswered = False  # until an admin applies a policy
         self._versions = [0]
         self._controls = [first or Control()]
 
@@ -155,6 +159,7 @@ class History:
         # Two gateways can each find room under one ceiling. The topic's order decides, the same for every reader.
         if entry.id in self.entries or self.latest.passes_ceiling(entry):
             return
+        self._follow_losses(entry)
         self.entries[entry.id] = version, entry
         if isinstance(entry, entries.TokenRevoked):
             self.revoked.add(entry.token)
@@ -163,3 +168,12 @@ class History:
         if (control := self.latest.after(entry)) is not self.latest:
             self._versions.append(version)
             self._controls.append(control)
+
+    def _follow_losses(self, entry: entries.Entry) -> None:
+        if not self.entries:
+            self.began = entry.at
+            self.from_first_release = isinstance(entry, entries.PolicyApplied) and not entry.first
+        if isinstance(entry, entries.DataLost):
+            self.lost, self.loss_unanswered = entry, True
+        elif isinstance(entry, entries.PolicyApplied) and entry.who.endswith(" (admin)"):
+            self.loss_unanswered = False

@@ -108,5 +108,26 @@ def _sign_here(body: dict[str, Any]) -> dict[str, Any]:
 
     lifetime = body.get("forMs", auth.usual_lifetime(body["role"]))
     identity = auth.describe(body["role"], body["name"], body["labels"], lifetime, body.get("identityMs"))
-    signed = auth.hand_out(settings.load(), identity)
-    return identity.model_dump(exclude={"parent", "identity_ms"}) | {"token": signed}
+    found = settings.load()
+    signed = auth.hand_out(found, identity, _control_began(found))
+    return identity.model_dump(include=auth.SHOWN) | {"token": signed}
+
+
+def _control_began(found: settings.Settings) -> int:
+    """Ties the token to the data now in Kafka. The first token may be made before there is any, or far from it."""
+    if not found.kafka:
+        return 0
+    import asyncio
+
+    from goalguard.kafka import provision
+    from goalguard.kafka.control_feed import ControlFeed
+
+    async def read() -> int:
+        await provision.verify(found)
+        async with ControlFeed(found) as feed:
+            return feed.history.began
+
+    try:
+        return asyncio.run(read())
+    except UserError:
+        return 0

@@ -10,9 +10,11 @@ import logging
 from typing import NamedTuple, Self
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import OffsetOutOfRangeError
 from pydantic import ValidationError
 
 from goalguard.control import History
+from goalguard.errors import UserError
 from goalguard.kafka.connection import client_options
 from goalguard.kafka.end_offsets import LONG_FETCH_MS, EndOffsets
 from goalguard.settings import Settings
@@ -20,6 +22,10 @@ from goalguard_schemas.control import ENTRY, STARTER, Entry, PolicyApplied, Rele
 from goalguard_schemas.topics import CONTROL
 
 log = logging.getLogger(__name__)
+
+
+class Rewound(UserError):
+    """The topic ends before what has been read of it."""
 
 
 class _Unreadable(NamedTuple):
@@ -46,13 +52,14 @@ class ControlFeed:
 
     async def __aenter__(self) -> Self:
         self._consumer = AIOKafkaConsumer(
-            **client_options(self._settings), auto_offset_reset="earliest", fetch_max_wait_ms=LONG_FETCH_MS
+            **client_options(self._settings), auto_offset_reset="none", fetch_max_wait_ms=LONG_FETCH_MS
         )
         self._ends = EndOffsets(self._settings)
         try:
             await self._ends.start()
             await self._consumer.start()
             self._consumer.assign([self._partition])
+            await self._consumer.seek_to_beginning()
             self.task = asyncio.create_task(self._follow())
             self.task.add_done_callback(lambda _: self._grew.set())
             await self.reach(await self.end())
@@ -92,7 +99,13 @@ class ControlFeed:
 
     async def _follow(self) -> None:
         while True:
-            self._add(await self._consumer.getone())
+            try:
+                self._add(await self._consumer.getone())
+            except OffsetOutOfRangeError:
+                raise Rewound(
+                    f"Kafka has lost data: the control topic no longer reaches version {self.history.version}. "
+                    "Start this process again, so that it goes on from what is left."
+                ) from None
             self._grew.set()
             self._grew = asyncio.Event()
 

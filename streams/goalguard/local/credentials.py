@@ -20,7 +20,9 @@ STOP_POLL_S = 1
 
 def admin_token(secret: str, lasts_ms: int) -> str:
     """A token for the person who runs the stack. Nothing on disk verifies it, so it also ends with this run."""
-    return auth.issue(secret, role="admin", name=_login_name(), ttl_ms=lasts_ms)
+    person = auth.describe("admin", _login_name(), {}, lasts_ms)
+    person.topic = auth.ANY_TOPIC
+    return auth.sign(secret, person)
 
 
 def console_link(url: str, secret: str) -> str:

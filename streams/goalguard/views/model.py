@@ -88,6 +88,11 @@ class ReadModel:
         if self._store:
             await self._store.redis.aclose()
 
+    async def require_built(self) -> None:
+        """Raises `Unavailable` until every view can be answered."""
+        async with self._reading() as reading:
+            reading.require_spend()
+
     async def catch_up(self, *, even_if_stale: bool = False) -> None:
         """Waits a little for all that happened before this call."""
         asked, began = now_ms(), time.monotonic()

@@ -49,8 +49,8 @@ def _refusal(request: web.Request, context: Context) -> tuple[int, str] | None:
     caller = auth.verified(context.settings, token) if scheme.lower() == "bearer" else None
     if not caller:
         return 401, "Send a viewer's token as `Authorization: Bearer TOKEN`."
-    if lapsed := caller.lapsed(context.control.history.revoked):
-        return 401, lapsed
+    if refusal := caller.refusal(context.control.history):
+        return 401, refusal
     if caller.role not in READERS or caller.labels:
         return 403, "Metrics cover the whole fleet, so they need a viewer's or admin's token with no labels."
     return None

@@ -35,8 +35,8 @@ def identify(connection: HTTPConnection, gateway: Services, roles: tuple[Role, .
         )
     if caller is None:
         raise _unknown("This gateway did not sign that token. Check that it is whole, and for this address.")
-    if lapsed := caller.lapsed(gateway.history.revoked):
-        raise _unknown(lapsed)
+    if refusal := caller.refusal(gateway.history):
+        raise _unknown(refusal)
     if caller.role not in roles:
         raise HTTPException(403, f"This needs a token with the role {' or '.join(roles)}; yours has {caller.role}.")
     return caller

@@ -171,6 +171,8 @@ def _what(entry: entries.Entry, gateway: Services) -> str:
         case entries.TokenIssued():
             labels = f" with {show_labels(entry.labels)}" if entry.labels else ""
             return f"issued {entry.token} to {entry.name} as {entry.role}{labels}"
+        case entries.DataLost():
+            return "found that Kafka had lost its data"
         case entries.TokenRevoked():
             return f"revoked {entry.token}"
 

@@ -52,7 +52,7 @@ async def enrol(caller: Enroller, gateway: Gateway, body: Enrolment | None = Non
         identity.parent = caller.id
         if previous is None:
             await _announce(gateway, identity)
-    token = auth.hand_out(gateway.settings, identity)
+    token = auth.hand_out(gateway.settings, identity, gateway.history.began)
     return Enrolled(instance=name, labels=identity.labels, token=token, expires=identity.expires)
 
 

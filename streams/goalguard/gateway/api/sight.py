@@ -48,7 +48,7 @@ class Sight:
         match entry:
             case entries.PolicyApplied():
                 return self._policy_changed(entry)
-            case entries.PricesLoaded():
+            case entries.PricesLoaded() | entries.DataLost():
                 return True
             case entries.Halt():
                 return self.reached_by(entry.labels)

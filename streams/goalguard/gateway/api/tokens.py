@@ -17,6 +17,8 @@ from goalguard_schemas.control import Role, TokenIssued, TokenRevoked
 
 router = APIRouter(prefix="/v1")
 
+State = Literal["active", "expired", "revoked"]
+
 
 class NewToken(Action):
     role: Role
@@ -33,7 +35,7 @@ class TokenRow(Model):
     name: str
     labels: Labels
     expires: int | None
-    state: Literal["active", "expired", "revoked"]
+    state: State
     who: str
     at: int
 
@@ -49,7 +51,7 @@ class Revoked(Model):
 
 @router.get("/me")
 async def me(caller: Viewer) -> dict[str, object]:
-    return caller.model_dump(include={"id", "name", "role", "labels", "expires"})
+    return caller.model_dump(include=auth.SHOWN)
 
 
 @router.get("/tokens")
@@ -65,8 +67,9 @@ async def create(body: NewToken, caller: Admin, gateway: Gateway) -> Created:
     if identity.revoked(gateway.history.revoked):
         raise Conflict(f"The instance {body.name} has been revoked for good. Choose another name.")
     entry = await record_issue(gateway, identity, caller, body.reason, body.id)
-    identity.id, identity.expires = entry.token, entry.expires
-    return Created(**dict(_row(entry, gateway)), token=auth.hand_out(gateway.settings, identity))
+    identity.id, identity.issued, identity.expires = entry.token, entry.at, entry.expires
+    token = auth.hand_out(gateway.settings, identity, gateway.history.began)
+    return Created(**dict(_row(entry, gateway)), token=token)
 
 
 @router.post("/tokens/{name}/revoke")
@@ -118,10 +121,16 @@ async def record_issue(
 
 def _row(entry: TokenIssued, gateway: Services) -> TokenRow:
     identity = Caller(id=entry.token, role=entry.role, name=entry.name, labels=entry.labels, expires=entry.expires)
-    revoked = gateway.history.revoked
+    history = gateway.history
+    distrusted = entry.role != "instance" and history.lost and entry.at < history.lost.before
+    state: State = "active"
+    if identity.revoked(history.revoked) or distrusted:
+        state = "revoked"
+    elif entry.expires is not None and entry.expires <= now_ms():
+        state = "expired"
     return TokenRow(
-        **identity.model_dump(exclude={"parent", "identity_ms"}),
-        state="revoked" if identity.revoked(revoked) else "expired" if identity.lapsed(revoked) else "active",
+        **identity.model_dump(include=auth.SHOWN),
+        state=state,
         who=entry.who,
         at=entry.at,
     )
