@@ -42,7 +42,9 @@ def test_a_developer_asks_for_more_and_a_lead_declines_approves_and_grants(stack
     chat.told("/guard request")
 
     assert "$20.00 more waits for an answer" in chat.command(f"/guard request 20 {MARKUP}")
-    page = visit(lead, "grants")
+    page = visit(lead)
+    expect(page.locator("#banners")).to_contain_text("asks for $20.00 more of daily (payments)")
+    page.get_by_role("link", name="Answer", exact=True).click()
     expect(page.get_by_role("region", name="Requests")).to_contain_text(MARKUP)
     expect(act(page, "Approve $20.00").get_by_role("alert")).to_contain_text("Leads may add $4.00")
     page.keyboard.press("Escape")

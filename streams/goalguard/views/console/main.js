@@ -10,6 +10,7 @@ import { present } from "./format.js";
 import { mayAct, signInForm, staleness, standingHalt, top } from "./frame.js";
 import * as grants from "./grants.js";
 import * as instances from "./instances.js";
+import { forgetRequests, refreshRequests, requestsBanner } from "./open-requests.js";
 import { href, nothing, searchText } from "./parts.js";
 import * as policy from "./policy.js";
 import * as session from "./session.js";
@@ -45,6 +46,7 @@ function readAddress() {
   if (location.hash.startsWith("#token=")) {
     signIn(location.hash);
     me = undefined;
+    forgetRequests();
     history.replaceState(history.state, "", href(""));
   }
   const [name, query] = location.hash.slice(2).split("?");
@@ -97,6 +99,7 @@ async function refresh() {
   clearTimeout(timer);
   if ([401, 403].includes(standing.reason?.status)) return leave(standing.reason);
   me = who.value;
+  if (mayAct(me)) refreshRequests();
   halts = standing.value?.halts ?? halts;
   failure = page.reason;
   if (page.value) [data, dataOf] = [page.value, address];
@@ -137,6 +140,7 @@ function draw() {
     banners,
     staleness(selected?.view, failure?.message),
     me && halts.map((progress) => standingHalt(me, progress, selected?.view.now ?? Date.now())),
+    place.name !== "grants" && requestsBanner(),
   );
   if (!signedIn()) {
     update(main, signInForm(failure?.message, enter));
