@@ -36,6 +36,7 @@ class Limits(Model):
     max_unattended_rounds: Quantity | None = None
     max_tokens: Quantity | None = None
     max_usd: Dollars | None = None
+    max_goal_ms: Duration | None = None
     max_overrun_percent: Annotated[int, Field(strict=True, ge=0, le=1000), Written.PERCENT] | None = 10
     defer_while_jobs_pending: bool = True
     defer_while_subagents_pending: bool = True

@@ -11,6 +11,7 @@ from goalguard.guard.context import RuleContext, Verdict
 from goalguard.guard.limit import Limit
 from goalguard.guard.rules import (
     budgets,
+    elapsed,
     halt,
     orders,
     overrun,
@@ -33,6 +34,7 @@ BEFORE_ROUND: tuple[Rule, ...] = (
     rounds.UNATTENDED_ROUNDS,
     spend.TOKENS,
     spend.COST,
+    elapsed.TIME,
     budgets.dry_run_at_gate,
     budgets.at_gate,
     waiting.at_gate,
