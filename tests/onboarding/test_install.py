@@ -40,7 +40,9 @@ PATCHES = {
 
 def by_shell(home, url, token):
     env = os.environ | {"DSH_HOME": str(home)}
-    result = subprocess.run(["sh"], input=script.render(url, "host", token).encode(), env=env, capture_output=True)
+    result = subprocess.run(
+        ["sh"], input=script.render(url, "host", token, "{}").encode(), env=env, capture_output=True
+    )
     if result.returncode:
         raise UserError(result.stderr.decode())
 
@@ -132,7 +134,7 @@ def test_the_script_does_not_send_one_instances_usage_as_anothers(home):
 
 
 def test_a_script_cut_short_does_nothing(home):
-    text = script.render("http://guard", "host", "token")
+    text = script.render("http://guard", "host", "token", "{}")
     for length in (len(text) // 2, text.rindex("main")):
         subprocess.run(["sh"], input=text[:length].encode(), env=os.environ | {"DSH_HOME": str(home)})
     assert not list(home.iterdir())

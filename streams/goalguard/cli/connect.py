@@ -2,6 +2,7 @@
 
 import os
 import socket
+from json import dumps
 from pathlib import Path
 from typing import Annotated
 
@@ -41,7 +42,7 @@ def connect(
     body = {"name": name or socket.gethostname().partition(".")[0], "labels": labels, "previous": previous}
     enrolled = call("POST", "/enrol", body={key: value for key, value in body.items() if value})
     url = str(settings.load().url).rstrip("/")
-    install.install(home, url, enrolled.pop("token"))
+    install.install(home, url, enrolled.pop("token"), dumps(enrolled.pop("briefing")))
     warnings = survey.warnings(home, harness)
     if json:
         print_json({**enrolled, "home": str(home), "url": url, "harness": harness, "warnings": warnings})

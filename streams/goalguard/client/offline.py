@@ -84,7 +84,7 @@ class AllowanceKeeper:
         self._totals_at: dict[int, Totals] = {}  # by the seq of each report that may yet be answered
         self._restarted_seq = self._idle_seq = 0
         self._overrun_ended = False
-        self._largest_call = Totals()
+        self._largest_call = Totals()  # with what it would have cost had it missed the cache
         self._input_rate = 0  # the highest of the models used
         self._totals_at_message = Totals()
         self._attended_calls = 0  # since that message
@@ -244,7 +244,7 @@ class AllowanceKeeper:
         return replace(report, goal=known, usage={}, messages=0, acts=0, busy=False)
 
     def _count(self, before: Report, report: Report, now: int) -> None:
-        tokens = picos = 0
+        tokens = picos = picos_uncached = 0
         if report.usage != before.usage:
             for model, total in report.usage.items():
                 was = before.usage.get(model, _UNUSED)
@@ -252,12 +252,15 @@ class AllowanceKeeper:
                     more = total[0] - was[0], total[1] - was[1], total[2] - was[2], total[3] - was[3]
                     rates = rates_of(self.briefing, model, report.last_input or report.last_call, now)
                     tokens, picos = tokens + sum(more), picos + cost(more, rates)
-                    self._input_rate = max(self._input_rate, rates[0])
+                    input_rate = max(rates[0], rates[3])
+                    picos_uncached += (sum(more) - more[1]) * input_rate + more[1] * rates[1]
+                    self._input_rate = max(self._input_rate, input_rate)
         usd = -(-picos // PICOS_PER_MICRO)
         if tokens > 0:
             size = min(report.last_call or tokens, tokens)  # one report can bring several calls
             self.last_call, largest = Totals(tokens=size, usd=usd * size // tokens), self._largest_call
-            self._largest_call = Totals(tokens=max(largest.tokens, size), usd=max(largest.usd, self.last_call.usd))
+            usd_uncached = -(-picos_uncached // PICOS_PER_MICRO) * size // tokens
+            self._largest_call = Totals(tokens=max(largest.tokens, size), usd=max(largest.usd, usd_uncached))
         goal, was_goal = report.goal, before.goal
         rounds = goal.rounds - was_goal.rounds if goal and was_goal and goal.id == was_goal.id else 0
         ms = report.clock - before.clock if stretch.clock_runs(before) else 0
@@ -341,8 +344,8 @@ class AllowanceKeeper:
         """What the calls in flight come to if none hits the cache."""
         largest, sized = self._largest_call, call.in_flight - call.unsized
         tokens = sized * largest.tokens + call.unsized * max(largest.tokens, UNSIZED_CALL_TOKENS)
-        usd = max(tokens * self._input_rate // PICOS_PER_MICRO, call.in_flight * largest.usd)
-        return Totals(tokens=tokens, usd=usd)
+        unsized_usd = max(largest.usd, UNSIZED_CALL_TOKENS * self._input_rate // PICOS_PER_MICRO)
+        return Totals(tokens=tokens, usd=sized * largest.usd + call.unsized * unsized_usd)
 
     def _may_draw_attended_call(self, lack: Lack, call: Call) -> bool:
         # A slow turn must not get the next hour's calls too.

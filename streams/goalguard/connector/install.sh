@@ -117,6 +117,7 @@ main() {
   (umask 077 && mkdir -p "$home/goalguard")
   mkdir -p "$home/plugins/goalguard"
   put "$home/goalguard/token" 600 "$TOKEN"
+  put "$home/goalguard/briefing.json" 600 "$BRIEFING"
   set_space_aside "$home/goalguard/reserve"
   copy_plugin "$home/plugins/goalguard"
   put "$patch" "$mode" "$text"

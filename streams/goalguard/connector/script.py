@@ -7,12 +7,13 @@ from shlex import quote
 from goalguard.connector import install, patch, versions
 
 
-def render(url: str, instance: str, token: str) -> str:
+def render(url: str, instance: str, token: str, briefing: str) -> str:
     escaped_url = json.dumps(url)[1:-1]
     values = {
         "URL": escaped_url,
         "INSTANCE": instance,
         "TOKEN": token,
+        "BRIEFING": briefing,
         "ROW": patch.row({"url": url}),
         "BEFORE_URL": patch.row({"url": ""}).rpartition('"')[0],
         "COMMENT": patch.COMMENT,

@@ -8,7 +8,8 @@ const USAGE = 'Give the URL of the gateway, an enrolment token, and any labels a
 /**
  * @param {import('./home.mjs').Home} home
  * @param {string[]} words The URL, the token and any labels.
- * @returns {Promise<string>} The gateway's URL. Errors name neither it nor the token, as they may reach a session log.
+ * @returns {Promise<{ url: string, briefing: import('./protocol.mjs').Briefing }>}
+ *   Errors name neither the URL nor the token, as they may reach a session log.
  */
 export async function enrol(home, [address = '', token = '', ...labels]) {
   const url = address.replace(/\/+$/, '')
@@ -35,7 +36,7 @@ export async function enrol(home, [address = '', token = '', ...labels]) {
     throw new Error(`The gateway answered ${response.status}. ${why}`)
   }
   home.keepEnrolment(url, answer.token)
-  return url
+  return { url, briefing: answer.briefing }
 }
 
 /** What `enrol` needs, from the variables that `goalguard connect` reads too. @returns {string[] | undefined} */

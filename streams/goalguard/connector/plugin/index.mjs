@@ -53,7 +53,9 @@ export function apply(ctx, { url, heartbeatMs = HEARTBEAT_MS, contactMs = CONTAC
   async function enrolAndConnect(words) {
     if (url && url !== words[0]?.replace(/\/+$/, ''))
       throw new Error("The goalguard row in this home's cordis.patch.yml names another gateway. Change it there.")
-    link.url = await enrol(home, words)
+    const enrolled = await enrol(home, words)
+    link.url = enrolled.url
+    sessions.brief(enrolled.briefing)
     connect()
   }
 

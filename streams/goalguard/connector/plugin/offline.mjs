@@ -96,6 +96,7 @@ export class AllowanceKeeper {
   #restartedSeq = 0
   #idleSeq = 0
   #overrunEnded = false
+  /** With what it would have cost had it missed the cache. */
   #largestCall = NOTHING
   /** The highest of the models used. */
   #inputRate = 0
@@ -301,20 +302,24 @@ export class AllowanceKeeper {
   #count(before, report, now) {
     let tokens = 0
     let picos = 0
+    let picosUncached = 0
     for (const [model, total] of Object.entries(report.usage)) {
       const more = total.map((count, bucket) => count - (before.usage[model]?.[bucket] ?? 0))
       if (!more.some(Boolean)) continue
       const rates = ratesOf(this.briefing, model, report.lastInput || report.lastCall, now)
       tokens += sum(more)
       picos += sum(more.map((count, bucket) => count * rates[bucket]))
-      this.#inputRate = Math.max(this.#inputRate, rates[0])
+      const inputRate = Math.max(rates[0], rates[3])
+      picosUncached += (sum(more) - more[1]) * inputRate + more[1] * rates[1]
+      this.#inputRate = Math.max(this.#inputRate, inputRate)
     }
     const usd = Math.ceil(picos / PICOS_PER_MICRO)
     if (tokens > 0) {
       const size = Math.min(report.lastCall || tokens, tokens) // one report can bring several calls
       this.lastCall = { ...NOTHING, tokens: size, usd: Math.floor((usd * size) / tokens) }
       const largest = this.#largestCall
-      this.#largestCall = { ...NOTHING, tokens: Math.max(largest.tokens, size), usd: Math.max(largest.usd, this.lastCall.usd) }
+      const usdUncached = Math.floor((Math.ceil(picosUncached / PICOS_PER_MICRO) * size) / tokens)
+      this.#largestCall = { ...NOTHING, tokens: Math.max(largest.tokens, size), usd: Math.max(largest.usd, usdUncached) }
     }
     const { goal } = report
     const rounds = goal && goal.id === before.goal?.id ? goal.rounds - before.goal.rounds : 0
@@ -411,9 +416,11 @@ export class AllowanceKeeper {
   /** What the calls in flight come to if none hits the cache. @param {number} inFlight @param {number} unsized */
   #inFlight(inFlight, unsized) {
     const largest = this.#largestCall
-    const tokens = (inFlight - unsized) * largest.tokens + unsized * Math.max(largest.tokens, UNSIZED_CALL_TOKENS)
-    const usd = Math.max(Math.floor((tokens * this.#inputRate) / PICOS_PER_MICRO), inFlight * largest.usd)
-    return { ...NOTHING, tokens, usd }
+    const unsizedTokens = Math.max(largest.tokens, UNSIZED_CALL_TOKENS)
+    const unsizedUsd = Math.max(largest.usd, Math.floor((UNSIZED_CALL_TOKENS * this.#inputRate) / PICOS_PER_MICRO))
+    const sized = inFlight - unsized
+    const tokens = sized * largest.tokens + unsized * unsizedTokens
+    return { ...NOTHING, tokens, usd: sized * largest.usd + unsized * unsizedUsd }
   }
 
   /** @param {Lack} lack @param {Call} call */

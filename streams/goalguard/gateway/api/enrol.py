@@ -14,7 +14,9 @@ from goalguard.gateway.api.access import Enroller, Gateway
 from goalguard.gateway.api.tokens import record_issue
 from goalguard.gateway.kafka.writer import NotWritten
 from goalguard.gateway.services import Services
+from goalguard.gateway.sockets.briefer import Briefer
 from goalguard_schemas.base import Labels, Model
+from goalguard_schemas.briefing import Briefing
 from goalguard_schemas.fleet import Presence
 from goalguard_schemas.topics import INSTANCES
 
@@ -32,6 +34,7 @@ class Enrolled(Model):
     labels: Labels
     token: str
     expires: int | None
+    briefing: Briefing = Field(description="The host's limits, for the connector to keep, so that they bind at once.")
 
 
 @router.post("/enrol")
@@ -53,7 +56,8 @@ async def enrol(caller: Enroller, gateway: Gateway, body: Enrolment | None = Non
         if previous is None:
             await _announce(gateway, identity)
     token = auth.hand_out(gateway.settings, identity, gateway.history.began)
-    return Enrolled(instance=name, labels=identity.labels, token=token, expires=identity.expires)
+    briefing = Briefer(gateway.history, name, identity.labels).first()
+    return Enrolled(instance=name, labels=identity.labels, token=token, expires=identity.expires, briefing=briefing)
 
 
 @router.post("/enrol/script", response_class=PlainTextResponse)
@@ -63,7 +67,7 @@ async def enrol_by_script(request: Request, caller: Enroller, gateway: Gateway, 
     url = request.base_url
     if request.headers.get("x-forwarded-proto", "").startswith("https"):
         url = url.replace(scheme="https")
-    return script.render(str(url).rstrip("/"), enrolled.instance, enrolled.token)
+    return script.render(str(url).rstrip("/"), enrolled.instance, enrolled.token, enrolled.briefing.model_dump_json())
 
 
 async def _announce(gateway: Services, identity: Caller) -> None:
