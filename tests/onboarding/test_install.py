@@ -223,6 +223,24 @@ def test_a_harness_that_would_not_start_with_the_connector_is_left_alone(version
     assert any(home.iterdir()) == loads
 
 
+def test_a_harness_that_npx_runs_is_known_by_its_link_in_the_home(home, monkeypatch):
+    (manifest := home / "profiles/node_modules/@deepseek-ai/dsh/package.json").parent.mkdir(parents=True)
+    manifest.write_text(json.dumps({"name": "@deepseek-ai/dsh", "version": "0.1.1-rc.2"}, indent=2))
+    folders = [folder for folder in os.get_exec_path() if not os.path.exists(f"{folder}/dsh")]
+    monkeypatch.setenv("PATH", os.pathsep.join(folders))
+    assert survey.harness_version(home) == "0.1.1-rc.2"
+    with pytest.raises(UserError, match=r"0\.1\.1-rc\.2 cannot load"):
+        by_shell(home, "http://guard", "token")
+
+
+def test_disconnect_says_how_to_remove_a_bundle(home):
+    (profile := home / "profiles/web").mkdir(parents=True)
+    (profile / "package.json").write_text('{"dependencies": {"dsh-goalguard": "file:g.tgz"}}')
+    said = " ".join(cli("disconnect", "--dsh-home", home).stdout.split())
+    assert "dsh plugin --profile web remove dsh-goalguard" in said
+    assert "not connected" not in said
+
+
 def test_connect_looks_at_the_harness_before_it_changes_anything(home, tmp_path):
     (tmp_path / "dsh").write_text("#!/bin/sh\necho 0.1.1-rc.2\n")
     (tmp_path / "dsh").chmod(0o755)
@@ -233,7 +251,7 @@ def test_connect_looks_at_the_harness_before_it_changes_anything(home, tmp_path)
 
 def test_with_no_harness_it_says_how_to_get_one(home):
     [warning] = survey.warnings(home, None)
-    assert "pip install deepseek-harness-sdk==" in warning
+    assert "npx @deepseek-ai/dsh web" in warning
 
 
 def test_old_plugins_and_a_disabled_row_are_reported(home):

@@ -58,12 +58,20 @@ def connect(
 @app.command()
 def disconnect(dsh_home: DshHome = None, json: Json = False) -> None:
     """Remove the connector from a harness home. Needs no stack."""
-    from goalguard.connector import install
+    from goalguard.connector import install, survey
 
     home = _home(dsh_home)
     removed, unsent = install.uninstall(home), install.has_unsent_usage(home)
+    warnings = [
+        f"The connector is still installed as a bundle. Remove it with `{command}`."
+        for command in survey.bundle_removals(home)
+    ]
     if json:
-        print_json({"home": str(home), "removed": removed, "unsentUsage": unsent})
+        print_json({"home": str(home), "removed": removed, "unsentUsage": unsent, "warnings": warnings})
+        return
+    for warning in warnings:
+        out.print(f"Warning: {warning}", style="yellow")
+    if warnings and not removed:
         return
     if not removed:
         out.print(f"{home} is not connected.")

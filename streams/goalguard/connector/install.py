@@ -17,8 +17,8 @@ PLUGIN = "plugins/goalguard"
 STATE = "goalguard"
 TOKEN = f"{STATE}/token"
 BRIEFING = f"{STATE}/briefing.json"
-RESERVE = f"{STATE}/reserve"
-RESERVE_BYTES = 128 * 1024
+SPARE = f"{STATE}/spare"
+SPARE_BYTES = 128 * 1024
 # Tells a patch file that was not there before from one that was empty.
 CREATED = "# Created by `goalguard connect`.\n"
 
@@ -44,7 +44,7 @@ def install(home: Path, url: str, token: str, briefing: str | None = None, **con
         _replace(home / TOKEN, token.encode(), 0o600)
         if briefing:
             _replace(home / BRIEFING, briefing.encode(), 0o600)
-        _set_space_aside(home / RESERVE)
+        _set_space_aside(home / SPARE)
         _copy(plugin_files(), home / PLUGIN)
         # Last, since a running harness loads the plugin as soon as the row appears.
         _write_patch(home, text)
@@ -103,7 +103,7 @@ def _set_space_aside(folder: Path) -> None:
     """The connector keeps totals here when the disk is full, which it may be by the time that it first runs."""
     if not folder.exists():
         folder.mkdir(mode=0o700)
-        _replace(folder / "free-first", b" " * RESERVE_BYTES, 0o600)
+        _replace(folder / "free-first", b" " * SPARE_BYTES, 0o600)
 
 
 def _copy(files: Mapping[str, bytes], folder: Path) -> None:

@@ -89,11 +89,14 @@ check_identity() {
 # The connector keeps totals here when the disk is full, which it may be by the time that it first runs.
 set_space_aside() {
   [ ! -e "$1" ] || return 0
-  (umask 077 && mkdir "$1" && printf "%${RESERVE_BYTES}s" '' >"$1/free-first")
+  (umask 077 && mkdir "$1" && printf "%${SPARE_BYTES}s" '' >"$1/free-first")
 }
 
 check_harness() {
   version=$(DSH_HOME=$home dsh --version 2>/dev/null </dev/null || true)
+  if [ -z "$version" ] && [ -r "$home/$LAST_STARTED" ]; then
+    version=$(sed -n 's/.*"version": *"\([^"]*\)".*/\1/p' "$home/$LAST_STARTED")
+  fi
   if printf '%s\n' "$version" | grep -Eq "$TOO_OLD"; then
     printf 'goalguard: DeepSeek Harness %s %s\n' "$version" "$WOULD_NOT_START" >&2
     exit 1
@@ -118,7 +121,7 @@ main() {
   mkdir -p "$home/plugins/goalguard"
   put "$home/goalguard/token" 600 "$TOKEN"
   put "$home/goalguard/briefing.json" 600 "$BRIEFING"
-  set_space_aside "$home/goalguard/reserve"
+  set_space_aside "$home/goalguard/spare"
   copy_plugin "$home/plugins/goalguard"
   put "$patch" "$mode" "$text"
   printf 'Connected %s to %s as %s.\n' "$home" "$URL" "$INSTANCE"

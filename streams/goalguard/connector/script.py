@@ -19,7 +19,8 @@ def render(url: str, instance: str, token: str, briefing: str) -> str:
         "COMMENT": patch.COMMENT,
         "ONLY_ROW": patch.ONLY_ROW,
         "CREATED": install.CREATED,
-        "RESERVE_BYTES": str(install.RESERVE_BYTES),
+        "SPARE_BYTES": str(install.SPARE_BYTES),
+        "LAST_STARTED": versions.LAST_STARTED,
         "TOO_OLD": versions.TOO_OLD,
         "WOULD_NOT_START": versions.WOULD_NOT_START,
     }

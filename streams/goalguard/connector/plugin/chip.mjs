@@ -4,7 +4,7 @@
 import { now } from './clock.mjs'
 import { reading } from './figures.mjs'
 import { requestNote } from './request.mjs'
-import { brokenText, contact, headline, notes } from './status.mjs'
+import { HALTED, brokenText, contact, headline, notes } from './status.mjs'
 
 /**
  * @typedef {import('./session.mjs').Session} Session
@@ -26,13 +26,14 @@ const ROUTE = '/api/goalguard'
 /** Other sessions move a shared budget, so even an idle session's figures grow stale. */
 const STALE_MS = 30_000
 /** A resume would only be blocked again, and the guard lifts these by itself. */
-const LIFTED_BY_THE_GUARD = ['halted', 'shared-budget']
+const LIFTED_BY_THE_GUARD = ['halted', 'shared-budget', 'budget-wait']
+const YOURS_NOW = 'The goal was edited or the harness restarted since then, so it may need your resume.'
 const CONTINUE = { label: 'Continue now', line: '/guard continue' }
 const RESUME = { label: 'Resume', line: '/goal resume' }
 const SEND = { label: 'Send it', line: '/guard continue' }
 /** @type {Record<string, View['tone']>} */
-const TONES = { running: 'good', waiting: 'warn', paused: 'quiet', blocked: 'bad', refused: 'bad' }
-const STOPS = ['waiting', 'paused', 'blocked', 'refused']
+const TONES = { running: 'good', waiting: 'warn', paused: 'quiet', blocked: 'bad', refused: 'bad', failed: 'bad' }
+const STOPS = ['waiting', 'paused', 'blocked', 'refused', 'failed']
 /** What each session had done when the chip last asked for its figures. @type {WeakMap<Session, string>} */
 const askedAt = new WeakMap()
 
@@ -53,28 +54,42 @@ export function view(host, session) {
     inContact: !line.lost,
     about: about(host, line.text),
   }
-  const warned = (/** @type {string} */ title, /** @type {string} */ text) =>
-    /** @type {View} */ ({ ...shown, tone: 'warn', notice: { title, text } })
+  // A new session shows no rows, so the answer to `/guard connect` would not be seen there.
+  if (line.lost && host.notEnrolled) shown.notes.push(`Enrolling failed. ${host.notEnrolled}`)
+  /** @type {(title: string, text: string) => View} */
+  const warned = (title, text) => {
+    return { ...shown, tone: 'warn', notice: { title, text }, notes: shown.notes.filter(note => note !== text) }
+  }
 
   if (host.failure) return { ...warned('Not guarded', brokenText(host)), state: 'broken', tone: 'bad' }
   if (STOPS.includes(state) && code !== 'by-person') {
+    if (LIFTED_BY_THE_GUARD.includes(code ?? '') && shown.actions.includes(RESUME)) shown.notes.push(YOURS_NOW)
     if (line.lost) shown.notes.push(line.text)
     const title = state[0].toUpperCase() + state.slice(1)
     return { ...shown, notice: { title, text: [reason, detail].filter(Boolean).join(' ') } }
   }
   if (line.lost) return warned(line.title, line.cause)
+  if (session?.channel.allowance.halted) return warned('Halted', HALTED)
   if (shown.actions.includes(SEND)) return warned('Not sent', 'Your last message was refused, and is kept.')
-  if (session?.standing?.code === 'halted') return warned('Halted', '')
-  const near = gauges.find(gauge => gauge.near && (gauge.shared || state === 'running'))
-  return near ? warned('Near a limit', `${near.label}: ${near.figure}.`) : shown
+  const near = gauges.find(gauge => gauge.near && (gauge.shared || session?.busy))
+  if (!near) return shown
+  const title = (near.fraction ?? 0) < 1 ? 'Near a limit' : 'At a limit'
+  return warned(title, `${near.label}: ${[near.figure, near.resets].filter(Boolean).join(', ')}.`)
 }
 
 /** @param {Session} session @param {string} state @param {string | undefined} code @returns {Action[]} */
 function actions(session, state, code = '') {
   const goal = session.goal.current()
-  if (LIFTED_BY_THE_GUARD.includes(code) || code === 'budget-wait') return []
-  if (state === 'waiting') return session.goal.held ? [CONTINUE] : []
-  const stopped = state === 'blocked' || state === 'paused'
+  const { held } = session.goal
+  // A goal that a person has changed since its stop is no longer the guard's to lift.
+  const theirs = state === 'blocked' && !held
+  if (session.channel.allowance.halted || (LIFTED_BY_THE_GUARD.includes(code) && !theirs)) return []
+  if (state === 'waiting') {
+    // Out of contact a resume renews rounds and limits, but no budget. The reason names it only where it helps.
+    const skippable = held && (code !== 'out-of-contact' || held.message.includes(RESUME.line))
+    return skippable ? [CONTINUE] : []
+  }
+  const stopped = ['blocked', 'paused', 'failed'].includes(state)
   if (stopped && goal.roundsStarted < goal.maxGoalRounds) return [RESUME]
   return session.person.stranded ? [SEND] : []
 }

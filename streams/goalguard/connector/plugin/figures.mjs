@@ -7,6 +7,8 @@
  */
 
 const NEAR = 0.8
+/** The model is warned when this many are left, and so is the person. @type {Record<string, number>} */
+const WARNED_WITH = { rounds: 1, steps: 2 }
 
 /** @param {Gauge} gauge @returns {Reading} */
 export function reading({ name, label, unit, used, limit, resetsAt }) {
@@ -14,13 +16,13 @@ export function reading({ name, label, unit, used, limit, resetsAt }) {
   const shared = Boolean(resetsAt)
   const of = limit === null ? '' : ` of ${amount(limit, unit)}`
   const fraction = Number(limit) > 0 ? Number(used) / Number(limit) : null
-  const oneLeft = unit !== 'usd' && Number(used) > 0 && Number(limit) - Number(used) === 1
+  const warned = limit !== null && Number(used) > 0 && Number(limit) - Number(used) <= (WARNED_WITH[unit] ?? 0)
   return {
     label: shared ? `Budget ${name}` : label,
     figure: `${amount(used, unit)}${of}${shared && unit === 'tokens' ? ' tokens' : ''}`,
     resets: resetsAt ? `resets at ${time(resetsAt)}` : undefined,
     fraction,
-    near: fraction !== null && (fraction >= NEAR || oneLeft),
+    near: fraction !== null && (fraction >= NEAR || warned),
     shared,
   }
 }

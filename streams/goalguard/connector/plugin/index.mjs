@@ -51,11 +51,17 @@ export function apply(ctx, { url, heartbeatMs = HEARTBEAT_MS, contactMs = CONTAC
   }
   /** @param {string[]} words */
   async function enrolAndConnect(words) {
-    if (url && url !== words[0]?.replace(/\/+$/, ''))
-      throw new Error("The goalguard row in this home's cordis.patch.yml names another gateway. Change it there.")
-    const enrolled = await enrol(home, words)
-    link.url = enrolled.url
-    sessions.brief(enrolled.briefing)
+    try {
+      if (url && url !== words[0]?.replace(/\/+$/, ''))
+        throw new Error("The goalguard row in this home's cordis.patch.yml names another gateway. Change it there.")
+      const enrolled = await enrol(home, words)
+      link.url = enrolled.url
+      sessions.brief(enrolled.briefing)
+    } catch (error) {
+      host.notEnrolled = /** @type {Error} */ (error).message
+      throw error
+    }
+    host.notEnrolled = undefined
     connect()
   }
 

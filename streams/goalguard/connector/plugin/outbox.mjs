@@ -5,7 +5,7 @@ import fs from 'node:fs'
 import path from 'node:path'
 import { safely, warn } from './faults.mjs'
 import { unpaid } from './meter.mjs'
-import { Reserve } from './reserve.mjs'
+import { SpareSpace } from './spare-space.mjs'
 
 /**
  * @typedef {import('./protocol.mjs').Report} Report
@@ -30,14 +30,14 @@ export class Outbox {
   #lines = 0
   /** Adopted files, which stay until their reports are safe in our own. @type {Set<string>} */
   #adopted = new Set()
-  /** The last write failed, so the file is behind, and the totals go to the reserve until a rewrite succeeds. */
+  /** The last write failed, so the file is behind, and the totals go to the spare space until a rewrite succeeds. */
   #full = false
 
   /** @param {string} directory */
   constructor(directory) {
     this.directory = directory
     this.file = path.join(directory, newName())
-    this.reserve = new Reserve(path.join(directory, '../reserve'), newName)
+    this.spare = new SpareSpace(path.join(directory, '../spare'), newName)
     this.#onDisk(() => fs.mkdirSync(directory, FOLDER))
   }
 
@@ -87,7 +87,7 @@ export class Outbox {
   /** Shows that this process lives, and takes over the reports of any that does not. */
   tend() {
     this.#onDisk(() => {
-      const folders = [this.directory, this.reserve.directory].filter(folder => fs.existsSync(folder))
+      const folders = [this.directory, this.spare.directory].filter(folder => fs.existsSync(folder))
       const files = folders.flatMap(folder => fs.readdirSync(folder).map(name => path.join(folder, name)))
       const claimed = files.flatMap(file => this.#claim(file) ?? [])
       const adopted = claimed.map(read).sort((a, b) => (a[0]?.at ?? 0) - (b[0]?.at ?? 0))
@@ -95,14 +95,14 @@ export class Outbox {
       for (const file of claimed) this.#adopted.add(file)
       if (this.#full || this.#adopted.size || (this.#lines && !fs.existsSync(this.file))) this.#save()
       else if (this.#lines) fs.utimesSync(this.file, new Date(), new Date())
-      this.reserve.stock()
+      this.spare.stock()
     })
   }
 
   /** Of several processes that start at once, only one can rename the file. @param {string} file */
   #claim(file) {
     const owner = Number(FILE_NAME.exec(path.basename(file))?.[1])
-    if (!owner || file === this.file || file === this.reserve.file || this.#adopted.has(file)) return
+    if (!owner || file === this.file || file === this.spare.file || this.#adopted.has(file)) return
     try {
       if (lives(owner) && Date.now() - fs.statSync(file).mtimeMs < ABANDONED_MS) return
       const mine = path.join(path.dirname(file), newName())
@@ -136,7 +136,7 @@ export class Outbox {
     } else fs.rmSync(this.file, { force: true })
     for (const file of this.#adopted) fs.rmSync(file, { force: true })
     this.#adopted.clear()
-    this.reserve.release()
+    this.spare.release()
     this.#full = false
   }
 
@@ -157,8 +157,8 @@ export class Outbox {
       fs.rmSync(`${this.file}.new`, { force: true })
       const last = new Map(this.entries.filter(entry => entry.kept).map(entry => [entry.report.meter, entry]))
       const spenders = [...last.values()].filter(({ report }) => Object.keys(report.usage).length)
-      if (spenders.length) this.reserve.keep(spenders.map(lineOf).join('\n'))
-      else this.reserve.release()
+      if (spenders.length) this.spare.keep(spenders.map(lineOf).join('\n'))
+      else this.spare.release()
     })()
   }
 }

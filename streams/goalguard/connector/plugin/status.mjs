@@ -14,12 +14,14 @@ import { DEFERRALS, WAITS } from './protocol.mjs'
  * @property {string} [harness] Its version.
  * @property {boolean} tested
  * @property {import('./checks.mjs').Failure} [failure] The first check that failed.
+ * @property {string} [notEnrolled] Why the latest attempt to enrol failed.
  */
 
 /** An answer that takes longer than this is worth a word. */
 export const PROMPT_MS = 500
 /** A gap shorter than this is a reconnection or a busy moment, and no news. */
 const LOST_MS = 3_000
+export const HALTED = 'An operator has halted this host. Until they lift the halt, no goal or tool runs.'
 const MAX_NAMED = 5
 const MAX_LABEL = 60
 const LOOPBACK = /^\w+:\/\/(localhost|127\.[\d.]+|\[::1\])([:/]|$)/i
@@ -28,10 +30,14 @@ const LOOPBACK = /^\w+:\/\/(localhost|127\.[\d.]+|\[::1\])([:/]|$)/i
 export function headline(session) {
   if (!session) return { state: 'idle', reason: 'This session is not running.' }
   const [state, code, message, detail] = stateOf(session)
-  const reason = message
+  return { state, code, reason: sentence(message), detail }
+}
+
+/** A decision's message without its prefix. A policy key that begins it keeps its spelling. @param {string} message */
+function sentence(message) {
+  return message
     .replace(/^goalguard: (the|this|an?) /, (_, word) => `${word[0].toUpperCase()}${word.slice(1)} `)
     .replace(/^goalguard: /, '')
-  return { state, code, reason, detail }
 }
 
 /** @param {Session} session @returns {[string, string | undefined, string, string?]} As in `Headline`. */
@@ -61,7 +67,13 @@ function stateOf(session) {
       `The goal was completed before ${unread === 1 ? '1 subagent run was' : `${unread} subagent runs were`} read.`,
     ]
   }
-  if (!goal) return ['idle', undefined, 'This session has no goal. Limits bind the work that follows each message.']
+  if (!goal) return [session.busy ? 'running' : 'idle', undefined, 'This session has no goal. Limits bind the work that follows each message.']
+  const failure = session.failure.read()
+  if (failure) {
+    const named = failure.status ? `${failure.code}, HTTP ${failure.status}` : failure.code
+    const text = `A turn ended in an error (${named}), which stops the goal. /goal resume starts it again.`
+    return ['failed', failure.code.toLowerCase().replaceAll('_', '-'), text]
+  }
   if (goal.activation !== 'armed')
     return [
       'paused',
@@ -83,12 +95,22 @@ function stateOf(session) {
 
 /** @param {Session} session @param {number} since */
 function waitText(session, since) {
-  const { allowance } = session.channel
   const work = session.channel.keeper.pendingWork()
   if (!work.jobs.length && !work.children.length) return 'The work has ended, and the goal is about to go on.'
-  const latest =
-    allowance.deferMs === null ? '' : `, or at ${time(Date.now() + since + allowance.deferMs - now())} at the latest`
+  const longest = longestWait(session, since)
+  const latest = longest === null ? '' : `, or at ${time(Date.now() + since + longest - now())} at the latest`
   return `The goal goes on by itself after ${describe(session, work)}${latest}. /guard continue skips the wait.`
+}
+
+/**
+ * How long the wait that began at `since` may last. Only the guard knows how far a job's grace has grown.
+ * @param {Session} session
+ * @param {number} since
+ * @returns {number | null}
+ */
+function longestWait({ standing, channel }, since) {
+  if (standing?.wait?.until && standing.at >= since) return standing.wait.until - standing.wait.since
+  return channel.allowance.deferMs
 }
 
 /**
@@ -112,11 +134,13 @@ export function notes(session) {
   const { person, channel, refusal } = session
   /** @type {string[]} */
   const lines = []
-  // The headline is then about the goal, and would not say why a turn is held.
+  // The headline is then about the goal, and would not say why a turn is held or refused.
   const stopped = session.goal.held || session.goal.current()?.phase === 'blocked'
-  if (stopped && refusal?.action === 'pause' && channel.gates.has('call')) lines.push(refusal.message)
-  if (session.standing?.code === 'halted' && !session.goal.held && !refusal)
-    lines.push('An operator has halted this host.')
+  const { code } = headline(session)
+  const holdsTurn = refusal?.action === 'pause' && channel.gates.has('call')
+  const hasOwnCause = refusal?.action === 'block' && refusal.code !== code
+  if (stopped && refusal && (holdsTurn || hasOwnCause)) lines.push(sentence(refusal.message))
+  else if (channel.allowance.halted && code !== 'halted') lines.push(HALTED)
   const unread = session.runs.pending().length
   if (unread && channel.allowance.quiescence && session.goal.current()?.phase !== 'complete')
     lines.push(`Subagent runs to finish or be read before the goal can complete: ${unread}`)

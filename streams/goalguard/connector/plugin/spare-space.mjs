@@ -10,7 +10,7 @@ const FILES = 4
 const FILE_BYTES = 128 * 1024
 const FREE = 'free-'
 
-export class Reserve {
+export class SpareSpace {
   /** The file that this process has taken. @type {string | undefined} */
   file
 
