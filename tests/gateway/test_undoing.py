@@ -55,11 +55,16 @@ def test_a_slip_is_foreseen_asked_about_and_rolled_back(stack, host, tmp_path):
     payments, search = host(team="payments"), host(team="search")
     dear = [having_spent(stack, each, 1) for each in (payments, payments, search)]
     cheap = having_spent(stack, search, 0.1)
+    chat, idle = search.session(), search.session()  # these have no goal
+    chat.level = {"busy": True, "usage": {"own/one": [1_000_000, 0, 0, 0]}}
+    chat.heartbeat()
+    idle.heartbeat(usage=chat.level["usage"])
     (slip := tmp_path / "slip.yml").write_text(SLIP)
     before = stack.api("GET", "/policy").json()["version"]
 
     previewed = stack.cli("policy", "apply", slip, "--preview").stdout
     assert "would stop 3 of 4 live goals at once:\n  payments: 2 cost-budget\n  search: 1 cost-budget" in previewed
+    assert "would stop 1 session at work with no goal:\n  search: 1 cost-budget" in previewed
     of_search = impact(stack, stack.token("lead", "lena", {"team": "search"}), text=SLIP)
     assert (of_search["live"], of_search["stops"]["teams"]) == (2, {"search": {"cost-budget": 1}})
     declined = at_a_terminal(stack, "n\n", "policy", "apply", slip)
@@ -69,6 +74,7 @@ def test_a_slip_is_foreseen_asked_about_and_rolled_back(stack, host, tmp_path):
 
     # The preview was right.
     assert cheap.gate().decision.action == "allow"
+    assert chat.gate("call").decision.code == "cost-budget"
     for session in dear:
         session.obey(session.gate().decision)
         until_shown(stack, session, "blocked")
@@ -81,6 +87,7 @@ def test_a_slip_is_foreseen_asked_about_and_rolled_back(stack, host, tmp_path):
     assert stack.api("GET", "/policy").json()["text"] == POLICY
     assert [session.heartbeat().decision.code for session in dear] == ["limit-withdrawn"] * 2
     assert touched.heartbeat().decision is None
+    assert chat.heartbeat().standing.state == "running"
     assert "cents for dollars\n  ~ limits.maxUsd: $0.5 -> $50" in stack.cli("policy", "history").stdout
 
 
@@ -117,6 +124,10 @@ def test_an_order_selects_by_label_and_code_and_is_one_line_of_the_audit_log(sta
         until_shown(stack, session, "blocked")
     running(stack, own)
     own.session().goal(phase="paused", armed=False).heartbeat()  # a person's own pause
+    chat = own.session()
+    chat.heartbeat(busy=True)
+    finished = own.session().goal(phase="complete", armed=False)
+    assert finished.gate("call", busy=True, usage={"own/one": [60_000_000, 0, 0, 0]}).decision.code == "cost-budget"
 
     def selected(token=None, **selection):
         return stack.api("POST", "/orders/preview?fresh=true", token=token, json=selection).json()
@@ -124,6 +135,7 @@ def test_an_order_selects_by_label_and_code_and_is_one_line_of_the_audit_log(sta
     lead = stack.token("lead", "lena", {"team": "bulk"})
     assert selected(lead, action="resume")["codes"] == {"cost-budget": 2}
     assert "The codes that exist are: cost-budget" in selected(lead, action="resume", code="costbudget")["warning"]
+    assert "leaves 1 session at work with no goal" in selected(lead, action="block")["note"]
     assert "Matches no instance" in selected(action="pause", labels={"team": "Bulk"})["warning"]
     keys = [session.key for session in blocked]
     assert post(stack, "/orders/many", lead, action="resume", sessions=keys).status_code == 404
@@ -143,3 +155,4 @@ def test_an_order_selects_by_label_and_code_and_is_one_line_of_the_audit_log(sta
     assert (entry["id"], entry["what"]) == ("bulk", "ordered 2 goals to resume (2 done)")
     assert stack.api("GET", f"/audit?kind=order&before={entry['version']}").json()["entries"] == []
     assert {each["session"] for each in stack.api("GET", "/audit?q=bulk~").json()["entries"]} == set(keys[:2])
+    assert "halt its instance" in post(stack, "/orders", session=chat.key, action="block", waitMs=25_000).text

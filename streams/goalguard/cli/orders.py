@@ -59,6 +59,8 @@ def _add_command(action: str) -> None:
         if preview and json:
             print_json(found)
             return
+        if found["note"]:
+            errors.print(found["note"], style="yellow")
         if not found["total"] and not preview:
             raise UserError(f"{found['warning']} Nothing was changed.")
         (errors if json else out).print(found["warning"] or _selection(action, found))

@@ -1,11 +1,14 @@
-"""Tries a policy on live goals before it is applied, with the guard's own rules and the ledger's own step."""
+"""Tries a policy on live sessions before it is applied, with the guard's own rules and the ledger's own step.
+
+It judges the counts as they stand. A goal that would reach the new limit only a round later is not foreseen.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Literal
 
 from goalguard.control import Control, History
-from goalguard.guard import shares
+from goalguard.guard import shares, stretch
 from goalguard.guard.context import RuleContext
 from goalguard.guard.rules import LIMITS, WITHDRAWAL
 from goalguard.guard.state import Session
@@ -16,9 +19,11 @@ from goalguard_schemas.events import Lease
 from goalguard_schemas.ledger import Claim
 from goalguard_schemas.policy import Policy
 
-Fate = Literal["goes-on", "stops", "resumes", "stays-stopped"]
+# A goal that would go on by itself "goes-on" or "stops". Work with no goal can only be cut short: "stops-turn".
+Fate = Literal["goes-on", "stops", "stops-turn", "resumes", "unchanged"]
 
 _SPENT = "shared-budget"
+_WITHOUT_GOAL = tuple(limit for limit in LIMITS if limit.stops != "rounds")
 
 
 class PolicyTrial:
@@ -26,10 +31,8 @@ class PolicyTrial:
         self._now = now
         self._present = History(control)
         self._proposed = History(replace(control, policy=policy, policy_version=control.policy_version + 1))
-        self._same_prices = (policy.prices, policy.fallback_price) == (
-            control.policy.prices,
-            control.policy.fallback_price,
-        )
+        before = control.policy
+        self._same_prices = policy.prices == before.prices and policy.fallback_price == before.fallback_price
 
     def pools_of(self, session: Session, *, also_new: bool) -> set[str]:
         """The pools whose totals `fate_of` reads. It takes any that it is not given to be unspent."""
@@ -37,7 +40,7 @@ class PolicyTrial:
         return {pool for history in histories for pool in RuleContext(session, history).pools}
 
     def fate_of(self, session: Session, totals: Mapping[str, PoolTotals]) -> tuple[Fate, str]:
-        """What becomes of the goal at its next gate, with the code of the block that begins or ends.
+        """What becomes of the session at its next gate, with the code of the block that begins or ends.
 
         `session` must be a copy, since trying it changes it.
         """
@@ -45,23 +48,28 @@ class PolicyTrial:
         # Asking the ledger is most of the work, and most changes leave its answer as it is.
         ask_ledger = proposed.pools != present.pools or not self._same_prices
 
+        has_goal = stretch.in_force(session.report.goal)
+        limits = LIMITS if has_goal else _WITHOUT_GOAL
+
         def block(ctx: RuleContext, history: History) -> str | None:
-            for limit in LIMITS:
-                if (verdict := limit(ctx)) and not verdict.dry:
+            for limit in limits:
+                verdict = limit(ctx)
+                if verdict and not verdict.dry:
                     return verdict.code
             return _SPENT if ask_ledger and self._refused(ctx, history, totals) else None
 
-        if present.stoppable and not present.terms.halt:
+        at_work = present.stoppable if has_goal else session.report.busy
+        if at_work and not present.terms.halt:
             code = block(proposed, self._proposed)
             # One that the present policy is about to block is not this change's doing.
             if code and not block(present, self._present):
-                return "stops", code
-            return "goes-on", ""
+                return "stops" if has_goal else "stops-turn", code
+            return "goes-on" if has_goal else "unchanged", ""
         held = session.report.goal.held if session.report.goal else None
         lifted = WITHDRAWAL(proposed) or (held == _SPENT and ask_ledger and not proposed.terms.halt)
         if held and lifted and not block(proposed, self._proposed):
             return "resumes", held
-        return "stays-stopped", ""
+        return "unchanged", ""
 
     def _refused(self, ctx: RuleContext, history: History, totals: Mapping[str, PoolTotals]) -> bool:
         """Whether a pool has no room for the session's next call, even if no other session holds any of it."""

@@ -1,4 +1,4 @@
-"""The guard's own records of the goals that a change of policy could stop or set going.
+"""The guard's own records of the sessions that a change of policy could stop or set going.
 
 A preview runs the guard's rules, and they need more than a session's row says.
 """
@@ -29,5 +29,8 @@ async def read(store: Store) -> AsyncIterator[Session]:
 
 
 def _is_live(session: Session) -> bool:
-    goal = session.report.goal
-    return goal is not None and not session.report.ended and (goal.armed or goal.held is not None)
+    """Whether it is at work, with a goal or without, or has a goal that the guard has stopped."""
+    report, goal = session.report, session.report.goal
+    if report.ended:
+        return False
+    return report.busy or (goal is not None and (goal.armed or goal.held is not None))

@@ -27,6 +27,7 @@ class Goals(Model):
 class Impact(Document):
     live: int  # goals that would go on by themselves as things are
     stops: Goals
+    stops_without_goal: Goals  # sessions that are at work on a person's message
     resumes: Goals
 
 
@@ -37,7 +38,7 @@ async def impact_of(policy: Policy, caller: Caller, gateway: Services) -> Impact
     # With a made-up budget of the same name, a lead could otherwise sound out another team's spend.
     keys = {key for session in sessions for key in trial.pools_of(session, also_new=not caller.labels)}
     totals = await gateway.view.pool_totals(sorted(keys))
-    counts = {fate: defaultdict[str, Counter[str]](Counter) for fate in ("stops", "resumes")}
+    counts = {fate: defaultdict[str, Counter[str]](Counter) for fate in ("stops", "stops-turn", "resumes")}
     live = 0
     for number, session in enumerate(sessions, 1):
         fate, code = trial.fate_of(session, totals)
@@ -46,4 +47,10 @@ async def impact_of(policy: Policy, caller: Caller, gateway: Services) -> Impact
             counts[fate][session.labels.get("team", UNLABELLED)][code] += 1
         if number % GOALS_A_TURN == 0:
             await asyncio.sleep(0)
-    return Impact(view=view, live=live, stops=Goals.of(counts["stops"]), resumes=Goals.of(counts["resumes"]))
+    return Impact(
+        view=view,
+        live=live,
+        stops=Goals.of(counts["stops"]),
+        stops_without_goal=Goals.of(counts["stops-turn"]),
+        resumes=Goals.of(counts["resumes"]),
+    )

@@ -20,6 +20,7 @@ from pydantic import Field
 from goalguard.auth import Caller
 from goalguard.clock import now_ms
 from goalguard.control import UNLABELLED
+from goalguard.formats.words import count
 from goalguard.gateway.api.access import Gateway, Operator, Viewer
 from goalguard.gateway.api.bodies import Action, WaitMs
 from goalguard.gateway.api.selection import no_match, within
@@ -74,6 +75,7 @@ class Preview(Document):
     teams: dict[str, int]
     codes: dict[str, int]  # by the state, for a goal that has no code
     sessions: list[str]  # the first `MAX_SELECTED`
+    note: str | None  # about sessions with these labels that go on spending, as they have no goal to stop
     warning: str | None  # why nothing is selected
 
 
@@ -123,6 +125,7 @@ async def preview(body: Selection, caller: Operator, gateway: Gateway, fresh: bo
         codes=dict(Counter(row.code or row.state for row in rows).most_common()),
         sessions=[row.key for row in rows[:MAX_SELECTED]],
         warning=warning,
+        note=_note_on_the_rest(body, page.sessions),
     )
 
 
@@ -168,8 +171,10 @@ def id_of_whole(entry_id: str) -> str:
 def _open_to(action: OrderAction, row: SessionRow) -> bool:
     """Whether a selection includes the goal. The guard judges each order again when it arrives."""
     goal = row.goal
-    paused_by_person = row.state == "paused" and row.code is None
-    if goal is None or row.state in ("complete", "ended") or paused_by_person:
+    if goal is None or row.state == "ended" or goal.phase == "complete":
+        return False
+    # A person's own pause. Its row says "blocked" if a limit has since stopped the work on one of their messages.
+    if goal.phase == "paused" and (row.code is None or row.state == "blocked"):
         return False
     if action == "resume":
         return row.state in ("paused", "blocked")
@@ -177,6 +182,14 @@ def _open_to(action: OrderAction, row: SessionRow) -> bool:
         return False
     # A block that a grant, a release or a rollback would lift is worth replacing with a stop that none will.
     return row.state != "blocked" or goal.held is not None
+
+
+def _note_on_the_rest(selection: Selection, rows: list[SessionRow]) -> str | None:
+    """Whoever stops a team's goals must not believe that its spending has stopped, if some of it has no goal."""
+    rest = sum(row.state == "running" and row.online and row.goal is None for row in rows)
+    if selection.action == "resume" or selection.code or not rest:
+        return None
+    return f"This leaves {count(rest, 'session')} at work with no goal. Only a halt stops those."
 
 
 async def _session(name: str, caller: Caller, gateway: Services) -> SessionRow:
@@ -245,9 +258,12 @@ def _outcome(entry: OrderGiven, known: OrderOutcome | None, *, replaced: bool, a
     if replaced and not cause:
         cause = "replaced"
     if cause:
-        return Outcome(
-            **head, status="refused", cause=cause, message=f"Cannot {action} {key}: {explain_refusal(cause)}."
-        )
+        message = f"Cannot {action} {key}: {explain_refusal(cause)}."
+        if cause in ("no-goal", "goal-complete") and action == "resume":
+            message += " If a limit has stopped it, the next message from its person starts it afresh."
+        elif cause in ("no-goal", "goal-complete"):
+            message += " To stop work that has no goal, halt its instance."
+        return Outcome(**head, status="refused", cause=cause, message=message)
     if away:
         message = f"Not done: {key.partition('/')[0]} is out of reach. The order stands, and applies when it is back."
         return Outcome(**head, status="out-of-reach", message=message)

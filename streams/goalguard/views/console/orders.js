@@ -78,10 +78,10 @@ const counted = (counts) =>
     .join(", ");
 
 /** @param {any} preview */
-function selected({ total, sessions, teams, codes, warning, view }) {
-  if (warning) return warning;
+function selected({ total, sessions, teams, codes, warning, note, view }) {
+  if (warning) return `${warning} ${note ?? ""}`;
   const rest = total > sessions.length ? ` One order takes the first ${count(sessions.length)}.` : "";
-  return `${plural(total, "goal")}. By team: ${counted(teams)}. By code: ${counted(codes)}.${rest} ${view.message ?? ""}`;
+  return `${plural(total, "goal")}. By team: ${counted(teams)}. By code: ${counted(codes)}.${rest} ${note ?? ""} ${view.message ?? ""}`;
 }
 
 /** @param {{id: string, orders: any[]}} first */

@@ -81,12 +81,13 @@ function byTeam(sentence, { teams }, tone) {
 
 /** @param {any} preview */
 function foreseen({ version: latest, to, changes: rows, impact, warning }) {
-  const { stops, resumes, live } = impact ?? {};
+  const { stops, stopsWithoutGoal: turns, resumes, live } = impact ?? {};
   return [
     h("p", {}, `Puts version ${to} back, in place of version ${latest}.`),
     changes(rows),
     stops &&
       byTeam(`It stops ${count(stops.total)} of ${plural(live, "live goal")}.`, stops, stops.total ? "bad" : "calm"),
+    turns?.total > 0 && byTeam(`It stops ${plural(turns.total, "session")} at work with no goal.`, turns, "bad"),
     resumes?.total > 0 && byTeam(`It lets ${plural(resumes.total, "blocked goal")} go on.`, resumes, "good"),
     warning && h("p.note.warn", {}, prose(warning)),
   ];
