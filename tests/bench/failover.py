@@ -14,7 +14,8 @@ from goalguard.worker.runtime.changelog import Changelog
 from goalguard_schemas import topics
 from goalguard_schemas.changelog import Position
 from tests.bench import workload
-from tests.bench.ground import PARTITIONS, WAIT_S, by_partition, ground, say
+from tests.bench.bench import say
+from tests.bench.ground import PARTITIONS, WAIT_S, by_partition, ground
 from tests.bench.latency import paced
 
 SEGMENT_BYTES = int(topics.SESSIONS_TABLE.config["segment.bytes"])
@@ -44,7 +45,7 @@ async def write_history(here, size):
             seconds += 1
         await changelog.close()
 
-    await asyncio.gather(*(write(*item) for item in by_partition(workload.rows(size.sessions)).items()))
+    await asyncio.gather(*(write(*item) for item in by_partition(workload.rows(size.live_sessions)).items()))
 
     async def compacted():
         """In real time the cleaner, which looks every 15 s, would have kept up."""
@@ -79,13 +80,18 @@ async def longest_wait(here, plan, rate, fault):
     return longest
 
 
-async def measure(broker, size):
-    async with ground(broker) as here:
+def measure(bench):
+    workload.tracks()  # recorded on an event loop of its own
+    return asyncio.run(_measure(bench, bench.size))
+
+
+async def _measure(bench, size):
+    async with ground(bench) as here:
         records, kept = await write_history(here, size)
         say(f"A changelog of {records:,} records, of which compaction leaves {kept / 1e6:.0f} MB")
         survivor, victim = await here.workers(2)
         each = size.rate * LOAD_S
-        plan = workload.schedule(size.sessions, 2 * each)
+        plan = workload.schedule(size.live_sessions, 2 * each)
         takeover = await longest_wait(here, plan[:each], size.rate, victim.kill)
         say(f"  longest wait after SIGKILL of one of two workers: {takeover:.1f} s")
         restart = await longest_wait(here, plan[each:], size.rate, survivor.start)

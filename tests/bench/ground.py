@@ -1,4 +1,4 @@
-"""What each measurement stands on: fresh topics, a policy, and processes to watch."""
+"""Fresh topics with a policy, for the parts that write records themselves and watch single processes."""
 
 import asyncio
 import sys
@@ -6,11 +6,11 @@ import time
 from collections import defaultdict, deque
 from contextlib import asynccontextmanager
 
-import psutil
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
 from goalguard.kafka import provision
 from goalguard.kafka.partition_writer import partition_of, write
+from goalguard.kafka.plan import PARTITIONS
 from goalguard.local.ports import free_port, is_listening
 from goalguard.local.process import ManagedProcess
 from goalguard.local.programs import Program
@@ -18,24 +18,7 @@ from goalguard_schemas import topics
 from tests import services
 from tests.bench import workload
 
-PARTITIONS = provision.PARTITIONS
-WAIT_S = 600
-
-
-def say(text):
-    print(text, flush=True)
-
-
-def cpu_s(*parts):
-    return sum(sum(psutil.Process(part.pid).cpu_times()[:2]) for part in parts)
-
-
-def resident(part):
-    return psutil.Process(part.pid).memory_info().rss
-
-
-def percentile(values, share):
-    return sorted(values)[min(int(len(values) * share), len(values) - 1)]
+WAIT_S = 240
 
 
 def by_partition(records):
@@ -46,14 +29,14 @@ def by_partition(records):
 
 
 @asynccontextmanager
-async def ground(broker, policy=workload.LIMITS):
-    settings = services.fresh_settings(broker.address)
+async def ground(bench, python=sys.executable):
+    settings, broker = bench.fresh_settings(), bench.broker
     await provision.create(settings, PARTITIONS)
     producer = AIOKafkaProducer(bootstrap_servers=broker.address, acks="all", max_batch_size=512 * 1024)
     async with producer, AIOKafkaConsumer(bootstrap_servers=broker.address) as observer:
-        made = Ground(broker, settings, producer, observer)
+        made = Ground(broker, settings, producer, observer, python)
         try:
-            entry = workload.policy_entry(policy)
+            entry = workload.policy_entry()
             await producer.send_and_wait(made.name(topics.CONTROL), entry.to_json(), b"bench")
             yield made
         finally:
@@ -63,9 +46,10 @@ async def ground(broker, policy=workload.LIMITS):
 
 
 class Ground:
-    def __init__(self, broker, settings, producer, observer):
+    def __init__(self, broker, settings, producer, observer, python):
         self.broker, self.settings, self.producer, self.observer = broker, settings, producer, observer
         self.parts = []
+        self._python = python
 
     def name(self, topic):
         return topic.name(self.settings.prefix)
@@ -74,18 +58,12 @@ class Ground:
         return [TopicPartition(self.name(topic), number) for number in range(PARTITIONS)]
 
     def program(self, command):
-        return self._start(Program(command, free_port(), services.environment(self.settings), self._log(command)))
+        program = Program(command, free_port(), services.environment(self.settings), self._log(command))
+        program.command = (self._python, *program.command[1:])
+        return self._start(program)
 
     def script(self, module, *args, port=None):
-        command = (
-            sys.executable,
-            "-P",
-            "-m",
-            f"tests.bench.{module}",
-            self.broker.address,
-            self.settings.prefix,
-            *args,
-        )
+        command = self._python, "-P", "-m", f"tests.bench.{module}", self.broker.address, self.settings.prefix, *args
         log = self._log(module)
         (folder := log.with_suffix("")).mkdir()
         ready = (lambda: is_listening(port)) if port else (lambda: True)
@@ -119,6 +97,12 @@ class Ground:
                     raise part.failure(part.ending())
             assert time.monotonic() < deadline, f"waited {WAIT_S} s"
             await asyncio.sleep(0.1)
+
+    async def until_longer(self, topic, count):
+        async def is_longer():
+            return await self.length(topic) >= count
+
+        await self.until(is_longer)
 
     async def committed(self):
         """Returns once the group has committed all its input, which every contender does only when it is durable."""

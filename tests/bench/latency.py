@@ -1,10 +1,14 @@
-"""A gate's round trip at the connector's socket, through the real gateway and worker, against a bare echo."""
+"""A gate's round trip at the connector's socket, through the whole system with budgets, against a bare echo.
+
+The echo carries the same frames over the same hops. So a gate for which the guard had to ask the ledger takes those
+two further hops in the echo too.
+"""
 
 import asyncio
 import gc
-import re
+import json
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from statistics import mean, median
 
 import psutil
@@ -12,11 +16,13 @@ from websockets.asyncio.client import connect
 
 from goalguard.auth import issue
 from goalguard.local.ports import free_port
-from goalguard_schemas import topics, wire
+from goalguard_schemas import wire
 from tests.bench import workload
-from tests.bench.ground import WAIT_S, by_partition, cpu_s, ground, percentile, say
+from tests.bench.bench import percentile, say
+from tests.bench.ground import ground
 
-_ADDRESS = re.compile(rb'(session-[0-9a-f]{8}).*?"seq":(\d+)')
+GIVE_UP_S = 10
+MAX_BUSY_PERCENT = 60
 
 
 async def paced(plan, rate, send):
@@ -30,91 +36,109 @@ async def paced(plan, rate, send):
 
 
 class Hosts:
-    """One socket for each instance."""
+    """One socket for each instance. A gate is named by its session and its id."""
 
     def __init__(self):
-        self.sockets, self.open, self.waits = {}, {}, []
+        self.waits_ms = {}
+        self.by_ledger = set()  # the gates whose answers came with a lease
+        self.busy = []  # the percentage of the machine that was in use, in each turn
+        self._sockets = {}
+        self._open = {}
 
-    async def dial(self, stack, port, secret, copies):
+    async def dial(self, cleanup, port, secret, copies):
         for instance, team in {copy.instance: copy.team for copy in copies}.items():
             token = issue(secret, role="instance", name=instance, labels={"team": team, "env": "ci"})
             options = {"additional_headers": {"authorization": f"Bearer {token}"}, "compression": None, "proxy": None}
             dialling = connect(f"ws://127.0.0.1:{port}{wire.PATH}", subprotocols=[wire.PROTOCOL], **options)
-            socket = self.sockets[instance] = await stack.enter_async_context(dialling)
+            socket = self._sockets[instance] = await cleanup.enter_async_context(dialling)
             await socket.send(wire.Hello(connector="bench").to_json(), text=True)
-            stack.callback(asyncio.create_task(self._listen(socket)).cancel)
+            cleanup.callback(asyncio.create_task(self._listen(socket)).cancel)
 
-    async def play(self, plan, rate):
-        """Each gate's wait in milliseconds."""
-        frames = [(copy, step, copy.named(step.frame)) for copy, step in plan]
-        self.waits = []
+    async def play(self, plan, rate, detours=()):
+        """Sends the reports, and returns once their gates are answered. Those in `detours` are marked for the echo."""
+        frames = []
+        for copy, step in plan:
+            gate = step.gate and (copy.session, step.gate)
+            frames.append((self._sockets[copy.instance], gate, b"L" * (gate in detours) + copy.named(step.frame)))
+        psutil.cpu_percent()
         await paced(frames, rate, self._send)
-        async with asyncio.timeout(WAIT_S):
-            while self.open:
-                await asyncio.sleep(0.05)
-        return self.waits
+        self.busy.append(psutil.cpu_percent())
+        with suppress(TimeoutError):
+            async with asyncio.timeout(GIVE_UP_S):
+                while self._open:
+                    await asyncio.sleep(0.05)
+        for gate in list(self._open):
+            self._close(gate)  # it counts with all the time that it has waited
+
+    def forget(self):
+        self.waits_ms, self.busy = {}, []
 
     async def _send(self, item, due):
-        copy, step, frame = item
-        if step.gate:
-            self.open[copy.session[:16].encode(), step.seq] = due
-        await self.sockets[copy.instance].send(frame, text=True)
+        socket, gate, frame = item
+        if gate:
+            self._open.setdefault(gate, due)
+        await socket.send(frame, text=True)
 
     async def _listen(self, socket):
-        while True:
-            frame = await socket.recv(decode=False)
-            found = b'"gate":null' not in frame and _ADDRESS.search(frame)
-            if found and (due := self.open.pop((found[1], int(found[2])), None)):
-                self.waits.append((time.monotonic() - due) * 1000)
+        async for text in socket:
+            frame = json.loads(text)
+            assert frame["type"] != "refused", frame
+            if frame["type"] == "report":
+                self._close((frame["report"]["session"], frame["report"]["gate"]["id"]))
+            elif frame["type"] == "answer" and frame.get("gate"):
+                gate = frame["key"].split("/")[1], frame["gate"]
+                self._close(gate)
+                if frame["cause"].startswith("lease"):
+                    self.by_ledger.add(gate)
+
+    def _close(self, gate):
+        if gate in self._open:
+            self.waits_ms[gate] = 1000 * (time.monotonic() - self._open.pop(gate))
 
 
-async def measure(broker, size):
-    turn = size.rate * size.turn_s
-    warm_up, plan = workload.openings(size.sessions), workload.schedule(size.sessions, turn * size.turns * 3 // 2)
-    async with ground(broker) as ours, ground(broker) as bare, AsyncExitStack() as stack:
-        await ours.write(topics.SESSIONS_TABLE, by_partition(workload.rows(size.sessions)))
-        port = free_port()
-        parts = {
-            "goalguard": [ours.program("gateway"), ours.program("worker")],
-            "echo": [bare.script("peers.echo", str(port), port=port), bare.script("peers.echo")],
-        }
-        hosts = {name: Hosts() for name in parts}
-        for name, at in ("goalguard", parts["goalguard"][0].port), ("echo", port):
-            await ours.ready(*parts[name])
-            await hosts[name].dial(stack, at, ours.settings.secret.get_secret_value(), [copy for copy, _ in warm_up])
-            await hosts[name].play(warm_up, size.rate)
-
-        full = await compare(hosts, parts, plan[: turn * size.turns], size.rate, size)
-        half = await compare(hosts, parts, plan[turn * size.turns :], size.rate // 2, size)
+def measure(bench):
+    sessions = workload.sessions_for(bench.size.rate)
+    ours, echo = asyncio.run(_play_in_turns(bench, sessions))
+    assert ours.waits_ms.keys() == echo.waits_ms.keys(), "the two did not carry the same gates"
+    asked_ledger = len(ours.by_ledger & ours.waits_ms.keys())
+    say(f"{len(ours.waits_ms):,} gates at {bench.size.rate} reports a second; {asked_ledger:,} needed the ledger")
+    p99 = {}
+    for name, hosts in ("goalguard", ours), ("echo", echo):
+        waits = list(hosts.waits_ms.values())
+        p99[name] = percentile(waits, 0.99)
+        say(f"  {name}: median {median(waits):.1f} ms, p99 {p99[name]:.1f} ms, machine {mean(hosts.busy):.0f}% busy")
+    busy = max(mean(ours.busy), mean(echo.busy))
+    if busy > MAX_BUSY_PERCENT:
+        say(f"  The machine was over {MAX_BUSY_PERCENT}% busy, so these waits are mostly for its CPU.")
     return {
-        "gate_p99_vs_echo": full["goalguard"] / full["echo"],
-        "gate_p99_ms": full["goalguard"],
-        "echo_p99_ms": full["echo"],
-        "gate_p99_vs_echo_at_half_rate": half["goalguard"] / half["echo"],
+        "gate_p99_vs_echo": p99["goalguard"] / p99["echo"],
+        "gate_p99_ms": p99["goalguard"],
+        "echo_p99_ms": p99["echo"],
+        "gate_machine_busy_percent": busy,
     }
 
 
-async def compare(hosts, parts, plan, rate, size):
-    """The p99 of each. The two take turns, so that both see the same moods of the machine."""
-    turns, cores = {name: [] for name in parts}, {name: [] for name in parts}
-    gc.disable()
-    for start in range(0, len(plan), rate * size.turn_s):
-        for name in parts:
-            before = [cpu_s(part) for part in parts[name]]
-            psutil.cpu_percent()
-            turns[name].append(await hosts[name].play(plan[start : start + rate * size.turn_s], rate))
-            used = [(cpu_s(part) - was) / size.turn_s for part, was in zip(parts[name], before, strict=True)]
-            cores[name].append([*used, psutil.cpu_percent()])
-            await asyncio.sleep(1)  # for the worker's last snapshot
-    gc.enable()
+async def _play_in_turns(bench, sessions):
+    size, openings = bench.size, workload.openings(sessions)
+    turn = size.rate * size.turn_s
+    plan = workload.schedule(sessions, turn * size.turns)
+    ours, echo = Hosts(), Hosts()
+    async with ground(bench) as guarded, ground(bench) as bare, AsyncExitStack() as cleanup:
+        echo_port = free_port()
+        gateway = guarded.program("gateway")
+        guarded.program("worker")
+        bare.script("peers.echo", str(echo_port), port=echo_port)
+        bare.script("peers.echo")
+        await guarded.ready(*guarded.parts, *bare.parts)
+        secret = guarded.settings.secret.get_secret_value()
+        for hosts, port in (ours, gateway.port), (echo, echo_port):
+            await hosts.dial(cleanup, port, secret, [copy for copy, _ in openings])
+            await hosts.play(openings, 3 * size.rate, ours.by_ledger)
+            hosts.forget()
 
-    say(f"A gate's round trip at {rate:,} events a second, in ms: median, p99, and cores used by each hop")
-    p99 = {}
-    for name, waits in turns.items():
-        every = [wait for one in waits for wait in one]
-        p99[name] = percentile(every, 0.99)
-        each = ", ".join(f"{percentile(one, 0.99):.0f}" for one in waits)
-        gateway, worker, machine = map(mean, zip(*cores[name], strict=True))
-        load = f"gateway {gateway:.2f}, worker {worker:.2f}, machine {machine:.0f}% busy"
-        say(f"  {name:12}{median(every):7.1f}{p99[name]:7.1f}   {load}   ({len(every):,} gates; p99 by turn {each})")
-    return p99
+        gc.disable()  # a pause of this process would count as a wait
+        cleanup.callback(gc.enable)
+        for start in range(0, len(plan), turn):
+            await ours.play(plan[start : start + turn], size.rate)
+            await echo.play(plan[start : start + turn], size.rate, ours.by_ledger)
+    return ours, echo

@@ -1,75 +1,112 @@
-"""Runs the measurements on a Kafka of its own. The last line is a JSON object of the figures."""
+"""Measures what goalguard costs, beside its peers and an earlier commit. The last line is a JSON object."""
 
 import argparse
-import asyncio
 import json
 import logging
-import subprocess
+import signal
+import sys
 import tempfile
 import time
-from dataclasses import dataclass
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
-from goalguard.local.broker import cluster
-from tests.bench import failover, latency, scale, throughput, workload
-from tests.bench.ground import say
-from tests.connector.node import NODE
+from tests.bench import commands, failover, installs, latency, logs, proxy, recovery, report, scale, system, throughput
+from tests.bench.bench import FULL, SMALL, Bench, say
 
 
-@dataclass(frozen=True)
-class Size:
-    sessions: int = 10_000
-    events: int = 60_000
-    repeats: int = 3
-    rate: int = 1000
-    turns: int = 5
-    turn_s: int = 4
-    changelog_s: int = 3600
-    worst_moment: bool = True
+def replay_logs(bench):
+    found = logs.measure(bench.against, bench.size.logs, turns=3)
+    say(f"Replay of {found.pop('logs')} harness logs: {found['log_replay_s']} s")
+    return found
 
 
-SMALL = Size(sessions=400, events=4000, repeats=1, rate=100, turns=2, turn_s=2, changelog_s=50, worst_moment=False)
-
-
-async def connector(broker, size):
-    script = Path(__file__).parents[1] / "connector" / "overhead.mjs"
-    found = json.loads(subprocess.run([NODE, script], check=True, stdout=subprocess.PIPE).stdout)
-    say(f"The connector adds {found['median_ms']} ms to a call (p99 {found['p99_ms']}), and {found['waits']} waits")
-    return {"call_overhead_ms": found["median_ms"], "call_waits": found["waits"]}
-
-
-MEASURES = {
-    "throughput": throughput.measure,
+SYSTEM = ("idle", "waiting", "calls", "calls500")
+# These two tell no CPU time, so they run while the waiting goals are watched.
+MEANWHILE = {"recovery": recovery.measure, "rush": recovery.measure_rush}
+AFTERWARDS = {
+    "litellm": proxy.measure,
+    "logs": replay_logs,
+    "commands": commands.measure,
+    "connector": commands.measure_connector,
+    "quix": throughput.measure,
     "latency": latency.measure,
-    "connector": connector,
-    "scale": scale.measure,
-    "failover": failover.measure,
+    "report": report.measure,
 }
+ON_REQUEST = {"memory": scale.measure, "failover": failover.measure}
+USUAL = (*SYSTEM, *MEANWHILE, *AFTERWARDS)
+
+
+class Run:
+    """The parts that were asked for. One that fails loses only its own figures."""
+
+    def __init__(self, bench, wanted):
+        self.bench = bench
+        self.wanted = wanted
+        self.failed = []
+
+    def all(self):
+        if self.wanted.intersection(SYSTEM):
+            self._part("system", lambda bench: system.measure(bench, self.wanted, self._meanwhile))
+        self._parts(MEANWHILE | AFTERWARDS | ON_REQUEST)
+
+    def _meanwhile(self):
+        self._parts({"recovery": MEANWHILE["recovery"]})
+        self.bench.stop_services()
+        with ThreadPoolExecutor() as threads:
+            # A failure here is met again, and reported, by the part that needs the install.
+            for name, install in ("litellm", installs.litellm), ("quix", installs.quix):
+                if name in self.wanted:
+                    threads.submit(install)
+            self._parts(MEANWHILE)
+
+    def _parts(self, parts):
+        for name, measure in parts.items():
+            if name in self.wanted:
+                self.wanted.remove(name)
+                self._part(name, measure)
+
+    def _part(self, name, measure):
+        began = time.monotonic()
+        try:
+            self.bench.figures |= measure(self.bench)
+        except Exception:
+            traceback.print_exc()
+            self.failed.append(name)
+        say(f"  [{name}: {time.monotonic() - began:.0f} s]\n")
 
 
 def main():
     parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__)
+    parser.add_argument("--against", metavar="COMMIT", help="install that commit too, and run both in turns")
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        metavar="PART",
+        choices=[*USUAL, *ON_REQUEST],
+        default=USUAL,
+        help=f"of {', '.join(USUAL)}; or of {' and '.join(ON_REQUEST)}, which run only if they are named",
+    )
     parser.add_argument("--small", action="store_true", help="tiny sizes, to check the benchmark itself")
-    parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
-    args = parser.parse_args()
-    size = SMALL if args.small else Size()
+    options = parser.parse_args()
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it logs each retry on a topic that is new
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
 
-    workload.tracks()  # recorded on an event loop of its own
-    figures = {}
-    with tempfile.TemporaryDirectory(prefix="goalguard-bench-") as folder:
-        # Deleted topics would otherwise fill the disk for a minute each.
-        [broker] = cluster(Path(folder), properties={"log.segment.delete.delay.ms": "1000"})
-        try:
-            broker.start()
-            broker.wait_ready()
-            for name in args.only:
-                began = time.monotonic()
-                figures |= asyncio.run(MEASURES[name](broker, size))
-                say(f"  [{time.monotonic() - began:.0f} s]")
-        finally:
-            broker.kill()
-    say(json.dumps({name: round(value, 2) for name, value in figures.items()}))
+    wanted = set(options.only)
+    if "litellm" in wanted:
+        wanted.add("calls")  # which it is compared with
+    against = options.against and installs.commit(options.against)
+    with ExitStack() as cleanup:
+        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="goalguard-bench-")))
+        bench = Bench(SMALL if options.small else FULL, folder, against, options.against)
+        cleanup.callback(bench.stop_services)
+        run = Run(bench, wanted)
+        run.all()
+    if run.failed:
+        say(f"These parts failed, and their figures are missing: {', '.join(run.failed)}")
+    say(json.dumps({name: round(value, 2) for name, value in bench.figures.items()}))
+    sys.exit(bool(run.failed))
 
 
 if __name__ == "__main__":

@@ -3,16 +3,23 @@
 import asyncio
 from statistics import median
 
+import psutil
+
 from goalguard.clock import now_ms
 from goalguard.guard.state import SESSION_MS
 from goalguard_schemas import topics
 from tests.bench import workload
-from tests.bench.ground import by_partition, cpu_s, ground, resident, say
+from tests.bench.bench import cpu_s, say
+from tests.bench.ground import by_partition, ground
 
 IDLE_CPU_S = 0.08  # in one second
 WAVES = 8
 TURNS = 5
 WAKING_S = 10  # each session reports once in this time
+
+
+def resident(worker):
+    return psutil.Process(worker.pid).memory_info().rss
 
 
 async def idle(worker):
@@ -24,12 +31,12 @@ async def idle(worker):
             return
 
 
-async def live(broker, sessions, turn):
+async def live(bench, sessions, turn):
     """Resident bytes with that many sessions in mid-life and all in use, and the CPU time of a further event.
 
     Those come in turns of one event a session, so that in a small fleet too each costs a row of the changelog.
     """
-    async with ground(broker) as here:
+    async with ground(bench) as here:
         await here.write(topics.SESSIONS_TABLE, by_partition(workload.rows(sessions)))
         openings = workload.openings(sessions)
         records = workload.records(openings)
@@ -54,9 +61,9 @@ async def live(broker, sessions, turn):
         return memory, median(costs)
 
 
-async def churn(broker, sessions):
+async def churn(bench, sessions):
     """Resident bytes when empty, and after each wave of new sessions, which are dated so that they expire at once."""
-    async with ground(broker) as here:
+    async with ground(bench) as here:
         [worker] = await here.workers(1)
         sizes = [resident(worker)]
         for wave in range(WAVES):
@@ -72,17 +79,21 @@ async def churn(broker, sessions):
         return sizes
 
 
-async def measure(broker, size):
-    empty, *waves = await churn(broker, size.sessions // 2)
-    few, many = size.sessions, 10 * size.sessions
-    (few_bytes, few_s), (many_bytes, many_s) = [await live(broker, count, few) for count in (few, many)]
+def measure(bench):
+    workload.tracks()  # recorded on an event loop of its own
+    return asyncio.run(_measure(bench, bench.size))
+
+
+async def _measure(bench, size):
+    empty, *waves = await churn(bench, size.live_sessions // 2)
+    few, many = size.live_sessions, 10 * size.live_sessions
+    (few_bytes, few_s), (many_bytes, many_s) = [await live(bench, count, few) for count in (few, many)]
     each = {count: (total - empty) / count / 1000 for count, total in ((few, few_bytes), (many, many_bytes))}
     say(f"An empty worker has {empty / 1e6:.0f} MB")
     for count, seconds in (few, few_s), (many, many_s):
         say(f"  {count:,} live sessions: {each[count]:.1f} kB each, {seconds * 1e6:.0f} CPU-microseconds an event")
-    say(
-        f"  after each wave of {size.sessions // 2:,} sessions: {', '.join(f'{total / 1e6:.0f}' for total in waves)} MB"
-    )
+    sizes = ", ".join(f"{total / 1e6:.0f}" for total in waves)
+    say(f"  after each wave of {few // 2:,} sessions: {sizes} MB")
     return {
         "kb_per_session": each[few],
         "kb_per_session_at_10x": each[many],

@@ -1,107 +1,93 @@
-"""Events a CPU-second: each contender drains the same backlog, and must give the pure step's outputs."""
+"""Reports a CPU-second: the worker against the same rules and budgets on Quix Streams.
 
-import gc
-import time
-from statistics import median
+Both get the same reports in waves, in turns, so that both meet the same moods of the machine. Each wave is left to run
+out, with the claims and leases that it causes. CPU time counts until everything is committed.
+"""
 
-from goalguard.guard.step import step
+import asyncio
+import json
+from collections import Counter
+
 from goalguard_schemas import topics
-from goalguard_schemas.decisions import Answer
-from goalguard_schemas.events import EVENT
-from goalguard_schemas.ledger import Spend
-from tests.bench import workload
-from tests.bench.ground import by_partition, cpu_s, ground, say
+from tests.bench import installs, workload
+from tests.bench.bench import assert_alike, cpu_s, say
+from tests.bench.ground import by_partition, ground
 from tests.services import read_topic
 
-WARM_UP_SESSIONS = 200  # enough to reach every partition
+QUIET_S = 0.2
+QUIET_CPU_S = 0.025  # a contender that uses less in `QUIET_S` has done its wave
 
 
-class Backlog:
-    def __init__(self, sessions, events):
-        warm_up = workload.records(workload.schedule(WARM_UP_SESSIONS, 4 * WARM_UP_SESSIONS, first=sessions))
-        records = workload.records(workload.schedule(sessions, events))
-        self.events, self.warm_up, self.records = events, by_partition(warm_up), by_partition(records)
-        self.answers, self.spend = set(), {}
-        self._step(warm_up)
-        self.warm_up_answers, began = len(self.answers), time.process_time()
-        self._step(records)
-        self.pure = events / (time.process_time() - began)
-
-    def _step(self, records):
-        """With no Kafka at all: the most that any contender could reach."""
-        sessions, history = {}, workload.history(workload.LIMITS)
-        gc.disable()
-        for key, value in records:
-            sessions[key], outputs = step(sessions.get(key), EVENT.validator.validate_json(value), history)
-            for output in outputs:
-                written = output.to_json()
-                if type(output) is Answer:
-                    self.answers.add(hash(written))
-                elif type(output) is Spend:
-                    self.spend[output.key.encode()] = written
-        gc.enable()
+def measure(bench):
+    wave = bench.size.sessions // 2
+    plan = workload.schedule(bench.size.sessions, wave * bench.size.waves)
+    waves = [plan[start : start + wave] for start in range(0, len(plan), wave)]
+    ours, theirs = asyncio.run(_compare(bench, installs.quix(), waves))
+    say(
+        f"Reports a CPU-second, with budgets: goalguard {len(plan) / ours:,.0f}, Quix Streams {len(plan) / theirs:,.0f}"
+    )
+    return {"vs_quix": theirs / ours, "reports_per_cpu_s": len(plan) / ours}
 
 
-async def drain(broker, backlog, contender, workers=1):
-    """Events a CPU-second and a second, from a warm start until all is written and committed."""
-    async with ground(broker) as here:
+async def _compare(bench, python, waves):
+    """The CPU seconds of the worker and of Quix Streams."""
+    async with ground(bench, python) as ours, ground(bench, python) as theirs:
+        contenders = {theirs: theirs.script("peers.quix"), ours: (await ours.workers(1))[0]}
+        openings = workload.openings(bench.size.sessions)
+        first = by_partition(workload.records(openings))
+        for here in contenders:
+            await here.write(topics.EVENTS, first)
+        for here, process in contenders.items():
+            await here.until_longer(topics.DECISIONS, len(openings) // 4)
+            await _until_quiet(process)
 
-        async def written(count):
-            async def reached():
-                return await here.length(topics.DECISIONS) >= count
+        before = {here: cpu_s(process) for here, process in contenders.items()}
+        for wave in waves:
+            records = by_partition(workload.records(wave))
+            for here, process in contenders.items():
+                await here.write(topics.EVENTS, records)
+                await _until_quiet(process)
 
-            await here.until(reached)
-
-        parts = await here.workers(workers) if contender == "goalguard" else [here.script(f"peers.{contender}")]
-        await here.write(topics.EVENTS, backlog.warm_up)
-        await written(backlog.warm_up_answers)
-        cpu, began = cpu_s(*parts), time.monotonic()
-        await here.write(topics.EVENTS, backlog.records)
-        await written(len(backlog.answers))
-        wall = time.monotonic() - began
-        if contender != "bare":
+        async def cost(here):
             await here.committed()
-        cpu = cpu_s(*parts) - cpu
-        answers = {hash(record.value) for record in await read_topic(here.settings, topics.DECISIONS)}
-        assert answers == backlog.answers, f"{contender} did not give the answers that the rules give"
-        spend = {record.key: record.value for record in await read_topic(here.settings, topics.SPEND)}
-        assert spend == backlog.spend, f"{contender} did not book the spend that the rules book"
-    return backlog.events / cpu, backlog.events / wall
+            return cpu_s(contenders[here]) - before[here]
+
+        costs = await asyncio.gather(cost(ours), cost(theirs))
+        _check_same_work(await _outputs(ours), await _outputs(theirs))
+    return costs
 
 
-async def drain_with_budget(broker, backlog):
-    """The claims and leases that a budget adds are counted as cost, not as events."""
-    async with ground(broker, workload.BUDGETED) as here:
-        [worker] = await here.workers(1)
-        cpu = cpu_s(worker)
-        await here.write(topics.EVENTS, backlog.records)
-        await here.committed()
-        assert await here.length(topics.LEDGER), "no budget applied"
-        return backlog.events / (cpu_s(worker) - cpu)
+async def _until_quiet(process):
+    while True:
+        before = cpu_s(process)
+        await asyncio.sleep(QUIET_S)
+        if cpu_s(process) - before < QUIET_CPU_S:
+            return
 
 
-async def measure(broker, size):
-    backlog = Backlog(size.sessions, size.events)
-    runs = {name: [] for name in ("goalguard", "bare", "quix", "idiomatic")}
-    for turn in range(size.repeats):
-        for name, results in runs.items():
-            if name != "idiomatic" or not turn:  # one run of it is longer than all the others together
-                results.append(await drain(broker, backlog, name))
-    per_cpu = {name: median(cpu for cpu, _ in results) for name, results in runs.items()}
-    per_second = {name: median(wall for _, wall in results) for name, results in runs.items()}
-    say(f"{size.events:,} events of {size.sessions:,} sessions: a CPU-second, and a second")
-    for name, results in runs.items():
-        each = ", ".join(f"{cpu:,.0f}" for cpu, _ in results)
-        say(f"  {name:22}{per_cpu[name]:8,.0f}{per_second[name]:8,.0f}   ({each})")
-    say(f"  {'the rules alone':22}{backlog.pure:8,.0f}")
-    two_cpu, two = await drain(broker, backlog, "goalguard", workers=2)
-    say(f"  {'two workers':22}{two_cpu:8,.0f}{two:8,.0f}")
-    budgeted = await drain_with_budget(broker, backlog)
-    say(f"  {'with a budget':22}{budgeted:8,.0f}")
-    ours = per_cpu.pop("goalguard")
-    return {f"vs_{name}": ours / theirs for name, theirs in per_cpu.items()} | {
-        "events_per_cpu_s": ours,
-        "vs_rules_alone": ours / backlog.pure,
-        "with_budget_events_per_cpu_s": budgeted,
-        "two_workers_vs_one": two / per_second["goalguard"],
+async def _outputs(here):
+    async def read(topic):
+        return [json.loads(record.value) for record in await read_topic(here.settings, topic)]
+
+    answers = await read(topics.DECISIONS)
+    spend = Counter()
+    for record in await read(topics.SPEND):
+        spend[record["key"]] = max(spend[record["key"]], record["picos"])
+    return {
+        "spend": spend,
+        "gates": {(each["key"], each["gate"], each["decision"]["action"]) for each in answers if each.get("gate")},
+        "answers": len(answers),
+        "claims": sum(each["type"] == "claim" for each in await read(topics.LEDGER)),
+        "leases": sum(each["type"] == "lease" for each in await read(topics.EVENTS)),
     }
+
+
+def _check_same_work(ours, theirs):
+    """Spend must be the same exactly. The rest depends a little on when each lease arrived."""
+    assert ours["spend"] and ours["spend"] == theirs["spend"], "the two did not book the same spend"
+    both, either = ours["gates"] & theirs["gates"], ours["gates"] | theirs["gates"]
+    counts = ", ".join(f"{ours[name]:,} and {theirs[name]:,} {name}" for name in ("answers", "claims", "leases"))
+    say(f"The worker and Quix Streams decided {len(both):,} of {len(either):,} gates alike, and wrote {counts}")
+    assert_alike("gates decided alike", len(both), len(either), 0.03)
+    for name in "answers", "claims", "leases":
+        assert_alike(name, ours[name], theirs[name])

@@ -1,6 +1,7 @@
 """Realistic events in bulk: the simulated fleet's sessions, recorded once and repeated under many names."""
 
 import asyncio
+import json
 from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -16,27 +17,28 @@ from goalguard.list_prices import rates
 from goalguard.policy.files import parse
 from goalguard_schemas.control import PolicyApplied
 from goalguard_schemas.wire import Send
+from tests.bench import driver
 from tests.fleet import virtual
 
-LIMITS = """
-limits: {maxBarrenRounds: 3, maxRepeatedRounds: 5, maxUnattendedRounds: 100, maxTokens: 200M, maxUsd: 250}
-"""
-BUDGETED = LIMITS + "budgets: [{name: daily, per: team, window: day, maxUsd: 100M}]\n"
+_LIMITS = driver.limits() | {"maxUnattendedRounds": 500, "maxGoalRounds": 500, "maxTokens": "200M", "maxUsd": 250}
+POLICY = json.dumps(
+    {"limits": _LIMITS, "budgets": [{"name": "team", "per": "team", "window": "month", "maxUsd": "100M"}]}
+)
 # Long goals, so that each record is as large as one gets in use: a full window of 20 rounds.
 HABITS = Habits(rounds=(150, 200), call_s=(2, 10), job_s=(5, 60), stall_chance=0, person_s=(120, 600))
 TRACKS, RECORDED_S, MATURE_AFTER_S = 24, 620, 420
-SESSIONS_PER_INSTANCE, TEAMS = 200, 12
+SESSIONS_PER_INSTANCE, TEAMS = 20, 12
 
 _INSTANCE, _SESSION, _TEAM, _TIME = "INSTANCE", "SESSION", "TEAM", 99_999_999_999_999
 
 
-def policy_entry(text):
-    return PolicyApplied(id="bench", who="bench", at=now_ms(), reason="", policy=parse(text), text=text)
+def policy_entry():
+    return PolicyApplied(id="bench", who="bench", at=now_ms(), reason="", policy=parse(POLICY), text=POLICY)
 
 
-def history(text):
+def history():
     found = History()
-    found.add(1, policy_entry(text))
+    found.add(1, policy_entry())
     return found
 
 
@@ -46,7 +48,7 @@ class Step:
     event: bytes
     frame: bytes
     seq: int
-    gate: bool
+    gate: int | None  # the id of the gate that it opens
     heartbeat: bool
 
 
@@ -71,7 +73,7 @@ class Copy:
         self.session = f"session-{number:08x}-0000-4000-8000-000000000000"
         self.key = self.named(self.track.key)
         self.phase_ms = 10_000 + number * 7919 % 100_000  # copies of a track start at scattered points of it
-        self.start = bisect_left(self.track.steps, self.phase_ms, key=lambda step: step.after_ms)
+        self.start = max(1, bisect_left(self.track.steps, self.phase_ms, key=lambda step: step.after_ms))
 
     def named(self, text):
         text = text.replace(_INSTANCE.encode(), self.instance.encode()).replace(_TEAM.encode(), self.team.encode())
@@ -88,8 +90,7 @@ def openings(sessions, first=0):
 
 def schedule(sessions, events, first=0):
     """That many (copy, step) pairs, in the order in which that many live sessions would make them."""
-    each_ms = TRACKS * (RECORDED_S - MATURE_AFTER_S) * 1000 / sum(len(track.steps) for track in tracks())
-    horizon, timed = 1.3 * each_ms * events / sessions, []
+    horizon, timed = 1.3 * 1000 * _seconds_between_reports() * events / sessions, []
     for copy in map(Copy, range(first, first + sessions)):
         for step in islice(copy.track.steps, copy.start, None):
             if step.after_ms > copy.phase_ms + horizon:
@@ -98,6 +99,15 @@ def schedule(sessions, events, first=0):
     assert len(timed) >= events, "too few sessions for so many events"
     timed.sort(key=lambda item: item[:2])
     return [(copy, step) for _, _, copy, step in timed[:events]]
+
+
+def sessions_for(rate):
+    """How many live sessions send that many reports a second."""
+    return round(rate * _seconds_between_reports())
+
+
+def _seconds_between_reports():
+    return TRACKS * (RECORDED_S - MATURE_AFTER_S) / sum(len(track.steps) for track in tracks())
 
 
 def records(plan, at=None):
@@ -111,12 +121,12 @@ def rows(sessions):
 
 @cache
 def tracks():
-    guard = virtual.VirtualGuard(LIMITS)
+    guard = virtual.VirtualGuard(POLICY)
 
     async def record():
         async with guard.fleet(seed=1) as fleet:
             for number in range(TRACKS):
-                fleet.add(f"recorded-{number}", {}, HABITS)
+                fleet.add(f"recorded-{number}", {"team": "recorded"}, HABITS)
             fleet.start()
             await asyncio.sleep(RECORDED_S)
 
@@ -131,7 +141,7 @@ def tracks():
 
 def _track(events):
     mature, shift = virtual.START_MS + MATURE_AFTER_S * 1000, now_ms() - virtual.START_MS - RECORDED_S * 1000
-    session, steps, rules = None, [], history(LIMITS)
+    session, steps, rules = None, [], history()
     for recorded in events:
         report = replace(recorded.report, session=_SESSION)
         at = recorded.at + shift if recorded.at < mature else _TIME
@@ -142,7 +152,6 @@ def _track(events):
             session, _ = guard_step(session, event, rules)
         else:
             frame = Send(report=report).to_json()
-            steps.append(
-                Step(recorded.at - mature, event.to_json(), frame, report.seq, bool(report.gate), report.heartbeat)
-            )
+            gate = report.gate.id if report.gate and not report.heartbeat else None
+            steps.append(Step(recorded.at - mature, event.to_json(), frame, report.seq, gate, report.heartbeat))
     return Track(session.key.encode(), dump(session), steps)

@@ -1,0 +1,137 @@
+"""Drives the local stack in GOALGUARD_HOME with a simulated fleet. Each line of input is a request, answered by a line.
+
+It runs on the Python of the install that is measured, so the fleet speaks as that version's connector does. So it may
+use only what every version has. The hosts, their habits and the seed are fixed here, so all get the same work.
+"""
+
+import asyncio
+import json
+import sys
+from dataclasses import replace
+from importlib.resources import files
+
+import httpx
+import yaml
+
+from goalguard import settings
+from goalguard.demo.fleet import Fleet, Habits
+from goalguard_schemas.policy import Limits
+
+SEED = 1
+TEAMS = 12
+# On top of the starter policy. A version is given those that it knows.
+LIMITS = {
+    "maxRepeatedRounds": 3,
+    "maxUnattendedRounds": 40,
+    "maxUsd": 5,
+    "maxTokens": "50M",
+    "maxGoalRounds": 200,
+    "maxGoalMs": "8h",
+    "jobGraceMs": "25m",  # longer than any wait here, or a version that has it would play more rounds
+}
+OVERRIDES = [{"match": {"env": "ci"}, "limits": {"maxGoalRounds": 14, "maxTokens": "2M"}}]
+BUDGETS = [
+    {"name": "team", "per": "team", "window": "month", "maxUsd": 200},
+    {"name": "ci", "match": {"env": "ci"}, "window": "month", "maxTokens": "20000M"},
+]
+
+LAPTOP = Habits(
+    idle_s=(0, 20),
+    rounds=(5, 40),
+    call_s=(2, 9),
+    call_tokens=(15_000, 160_000),
+    job_chance=0.12,
+    job_s=(15, 240),
+    child_chance=0.06,
+    stall_chance=0.08,
+    person_s=(40, 400),
+    away_s=(60, 300),
+)
+CI = replace(LAPTOP, idle_s=(0, 6), rounds=(2, 16), call_s=(1.5, 6), job_s=(10, 150), stall_chance=0.2, person_s=None)
+SERVER = replace(LAPTOP, sessions=2, rounds=(20, 120), child_chance=0.15, person_s=None)
+HOSTS = (("dev", LAPTOP), ("ci", CI), ("dev", LAPTOP), ("prod", SERVER), ("ci", CI))
+WAITER = Habits(call_s=(0.1, 0.3), job_chance=1, job_s=(9e4, 9e4), child_chance=0, stall_chance=0, person_s=None)
+
+
+def limits():
+    starter = yaml.safe_load((files("goalguard.policy") / "starter.yml").read_text())
+    known = {field.alias for field in Limits.model_fields.values()}
+    return starter["limits"] | {key: value for key, value in LIMITS.items() if key in known}
+
+
+class Driver:
+    def __init__(self, api):
+        self._api = api
+        self._tokens = {}
+        self._counted_at = 0
+        self.fleet = Fleet([str(api.base_url).removesuffix("/v1/")], lambda name, _: self._tokens[name], SEED)
+
+    async def apply_policy(self):
+        policy = {"limits": limits(), "overrides": OVERRIDES, "budgets": BUDGETS}
+        await self._call("PUT", "/policy", json={"text": yaml.safe_dump(policy)})
+
+    async def wait(self, instances, spread_s):
+        """Adds hosts whose one goal waits for a job that never ends."""
+        habits = replace(WAITER, idle_s=(0, spread_s))
+        await self._start({f"waiter-{number}": (number, "dev", habits) for number in range(instances)})
+
+    async def work(self, instances):
+        """Takes the waiting hosts away, and adds working ones until there are that many."""
+        for instance in self.fleet.instances:
+            if instance.id.startswith("waiter-"):
+                instance.kill()
+        hosts = {f"host-{number}": (number, *HOSTS[number % len(HOSTS)]) for number in range(instances)}
+        await self._start({name: host for name, host in hosts.items() if name not in self._tokens})
+
+    async def count(self):
+        """What the hosts themselves say that they did. The gates are those that opened since the last count."""
+        sessions = self.fleet.sessions
+        since, self._counted_at = self._counted_at, asyncio.get_running_loop().time()
+        gates = [hold for session in sessions for hold in session.truth.holds if hold.opened > since]
+        return {
+            "calls": sum(session.truth.counts["calls"] for session in sessions),
+            "tokens": self.fleet.tokens,
+            "reports": self.fleet.reports,
+            "waiting": sum(bool(session.goal and session.goal.held == "jobs-pending") for session in sessions),
+            "round_waits_ms": [1000 * gate.waited_s for gate in gates if gate.kind == "round"],
+            "call_gates": sum(gate.kind == "call" for gate in gates),
+            "unanswered": sum(gate.action is None for gate in gates),
+        }
+
+    async def booked(self):
+        """The tokens in the spend report, and in the teams' budgets."""
+        report = await self._call("GET", "/report", params={"since": "1d"})
+        [teams] = (await self._call("GET", "/budgets", params={"budget": "team"}))["budgets"]
+        return {"report": report["total"]["tokens"], "budgets": sum(pool["spent"]["tokens"] for pool in teams["pools"])}
+
+    async def _start(self, hosts):
+        enrolment = {"role": "enrolment", "name": "bench", "labels": {"team": "*", "env": "*"}}
+        headers = {"authorization": f"Bearer {(await self._call('POST', '/tokens', json=enrolment))['token']}"}
+        added = []
+        for name, (number, env, habits) in hosts.items():
+            labels = {"team": f"team-{number % TEAMS}", "env": env}
+            enrolled = await self._call("POST", "/enrol", json={"name": name, "labels": labels}, headers=headers)
+            self._tokens[name] = enrolled["token"]
+            added.append(self.fleet.add(name, labels, habits))
+        for instance in added:
+            instance.start()
+
+    async def _call(self, method, path, **options):
+        response = await self._api.request(method, path, **options)
+        assert response.is_success, f"{method} {path}: {response.text}"
+        return response.json()
+
+
+async def main():
+    found = settings.load()
+    headers = {"authorization": f"Bearer {found.token.get_secret_value()}"}
+    async with httpx.AsyncClient(base_url=f"{found.url}/v1", headers=headers, timeout=60, trust_env=False) as api:
+        driver = Driver(api)
+        async with driver.fleet:
+            while line := await asyncio.to_thread(sys.stdin.readline):
+                request, *arguments = json.loads(line)
+                print(json.dumps(await getattr(driver, request)(*arguments)), flush=True)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
