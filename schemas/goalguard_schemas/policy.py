@@ -26,7 +26,7 @@ Duration = Annotated[int, Field(strict=True, gt=0, lt=10**12), Written.DURATION]
 Dollars = Annotated[Decimal, Field(gt=0, lt=10**9, decimal_places=12)]
 # Six places make a token's price a whole number of picodollars.
 PerMillion = Annotated[Decimal, Field(ge=0, lt=10**6, decimal_places=6)]
-Window = Literal["day", "week", "month"]
+Window = Literal["hour", "day", "week", "month"]
 
 
 class Limits(Model):

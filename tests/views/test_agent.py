@@ -10,18 +10,21 @@ from redis.asyncio import Redis
 
 from goalguard.clock import now_ms
 from goalguard.control import History
+from goalguard.formats.times import show_time
 from goalguard.guard.rows import dump
 from goalguard.guard.step import step
 from goalguard.kafka import provision
 from goalguard.kafka.connection import client_options
-from goalguard.ledger.windows import DAY, HOUR
+from goalguard.ledger.windows import DAY, HOUR, MINUTE
 from goalguard.local.ports import free_port
 from goalguard.local.redis_server import RedisServer
-from goalguard.views import agent, instances, progress, timeline_store, writer_lock
+from goalguard.views import agent, instances, pacer, progress, spike_watch, timeline_store, writer_lock
 from goalguard.views.errors import NotFound, Unavailable
 from goalguard.views.model import ReadModel
+from goalguard.views.rates import Series
 from goalguard.views.store import SCAN_ROWS, Store
 from goalguard_schemas import topics
+from goalguard_schemas.amounts import PICOS_PER_USD
 from goalguard_schemas.changelog import POSITION, Position
 from goalguard_schemas.events import Reported
 from goalguard_schemas.fleet import DeadLetter, Presence
@@ -65,9 +68,11 @@ class Rig:
         position = Position(offset=offset, timestamp=timestamp, partitions=1)
         await self.write(topics.SESSIONS_TABLE, POSITION.decode(), position.to_json())
 
-    async def spend(self, key, tokens, picos, hour=None):
-        fields = {"session": "host/main/1", "instance": "host", "labels": {}, "model": "m", "estimated": False}
-        spend = Spend(key=key, hour=hour or now_ms() // HOUR * HOUR, tokens=(tokens, 0, 0, 0), picos=picos, **fields)
+    async def spend(self, key, tokens, picos, hour=None, at=None, **labels):
+        """With an `hour` it has no time of its own, as in the first format."""
+        at = None if hour else at or now_ms()
+        fields = {"session": "host/main/1", "instance": "host", "labels": labels, "model": "m", "estimated": False}
+        spend = Spend(key=key, hour=hour or at - at % HOUR, at=at, tokens=(tokens, 0, 0, 0), picos=picos, **fields)
         await self.write(topics.SPEND, key, spend.to_json())
 
     @asynccontextmanager
@@ -122,6 +127,65 @@ async def test_the_largest_spend_stands_and_is_exact_past_64_bits(rig):
         days = (await rig.view.report({}, ["day"], "30d", "", "Asia/Tokyo", "")).groups
     assert (total.tokens, total.usd) == (6, "36893488.147419103234")
     assert [day.tokens for day in days] == [1, 5]
+
+
+async def test_spend_that_arrives_late_is_reported_when_it_happened_and_is_no_present_rate(rig):
+    hour = (now_ms() - 3 * HOUR) // HOUR * HOUR
+    await rig.spend("now", 1, 10)
+    async with rig.agent():
+        await rig.until(rig.total)
+        for tokens, minute in ((100, 5), (100, 5), (130, 20), (137, 40)):
+            await rig.spend("late", tokens, tokens, at=hour + minute * MINUTE)
+        await rig.until(rig.total, lambda total: total.tokens == 138)
+        for by in ("model", "instance", "session"):
+            assert (
+                await rig.view.report({}, [by], show_time(hour + 10 * MINUTE), show_time(hour + 25 * MINUTE), "", "")
+            ).total.tokens == 30
+            assert (await rig.view.report({}, [by], "15m", "", "", "")).total.tokens == 1
+        assert (await rig.view.top({}, "team", None, 0)).rate.tokens == 1
+
+
+async def test_a_spike_alerts_once_and_only_its_own_team_s_lead_sees_it(rig, monkeypatch):
+    monkeypatch.setattr(spike_watch, "CHECK_S", 0.05)
+    now = now_ms()
+    for team, usd in (("wild", 9), ("calm", 0.2)):
+        await rig.spend(f"{team}/yesterday", 1, 12 * PICOS_PER_USD, at=now - DAY, team=team)
+        for seconds_ago in range(10, 150, 20):
+            await rig.spend(
+                f"{team}/{seconds_ago}", 1, int(usd * PICOS_PER_USD / 3), at=now - seconds_ago * 1000, team=team
+            )
+
+    async def alerts(**within):
+        return (await rig.view.status(within, None, 1)).alerts
+
+    async with rig.agent():
+        [alert] = await rig.until(alerts)
+        assert (alert.title, await alerts(team="wild"), await alerts(team="calm")) == (
+            "Spike: team wild spent $9.00 in a minute",
+            [alert],
+            [],
+        )
+        store = Store(rig.settings, services.WAIT_S)
+        assert await spike_watch.due(store, Series(), alert.at) == []
+        await store.redis.aclose()
+
+
+async def test_an_agent_that_nobody_reads_rests_and_a_reader_wakes_it(rig, monkeypatch):
+    monkeypatch.setattr(pacer, "WATCHED_S", 0)
+    monkeypatch.setattr(pacer, "SLOW_S", 0)  # to Redis, that is for ever
+    store = Store(rig.settings, services.WAIT_S)
+
+    async def is_resting():
+        return any(client["cmd"] == "bzpopmin" for client in await store.redis.client_list())
+
+    async with rig.agent():
+        await rig.until(lambda: store.redis.hexists(store.progress, progress.TRAIL))
+        await rig.until(is_resting)
+        await rig.snapshot(reported())
+        await asyncio.sleep(3 * pacer.QUICK_S)
+        assert not await store.redis.exists(store.sessions)
+        assert await rig.until(rig.keys) == ["host/main/1"]
+    await store.redis.aclose()
 
 
 async def test_sessions_follow_the_committed_table(rig):

@@ -6,7 +6,7 @@ import pytest
 
 from goalguard.views.period import period
 from goalguard.views.progress import freshness
-from goalguard.views.timeline import tell
+from goalguard.views.timeline import summarise, tell
 from goalguard.views.timeline_store import Level
 
 GOAL = {"id": "g", "revision": 1, "phase": "active", "armed": True, "rounds": 0}
@@ -43,6 +43,23 @@ def test_a_timeline_survives_resent_reports_and_a_restart():
         ("goal resumed by a person", 0),
         ("rounds 2 to 4", 70),
         ("ended", 0),
+    ]
+
+
+def test_runs_of_like_rounds_are_folded_and_keep_their_totals():
+    marks = [level(0, "a", 1)]
+    for number in range(1, 101):
+        calls = 0 if number > 95 else 2
+        marks.append(level(number, "a", 1 + number, 10 * number, {"rounds": number}, calls=(number, calls)))
+    marks[50].jobs = ("build",)
+
+    assert [(entry.text, entry.calls, entry.tokens) for entry in summarise(tell(marks))[2:]] == [
+        ("rounds 1 to 50", 100, 500),
+        ("job started: build", None, 0),
+        ("round 51", 2, 10),
+        ("job settled: build", None, 0),
+        ("rounds 52 to 95", 88, 440),
+        ("rounds 96 to 100", 0, 50),
     ]
 
 

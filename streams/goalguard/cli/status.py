@@ -154,7 +154,9 @@ def _summary(document: Document) -> Table:
     for gauge in row["limits"]:
         if gauge["limit"] is not None:
             used, limit = (_in_unit(gauge["unit"], gauge[name]) for name in ("used", "limit"))
-            grid.add_row(gauge["name"], f"{used} of {limit}")
+            grid.add_row(
+                gauge["label"] or gauge["name"], Text.assemble(f"{used} of {limit}", (f"  {gauge['name']}", "dim"))
+            )
     for pool in document["pools"]:
         grid.add_row("Budget", plain(f"{pool['key'].removesuffix('/')}: {pool['percent']}% spent"))
     return grid

@@ -111,11 +111,13 @@ def _book(ctx: RuleContext, event: Reported, model: str, tokens: Buckets) -> Amo
 
 
 def _alert_unpriced(ctx: RuleContext, model: str, at: int) -> None:
-    """Only where dollars decide something: once in the window of the first dollar budget, or else once a day."""
+    """Only where dollars decide something: once in the window of the first dollar budget, and once a day at most."""
     budget = next((budget for budget in ctx.terms.budgets if budget.max_usd), None)
     if budget is None and ctx.limits.max_usd is None:
         return
-    start, _ = bounds(budget.window, budget.time_zone, at) if budget else bounds("day", "UTC", at)
+    start, _ = bounds("day", "UTC", at)
+    if budget and budget.window != "hour":
+        start, _ = bounds(budget.window, budget.time_zone, at)
     price = ctx.terms.policy.fallback_price
     ctx.outputs.append(
         Alert(

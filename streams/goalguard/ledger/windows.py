@@ -1,4 +1,4 @@
-"""Days, weeks and months in a time zone. A week starts on Monday."""
+"""Hours, days, weeks and months in a time zone. A week starts on Monday."""
 
 from datetime import date, datetime, time, timedelta
 from functools import lru_cache
@@ -23,7 +23,11 @@ def local_time(at: int, zone: str) -> str:
 
 @lru_cache(maxsize=1024)
 def _bounds(window: Window, zone: str, at: int) -> tuple[int, int]:
-    first = datetime.fromtimestamp(at // 1000, ZoneInfo(zone)).date()
+    local = datetime.fromtimestamp(at // 1000, ZoneInfo(zone))
+    if window == "hour":
+        start = at - local.minute * MINUTE  # by subtraction, since the clocks show one hour twice when they go back
+        return start, start + HOUR
+    first = local.date()
     if window == "day":
         following = first + timedelta(days=1)
     elif window == "week":

@@ -43,7 +43,7 @@ def _switch(text: str) -> bool:
 
 def _window(text: str) -> str:
     if text.lower() not in get_args(Window):
-        raise UserError(f"{quote(text)} is not day, week or month.")
+        raise UserError(f"{quote(text)} is not hour, day, week or month.")
     return text.lower()
 
 

@@ -156,10 +156,10 @@ function facts(row, now) {
 /** @param {any} row @param {any[]} pools */
 function gauges(row, pools) {
   const gauge = (name, text, percent, word) => h("li", {}, h("div", {}, name, h("span", {}, text)), bar(percent, word));
-  const limit = ({ name, unit, used, limit }) => {
+  const limit = ({ name, label, unit, used, limit }) => {
     const [show, percent] = [{ usd: dollars, ms: span }[unit] ?? count, (100 * Number(used)) / Number(limit)];
     const word = percent >= 100 ? "spent" : percent >= LOW_PERCENT ? "low" : "ok";
-    return gauge(h("code", {}, name), `${show(used)} of ${show(limit)}`, percent, word);
+    return gauge(h("span", {}, label, " ", h("small", {}, h("code", {}, name))), `${show(used)} of ${show(limit)}`, percent, word);
   };
   const budget = (pool) => {
     const name = h("a", { href: href("budgets", { budget: pool.budget }) }, poolName(pool));
