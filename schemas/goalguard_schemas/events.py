@@ -2,7 +2,8 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, TypeAdapter
+from pydantic import AfterValidator, Field, TypeAdapter
+from pydantic_core import PydanticCustomError
 
 from goalguard_schemas.amounts import Amount, Rates
 from goalguard_schemas.base import Count, Id, Labels, ModelName, Record, Time, session_key
@@ -10,6 +11,28 @@ from goalguard_schemas.reports import MAX_MODELS, Report
 
 OrderAction = Literal["pause", "resume", "block"]
 CLOCK_STEP_MS = 15_000  # a tick that is further behind a session or pool than this sets its time back
+# Far above any real use, and low enough that one correction takes back what a report can add.
+MAX_METER_TOKENS = 10**12
+MAX_IN_FLIGHT = 100_000
+MAX_PICOS_A_TOKEN = 10**11
+
+
+def _within_bounds(report: Report) -> Report:
+    if max(sum(map(sum, report.usage.values())), report.last_call) > MAX_METER_TOKENS:
+        raise PydanticCustomError("over_a_trillion_tokens", "A meter may count at most 1,000,000,000,000 tokens")
+    if report.in_flight > MAX_IN_FLIGHT:
+        raise PydanticCustomError("over_100000_calls_in_flight", "At most 100,000 calls may be in flight")
+    return report
+
+
+def _affordable(rates: Rates) -> Rates:
+    if max(rates) > MAX_PICOS_A_TOKEN:
+        raise ValueError("a price may be at most $100,000 a million tokens")
+    return rates
+
+
+# Checked on the way in, and not as a part of `Report`, so that a table row which holds a larger count still opens.
+NewReport = Annotated[Report, AfterValidator(_within_bounds)]
 
 
 class Stamped(Record):
@@ -24,10 +47,10 @@ class Reported(Stamped):
     instance: Id
     labels: Labels = Field(default_factory=dict)
     at: Time = Field(description="When it happened: `received` less the time that it waited on the host.")
-    rates: dict[ModelName, Rates] = Field(
+    rates: dict[ModelName, Annotated[Rates, AfterValidator(_affordable)]] = Field(
         default_factory=dict, max_length=MAX_MODELS, description="List prices at `at`, for the models that have one."
     )
-    report: Report
+    report: NewReport
 
     @property
     def key(self) -> str:

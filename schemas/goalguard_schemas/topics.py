@@ -22,11 +22,13 @@ class Topic:
 
     @property
     def config(self) -> dict[str, str]:
+        # The broker's stamp is the one clock that all writers share. It also takes records from a clock that is ahead.
+        config = {"message.timestamp.type": "LogAppendTime"}
         if not self.compact:
-            return {"cleanup.policy": "delete", "retention.ms": str((self.retention_days or 0) * DAY_MS)}
+            return config | {"cleanup.policy": "delete", "retention.ms": str((self.retention_days or 0) * DAY_MS)}
         # Compaction skips the open segment, and a worker reads all that is left before it answers a gate.
         # These are the smallest segments that Confluent Cloud accepts.
-        config = {"cleanup.policy": "compact", "segment.ms": "600000", "segment.bytes": str(50 * 2**20)}
+        config |= {"cleanup.policy": "compact", "segment.ms": "600000", "segment.bytes": str(50 * 2**20)}
         config["delete.retention.ms"] = "3600000"  # so long are tombstones and transaction markers kept, and read
         if self.retention_days:
             config |= {"cleanup.policy": "compact,delete", "retention.ms": str(self.retention_days * DAY_MS)}

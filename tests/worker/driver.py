@@ -11,6 +11,7 @@ from pathlib import Path
 import httpx
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from goalguard.auth import issue
 from goalguard.clock import now_ms
@@ -82,6 +83,19 @@ class Driver:
             yield admin
         finally:
             await admin.close()
+
+    async def trust_writers_clocks(self, topic):
+        """Leaves the topic's timestamps to its writers, as Kafka does unless it is told otherwise."""
+        config = topic.config | {"message.timestamp.type": "CreateTime"}
+        resource = ConfigResource(ConfigResourceType.TOPIC, topic.name(self.settings.prefix), config)
+
+        async def has_changed():
+            [answer] = await admin.describe_configs([resource])
+            return any(entry[1] == "CreateTime" for entry in answer.resources[0][4])
+
+        async with self.admin() as admin:
+            await admin.alter_configs([resource])
+            await until(has_changed, "the topic's new setting")
 
     def start(self, *alterations, like=None, **env):
         """A worker, changed as `altered.py` describes. `like` is an earlier one, whose port it takes."""

@@ -64,6 +64,7 @@ async def test_each_alert_arrives_once_over_two_workers_and_a_restart(driver, ho
             await driver.send(topics.ALERTS, key, alert(key).to_json())
 
     env = {"GOALGUARD_ALERT_URLS": " ".join(map(hooks.url, ("good", "flaky", "down")))}
+    await driver.trust_writers_clocks(topics.ALERTS)
     name = topics.ALERTS.name(driver.settings.prefix)
     await driver.producer.send(name, alert("stale").to_json(), b"stale", timestamp_ms=now_ms() - 2 * 3_600_000)
     await driver.send(topics.ALERTS, "junk", b"junk")

@@ -32,7 +32,9 @@ async def test_a_stalled_worker_cannot_overwrite_its_successor(driver):
     await until(lambda: stalled.exit_code, "the stalled worker to be refused")
     assert stalled.exit_code == EXIT_CODE
     assert "Another worker has taken over" in stalled.tail()
-    assert (await driver.saved_sessions())[session.key].total.tokens == 2000
+    assert (await driver.saved_sessions())[session.key].tokens.total.tokens == 2000
+    # Compaction keeps a key's last record, so the stalled worker's smaller total must not come after the other.
+    assert [sum(Spend.model_validate_json(r.value).tokens) for r in await driver.records(topics.SPEND)][-1] == 2000
 
 
 async def test_a_hung_worker_loses_its_partitions(driver):
@@ -49,6 +51,7 @@ async def test_a_snapshot_waits_for_its_outputs_and_counts_only_once_committed(d
     await session.report(1000, heartbeat=True)
     worker = driver.start("slow_outputs", "killed=sessions:committed")
     await until(lambda: worker.exit_code, "the kill")
+    assert [b'"seq":1' in record.value for record in await driver.records(topics.DECISIONS)] == [True]
     assert [sum(Spend.model_validate_json(r.value).tokens) for r in await driver.records(topics.SPEND)] == [1000]
 
     # The next worker sends this session's row, and dies before it commits the position that goes with it.
@@ -57,7 +60,7 @@ async def test_a_snapshot_waits_for_its_outputs_and_counts_only_once_committed(d
     await until(lambda: worker.exit_code, "the second kill")
     driver.start(like=worker)
     await driver.settle()
-    assert (await driver.saved_sessions())[session.key].total.tokens == 2000
+    assert (await driver.saved_sessions())[session.key].tokens.total.tokens == 2000
     assert len([record for record in await driver.records(topics.DECISIONS) if b'"gate":2' in record.value]) == 2
 
 
@@ -66,7 +69,7 @@ async def test_a_stopped_worker_saves_and_leaves_and_the_next_reads_from_the_sav
     await session.heartbeat(1000)
     await asyncio.to_thread(worker.stop)
     assert worker.exit_code == 0
-    assert (await driver.saved_sessions())[session.key].total.tokens == 1000
+    assert (await driver.saved_sessions())[session.key].tokens.total.tokens == 1000
     assert not await members(driver)
     assert not list(worker.cwd.iterdir())
 

@@ -2,7 +2,7 @@
 
 from goalguard import auth
 from goalguard.api_client import call
-from goalguard.doctor import prices
+from goalguard.doctor import clocks, prices
 from goalguard.doctor.finding import Finding
 from goalguard.errors import UserError
 from goalguard.settings import Settings
@@ -18,7 +18,7 @@ def check(settings: Settings) -> list[Finding]:
     except UserError as error:
         return [*findings, Finding("gateway", "problem", str(error)), unreached]
     findings.append(Finding("gateway", "ok", f"{settings.url} knows you as {me['name']} ({me['role']})."))
-    return [*findings, _views(), prices.check(), _probe()]
+    return [*findings, _views(), prices.check(), *_probe()]
 
 
 def _secret(settings: Settings) -> list[Finding]:
@@ -44,12 +44,12 @@ def _views() -> Finding:
     return Finding("views", "ok", "The gateway reads its read model.")
 
 
-def _probe() -> Finding:
+def _probe() -> list[Finding]:
     try:
         probe = call("POST", "/probe")
     except UserError as error:
-        return Finding("probe", "problem", str(error))
+        return [Finding("probe", "problem", str(error))]
     if not probe["ok"]:
-        return Finding("probe", "problem", probe["detail"])
+        return [Finding("probe", "problem", probe["detail"])]
     message = f"A worker answered through Kafka on all {probe['partitions']} partitions, in {probe['ms']} ms."
-    return Finding("probe", "ok", message)
+    return [clocks.check(probe["kafkaTime"], probe["skewMs"]), Finding("probe", "ok", message)]

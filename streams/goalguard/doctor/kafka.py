@@ -66,6 +66,9 @@ def _topics(
     for topic, config in configs.items():
         yield from _retention(topic, topic.name(prefix), config)
         yield from _early_deletion(topic, topic.name(prefix), config)
+    if own := [t.name(prefix) for t, config in configs.items() if config.get("message.timestamp.type") == "CreateTime"]:
+        message = f"Kafka does not stamp the records of {', '.join(own)}, so a wrong clock there goes uncorrected."
+        yield Finding("topics", "warning", f"{message} Set message.timestamp.type=LogAppendTime.")
     if any(name.startswith("redpanda.") for name in configs.get(SESSIONS_TABLE, ())):
         message = (
             "Redpanda keeps every transaction marker unless told not to, so each failover would read more than the "

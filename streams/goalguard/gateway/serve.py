@@ -97,7 +97,7 @@ async def _start(settings: Settings, secret: str, name: str, stack: AsyncExitSta
     decisions = await stack.enter_async_context(tail(settings, DECISIONS, partitions))
     instances = await stack.enter_async_context(tail(settings, INSTANCES, 1, since=0))
     announcer, roster = Announcer(writer, name), Roster()
-    switchboard, probe = AnswerRouter(feed, announcer), Probe(writer, feed.history, name)
+    switchboard, probe = AnswerRouter(feed, announcer), Probe(writer, feed, name)
 
     def route(key: bytes, value: bytes) -> None:
         if not probe.hear(key, value):

@@ -77,10 +77,10 @@ class ControlFeed:
         if not self._unreadable:
             return None
         first = self._unreadable[0]
-        remedy = "apply a policy" if first.halt is None else "release that halt"
+        remedy = "apply a policy" if first.halt is None else "have a process that can read that halt release it"
         return (
             f"Control entry {first.version} cannot be read, so a policy or halt may not be enforced. Upgrade this "
-            f"process, or {remedy}, or write a tombstone for the entry's key."
+            f"process, or {remedy}. If the entry is junk, write a tombstone for its key."
         )
 
     async def end(self) -> int:

@@ -13,13 +13,11 @@ from typing import Any
 from aiokafka import AIOKafkaProducer
 from aiokafka.partitioner import murmur2
 
-from goalguard import clock
-from goalguard.kafka.append_time import LOG_APPEND_TIME
+from goalguard.kafka.append_time import follow_kafkas_clock
 
-COMPRESSION = "zstd"
 MAX_BATCH_BYTES = 512 * 1024
 MAX_CACHED_KEYS = 2**12
-ROUTINE_S = 1.0  # how long a record that nobody waits for may wait for company
+ROUTINE_S = 1.0  # the least time between two departures of records that nobody waits for
 
 
 @lru_cache(MAX_CACHED_KEYS)
@@ -34,50 +32,60 @@ async def write(producer: AIOKafkaProducer, topic: str, partition: int, records:
         while records and batch.append(key=records[0][0], value=records[0][1], timestamp=None) is not None:
             records.popleft()
         began = time.monotonic()
-        receipt = await (await producer.send_batch(batch, topic, partition=partition))
-        if receipt.timestamp_type == LOG_APPEND_TIME:
-            clock.follow(receipt.timestamp, round((time.monotonic() - began) * 1000))
+        follow_kafkas_clock(await (await producer.send_batch(batch, topic, partition=partition)), began)
+
+
+class Shuttle:
+    """Takes the routine records of all of a producer's partitions, so that those of one broker share a request.
+
+    It leaves at once unless it has only just left, so in a quiet fleet nothing waits.
+    """
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._booked: set[PartitionWriter] = set()
+        self._timer: asyncio.TimerHandle | None = None
+        self._left_at = self._loop.time() - ROUTINE_S
+
+    def book(self, writer: "PartitionWriter") -> None:
+        self._booked.add(writer)
+        if self._timer is None:
+            self._timer = self._loop.call_at(self._left_at + ROUTINE_S, self.leave)
+
+    def leave(self) -> None:
+        if self._timer is None:
+            return
+        self._timer.cancel()
+        self._timer, self._left_at = None, self._loop.time()
+        while self._booked:
+            self._booked.pop().send_waiting()
 
 
 class PartitionWriter:
-    def __init__(self, producer: AIOKafkaProducer, topic: str, partition: int) -> None:
+    def __init__(self, producer: AIOKafkaProducer, topic: str, partition: int, shuttle: Shuttle) -> None:
         self.backlog = 0  # records added and not yet written
         self._address = producer, topic, partition
+        self._shuttle = shuttle
         self._loop = asyncio.get_running_loop()
         self._waiting: deque[tuple[bytes, bytes]] = deque()
         self._due = False  # those that wait leave as soon as the write under way has ended
-        self._timer: asyncio.TimerHandle | None = None
-        self._timer_at = 0.0
         self._draining: asyncio.Task[None] | None = None
         self._written: asyncio.Future[None] = self._loop.create_future()
 
-    def add(self, key: bytes, value: bytes, patience_s: float = 0) -> asyncio.Future[None]:
+    def add(self, key: bytes, value: bytes, *, routine: bool = False) -> asyncio.Future[None]:
         """The future ends when Kafka holds the record. Records that travel together share it."""
         self._waiting.append((key, value))
         self.backlog += 1
-        if not patience_s:
-            self.hurry()
+        if not routine:
+            self.send_waiting()
         elif not self._due:
-            self._leave_within(patience_s)
+            self._shuttle.book(self)
         return self._written
 
-    def hurry(self) -> None:
-        """Sends whatever waits."""
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
+    def send_waiting(self) -> None:
         if self._waiting and not self._due:
             self._due = True
             self._draining = self._draining or self._loop.create_task(self._drain())
-
-    def _leave_within(self, patience_s: float) -> None:
-        # On a common beat, so that all the partitions of one broker share a request.
-        beat = (self._loop.time() // patience_s + 1) * patience_s
-        if self._timer:
-            if self._timer_at <= beat:
-                return
-            self._timer.cancel()
-        self._timer, self._timer_at = self._loop.call_at(beat, self.hurry), beat
 
     async def _drain(self) -> None:
         while self._due:

@@ -12,7 +12,7 @@ from goalguard_schemas.topics import DAY_MS, POOLS_TABLE, SESSIONS_TABLE, TOPICS
 
 PARTITIONS = 12
 REPLICATION = 3
-ADJUSTABLE = ("segment.ms", "segment.bytes", "delete.retention.ms", "min.insync.replicas")
+ADJUSTABLE = ("segment.ms", "segment.bytes", "delete.retention.ms", "min.insync.replicas", "message.timestamp.type")
 PARTS: tuple[Part, ...] = get_args(Part)
 Operation = Literal["Read", "Write", "Describe", "DescribeConfigs"]
 
@@ -65,6 +65,8 @@ def parse_restrictions(pairs: list[str], max_retention_days: int | None) -> Rest
         planned = SESSIONS_TABLE.config.get(name)
         if name == "delete.retention.ms" and value and int(value) < int(planned or 0):
             raise UserError(f"--config {pair!r}: views could miss a deletion. Give at least {planned}.")
+        if name == "message.timestamp.type" and value:
+            raise UserError(f"--config {pair!r}: this one can only be left to Kafka, with {name}=.")
         config[name] = value
     return Restrictions(config, max_retention_days)
 
@@ -100,7 +102,9 @@ def plan(
     return Plan(
         prefix=prefix,
         topics=topics,
-        groups=[acl.name + "*" * (acl.pattern == "prefixed") for acl in acls if acl.resource == "group"],
+        groups=list(
+            dict.fromkeys(acl.name + "*" * (acl.pattern == "prefixed") for acl in acls if acl.resource == "group")
+        ),
         transactional_ids=[
             f"{acl.name}{number}" for acl in acls if acl.resource == "transactional-id" for number in range(partitions)
         ],
@@ -117,6 +121,8 @@ def acls_of(part: Part, prefix: str, principal: str) -> Iterator[Acl]:
         data = ["Read"] * (part in topic.consumers) + ["Write"] * (part in topic.producers)
         # Each part checks every topic before it starts, and `doctor` reads their settings.
         yield acl("topic", topic.name(prefix), "literal", *data, "Describe", "DescribeConfigs")
+    if part == "gateway":
+        yield acl("group", f"{prefix}-workers", "literal", "Describe")  # to see whether any worker is running
     if part == "worker":
         yield acl("group", f"{prefix}-workers", "literal", "Read", "Describe")
         yield acl("group", f"{prefix}-alerts-", "prefixed", "Read", "Describe")  # one for each destination

@@ -120,6 +120,7 @@ def _properties(port: int, controllers: Sequence[int], node: int) -> dict[str, s
         "listeners": f"PLAINTEXT://{HOST}:{port},CONTROLLER://{HOST}:{controllers[node - 1]}",
         "log.dirs": "data",  # relative, so that no path has to be escaped for this format
         "auto.create.topics.enable": "false",
+        "log.message.timestamp.type": "LogAppendTime",  # also for topics that were made without asking for it
         "group.initial.rebalance.delay.ms": "0",
         "offsets.topic.num.partitions": "1",
         "offsets.topic.replication.factor": str(copies),

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from goalguard.clock import now_ms
 from goalguard.control import History
 from goalguard.errors import UserError
+from goalguard.kafka.append_time import restamp
 from goalguard.kafka.connection import client_options
 from goalguard.replay.source import PARSERS, Extent, Findings, Item, Progress, Stream, cause, merge
 from goalguard.settings import Settings
@@ -75,6 +76,7 @@ class Topics:
                 except ValidationError as error:
                     self._skipped(place, message.offset, cause(error))
                     continue
+                restamp(record, message)
                 if record.key.encode() != message.key or partition_of(record.key) != partition.partition:
                     self._skipped(place, message.offset, "its Kafka key or partition is not that of its content")
                 elif stream == "decisions":

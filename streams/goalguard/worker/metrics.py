@@ -7,7 +7,7 @@ from itertools import islice
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from goalguard.clock import now_ms
+from goalguard.clock import now_ms, skew_ms
 from goalguard.ledger.balance import Balance, balance_of
 from goalguard.worker.app import POOLS
 from goalguard.worker.internals.app import App
@@ -26,6 +26,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         context = self._app.context
         yield GaugeMetricFamily("goalguard_worker_ready", "As /readyz.", value=not self._watchdog.trouble())
+        yield GaugeMetricFamily("goalguard_worker_clock_skew_seconds", "Ahead of Kafka's.", value=skew_ms() / 1000)
 
         lag = GaugeMetricFamily("goalguard_worker_lag_records", "Not yet applied.", labels=["topic", "partition"])
         for source, records in self._watchdog.lag.items():

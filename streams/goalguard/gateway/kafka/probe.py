@@ -9,12 +9,12 @@ from itertools import count
 from aiokafka.errors import KafkaError
 from pydantic import ValidationError
 
-from goalguard.clock import now_ms
-from goalguard.control import History
+from goalguard.clock import now_ms, skew_ms
 from goalguard.gateway.kafka.writer import Writer
 from goalguard.gateway.sockets.answer_router import Address
+from goalguard.kafka.control_feed import ControlFeed
 from goalguard_schemas.base import PROBE, Model, session_key
-from goalguard_schemas.events import Reported
+from goalguard_schemas.events import Reported, Tick
 from goalguard_schemas.reports import Report
 
 READY_WAIT_S = 3
@@ -28,12 +28,15 @@ class Result(Model):
     unanswered: list[int]
     ms: int | None
     detail: str
+    kafka_time: int  # when the probe ended, on Kafka's clock
+    skew_ms: int  # how far the gateway's own clock is ahead of that
 
 
 class Probe:
-    def __init__(self, writer: Writer, history: History, gateway: str) -> None:
+    def __init__(self, writer: Writer, feed: ControlFeed, gateway: str) -> None:
         self._writer = writer
-        self._history = history
+        self._feed = feed
+        self._history = feed.history
         self._instance = PROBE + gateway
         self._meter = secrets.token_hex(8)
         self._minted = time.monotonic()
@@ -74,7 +77,10 @@ class Probe:
         self._ended = time.monotonic()
         unanswered, total = self._unanswered(seq), len(self._sessions)
         ms = round((self._ended - began) * 1000)
-        if not unanswered:
+        unreadable = self._feed.trouble()
+        if unreadable:
+            detail = unreadable
+        elif not unanswered:
             detail = f"A worker answered on each of {total} partitions within {ms} ms."
         elif written:
             detail = (
@@ -84,8 +90,21 @@ class Probe:
         else:
             detail = f"Kafka did not take the gateway's probe within {wait_s} s. Check the brokers."
         return Result(
-            ok=not unanswered, partitions=total, unanswered=unanswered, ms=None if unanswered else ms, detail=detail
+            ok=not (unanswered or unreadable),
+            partitions=total,
+            unanswered=unanswered,
+            ms=None if unanswered else ms,
+            detail=detail,
+            kafka_time=now_ms(),
+            skew_ms=skew_ms(),
         )
+
+    def ask_for_snapshots(self) -> None:
+        """Makes the workers save at once what they would otherwise save within seconds, so that the views show it."""
+        for partition, (_, key) in self._sessions.items():
+            tick = Tick(key=key.decode(), received=now_ms(), control=self._history.version)
+            # A failure is looked at only so that asyncio does not log it. The read then says that it is stale.
+            self._writer.event(key, partition, tick).add_done_callback(asyncio.Future.exception)
 
     def _unanswered(self, seq: int) -> list[int]:
         return sorted(partition for partition, (_, key) in self._sessions.items() if self._answered[key] < seq)

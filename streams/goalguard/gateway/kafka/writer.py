@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from typing import Self
 
 from aiokafka import AIOKafkaProducer
@@ -10,16 +11,15 @@ from aiokafka.errors import KafkaError
 from goalguard.errors import UserError
 from goalguard.gateway import metrics
 from goalguard.gateway.limits import WRITE_TIMEOUT_S
-from goalguard.kafka.connection import client_options
-from goalguard.kafka.partition_writer import MAX_BATCH_BYTES, PartitionWriter, partition_of
+from goalguard.kafka.append_time import follow_kafkas_clock
+from goalguard.kafka.connection import client_options, compression
+from goalguard.kafka.partition_writer import MAX_BATCH_BYTES, PartitionWriter, Shuttle, partition_of
 from goalguard.settings import Settings
 from goalguard_schemas import topics
 from goalguard_schemas.base import Record
-from goalguard_schemas.events import Reported
+from goalguard_schemas.events import Reported, Tick
 
 log = logging.getLogger(__name__)
-
-PATIENCE_S = 0.05  # how long a report with no gate may wait for company
 
 
 class NotWritten(UserError):
@@ -37,6 +37,7 @@ class Writer:
         self._producer = AIOKafkaProducer(
             **client_options(self._settings, request_timeout_ms=WRITE_TIMEOUT_S * 1000),
             acks="all",
+            compression_type=compression(self._settings),
             max_batch_size=MAX_BATCH_BYTES,
         )
         try:
@@ -45,7 +46,8 @@ class Writer:
         except BaseException:
             await self._producer.stop()
             raise
-        self._lanes = [PartitionWriter(self._producer, self._events, number) for number in range(self.partitions)]
+        shuttle = Shuttle()
+        self._writers = [PartitionWriter(self._producer, self._events, n, shuttle) for n in range(self.partitions)]
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -54,16 +56,21 @@ class Writer:
     def partition(self, key: bytes) -> int:
         return partition_of(key, self.partitions)
 
-    def event(self, key: bytes, partition: int, event: Reported) -> asyncio.Future[None]:
+    def event(
+        self, key: bytes, partition: int, event: Reported | Tick, *, routine: bool = False
+    ) -> asyncio.Future[None]:
         """Queues an event behind those before it. The future ends when Kafka holds it."""
-        return self._lanes[partition].add(key, event.to_json(), 0 if event.report.gate else PATIENCE_S)
+        return self._writers[partition].add(key, event.to_json(), routine=routine)
 
     async def write(self, topic: topics.Topic, key: str, record: Record) -> int:
         """Returns the record's offset once Kafka holds it."""
         name = topic.name(self._settings.prefix)
         try:
             async with asyncio.timeout(WRITE_TIMEOUT_S):
-                return int((await self._producer.send_and_wait(name, record.to_json(), key.encode())).offset)
+                began = time.monotonic()
+                receipt = await self._producer.send_and_wait(name, record.to_json(), key.encode())
+            follow_kafkas_clock(receipt, began)
+            return int(receipt.offset)
         except (KafkaError, TimeoutError) as error:
             metrics.WRITE_FAILURES.inc()
             log.warning("a write to %s failed: %r", name, error)

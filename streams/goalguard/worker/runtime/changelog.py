@@ -13,8 +13,8 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.errors import ProducerFenced
 
 from goalguard.errors import UserError
-from goalguard.kafka.connection import client_options
-from goalguard.kafka.partition_writer import COMPRESSION, MAX_BATCH_BYTES, write
+from goalguard.kafka.connection import client_options, compression
+from goalguard.kafka.partition_writer import MAX_BATCH_BYTES, write
 from goalguard.settings import Settings
 from goalguard_schemas.changelog import POSITION, Position
 
@@ -54,7 +54,7 @@ class Changelog:
         self._producer = AIOKafkaProducer(
             **self._options,
             transactional_id=self._name,
-            compression_type=COMPRESSION,
+            compression_type=compression(settings),
             max_batch_size=MAX_BATCH_BYTES,
             retry_backoff_ms=RETRY_MS,
         )

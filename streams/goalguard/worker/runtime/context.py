@@ -24,6 +24,6 @@ class Context:
     watched_until: float = 0  # on the monotonic clock
 
     def watch(self) -> None:
-        """A gateway's probe has come, as it does before a read that must be fresh. For a moment, nothing waits."""
+        """A gateway has a read that must be fresh, and has said so with a tick. For a moment, nothing waits."""
         self.watched_until = time.monotonic() + WATCH_S
         self.outputs.hurry()

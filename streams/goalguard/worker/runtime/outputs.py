@@ -4,8 +4,8 @@ import asyncio
 
 from aiokafka import AIOKafkaProducer
 
-from goalguard.kafka.connection import client_options
-from goalguard.kafka.partition_writer import COMPRESSION, MAX_BATCH_BYTES, PartitionWriter
+from goalguard.kafka.connection import client_options, compression
+from goalguard.kafka.partition_writer import MAX_BATCH_BYTES, PartitionWriter, Shuttle
 from goalguard.settings import Settings
 from goalguard.worker.runtime.fatal import die
 
@@ -18,31 +18,28 @@ class Outputs:
         self._producer = AIOKafkaProducer(
             **client_options(settings),
             enable_idempotence=True,
-            compression_type=COMPRESSION,
+            compression_type=compression(settings),
             max_batch_size=MAX_BATCH_BYTES,
         )
         self._writers: dict[tuple[str, int], PartitionWriter] = {}
         self._latest: dict[PartitionWriter, asyncio.Future[None]] = {}  # for each writer's last record
-        self._patient: set[PartitionWriter] = set()  # those that may hold records which wait for company
+        self._shuttle = Shuttle()
 
     async def start(self) -> None:
         await self._producer.start()
 
-    def send(self, topic: str, partition: int, key: bytes, value: bytes, patience_s: float = 0) -> None:
+    def send(self, topic: str, partition: int, key: bytes, value: bytes, *, routine: bool = False) -> None:
         writer = self._writers.get((topic, partition))
         if writer is None:
-            writer = self._writers[topic, partition] = PartitionWriter(self._producer, topic, partition)
-        written = writer.add(key, value, patience_s)
-        if patience_s:
-            self._patient.add(writer)
+            writer = self._writers[topic, partition] = PartitionWriter(self._producer, topic, partition, self._shuttle)
+        written = writer.add(key, value, routine=routine)
         if written is not self._latest.get(writer):
             self._latest[writer] = written
             written.add_done_callback(_check)
 
     def hurry(self) -> None:
         """Sends every record that waits for company."""
-        while self._patient:
-            self._patient.pop().hurry()
+        self._shuttle.leave()
 
     async def room(self) -> None:
         """Returns at once, unless so much is on its way that no more should be read."""

@@ -49,7 +49,7 @@ from pydantic import ValidationError
 
 from goalguard.errors import UserError
 from goalguard.kafka.append_time import restamp
-from goalguard.kafka.partition_writer import ROUTINE_S, partition_of
+from goalguard.kafka.partition_writer import partition_of
 from goalguard.ledger.windows import MINUTE
 from goalguard.worker.runtime.agent_spec import AgentSpec, Output, State
 from goalguard.worker.runtime.changelog import Beside, Changelog, locate
@@ -98,6 +98,11 @@ class Partition(Generic[State]):
         self._saved_at = self._trimmed_at = time.monotonic()
         self._claiming = spawn(self._changelog.claim())
         self._loading = spawn(self._load())
+
+    @property
+    def unsaved_s(self) -> float:
+        """How long the oldest change that no snapshot has taken has been waiting for one."""
+        return 0 if self._unsaved_since is None else time.monotonic() - self._unsaved_since
 
     async def loaded(self) -> None:
         await asyncio.shield(self._loading)
@@ -159,10 +164,9 @@ class Partition(Generic[State]):
         """Begins a snapshot, if a change has been waiting so long for one."""
         if self.held or self._saving.locked():
             return
-        now = time.monotonic()
-        if self._unsaved_since is not None and now - self._unsaved_since >= wait_s:
+        if self.unsaved_s > wait_s:
             spawn(self.save())
-        elif now - self._saved_at >= IDLE_SNAPSHOT_S:
+        elif time.monotonic() - self._saved_at >= IDLE_SNAPSHOT_S:
             spawn(self.save(even_unchanged=True))
 
     async def tend(self) -> None:
@@ -230,14 +234,14 @@ class Partition(Generic[State]):
                 self._note_urgency(key, state, headline)
         if type(event) is Tick:
             self._ticks.arrived(key, failed=failed)
+            if key.startswith(_PROBE):
+                self._context.watch()
 
     def _note_urgency(self, key: bytes, state: State, headline_before: object) -> None:
         if self._spec.headline(state) != headline_before:
             self.has_news = True
         if self._spec.is_awaited(state):
             self._context.outputs.hurry()  # the claim that it waits for may have been made by an earlier step
-        elif key.startswith(_PROBE):
-            self._context.watch()
 
     def _send(self, source_key: bytes, output: Output, value: bytes) -> None:
         context, key = self._context, output.key.encode()
@@ -248,7 +252,7 @@ class Partition(Generic[State]):
             number = self.source.partition
         else:
             number = partition_of(key, context.partitions)
-        context.outputs.send(topic, number, key, value, ROUTINE_S if _is_routine(output) else 0)
+        context.outputs.send(topic, number, key, value, routine=_is_routine(output))
         if type(output) is Answer and output.decision and not output.restated:
             decision = output.decision
             context.decisions[decision.action, decision.code, decision.dry_run] += 1
@@ -268,7 +272,7 @@ class Partition(Generic[State]):
 
 
 def _is_routine(output: Output) -> bool:
-    """Whether nobody waits for it: an allowance that was not asked for, or a claim made ahead of need."""
+    """Whether nobody waits for it: an allowance that was not asked for, or a claim that asks for no figures."""
     if type(output) is Answer:
         return output.decision is None and output.standing is None
-    return type(output) is Claim and output.want is not None
+    return type(output) is Claim and (output.want is not None or bool(output.charged))

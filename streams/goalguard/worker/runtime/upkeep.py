@@ -23,14 +23,13 @@ async def keep_up(context: Context, owned: Callable[[], Sequence[Partition[Any]]
         await asyncio.sleep(TEND_S)
         partitions = [partition for partition in owned() if not partition.held]
         usual_wait_s = snapshot_wait_s(sum(partition.states.changed_keys for partition in partitions))
-        watched = time.monotonic() < context.watched_until
+        # All save together, so that the broker and the views are woken once and not for each partition.
+        is_due = time.monotonic() < context.watched_until or any(p.unsaved_s > usual_wait_s for p in partitions)
         for partition in partitions:
             if partition.lag > BEHIND_RECORDS:
                 partition.save_if_older(LONGEST_WAIT_S)  # fewer snapshots let a backlog end sooner
-            elif watched or partition.has_news:
-                partition.save_if_older(0)
             else:
-                partition.save_if_older(usual_wait_s)
+                partition.save_if_older(0 if is_due or partition.has_news else LONGEST_WAIT_S)
             await partition.tend()
 
 

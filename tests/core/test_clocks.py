@@ -1,0 +1,97 @@
+"""Clocks that are ahead, behind or stepped, in the ledger's step and in the guard's."""
+
+import pytest
+
+from goalguard.guard.rules.budgets import LEDGER_WAIT_MS
+from goalguard.guard.standing import standing
+from goalguard.ledger.windows import DAY, HOUR, MINUTE
+from goalguard_schemas.events import Tick
+from tests.core.test_holds import Lagging
+from tests.core.test_ledger import MIDNIGHT, Ledger
+
+NOON = MIDNIGHT + 12 * HOUR
+ERRORS = [3 * MINUTE, 2 * HOUR, 3 * DAY, 400 * DAY]
+
+
+def at_noon():
+    ledger = Ledger(max_tokens=1000)
+    ledger.now = NOON
+    ledger.claim("early", spent=100)
+    return ledger
+
+
+def tick(story):
+    return story.feed(Tick(key=story.host.key, received=story.now, control=story.history.version))
+
+
+@pytest.mark.parametrize("error", ERRORS)
+def test_a_claim_from_the_future_stalls_no_other_session_and_its_spend_counts_today(error):
+    ledger = at_noon()
+    ledger.now += error
+    ledger.claim("ahead", 10, spent=20)
+    ledger.now = NOON + 1000
+    lease = ledger.claim("right", 10)["right"]
+    assert (lease.room, lease.expires) == ("yes", ledger.now + MINUTE)
+    assert lease.up_to.tokens >= 10
+    ledger.tick()  # the worker sends one as soon as it finds the pool ahead
+    assert (ledger.pool.totals.now, ledger.balance().spent.tokens) == (ledger.now, 120)
+    assert ledger.balance(ledger.now + DAY).spent.tokens == 0
+
+
+@pytest.mark.parametrize("error", ERRORS)
+def test_a_machine_whose_clock_jumps_ahead_and_back_forgets_nothing(error):
+    ledger = at_noon()
+    ledger.tick(error)
+    ledger.claim("during", spent=20)
+    ledger.tick(-error)
+    assert ledger.balance().spent.tokens == 120
+
+
+@pytest.mark.parametrize("error", ERRORS[1:])
+def test_spend_while_a_machines_clock_was_behind_counts_today_once_it_is_put_right(error):
+    ledger = at_noon()
+    ledger.tick(-error)
+    assert ledger.claim("during", 10, spent=20)["during"].room == "yes"
+    ledger.tick(error + MINUTE)
+    assert ledger.balance().spent.tokens == 120
+
+
+def test_a_lease_from_a_pool_that_is_ahead_opens_the_gate():
+    story = Lagging().play("goal")
+    story.pool.totals.now += 2 * HOUR
+    assert story.play("set busy=false", "ask call").gates_answered() == [3]
+    assert story.session.now == story.now
+
+
+def test_a_session_that_was_ahead_gets_leases_again_after_a_tick():
+    story = Lagging().play("heartbeat")
+    story.now += 2 * HOUR
+    story.play("goal", "set busy=false")
+    story.now -= 2 * HOUR
+    tick(story)
+    story.leases.clear()
+    assert story.play("ask call").gates_answered() == [4]
+    assert story.session.now == story.now
+
+
+def test_a_gate_that_the_ledger_leaves_open_becomes_a_wait_with_its_reason_and_then_goes_on():
+    story = Lagging().play("goal", "ask call")
+    assert story.session.wake == story.now + LEDGER_WAIT_MS
+    story.now += LEDGER_WAIT_MS - 1
+    assert tick(story) == []
+    story.now += 1
+    [answer] = tick(story)
+    assert (answer.gate, answer.decision.action, answer.decision.code) == (2, "pause", "budget-wait")
+    assert "has not answered" in answer.decision.message
+    shown = standing(story.session, story.history)
+    assert (shown.state, shown.wait.since) == ("waiting", story.now - LEDGER_WAIT_MS)
+    assert [answer.decision.action for answer in story.feed(story.leases[0])] == ["allow"]
+
+
+def test_a_hosts_clock_cannot_date_spend_before_its_last_report():
+    story = Lagging().play("goal")
+    story.host.online = False
+    story.play("spend input=30k")
+    [(_, report)] = story.host.outbox
+    story.host.send(story.now - 2 * DAY, report)
+    assert (story.claims[-1].at, story.pool.totals.booked.tokens) == (story.now, 30_000)
