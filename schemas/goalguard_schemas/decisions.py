@@ -125,5 +125,6 @@ class Answer(Record):
     gate: Count | None = Field(None, description="The gate that `decision` answers; null if it is pushed.")
     decision: Decision | None = None
     restated: bool = Field(False, description="`decision` was made before.")
+    quiet_ms: Count = Field(0, description="If no other answer comes for so long, a live session sends a heartbeat.")
     allowance: Allowance
     standing: Standing | None = Field(None, description="With every answer to a heartbeat, and every `deny`.")

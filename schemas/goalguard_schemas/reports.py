@@ -117,6 +117,7 @@ class Report:
     clock: Annotated[Time, Field(description="Milliseconds since the meter was minted.")]
     gate: Gate | None = None
     heartbeat: bool = Field(default=False, description="Asks the guard to restate what it wants.")
+    routine: bool = Field(default=False, description="Nobody waits for this heartbeat, or for its budgets' figures.")
     goal: Goal | None = None
     round: Round | None = Field(default=None, description="The round that has ended, in the reports of a round gate.")
     usage: dict[ModelName, Buckets] = Field(

@@ -7,12 +7,15 @@ from pydantic import Field, StringConstraints, TypeAdapter
 from goalguard_schemas.base import Code, Count, Id, Labels, Model, Time
 from goalguard_schemas.briefing import Briefing
 from goalguard_schemas.decisions import Answer
-from goalguard_schemas.reports import Report
+from goalguard_schemas.events import NewReport
 
 PATH = "/v1/connect"
 PROTOCOL = "goalguard.v1"
 MAX_FRAME_BYTES = 65_536
-HEARTBEAT_MS = 5_000
+HEARTBEAT_MS = 5_000  # between a gateway's pulses, and between heartbeats when there are none
+RECHECK_MS = 20_000  # a report that no answer has confirmed by then is followed by a heartbeat
+QUIET_BUSY_MS = 45_000  # the longest `quietMs` for a session that is at work
+QUIET_MS = 600_000  # and for any other
 CONTACT_MS = 15_000
 MAX_REASON_CHARS = 500
 
@@ -31,7 +34,7 @@ class Hello(Model):
 class Send(Model):
     type: Literal["report"] = "report"
     age_ms: Time = Field(0, description="How long the report waited on the host, so host clocks need not agree.")
-    report: Report
+    report: NewReport
 
 
 class Synced(Model):
@@ -78,6 +81,14 @@ class Sync(Model):
     control: Count
 
 
+class Pulse(Model):
+    """The gateway is there, and a worker runs. While pulses come, a session needs a heartbeat only after `quietMs`."""
+
+    type: Literal["pulse"] = "pulse"
+    frames: Count = Field(description="Frames sent before this one. A connector that has had fewer does as for `Sync`.")
+    control: Count
+
+
 class Ack(Model):
     """Kafka holds this report. Acks come in the order of the reports."""
 
@@ -96,6 +107,6 @@ class Refused(Model):
 
 
 Upstream = Hello | Send | Synced | Ask
-Downstream = Welcome | Briefing | Sync | Ack | Refused | Answer | Asked
+Downstream = Welcome | Briefing | Sync | Pulse | Ack | Refused | Answer | Asked
 UPSTREAM: TypeAdapter[Upstream] = TypeAdapter(Annotated[Upstream, Field(discriminator="type")])
 DOWNSTREAM: TypeAdapter[Downstream] = TypeAdapter(Annotated[Downstream, Field(discriminator="type")])

@@ -50,7 +50,7 @@ def run(coroutine):
 class _Socket:
     def __init__(self, guard, instance):
         self.guard, self.instance = guard, instance
-        self.frames = asyncio.Queue()
+        self.frames, self.sent = asyncio.Queue(), 0
 
     async def send(self, text):
         await asyncio.sleep(HOP_S)
@@ -62,6 +62,7 @@ class _Socket:
         return text
 
     def deliver(self, frame):
+        self.sent += 1
         self.frames.put_nowait((asyncio.get_running_loop().time() + HOP_S, frame.to_json()))
 
 
@@ -80,6 +81,7 @@ class VirtualGuard:
     async def fleet(self, seed, **options):
         async with Fleet([], lambda *_: "", seed, dial=self._dial, start_ms=START_MS, **options) as self._fleet:
             self._fleet.spawn(self._tick())
+            self._fleet.spawn(self._pulse())
             yield self._fleet
 
     def apply(self, kind, **fields):
@@ -126,6 +128,12 @@ class VirtualGuard:
         while True:
             await asyncio.sleep(TICK_S)
             self._route(self.simulation.advance(self._fleet.now_ms()))
+
+    async def _pulse(self):
+        while True:
+            await asyncio.sleep(wire.HEARTBEAT_MS / 1000)
+            for socket in self._sockets.values():
+                socket.deliver(wire.Pulse(frames=socket.sent, control=self.simulation.history.version))
 
     def _route(self, produced):
         self.produced += produced

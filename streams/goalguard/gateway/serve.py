@@ -24,6 +24,7 @@ from goalguard.gateway.kafka.control_log import ControlLog
 from goalguard.gateway.kafka.probe import Probe
 from goalguard.gateway.kafka.roster import Roster
 from goalguard.gateway.kafka.tail import tail
+from goalguard.gateway.kafka.workers import Workers
 from goalguard.gateway.kafka.writer import Writer
 from goalguard.gateway.services import Services
 from goalguard.gateway.sockets.answer_router import AnswerRouter
@@ -98,8 +99,10 @@ async def _start(settings: Settings, secret: str, name: str, stack: AsyncExitSta
     instances = await stack.enter_async_context(tail(settings, INSTANCES, 1, since=0))
     announcer, roster = Announcer(writer, name), Roster()
     switchboard, probe = AnswerRouter(feed, announcer), Probe(writer, feed, name)
+    workers = Workers(settings, probe)
 
     def route(key: bytes, value: bytes) -> None:
+        workers.heard()
         if not probe.hear(key, value):
             switchboard.deliver(key, value)
 
@@ -112,9 +115,10 @@ async def _start(settings: Settings, secret: str, name: str, stack: AsyncExitSta
     spawn(roster.follow(instances))
     spawn(switchboard.follow_control())
     spawn(switchboard.sweep())
+    spawn(workers.watch(switchboard.pulse))
     spawn(announcer.write_changes())
     spawn(announcer.repeat())
-    view = ReadModel(settings, feed.history)
+    view = ReadModel(settings, feed.history, workers)
     stack.push_async_callback(view.close)
     return Services(settings, secret, feed.history, ControlLog(feed, writer), writer, switchboard, roster, probe, view)
 

@@ -3,6 +3,7 @@
 from goalguard.guard import stretch
 from goalguard.guard.allowance import allowance, current_bounds
 from goalguard.guard.context import RuleContext, Verdict
+from goalguard.guard.quiet import quiet_ms
 from goalguard.guard.rules import LIMITS, ROUND_BLOCKS, withdrawal
 from goalguard.guard.standing import describe
 from goalguard.guard.state import GoalMoment, PastDecision
@@ -74,6 +75,7 @@ class AnswerWriter:
                 gate=gate,
                 decision=decision,
                 restated=restated,
+                quiet_ms=quiet_ms(ctx, decision),
                 allowance=allowance(ctx, bounds),
                 standing=describe(ctx) if with_standing else None,
             )

@@ -49,14 +49,6 @@ def claim(ctx: RuleContext, charged: Amount = NOTHING, at: int = 0, *, refresh: 
         share.want = want
 
 
-def renewal_due(ctx: RuleContext) -> int | None:
-    """When a report should next come, so that no lease runs out. None if the session wants none."""
-    ends = [share.want.expires for share in ctx.session.shares.values() if share.want]
-    if not ends:
-        return None
-    return min(ends) - ctx.limits.lease_ms + ctx.limits.lease_ms // RENEWALS
-
-
 def owed_until(session: Session) -> int | None:
     """When the pools must hear of what is owed to them, even if the host has gone silent."""
     return min((share.want.expires for share in session.shares.values() if share.owed and share.want), default=None)

@@ -121,7 +121,7 @@ def _on_report(ctx: RuleContext, event: Reported) -> None:
         _update_rules(writer, before, report.goal)
     counts.follow_resets(session)
     _update_gates(session, before)
-    shares.claim(ctx, charged, event.at, refresh=report.heartbeat)
+    shares.claim(ctx, charged, event.at, refresh=report.heartbeat and not report.routine)
     stop = OVERRUN.unrecorded_stop(ctx)
     if stop:
         writer.decide(stop)

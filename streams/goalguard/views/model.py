@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC
 from functools import partial
+from typing import Protocol
 
 from redis.exceptions import RedisError
 
@@ -76,9 +77,18 @@ class _Reading:
             raise Unavailable("Spend is being read from Kafka, and totals would be too low. Try again shortly.")
 
 
+class Workers(Protocol):
+    """What a gateway knows of the workers, and can ask of them."""
+
+    are_down: bool
+
+    def ask_for_snapshots(self) -> None: ...
+
+
 class ReadModel:
-    def __init__(self, settings: Settings, history: History) -> None:
+    def __init__(self, settings: Settings, history: History, workers: Workers | None = None) -> None:
         self._history = history
+        self._workers = workers
         self._store = Store(settings, REDIS_TIMEOUT_S) if settings.redis else None
         self._series = rates.Series()
         self._recent = rates.Recent()
@@ -98,6 +108,8 @@ class ReadModel:
         asked, began = now_ms(), time.monotonic()
         saved_by = None  # when the workers were first seen to have saved it all. Each lane must have read since.
         async with self._connected() as store:
+            if self._workers and not self._workers.are_down:
+                self._workers.ask_for_snapshots()
             while True:
                 progress = await store.read_progress()
                 if saved_by is None and int(progress.get(GUARD, 0)) >= asked:
@@ -105,7 +117,7 @@ class ReadModel:
                 if saved_by and all(int(progress.get(lane, 0)) >= saved_by for lane in LANES):
                     self._caught_up_to = max(self._caught_up_to, asked)
                     return
-                if not even_if_stale and TABLES in progress and freshness(progress, asked).state == "stale":
+                if not even_if_stale and TABLES in progress and self._freshness(progress, asked).state == "stale":
                     return
                 if time.monotonic() - began > (CATCH_UP_S if TABLES in progress else FIRST_READ_S):
                     return
@@ -268,13 +280,16 @@ class ReadModel:
             return []
         return await self._recent.read(reading.store, reading.view.as_of, self._caught_up_to)
 
+    def _freshness(self, progress: Mapping[str, str], now: int) -> Freshness:
+        return freshness(progress, now, workers_are_down=bool(self._workers and self._workers.are_down))
+
     @asynccontextmanager
     async def _reading(self) -> AsyncIterator[_Reading]:
         """An answer that met a wipe is withheld, as it could pass for an empty fleet."""
         async with self._connected() as store:
             progress = await store.read_progress()
             if TABLES in progress:
-                view = freshness(progress, now_ms())
+                view = self._freshness(progress, now_ms())
                 yield _Reading(store, view, SPEND in progress, await instances.online(store, view.as_of))
                 if await store.redis.hget(store.progress, "build") == progress.get("build"):
                     return

@@ -27,13 +27,13 @@ class Freshness(Model):
         return self.as_of if self.state == "stale" else self.now
 
 
-def freshness(progress: Mapping[str, str], now: int) -> Freshness:
+def freshness(progress: Mapping[str, str], now: int, *, workers_are_down: bool = False) -> Freshness:
     read = int(progress[TABLES])
     as_of = min(read, int(progress.get(GUARD, read)))
     state: Literal["rebuilding", "stale"] = "stale"
     if as_of < now - STALE_MS and now - read > read - as_of:
         message = "The view agent is behind, or cannot reach Kafka or Redis. Guarding does not depend on it."
-    elif as_of < now - STALE_MS:
+    elif as_of < now - STALE_MS or workers_are_down:
         message = "The workers are down or behind, so later events are not shown. Run `goalguard doctor`."
     elif any(int(progress.get(lane, 0)) < now - STALE_MS for lane in (*LANES, GUARD)):
         state, message = "rebuilding", "The past is still being read from Kafka, so spend and timelines may lack it."

@@ -19,11 +19,12 @@ from goalguard_schemas.amounts import to_usd
 from goalguard_schemas.base import PROBE, Model
 from goalguard_schemas.decisions import Gauge, SessionState, Wait
 from goalguard_schemas.reports import Goal, Run
-from goalguard_schemas.wire import CONTACT_MS, HEARTBEAT_MS
+from goalguard_schemas.wire import CONTACT_MS, HEARTBEAT_MS, QUIET_BUSY_MS, QUIET_MS
 
 MAX_CANDIDATES = 10
 SILENT_MS = CONTACT_MS + HEARTBEAT_MS
-BEATING = ("running", "waiting")  # states in which a connector sends heartbeats
+# The states in which a connector sends heartbeats, with the longest time that the guard lets it stay quiet.
+BEATING = {"running": QUIET_BUSY_MS, "waiting": QUIET_MS}
 BYPASSED = "completion-bypassed"
 
 # Each shelf is a range of scores in one sorted set, in the order in which an operator wants to see them.
@@ -101,7 +102,7 @@ async def write(feed: ControlFeed, store: Store, pipe: Any, records: Sequence[Re
         pipe.hset(store.session_texts, mapping={row.key: _text(row) for row, _ in rows})
         for sort, figure in _FIGURES.items():
             pipe.zadd(store.key("sessions-by", sort), {row.key: figure(row) for row, _ in rows})
-    if beating := {row.key: row.seen for row, _ in rows if row.state in BEATING}:
+    if beating := {row.key: row.seen + BEATING[row.state] for row, _ in rows if row.state in BEATING}:
         pipe.zadd(store.session_heard, beating)
     if still := changed.keys() - beating.keys():
         pipe.zrem(store.session_heard, *still)
@@ -230,7 +231,7 @@ def _scores(shelf: StateFilter | None) -> tuple[int, int]:
 
 async def read(store: Store, keys: Sequence[str], online: set[str], as_of: int) -> AsyncIterator[SessionRow]:
     async for row in store.rows(store.sessions, keys, SessionRow.model_validate_json):
-        silent = row.state in BEATING and row.seen <= as_of - SILENT_MS
+        silent = row.state in BEATING and row.seen + BEATING[row.state] <= as_of - SILENT_MS
         row.online = row.online and row.instance in online and not silent
         yield row
 

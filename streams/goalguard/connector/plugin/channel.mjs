@@ -1,5 +1,6 @@
 // One session's exchange with the guard: reports out, answers in, open gates, and whether anyone is there.
 import { now } from './clock.mjs'
+import { HEARTBEAT_MS, RECHECK_MS } from './constants.mjs'
 import { safely } from './faults.mjs'
 import { AllowanceKeeper } from './offline.mjs'
 
@@ -23,6 +24,8 @@ export class Channel {
   /** When the oldest unanswered question was asked. @type {number | undefined} */
   #askedAt
   #askedSeq = 0
+  #answeredAt = now()
+  #reportedAt = now()
   #saveCounts
   #reported = ''
   /** @type {NodeJS.Immediate | undefined} */
@@ -73,9 +76,9 @@ export class Channel {
 
   /**
    * Reports now, unless there is nothing to say or ask.
-   * @param {{ heartbeat?: boolean, gate?: Gate, round?: import('./protocol.mjs').Round }} [about]
+   * @param {{ heartbeat?: boolean, routine?: true, gate?: Gate, round?: import('./protocol.mjs').Round }} [about]
    */
-  report({ heartbeat = false, gate, round = gate?.round } = {}) {
+  report({ heartbeat = false, routine, gate, round = gate?.round } = {}) {
     clearImmediate(this.#due)
     this.#due = undefined
     const level = this.level()
@@ -84,6 +87,7 @@ export class Channel {
     const news = text !== this.#reported || (round !== undefined && !heartbeat)
     if (!news && !heartbeat && !gate) return
     this.#reported = text
+    this.#reportedAt = now()
     const { id: meter, clock, inFlight, paid } = this.meter
     const seq = ++this.seq
     if (heartbeat || gate) {
@@ -93,7 +97,8 @@ export class Channel {
     this.#count({ ...level, meter, seq, clock, round })
     const named = gate && { id: gate.id, kind: gate.kind }
     const { used } = this.keeper
-    this.line.link.post({ ...level, meter, seq, clock, inFlight, used, heartbeat, gate: named, round }, news, paid)
+    const report = { ...level, meter, seq, clock, inFlight, used, heartbeat, routine, gate: named, round }
+    this.line.link.post(report, news, paid)
   }
 
   /** @param {import('./stretch.mjs').Level} report */
@@ -115,8 +120,26 @@ export class Channel {
     this.#reported = ''
   }
 
-  heartbeat() {
-    if (!this.gates.size) this.report({ heartbeat: true })
+  /**
+   * On the heartbeat timer, for a live session. While the gateway's pulses come, a heartbeat is needed only when the
+   * guard has asked for one by now, or to confirm a report that brought no answer.
+   */
+  beatIfDue() {
+    const { link, contactMs } = this.line
+    const hasPulse = now() - link.pulsedAt < Math.min(1.5 * HEARTBEAT_MS, contactMs / 2)
+    // The silence began at the last pulse, but the guard always gets some time to answer.
+    if (!hasPulse && link.pulsedAt > this.#answeredAt)
+      this.#askedAt ??= Math.max(link.pulsedAt, now() - (contactMs * 2) / 3)
+    const { seq = 0, quietMs = 0 } = this.answer ?? {}
+    const unconfirmed = seq < this.seq && now() - this.#reportedAt >= RECHECK_MS
+    if (hasPulse && !this.unanswered && !this.gates.size && !unconfirmed && now() - this.#answeredAt < quietMs)
+      this.report() // in case the harness changed something without an event
+    else this.heartbeat(true)
+  }
+
+  /** @param {true} [routine] Nobody waits for its answer. */
+  heartbeat(routine) {
+    if (!this.gates.size) this.report({ heartbeat: true, routine })
     for (const gate of this.gates.values()) this.report({ heartbeat: true, gate })
   }
 
@@ -149,6 +172,7 @@ export class Channel {
     this.onReserve = false
     if (!this.keeper.hear(answer)) return false
     this.answer = answer
+    this.#answeredAt = now()
     this.line.memory.hearUnspent(answer.allowance.unspent)
     return true
   }

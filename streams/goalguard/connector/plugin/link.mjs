@@ -49,6 +49,9 @@ export class Link {
   #retry
   /** @type {(() => void)[]} */
   #untap = []
+  /** When a pulse last said that the gateway and a worker are there. */
+  pulsedAt = -Infinity
+  #frames = 0
   #failures = 0
   #downSince = now()
   #waitingSince = now()
@@ -182,6 +185,8 @@ export class Link {
 
   /** @param {any} frame */
   #receive(frame) {
+    this.#frames = frame.type === 'welcome' ? 1 : this.#frames + 1
+    if (frame.type === 'pulse') return this.#pulse(frame)
     if (frame.type === 'answer') return this.listener.answer(frame)
     if (frame.type === 'asked') return hearAsked(frame)
     if (frame.type === 'briefing') return this.listener.brief(frame)
@@ -201,6 +206,14 @@ export class Link {
     const report = this.outbox.remove(frame.meter, frame.seq)
     if (report && frame.type === 'ack' && this.welcome) this.listener.acked(report, this.welcome.instance)
     this.#pump()
+  }
+
+  /** If a frame has gone missing, every session asks again. @param {{ frames: number, control: number }} pulse */
+  #pulse({ frames, control }) {
+    this.pulsedAt = now()
+    if (this.#frames === frames + 1) return
+    this.#frames = frames + 1
+    this.listener.sync(control)
   }
 
   #pump() {

@@ -35,6 +35,6 @@ export { AUTO_RESUMED_PAUSES as DEFERRALS, WORK_PAUSES as WAITS } from './consta
  *   resetsAt: number | null }} Gauge
  * @typedef {{ state: string, code: string | null, gauges: Gauge[], runs: Run[],
  *   wait: { jobs: string[], children: string[], since: number, until: number | null } | null }} Standing
- * @typedef {{ type: 'answer', meter: string, seq: number, serial: number, cause: string, control: number,
+ * @typedef {{ type: 'answer', meter: string, seq: number, serial: number, cause: string, control: number, quietMs: number,
  *   gate: number | null, decision: Decision | null, allowance: Allowance, standing: Standing | null }} Answer
  */

@@ -122,7 +122,7 @@ export class Session {
   tick() {
     this.decisions.liftAlone()
     const live = this.busy || this.goal.held || this.goal.current()?.phase === 'active'
-    if (live || this.channel.unanswered) this.channel.heartbeat()
+    if (live || this.channel.unanswered) this.channel.beatIfDue()
   }
 
   /** @param {string} operation */

@@ -40,7 +40,7 @@ class Connector:
             self.end_wait_alone()
             goal = self.session.goal
             if self.session.busy or self.meter.unanswered or (goal and (goal.phase == "active" or goal.held)):
-                self.meter.beat()
+                self.meter.beat_if_due()
 
     async def may_start_round(self, goal: Goal) -> bool:
         revision = goal.revision

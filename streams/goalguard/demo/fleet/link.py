@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
@@ -58,6 +59,8 @@ class Link:
         self._instance = instance
         self._loop = asyncio.get_running_loop()
         self.connected = False
+        self.pulsed_at = -math.inf
+        self._frames = 0  # received on this connection
         self._unsent: deque[Letter | str] = deque()
         self._unacked = 0
         self._stall: asyncio.Timeout | None = None
@@ -103,6 +106,7 @@ class Link:
         self._unsent, self._unacked = deque(self._instance.outbox.waiting.values(), MAX_UNSENT), 0
         self.connected, self._instance.down_since = True, None
         self._instance.counts["connections"] += 1
+        self._frames = 1
         self._expect_ack()
         writer = self._instance.fleet.spawn(self._write(socket))
         try:
@@ -139,7 +143,13 @@ class Link:
             self._stall.reschedule(self._loop.time() + STALL_S if self._unacked else None)
 
     def _receive(self, frame: wire.Downstream) -> None:
+        self._frames += 1
         match frame:
+            case wire.Pulse():
+                self.pulsed_at = self._loop.time()
+                if self._frames != frame.frames + 1:
+                    self._frames = frame.frames + 1
+                    self._sync(frame.control)
             case Answer() if meter := self._instance.meters.get(frame.meter):
                 meter.hear(frame)
                 self.confirm()

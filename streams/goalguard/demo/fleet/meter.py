@@ -13,6 +13,7 @@ from goalguard.demo.fleet.truth import Hold, add_usage
 from goalguard_schemas.amounts import Buckets
 from goalguard_schemas.decisions import Answer, Decision
 from goalguard_schemas.reports import MAX_RUNS, Gate, GateKind, Outcome, Report, Round, Run
+from goalguard_schemas.wire import HEARTBEAT_MS, RECHECK_MS
 
 if TYPE_CHECKING:
     from goalguard.demo.fleet.connector import Connector
@@ -46,6 +47,8 @@ class Meter:
         self.control = -1
         self._asked_seq = 0
         self._asked_at: float | None = None  # of the oldest question that has no answer
+        self._answered_seq = 0
+        self._answered_at = self._reported_at = self._quiet_until = self._minted
         self._acknowledged_at: dict[str, int] = {}
 
     @property
@@ -75,9 +78,12 @@ class Meter:
         self.runs[run.id] = replace(run, state="acknowledged")
         self._acknowledged_at[run.id] = self.seq + 1
 
-    def report(self, gate: Gate | None = None, *, heartbeat: bool = False, ended: bool = False) -> None:
+    def report(
+        self, gate: Gate | None = None, *, heartbeat: bool = False, routine: bool = False, ended: bool = False
+    ) -> None:
         session = self._session
         self.seq += 1
+        self._reported_at = self._loop.time()
         report = Report(
             session=session.id,
             created_at=session.created_at,
@@ -86,6 +92,7 @@ class Meter:
             clock=self.clock,
             gate=gate,
             heartbeat=heartbeat,
+            routine=routine,
             goal=session.goal.level() if session.goal else None,
             round=self.round if gate and gate.kind == "round" else None,
             usage=self.usage,
@@ -116,11 +123,21 @@ class Meter:
             tokens, usd = keeper.totals.tokens - before.tokens, keeper.totals.usd - before.usd
             instance.drawings = reserves.drawn(instance.drawings, keeper.briefing, tokens, usd, now)
 
-    def beat(self) -> None:
+    def beat_if_due(self) -> None:
+        """As `Channel.beatIfDue` in the plugin, which gives the reasons."""
+        now, contact_s, pulsed_at = self._loop.time(), self._session.habits.contact_s, self._instance.link.pulsed_at
+        has_pulse = now - pulsed_at < min(1.5 * HEARTBEAT_MS / 1000, contact_s / 2)
+        if not has_pulse and pulsed_at > self._answered_at and not self.unanswered:
+            self._asked_at = max(pulsed_at, now - contact_s * 2 / 3)
+        unconfirmed = self._answered_seq < self.seq and now - self._reported_at >= RECHECK_MS / 1000
+        if not has_pulse or self.unanswered or self.gates or unconfirmed or now >= self._quiet_until:
+            self.beat(routine=True)
+
+    def beat(self, *, routine: bool = False) -> None:
         for waiting in self.gates.values():
             self.report(waiting.gate, heartbeat=True)
         if not self.gates:
-            self.report(heartbeat=True)
+            self.report(heartbeat=True, routine=routine)
 
     async def ask(self, kind: GateKind, patience_s: float = math.inf) -> Decision | None:
         """The guard's decision; None if the guard is silent, patience runs out or the hold is given up."""
@@ -152,6 +169,8 @@ class Meter:
         self.on_reserve = False
         if not self.keeper.hear(answer):
             return
+        self._answered_seq, self._answered_at = answer.seq, self._loop.time()
+        self._quiet_until = self._answered_at + answer.quiet_ms / 1000
         self.control = max(self.control, answer.control)
         instance = self._instance
         instance.drawings = reserves.heard(instance.drawings, instance.briefing, answer.allowance.unspent, answer.at)

@@ -6,15 +6,17 @@ import time
 from collections.abc import Callable
 
 from aiokafka import AIOKafkaClient, errors
+from aiokafka.client import CoordinationType
 from aiokafka.protocol.admin import DescribeGroupsRequest
-from aiokafka.protocol.coordination import CoordinationType
 
 from goalguard.errors import UserError
+from goalguard.gateway.kafka.probe import Probe
 from goalguard.kafka.connection import connected
 from goalguard.settings import Settings
 from goalguard_schemas.wire import HEARTBEAT_MS
 
 CHECK_S = HEARTBEAT_MS / 1000
+RECHECK_S = 1
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +24,9 @@ log = logging.getLogger(__name__)
 class Workers:
     """Kafka drops a dead worker from the group within its session timeout, and asking about that writes nothing."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, probe: Probe) -> None:
         self.are_down = False  # Kafka says that the group is empty, and no worker has been heard since
+        self._probe = probe
         self._settings = settings
         self._group = f"{settings.prefix}-workers"
         self._heard_at = -CHECK_S
@@ -33,6 +36,9 @@ class Workers:
         """An answer has come from a worker, which saves asking."""
         self._heard_at, self.are_down = time.monotonic(), False
 
+    def ask_for_snapshots(self) -> None:
+        self._probe.ask_for_snapshots()
+
     async def watch(self, running: Callable[[], None]) -> None:
         """Calls `running` every few seconds, for as long as a worker is known to run."""
         while True:
@@ -41,7 +47,7 @@ class Workers:
                     while True:
                         if await self._check(client):
                             running()
-                        await asyncio.sleep(CHECK_S)
+                        await asyncio.sleep(RECHECK_S if self.are_down else CHECK_S)
             except (UserError, errors.KafkaError, TimeoutError):
                 self.are_down = False  # nothing is known, and the gateway's other parts report Kafka's trouble
                 await asyncio.sleep(CHECK_S)

@@ -12,9 +12,9 @@ from goalguard.gateway.sockets.instance import Instance
 from goalguard.gateway.sockets.link import TOKEN_LAPSED, Link
 from goalguard.gateway.sockets.presence import Announcer
 from goalguard.kafka.control_feed import ControlFeed
-from goalguard_schemas.wire import Sync
+from goalguard_schemas.wire import Pulse, Sync
 
-SWEEP_S = 1
+SWEEP_S = 2
 
 
 class _Decision(BaseModel):
@@ -94,6 +94,11 @@ class AnswerRouter:
                 for link in self._links():
                     link.tell(link.briefer.of_limits())
                     link.send(frame)
+
+    def pulse(self) -> None:
+        control = self._feed.history.version
+        for link in self._links():
+            link.tell(Pulse(frames=link.frames_sent, control=control))
 
     async def sweep(self) -> None:
         while True:

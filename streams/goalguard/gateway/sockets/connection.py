@@ -117,8 +117,9 @@ class _Connection:
             await self._refuse("sessions", Refused(meter=report.meter, seq=report.seq, cause=cause))
             return
         route = route or Route(link, writer.partition(key))
+        routine = route.can_wait(report)
         if not report.ended:
-            route.note(link, report.gate)
+            route.note(link, report)
             routes[name] = route
         at = max(received - frame.age_ms, 0)
         event = Reported(
@@ -133,7 +134,8 @@ class _Connection:
         if briefing := link.briefer.for_report(report, received):
             link.tell(briefing)
         metrics.REPORTS.inc()
-        await link.ack_when(writer.event(key, route.partition, event), Ack(meter=report.meter, seq=report.seq))
+        written = writer.event(key, route.partition, event, routine=routine)
+        await link.ack_when(written, Ack(meter=report.meter, seq=report.seq))
 
     async def _refuse(self, kind: str, refused: Refused) -> None:
         metrics.REFUSALS.labels(kind).inc()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from goalguard.gateway.limits import FRAME_BURST, FRAMES_PER_S, MAX_SESSIONS_PER_INSTANCE, SESSION_LIVE_S
 from goalguard.gateway.sockets.link import Link
-from goalguard_schemas.reports import Gate
+from goalguard_schemas.reports import Gate, Report
 
 
 @dataclass(slots=True)
@@ -16,11 +16,27 @@ class Route:
     seen: float = 0
     last_gate: int = -1
     unanswered: tuple[Gate, float] | None = None  # with when it first arrived
+    last_report: Report | None = None
 
-    def note(self, link: Link, gate: Gate | None) -> None:
-        self.link, self.seen = link, time.monotonic()
+    def can_wait(self, report: Report) -> bool:
+        """Whether the report may wait for company: it asks nothing urgent, and little but its counts has changed."""
+        last = self.last_report
+        if last is None or report.gate or (report.heartbeat and not report.routine):
+            return False
+        return _course(report) == _course(last)
+
+    def note(self, link: Link, report: Report) -> None:
+        self.link, self.seen, self.last_report = link, time.monotonic(), report
+        gate = report.gate
         if gate and gate.id > self.last_gate:
             self.last_gate, self.unanswered = gate.id, (gate, self.seen)
+
+
+def _course(report: Report) -> tuple[object, ...]:
+    """What someone may be waiting on: how the goal stands, what it waits for, and what a person or decision did."""
+    goal = report.goal
+    waits_for = (report.jobs, report.children, report.waived) if goal and goal.held else None
+    return goal and (goal.id, goal.revision), waits_for, report.acts, report.outcome, report.failure, report.ended
 
 
 class Instance:

@@ -27,6 +27,7 @@ class Link:
         self.briefer = briefer
         self.hello: Hello | None = None
         self.synced = 0
+        self.frames_sent = 0
         self.closing: asyncio.Future[tuple[int, str]] = asyncio.get_running_loop().create_future()
         self._socket = socket
         self._frames: deque[str] = deque()
@@ -42,6 +43,7 @@ class Link:
             self.close(TOO_SLOW, "The connector does not read its frames.")
             return
         self._frames.append(text)
+        self.frames_sent += 1
         self._queued.set()
 
     def close(self, code: int, reason: str) -> None:
