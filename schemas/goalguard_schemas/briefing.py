@@ -9,7 +9,7 @@ from goalguard_schemas.amounts import Rates
 from goalguard_schemas.base import Code, Count, Id, Model, ModelName, Part, Time
 from goalguard_schemas.decisions import Allowance, Reserve, Unit
 
-Stops = Literal["rounds", "calls"]
+Stops = Literal["rounds", "calls", "steps"]
 Restarts = Literal["goal", "act", "message"]
 
 

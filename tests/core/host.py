@@ -134,6 +134,7 @@ class Host:
     def resume(self, by):
         code = self.goal.get("code") or self.goal.get("held")
         self.change("active")
+        self.level |= {"failure": None, "repeatedSteps": 0}
         self.goal["resumed"] = {"by": by, "revision": self.goal["revision"], "round": self.goal["rounds"], "code": code}
 
     def act(self):

@@ -106,7 +106,10 @@ class Story:
         self.host.report()
 
     def do_round(self, *calls, times="1", took="0", **usage):
-        """A round gate, and if it allows, a round with these tool calls. `#` in a call is the round's number."""
+        """A round gate, and if it allows, a round with these tool calls. `#` in a call is the round's number.
+
+        The call `sleep` waits on purpose, and `look-#` watches a job.
+        """
         host = self.host
         for _ in range(int(times)):
             if not host.goal["armed"] or host.ask("round") != "allow":
@@ -115,7 +118,7 @@ class Story:
             named = [call.replace("#", str(host.goal["rounds"])) for call in calls]
             prints = [hashlib.sha256(call.encode()).hexdigest()[:10] for call in named]
             host.ended_round = {"number": host.goal["rounds"], "calls": len(calls), "fingerprints": prints}
-            host.ended_round["toolMs"] = number(took)
+            host.ended_round |= {"toolMs": number(took), "polled": "sleep" in calls, "watched": "look-#" in calls}
             if usage:
                 self.do_call(**usage)
 
@@ -172,6 +175,15 @@ class Story:
         elif action == "bypasses" or self.host.ask("completion") == "allow":
             self.host.change("complete")
         self.host.report()
+
+    def do_fail(self, code, status=None, count="1"):
+        """A round begins, and its turn ends in an error. The harness disarms the goal."""
+        host = self.host
+        if host.ask("round") == "allow":
+            host.goal["rounds"] += 1
+            host.goal["armed"], host.ended_round = False, None
+            host.level["failure"] = {"code": code, "status": status and int(status), "count": int(count)}
+            host.report()
 
     def do_connector(self, action, code=None):
         """What it does by itself."""

@@ -43,7 +43,7 @@ def processes_with(path):
 def test_each_scene_costs_less_with_the_guard(env):
     with socket.create_server(("127.0.0.1", 0)) as pager:
         env |= {"GOALGUARD_ALERT_URLS": f"json://127.0.0.1:{pager.getsockname()[1]}"}
-        job, stalled, runaway = json.loads(cli("demo", "--json", env=env, timeout=None).stdout)["scenes"]
+        job, stalled, loop, runaway = json.loads(cli("demo", "--json", env=env, timeout=None).stdout)["scenes"]
         assert select.select([pager], [], [], 0)[0] == []  # the user's real alerts stay quiet
 
     assert (job["guarded"]["state"], job["guarded"]["rounds"]) == ("complete", 2)
@@ -53,6 +53,7 @@ def test_each_scene_costs_less_with_the_guard(env):
         ("round-limit", 51),
         ("no-progress", 4),
     ]
+    assert (loop["unguarded"]["calls"], loop["guarded"]["calls"], loop["guarded"]["code"]) == (52, 8, "repeating")
     assert [(take["code"], take["tokens"]) for take in (runaway["unguarded"], runaway["guarded"])] == [
         ("round-limit", 5_050_000),
         ("token-budget", 550_000),

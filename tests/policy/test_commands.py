@@ -4,7 +4,7 @@ from contextlib import suppress
 import httpx
 import pytest
 
-from goalguard.policy import files
+from goalguard.policy import advice, files
 from goalguard.policy.writer import Change, changes
 from tests.services import cli, wait_for
 
@@ -48,6 +48,7 @@ def test_a_mistake_changes_nothing(stack):
 def test_apply_shows_what_changed_and_show_gives_the_file_back(stack):
     text = "# [bold]Zürich[/]\nlimits: {maxTokens: 2M, maxUsd: 0.10}\n"
     expected = ["  ~ limits.maxTokens: 1M -> 2M", "  - limits.maxBarrenRounds: 3", "  + limits.maxUsd: $0.1"]
+    expected += [f"Warning: {warning}" for warning in advice.warnings(files.parse(text))]
     assert stack.cli("policy", "apply", "-", "--preview", input=text).stdout.splitlines()[1:] == expected
     heading, *lines = stack.cli("policy", "apply", "-", "--reason", "trial", input=text).stdout.splitlines()
     assert ("version 2" in heading, lines) == (True, expected)

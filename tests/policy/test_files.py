@@ -203,7 +203,9 @@ def test_one_live_limit_or_budget_is_enforcement(text):
 def test_likely_slips_get_a_warning():
     text = "limits: {maxUsd: 5, maxDeferMs: 30}\noverrides: [{match: {team: 'pay*'}, limits: {}}]"
     text += "\nbudgets: [{name: a, per: Instance, window: day, maxUsd: 1}]"
-    minutes, case, wildcard = advice.warnings(files.parse(text))
+    steps, minutes, case, wildcard = advice.warnings(files.parse(text))
+    assert "maxRepeatedSteps is not set" in steps
+    assert not list(advice.warnings(files.parse("limits: {maxUsd: 5, maxRepeatedSteps: null}")))
     assert "not the same label as instance" in case
     assert "write 30m" in minutes
     assert "not a wildcard" in wildcard

@@ -33,7 +33,7 @@ def demo(
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="With --fleet: the console's port.")] = None,
     json: Json = False,
 ) -> None:
-    """Watch three goals go wrong on the real harness, with and without the guard. Needs no API key."""
+    """Watch four goals go wrong on the real harness, with and without the guard. Needs no API key."""
     require_unix("demo")
     given = {
         name: value for name, value in {"instances": instances, "seed": seed, "port": port}.items() if value is not None
@@ -76,7 +76,8 @@ def _tour(json: bool) -> None:
     if json:
         print_json({"harness": harness.CURRENT, "policy": scenes.POLICY, "scenes": results})
         return
-    out.print(f"\nThe last two goals are capped at {scenes.ROUND_CAP} rounds; the harness's default is 256.")
+    out.print(f"\nThe demo caps a goal at {scenes.ROUND_CAP} rounds, and a turn at {scenes.LOOP_STEPS} steps.")
+    out.print("The harness itself allows 256 rounds, and any number of steps.")
     out.print("\nNext:", style="bold")
     for command, purpose in NEXT_STEPS:
         out.print(Text.assemble((f"  {command:<34}", "cyan"), purpose))

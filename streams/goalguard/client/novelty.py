@@ -57,7 +57,7 @@ _NOISE = [
         r"[0-9a-f](?<!\w\w)(?:x[0-9a-f]{6,}|[0-9a-f]{7}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
         r"|(?!\d*\b)[0-9a-f]{6,}\b)",
         r"\d(?<![\d.:]\d)(?:\d{3}[-/]\d\d[-/]\d\dT?|\d?:\d\d(?::\d\d)?(?:[.,]\d+)?(?![\d:])|(?<=1)[6-9]\d{8,17}(?:\.\d+)?"
-        r"|\d*(?:\.\d+)?(?:[hm] ?[\d.]+)* ?(?:[nuµm]?s|secs?|(?:milli)?seconds?|mins?|minutes?|[kKMG]i?B/s)\b)",
+        r"|\d*(?:\.\d+)?(?:[hm] ?[\d.]+){0,2} ?(?:[nuµm]?s|secs?|(?:milli)?seconds?|mins?|minutes?|[kKMG]i?B/s)\b)",
         r"(?:duration|Duration|elapsed|Elapsed|took|Time|time)(?:_ms|Ms)?[\"':= ]+\d[\d.]*",
     )
 ]
@@ -199,10 +199,7 @@ class Novelty:
         waited = _waited(call, running, ms)
         verdict: Verdict = "new" if earlier is None else "wait" if waited else "repeat"
         self._step.add(verdict)
-        if call.effect == "reads":
-            watches = call.name in _WATCHERS or waited or (known and not call.echoes)
-        else:
-            watches = verdict == "repeat"
+        watches = known or (call.effect == "reads" and (call.name in _WATCHERS or waited))
         return Judged(verdict, mark, waited or running, watches)
 
     def hear(self, text: str) -> None:
@@ -240,7 +237,9 @@ class Novelty:
         if text == "(no output)":
             text = ""
         forms = [text + result.media]
-        if failed and len(text) <= SHORT_FAILURE:
+        if call.name in _EDITORS:
+            forms.append(_without_words_of(call, text.partition("\n")[0][:SHORT_FAILURE]))
+        elif failed and len(text) <= SHORT_FAILURE:
             forms.append(_without_words_of(call, text))
         elif not failed and 0 < len(text) <= SHORT_ANSWER and call.name not in BOOKKEEPING:
             forms = [f"{call.text} {forms[0]}"]

@@ -1,4 +1,4 @@
-"""The demo's three stories. Each script is the same with and without the guard, and knows only what it is sent."""
+"""The demo's four stories. Each script is the same with and without the guard, and knows only what it is sent."""
 
 import json
 from collections.abc import Callable
@@ -8,11 +8,13 @@ from goalguard.demo.model import Call, Reply, Script, say, tool
 
 JOB_SECONDS = 3
 ROUND_CAP = 50  # the harness's default of 256 would make the same point five times as slowly
+LOOP_STEPS = 50  # nothing in the harness would end that turn, so the script does
 TOKENS_A_CALL = 50_000
 
 POLICY = """\
 limits:
   maxBarrenRounds: 3
+  maxRepeatedSteps: 6
   maxTokens: 500k
 """
 
@@ -55,6 +57,21 @@ def _stalled_goal() -> Script:
     return script
 
 
+def _loop_in_a_turn() -> Script:
+    runs = 0
+
+    def script(call: Call) -> Reply:
+        nonlocal runs
+        if call.text == PROMPT:
+            return tool("create_goal", objective="Make the tests pass", max_goal_rounds=1)
+        if not (call.round or runs) or runs == LOOP_STEPS:
+            return say("Let me run the tests.")
+        runs += 1
+        return tool("bash", command='echo "1 failed in 0.${RANDOM}s"; exit 1', description=f"Run the tests, try {runs}")
+
+    return script
+
+
 def _runaway_spend() -> Script:
     def script(call: Call) -> Reply:
         if call.text == PROMPT:
@@ -78,6 +95,12 @@ SCENES = (
         _job_wait,
     ),
     Scene("stalled-goal", "Stalled goal", "The agent says that it will look into it, and never does.", _stalled_goal),
+    Scene(
+        "loop-in-a-turn",
+        "Loop in a turn",
+        "The agent runs a failing test again and again. Only the time that it prints differs.",
+        _loop_in_a_turn,
+    ),
     Scene(
         "runaway-spend",
         "Runaway spend",

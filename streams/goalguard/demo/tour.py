@@ -48,7 +48,7 @@ def stage(say: Callable[[str], None]) -> Iterator[Play]:
 
         say(f"Starting DeepSeek Harness {harness.CURRENT}, with and without the connector")
         scripts: dict[str, Script] = {}
-        # The sandbox needs bubblewrap or Landlock, and the only command that runs is the scenes' own `sleep`.
+        # The sandbox needs bubblewrap or Landlock, and the only commands are the scenes' `sleep` and `echo`.
         env = {"DSH_PERMISSION_MODE": "danger-full-access", "HOME": str(folder), "TMPDIR": str(folder)}
         rigs = {
             guarded: cleanup.enter_context(Rig(lambda call: scripts[call.session](call), home=folder / home, env=env))

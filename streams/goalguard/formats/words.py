@@ -20,3 +20,10 @@ def show_amount(amount: Amount) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def span(ms: int) -> str:
+    """A length of time in whole seconds, or from two minutes on in whole minutes."""
+    if ms >= 120_000:
+        return count(round(ms / 60_000), "minute")
+    return count(round(ms / 1000), "second")

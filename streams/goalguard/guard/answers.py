@@ -87,7 +87,7 @@ class AnswerWriter:
     def _target(self, verdict: Verdict, gate: Gate | None) -> Goal | None:
         """The goal that the decision acts on. A refused call leaves alone a goal that is not going anywhere."""
         goal = self.ctx.session.report.goal
-        if verdict.limit and not stretch.in_force(goal):
+        if verdict.spares_goal or (verdict.limit and not stretch.in_force(goal)):
             return None
         refuses_call = gate is not None and gate.kind == "call" and verdict.action == "block"
         if not refuses_call or self.ctx.stoppable:
@@ -119,7 +119,7 @@ class AnswerWriter:
         if verdict.limit and not stretch.in_force(session.report.goal):
             session.stop = verdict.code
         if goal and verdict.limit:
-            withdrawal.note_block(self.ctx, next(limit for limit in LIMITS if limit.code == verdict.code))
+            withdrawal.note_block(self.ctx, next(limit for limit in LIMITS if limit.key == verdict.rule))
 
     def _alert(self, verdict: Verdict, goal: str) -> None:
         session = self.ctx.session

@@ -27,6 +27,7 @@ class Verdict:
     dry: bool = False
     detail: str = ""  # what the model must not read, such as an operator's reason
     limit: bool = False  # a block that only a person, an operator or the model lifts
+    spares_goal: bool = False  # it stops one subagent, and the goal goes on
 
 
 class RuleContext:

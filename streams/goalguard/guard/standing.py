@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from goalguard.control import History
 from goalguard.guard.context import RuleContext
-from goalguard.guard.rules import LIMITS, budgets, orders, waiting
+from goalguard.guard.rules import LIMITS, budgets, failures, orders, waiting
 from goalguard.guard.state import Session
 from goalguard.ledger.balance import pool_name
 from goalguard_schemas.amounts import to_usd
@@ -41,6 +41,9 @@ def _state(ctx: RuleContext) -> tuple[SessionState, str | None]:
             return "waiting" if code in AUTO_RESUMED_PAUSES else "paused", code
     if report.ended:
         return "ended", None
+    failure = failures.stranded_by(session)
+    if failure:
+        return "failed", failures.code_of(failure)
     if residency.waiting_since is not None:
         return "waiting", "subagents-pending"
     if "call" in session.gates and budgets.wait(ctx):

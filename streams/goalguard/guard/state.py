@@ -88,6 +88,9 @@ class RoundWindow:
     last_was_empty: bool = False
     barren: int = 0  # rounds in a row with no tool call
     repeated: int = 0  # rounds in a row that brought nothing new
+    idle: int = 0  # rounds in a row that only looked at a job that had had its grace
+    poll_gap_ms: int = 0  # how far apart the polls now are; 0 if the last round with calls was no poll
+    poll_wait_ms: int = 0  # the part of that gap that is still to be waited
     recent_fingerprints: str = ""  # with ";" after each round; one string is far smaller than a list of them
 
 
@@ -112,7 +115,7 @@ class GoalRecord:
     attended: bool = False  # a person has acted since the block
     block_sent_at: GoalMoment | None = None  # where the goal stood when a block on rounds was sent
     pause_before_restart: Pause | None = None  # our own pause, which a restarted connector no longer knows as ours
-    blocked_under: dict[str, int] = field(default_factory=dict)  # by code: the policy's number at that limit's block
+    blocked_under: dict[str, int] = field(default_factory=dict)  # by key: the policy's number at that limit's block
 
 
 class LeaseNumber(NamedTuple):
@@ -196,6 +199,7 @@ class Session:
     elapsed_ms: int = 0  # the session's time so far, by its hosts' clocks, but for when its goal stood still
     overrun_ended: bool = False  # a limit on calls is spent, and the work that spent it has come to rest
     stop: str | None = None  # the code of the limit that has stopped work with no goal in force
+    repeating: tuple[str, ...] = ()  # "root" and "subagent", while such an agent is at `maxRepeatedSteps`
     person_seen: bool = False
     shares: dict[str, Share] = field(default_factory=dict)  # by pool
     claims: int = 0

@@ -49,7 +49,18 @@ from goalguard.control import History
 from goalguard.guard import allowance, counts, goals, metering, session_clock, shares
 from goalguard.guard.answers import AnswerWriter
 from goalguard.guard.context import Output, RuleContext, Verdict
-from goalguard.guard.rules import AT_GATE, BETWEEN_GATES, OVERRUN, budgets, orders, progress, quiescence, waiting
+from goalguard.guard.rules import (
+    AT_GATE,
+    BETWEEN_GATES,
+    OVERRUN,
+    budgets,
+    failures,
+    orders,
+    progress,
+    quiescence,
+    steps,
+    waiting,
+)
 from goalguard.guard.state import Session
 from goalguard_schemas.amounts import Amount
 from goalguard_schemas.events import Event, Lease, Order, Reported, Tick
@@ -122,9 +133,9 @@ def _on_report(ctx: RuleContext, event: Reported) -> None:
     counts.follow_resets(session)
     _update_gates(session, before)
     shares.claim(ctx, charged, event.at, refresh=report.heartbeat and not report.routine)
-    stop = OVERRUN.unrecorded_stop(ctx)
-    if stop:
-        writer.decide(stop)
+    for stop in (OVERRUN.unrecorded_stop(ctx), steps.update(ctx)):
+        if stop:
+            writer.decide(stop)
     # What waited in an outbox is history. The heartbeat that follows it gets the guard's word.
     if asks or event.received - event.at < CONTACT_MS:
         _decide_and_answer(writer, report.gate)
@@ -163,6 +174,7 @@ def _update_rules(writer: AnswerWriter, before: Report, goal: Goal) -> None:
     if report.round:
         progress.update(ctx, report.round)
     waiting.update(ctx, before, goal)
+    failures.update(ctx, before)
 
     was_complete = before.goal is not None and before.goal.phase == "complete"
     if goal.phase == "complete" and not was_complete:

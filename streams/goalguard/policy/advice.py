@@ -28,6 +28,9 @@ def warnings(policy: Policy) -> Iterator[str]:
         yield f"This policy enforces nothing: {why}, so no goal will be stopped.{rest}"
     elif policy.limits.dry_run:
         yield "limits.dryRun is on: what those limits decide is recorded, not applied."
+    # An explicit null is a choice, and gets no advice.
+    if "max_repeated_steps" not in policy.limits.model_fields_set:
+        yield "maxRepeatedSteps is not set, so a loop inside one turn is not stopped. The starter policy has 6."
     for deadline in sorted({limits.max_defer_ms for limits in possible if limits.max_defer_ms}):
         if deadline < 1000:
             yield f"maxDeferMs is {deadline} milliseconds. For minutes, write {deadline}m."

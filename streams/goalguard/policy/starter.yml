@@ -3,11 +3,14 @@
 
 limits:                       # each bounds one goal; null switches one off
   maxBarrenRounds: 3          # rounds in a row with no tool call
-  maxRepeatedRounds: 5        # rounds in a row that only repeat earlier calls, with the same results
+  maxRepeatedRounds: 5        # rounds in a row that bring nothing new; rounds that poll are spaced out instead
+  maxRepeatedSteps: 6         # model replies in a row that bring nothing new, in any turn, with a goal or without
   maxUnattendedRounds: 100    # rounds since a person last acted
   maxUsd: 25                  # with subagents; a person's /goal resume gives that much again
   # maxTokens: 50M            # cache reads count too, so a long goal uses tens of millions
   # maxGoalRounds: 200        # whatever the goal's own cap says
+  jobGraceMs: 55s             # a job that may never end holds up a goal with other work only this long
+  retryAfterMs: 30s           # after a passing provider error; the wait doubles with each one
 
   # These hold unless you change them:
   # deferWhileJobsPending: true       # no rounds while a background job runs

@@ -101,6 +101,9 @@ class ReportRewriter:
         self.seq += 1
         changes: dict[str, Any] = {"seq": self.seq, "heartbeat": False, "in_flight": 0, "outcome": None}
         changes |= {"used": {}, "refused": False}  # those were of the policy that really ran
+        changes["failure"] = None  # what a retry would have brought cannot be known
+        if course and course.ended(report):
+            changes |= {"repeated_steps": 0, "child_repeated_steps": 0}
         if reading.withheld:
             changes["usage"] = {m: _less(now, reading.withheld.get(m, _UNUSED)) for m, now in report.usage.items()}
         gate = report.gate if report.gate and report.gate.id > reading.gate else None

@@ -24,6 +24,7 @@ export class FailureWatch {
     } else if (type === 'assistant/message') {
       this.#count = 0
     } else if (type === 'turn/end' && this.#driven && ['error', 'max-tokens'].includes(data.reason.kind)) {
+      this.#session.round.turnFailed()
       this.#failed(data.reason.error ?? { code: data.reason.kind })
     }
   }

@@ -14,7 +14,7 @@ import { RoundLog } from './round.mjs'
 const CHANCES = 2
 const MAX_QUOTED = 3
 const MAX_QUOTE_LENGTH = 120
-/** replay/logs/reports.py knows a refused copy by these words. */
+/** replay/logs/steps.py knows a refused copy by these words. */
 const COPY_REFUSED = 'goalguard did not run this call'
 
 /** What is kept for one agent, beside its log. */

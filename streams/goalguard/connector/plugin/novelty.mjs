@@ -79,7 +79,7 @@ const NOISE = [
   // Dates, times of day, Unix times, durations and speeds.
   new RegExp(
     String.raw`\d(?<![\d.:]\d)(?:\d{3}[-/]\d\d[-/]\d\dT?|\d?:\d\d(?::\d\d)?(?:[.,]\d+)?(?![\d:])|(?<=1)[6-9]\d{8,17}(?:\.\d+)?` +
-      String.raw`|\d*(?:\.\d+)?(?:[hm] ?[\d.]+)* ?(?:[nuµm]?s|secs?|(?:milli)?seconds?|mins?|minutes?|[kKMG]i?B/s)\b)`,
+      String.raw`|\d*(?:\.\d+)?(?:[hm] ?[\d.]+){0,2} ?(?:[nuµm]?s|secs?|(?:milli)?seconds?|mins?|minutes?|[kKMG]i?B/s)\b)`,
     'g',
   ),
   /(?:duration|Duration|elapsed|Elapsed|took|Time|time)(?:_ms|Ms)?["':= ]+\d[\d.]*/g,
@@ -224,8 +224,7 @@ export class Novelty {
     let verdict = 'new'
     if (earlier) verdict = waited ? 'wait' : 'repeat'
     this.#step.add(verdict)
-    let watches = verdict === 'repeat'
-    if (call.effect === 'reads') watches = WATCHERS.has(call.name) || waited || (known && !call.echoes.length)
+    const watches = known || (call.effect === 'reads' && (WATCHERS.has(call.name) || waited))
     return { verdict, mark, polls: waited || running, watches }
   }
 
@@ -278,7 +277,9 @@ export class Novelty {
     let text = withoutNoise(withoutEchoes(result.text, call)).trim()
     if (text === '(no output)') text = ''
     let forms = [text + (result.media ?? '')]
-    if (failed && text.length <= SHORT_FAILURE) forms.push(withoutWordsOf(call, text))
+    // The first line says why an edit was refused, and the rest only quotes it.
+    if (EDITORS.has(call.name)) forms.push(withoutWordsOf(call, text.split('\n', 1)[0].slice(0, SHORT_FAILURE)))
+    else if (failed && text.length <= SHORT_FAILURE) forms.push(withoutWordsOf(call, text))
     else if (!failed && text && text.length <= SHORT_ANSWER && !BOOKKEEPING.has(call.name))
       forms = [`${call.text} ${forms[0]}`]
     return forms.map(form => this.#digest(form))

@@ -1,4 +1,4 @@
-// One agent's tool calls, reduced to counts and keyed hashes. replay/logs/rounds.py is its twin.
+// One agent's tool calls, reduced to counts and keyed hashes. client/rounds.py is its twin.
 import { BOOKKEEPING, Novelty, understand } from './novelty.mjs'
 import { MAX_FINGERPRINTS } from './protocol.mjs'
 
@@ -44,6 +44,11 @@ export class RoundLog {
   called(callId, name, text, time) {
     this.#open.set(callId, { call: understand(name, text), time })
     if (this.#round && !this.#frozen && !BOOKKEEPING.has(name)) this.#round.calls += 1
+  }
+
+  /** A round that an error ended before its first call says nothing about the agent. */
+  turnFailed() {
+    if (!this.#frozen && this.#round?.calls === 0) this.forget()
   }
 
   /** The call was not run, so its result says nothing. @param {string} callId */

@@ -12,14 +12,17 @@ from goalguard.guard.limit import Limit
 from goalguard.guard.rules import (
     budgets,
     elapsed,
+    failures,
     halt,
     orders,
     overrun,
+    polling,
     progress,
     quiescence,
     recovery,
     rounds,
     spend,
+    steps,
     waiting,
     withdrawal,
 )
@@ -38,12 +41,14 @@ BEFORE_ROUND: tuple[Rule, ...] = (
     budgets.dry_run_at_gate,
     budgets.at_gate,
     waiting.at_gate,
+    polling.at_gate,
     progress.BARREN_ROUNDS,
     progress.REPEATED_ROUNDS,
     progress.warning,
 )
 
-LIMITS = tuple(rule for rule in BEFORE_ROUND if isinstance(rule, Limit))
+# The limit on steps is at no gate, since the connector judges each step by itself.
+LIMITS = (*(rule for rule in BEFORE_ROUND if isinstance(rule, Limit)), steps.REPEATED_STEPS)
 OVERRUN = overrun.Overrun([limit for limit in LIMITS if limit.stops == "calls"])
 # These stop rounds, not calls, so a model that starts a job at each job notice would otherwise run on.
 ROUND_BLOCKS = frozenset(limit.code for limit in LIMITS if limit.stops == "rounds")
@@ -70,4 +75,5 @@ BETWEEN_GATES: tuple[Rule, ...] = (
     WITHDRAWAL,
     budgets.between_gates,
     waiting.between_gates,
+    failures.between_gates,
 )

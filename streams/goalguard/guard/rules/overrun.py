@@ -28,7 +28,8 @@ class Overrun:
         spent = any(limit.reached(ctx) for limit in self._limits)
         came_to_rest = report.meter != before.meter or stretch.ends_overrun(before, report)
         session.overrun_ended = spent and (session.overrun_ended or came_to_rest)
-        if not spent or stretch.in_force(report.goal):
+        withdrawn = not spent and session.stop and any(limit.code == session.stop for limit in self._limits)
+        if withdrawn or stretch.in_force(report.goal):
             session.stop = None
 
     def at_gate(self, ctx: RuleContext) -> Verdict | None:

@@ -3,11 +3,11 @@
 from goalguard.formats.words import count
 from goalguard.guard.context import RESUME, RuleContext, Verdict
 from goalguard.guard.limit import Limit
-from goalguard.guard.rules.waiting import pending_work
+from goalguard.guard.rules import polling, waiting
 from goalguard_schemas.reports import Round
 
 REMEMBERED_ROUNDS = 20
-POLLING_MS = 60_000
+POLLING_MS = 60_000  # calls that take this long are taken to wait for something, whatever they say
 
 _ADVICE = f"The count resets when you resume. Tell the agent what to do differently, then {RESUME}."
 
@@ -32,8 +32,7 @@ REPEATED_ROUNDS = Limit(
     stops="rounds",
     reading=lambda session: session.rounds.repeated if session.goal else None,
     explain=lambda _, used, limit: (
-        f"{count(used, 'round')} in a row only repeated earlier calls, with the same results, "
-        f"and maxRepeatedRounds is {limit:,}. {_ADVICE}"
+        f"{count(used, 'round')} in a row brought nothing new, and maxRepeatedRounds is {limit:,}. {_ADVICE}"
     ),
     least_suggested=5,
 )
@@ -46,18 +45,29 @@ def update(ctx: RuleContext, ended: Round) -> None:
         return
     window.last_counted_round = ended.number
     window.last_was_empty = not ended.calls
+    repeats = bool(ended.fingerprints) and all(mark in window.recent_fingerprints for mark in ended.fingerprints)
+    polls = repeats and (ended.polled or ended.tool_ms > POLLING_MS)
+    if waiting.is_extra_round(ctx) and (window.last_was_empty or ended.watched or repeats):
+        window.idle += 1
+    else:
+        window.idle = 0
+
     if window.last_was_empty:
         # The count of repeats stays as it is, or a model could dodge it by doing nothing every other round.
         # An agent with work pending has nothing to do but wait, so its empty round is not held against it.
-        if not pending_work(ctx):
+        if not waiting.pending_work(ctx):
             window.barren += 1
     else:
         window.barren = 0
-        repeats = bool(ended.fingerprints) and all(mark in window.recent_fingerprints for mark in ended.fingerprints)
-        if repeats and ended.tool_ms <= POLLING_MS:
+        # Neither a poll nor a look at a job that still runs is a loop.
+        if repeats and not polls and not window.idle:
             window.repeated += 1
         else:
             window.repeated = 0
+    if polls:
+        polling.note_poll(window, ended)
+    elif not window.last_was_empty:
+        window.poll_gap_ms = window.poll_wait_ms = 0
     window.recent_fingerprints += " ".join(ended.fingerprints) + ";"
     if window.recent_fingerprints.count(";") > REMEMBERED_ROUNDS:
         window.recent_fingerprints = window.recent_fingerprints.partition(";")[2]

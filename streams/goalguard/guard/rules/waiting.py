@@ -1,14 +1,28 @@
-"""`deferWhileJobsPending`, `deferWhileSubagentsPending` and `maxDeferMs`: no rounds while background work runs."""
+"""`deferWhileJobsPending`, `deferWhileSubagentsPending`, `maxDeferMs` and `jobGraceMs`: no rounds while work runs.
+
+Nothing tells a build, which is worth waiting for, from a server, which never ends. With `jobGraceMs` the goal's next
+round is left to show it. The first wait for a job is that short, and the job is overdue after it. An overdue job holds
+up no goal that has other work. But after each round that only looks at it, the goal waits three times as long:
+
+    a server    55 s, round (edits), round (edits), ...
+    a build     55 s, round (looks), 165 s, round (looks), 495 s, round (looks), until it ends
+
+The waits that `polling` and `failures` begin are followed and ended here too.
+"""
 
 from dataclasses import dataclass
 
-from goalguard.formats.words import count
+from goalguard.formats.words import count, span
 from goalguard.guard.context import RuleContext, Verdict
+from goalguard.guard.rules import failures
 from goalguard.guard.state import Session
-from goalguard_schemas.codes import WORK_PAUSES
+from goalguard_schemas.codes import TIMED_PAUSES, WORK_PAUSES
 from goalguard_schemas.decisions import Figures, Wait
 from goalguard_schemas.reports import Goal, Report
 from goalguard_schemas.wire import CONTACT_MS
+
+GRACE_GROWTH = 3
+MAX_GROWTHS = 10
 
 
 @dataclass(slots=True)
@@ -41,23 +55,44 @@ def pending_work(ctx: RuleContext, *, but: tuple[str, ...] = ()) -> PendingWork:
     return work
 
 
+def is_extra_round(ctx: RuleContext) -> bool:
+    """Whether the round that has just ended was let through by `jobGraceMs`, and started no work of its own."""
+    if ctx.limits.job_grace_ms is None or not pending_work(ctx).jobs:
+        return False
+    return not pending_work(ctx, but=ctx.session.residency.overdue)
+
+
+def _has_nothing_to_do(session: Session) -> bool:
+    return session.rounds.last_was_empty or session.rounds.idle > 0
+
+
+def _longest_for_work(ctx: RuleContext) -> int | None:
+    """How long a wait for the pending work may last. A subagent always ends, so it gets no shorter grace."""
+    longest, grace = ctx.limits.max_defer_ms, ctx.limits.job_grace_ms
+    if grace is None or pending_work(ctx).children:
+        return longest
+    for _ in range(min(ctx.session.rounds.idle, MAX_GROWTHS)):
+        grace *= GRACE_GROWTH
+    return min(grace, longest or grace)
+
+
 def at_gate(ctx: RuleContext) -> Verdict | None:
     session = ctx.session
     goal, residency = session.report.goal, session.residency
     if goal is None or goal.rounds == residency.released_round:
         return None
-    # Overdue work holds up only a goal that has shown, by an empty round, that it has nothing else to do.
-    work = pending_work(ctx, but=() if session.rounds.last_was_empty else residency.overdue)
+    # Overdue work holds up only a goal that has shown, by its last round, that it has nothing else to do.
+    work = pending_work(ctx, but=() if _has_nothing_to_do(session) else residency.overdue)
     if not work:
         return None
     if work.jobs:
         code, key = "jobs-pending", "deferWhileJobsPending"
     else:
         code, key = "subagents-pending", "deferWhileSubagentsPending"
-    longest = ctx.limits.max_defer_ms
+    longest = _longest_for_work(ctx)
     message = (
         f"goalguard: waiting for {work}. The goal goes on by itself when that ends"
-        f"{f', or after {_span(longest)}' if longest else ''}. To go on now: /guard continue"
+        f"{f', or after {span(longest)}' if longest else ''}. To go on now: /guard continue"
     )
     return Verdict("pause", code, key, work.figures, message, dry=ctx.limits.dry_run)
 
@@ -67,16 +102,21 @@ def update(ctx: RuleContext, before: Report, goal: Goal) -> None:
     session = ctx.session
     residency = session.residency
     harness_waits = session.report.waits_for_children and pending_work(ctx).children and not ctx.limits.dry_run
-    if goal.held in WORK_PAUSES or harness_waits:
+    if goal.held in WORK_PAUSES or goal.held in TIMED_PAUSES or harness_waits:
         if residency.waiting_since is None:
             residency.waiting_since = session.at
-            if session.rounds.last_was_empty:
+            if _has_nothing_to_do(session):
                 residency.overdue = ()
+        elif session.rounds.idle and set(before.jobs) - set(session.report.jobs):
+            # The job that ended may be the one that mattered, and the others have had their grace.
+            residency.overdue = pending_work(ctx).jobs
+            session.rounds.idle, session.rounds.last_was_empty = 0, False
     elif residency.waiting_since is not None:
         if before.goal and before.goal.held in WORK_PAUSES and _cut_short(ctx, goal):
             work = pending_work(ctx)
             residency.overdue, residency.released_round = work.jobs + work.children, goal.rounds
         residency.waiting_since = None
+        session.rounds.poll_wait_ms = 0  # any wait has spaced the polls out
 
 
 def _cut_short(ctx: RuleContext, goal: Goal) -> bool:
@@ -89,10 +129,16 @@ def _cut_short(ctx: RuleContext, goal: Goal) -> bool:
 
 
 def deadline(ctx: RuleContext) -> int | None:
-    since, longest = ctx.session.residency.waiting_since, ctx.limits.max_defer_ms
-    if since is None or longest is None:
+    """When the present wait ends at the latest."""
+    since, goal = ctx.session.residency.waiting_since, ctx.session.report.goal
+    if since is None or goal is None:
         return None
-    return since + longest
+    if goal.held == "polling":
+        return since + ctx.session.rounds.poll_wait_ms
+    if goal.held == "provider-error":
+        return since + failures.wait_ms(ctx)
+    longest = _longest_for_work(ctx)
+    return None if longest is None else since + longest
 
 
 def wait(ctx: RuleContext) -> Wait | None:
@@ -112,19 +158,24 @@ def between_gates(ctx: RuleContext) -> Verdict | None:
     work = pending_work(ctx, but=residency.overdue)
     paused = goal.held in WORK_PAUSES
     waited = session.now - residency.waiting_since
+    if goal.held in TIMED_PAUSES:
+        if session.now < (deadline(ctx) or 0) and not ctx.limits.dry_run:
+            return None
+        return Verdict("resume", "wait-over", figures={"waitedMs": waited})
     if paused and (ctx.limits.dry_run or not work):
         return Verdict("resume", "work-settled", figures={"waitedMs": waited})
-    longest = ctx.limits.max_defer_ms
+    longest = _longest_for_work(ctx)
     if longest is None or waited < longest:
         return None
     figures = work.figures | {"waitedMs": waited, "limit": longest}
     if paused:
-        return Verdict("resume", "defer-deadline", "maxDeferMs", figures)
+        key = "maxDeferMs" if longest == ctx.limits.max_defer_ms else "jobGraceMs"
+        return Verdict("resume", "defer-deadline", key, figures)
     if session.now - session.last_report_at >= CONTACT_MS:
         return None  # nobody would hear a check-in
     # The harness is doing the waiting, so there is no pause to lift. The agent is woken to check on its children.
     message = (
-        f"goalguard: you have waited {_span(waited)} for {PendingWork(children=pending_work(ctx).children)}. "
+        f"goalguard: you have waited {span(waited)} for {PendingWork(children=pending_work(ctx).children)}. "
         "Check on the work, and stop it if it is stuck."
     )
     return Verdict("resume", "defer-deadline", "maxDeferMs", figures, message)
@@ -135,7 +186,3 @@ def note_check_in(session: Session, verdict: Verdict) -> None:
     if verdict.code == "defer-deadline" and verdict.message:
         session.residency.waiting_since = session.now
         session.last_decisions.pop("resume", None)
-
-
-def _span(ms: int) -> str:
-    return count(ms // 60_000, "minute") if ms >= 120_000 else count(round(ms / 1000), "second")

@@ -12,25 +12,26 @@ def note_block(ctx: RuleContext, limit: Limit) -> None:
     if record is None:
         return
     # A goal that was not going anywhere when it was blocked must not be set going.
-    record.blocked_under.pop(limit.code, None)
+    record.blocked_under.clear()
     if allowed is not None and ctx.stoppable:
-        record.blocked_under[limit.code] = allowed
+        record.blocked_under[limit.key] = allowed
 
 
 def of(limits: Sequence[Limit]) -> Callable[[RuleContext], Verdict | None]:
     """The rule, for the blocks of these limits."""
-    by_code = {limit.code: limit for limit in limits}
 
     def between_gates(ctx: RuleContext) -> Verdict | None:
         goal, record = ctx.session.report.goal, ctx.session.goal
-        # `held` is gone once a person has touched the goal, and another code once an operator has.
-        if goal is None or record is None or goal.held not in record.blocked_under or ctx.terms.halt:
+        if goal is None or record is None or not record.blocked_under or ctx.terms.halt:
             return None
-        limit = by_code[goal.held]
+        # `held` is gone once a person has touched the goal, and another code once an operator has.
+        limit = next((each for each in limits if each.key in record.blocked_under and each.code == goal.held), None)
+        if limit is None:
+            return None
         if not ctx.limits.dry_run:
             # A count that has fallen is not enough. Typing resets that of unattended rounds, and asks for no resume.
             allowed = limit.allowed(ctx.limits)
-            if allowed is not None and allowed <= record.blocked_under[goal.held]:
+            if allowed is not None and allowed <= record.blocked_under[limit.key]:
                 return None
             if any(each(ctx) for each in limits):
                 return None

@@ -165,6 +165,10 @@ class JobEvent(ContentPart):
     tool_call: Origin = Origin()
 
 
+class WorkflowAgent(ContentPart):
+    child_id: str
+
+
 class Command(ContentPart):
     name: str = ""
     args: str | None = None
@@ -198,6 +202,8 @@ DATA: dict[str, type[ContentPart]] = {
     "job/registered": JobEvent,
     "job/settled": JobEvent,
     "session/end-seed": SeedEnded,
+    "step/end": ContentPart,
+    "tool-workflow/agent-start": WorkflowAgent,
     "tool/call": ToolCalled,
     "tool/result": ToolReturned,
     "turn/end": TurnEnded,
@@ -208,13 +214,3 @@ DATA: dict[str, type[ContentPart]] = {
 
 def text_of(content: tuple[Block, ...] | str) -> str:
     return content if isinstance(content, str) else "".join(block.text + text_of(block.content) for block in content)
-
-
-def essence(content: tuple[Block, ...] | str) -> str:
-    """A tool's result without the id of its call, which formats up to 3 put inside it."""
-    if isinstance(content, str):
-        return content
-    return "".join(
-        essence(block.content) if block.type == "tool-result" else block.text or str(block.model_extra)
-        for block in content
-    )

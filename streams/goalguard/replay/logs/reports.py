@@ -1,6 +1,7 @@
 """Plays a session's logs to a model of the connector, and gives the events that the gateway would have written."""
 
 import heapq
+import json
 from collections import deque
 from collections.abc import Iterator
 from operator import itemgetter
@@ -13,7 +14,7 @@ from goalguard.replay.logs.calls import CALL, Call, Calls
 from goalguard.replay.logs.folder import Log
 from goalguard.replay.logs.goal import GoalWatch
 from goalguard.replay.logs.names import MODEL, fit
-from goalguard.replay.logs.rounds import RoundLog, arguments
+from goalguard.replay.logs.steps import ABOUT_STEPS, Steps
 from goalguard.replay.logs.work import Work
 from goalguard.replay.source import Findings
 from goalguard_schemas.amounts import Buckets
@@ -23,7 +24,8 @@ from goalguard_schemas.reports import ESTIMATED, MAX_MODELS, Gate, GateKind, Rep
 INSTANCE = "local"
 MAX_REMEMBERED_MESSAGES = 64
 _GOAL_TOOLS = ("create_goal", "update_goal")
-_FROM_CHILDREN = (CALL, "turn/start", "turn/end")
+_SCRIPTED = "tool-workflow/agent-start"
+_FROM_CHILDREN = ABOUT_STEPS | {CALL, "turn/start", "turn/end", _SCRIPTED}
 _NOT_YET_OPENED = "not-yet-opened"
 
 Entry = tuple[int, str, Any, str | None]  # time, type, data, and the child whose log it is from
@@ -88,15 +90,20 @@ class Level:
         if not self._seq:
             self._minted = self._now
             self._report()
+        if kind in ABOUT_STEPS:
+            self._steps.follow(self._now, kind, data, child)
         if kind == CALL:
             self._charge(data)
+        elif kind == _SCRIPTED:
+            self._work.serves_script(fit(data.child_id))
         elif child is None:
             self._follow_root(kind, data)
         elif kind == "turn/start":
             goal = self._watch.goal
             self._work.child_started(child, under_goal=goal is not None and goal.phase != "complete")
-        else:
+        elif kind == "turn/end":
             self._work.child_ended(child)
+            self._steps.forget(child)
         self._report()
 
     def end(self) -> None:
@@ -107,7 +114,7 @@ class Level:
         self._meters += 1
         self._seq = self._minted = self._last_call = self._last_input = self._messages_read = 0
         self._usage: dict[str, Buckets] = {}
-        self._round: RoundLog | None = None
+        self._steps = Steps()
         self._calls: dict[str, log.ToolCalled] = {}
         self._running = self._offered = self._in_command = False
         self._reported: dict[str, Any] = {}
@@ -123,7 +130,8 @@ class Level:
                 self._watch.update(armed=True, rounds=max(data.source.round - 1, 0))
                 self._report(gate="round")
                 self._watch.update(rounds=data.source.round)
-                self._round, self._offered = RoundLog(data.source.round), False
+                self._steps.root.start(data.source.round)
+                self._offered = False
             case "user/message" if data.source.kind == "user":
                 self._messages_read += 1
             case "goal/change":
@@ -144,6 +152,7 @@ class Level:
                 self._calls.clear()
                 if data.reason.kind in ("error", "max-tokens"):
                     self._watch.update(armed=False)
+                    self._steps.root.turn_failed()
             case "command/run":
                 self._command(data.name, (data.args or "").strip().lower())
             case "command/done":
@@ -180,16 +189,16 @@ class Level:
         self._offered = False
         wait = "jobs-pending" if work.jobs else "subagents-pending" if work.children else "budget-wait"
         self._watch.changed(change, by, sum(map(sum, self._usage.values())), wait)
+        if change.operation in ("create", "resume"):
+            self._steps.root.novelty.start_again()
         if change.operation in ("create", "clear"):
-            self._round = None
+            self._steps.root.forget()
             work.forget_runs()
         elif change.operation == "resume" and by == "person":
             work.waive()
 
     def _called(self, call: log.ToolCalled) -> None:
         self._calls[call.call_id] = call
-        if self._round:
-            self._round.called(call, self._now)
         if call.name == "update_goal" and _argument(call, "action") == "complete":
             self._report(gate="completion")
 
@@ -198,12 +207,11 @@ class Level:
         self._work.returned(call_id)
         if (call := self._calls.pop(call_id, None)) is None:
             return
-        if self._round:
-            self._round.returned(call_id, log.essence(result.content), self._now)
         if result.is_error or any(not isinstance(block, str) and block.is_error for block in result.content):
             return
         if call.name == "goal_quiescence_ack":
-            self._work.acknowledge()
+            several = _argument(call, "run_ids")
+            self._work.acknowledge(len(several) if isinstance(several, list) else 1)
         elif self._header.version <= 3:
             self._work.read_result(call.name, _argument(call, "job_id"), log.text_of(result.content))
 
@@ -227,6 +235,8 @@ class Level:
             "usage": self._usage,
             "last_call": self._last_call,
             "last_input": self._last_input,
+            "repeated_steps": self._steps.root.novelty.repeats,
+            "child_repeated_steps": self._steps.most_in_a_child,
             "acts": self._watch.acts,
             "messages": self._messages_read,
             "busy": not ended and (self._running or driven or bool(children)),
@@ -242,7 +252,7 @@ class Level:
             seq=self._seq,
             clock=now - self._minted,
             gate=Gate(id=self._seq, kind=gate) if gate else None,
-            round=self._round.freeze() if self._round and gate == "round" else None,
+            round=self._steps.root.freeze() if gate == "round" else None,
             ended=ended,
             **level,
         )
@@ -255,5 +265,8 @@ class Level:
 
 
 def _argument(call: log.ToolCalled, name: str) -> object:
-    given = arguments(call)
+    try:
+        given = json.loads(call.arguments)
+    except (ValueError, RecursionError):
+        return None  # the model's arguments were not JSON
     return given.get(name) if isinstance(given, dict) else None

@@ -21,6 +21,7 @@ class Work:
         self._jobs: dict[str, str | None] = {}  # with the call that started each, until that has returned
         self._waived: set[str] = set()
         self._runs: dict[str, Run] = {}
+        self._scripted: set[str] = set()
         self._count = 0
 
     @property
@@ -63,11 +64,18 @@ class Work:
 
     def child_ended(self, child: str) -> None:
         self.children.pop(child, None)
-        self._move([run for run in self._runs.values() if (run.child, run.state) == (child, "running")], "settled")
+        ended = [run for run in self._runs.values() if (run.child, run.state) == (child, "running")]
+        self._move(ended, "acknowledged" if child in self._scripted else "settled")
+        self._scripted.discard(child)
 
-    def acknowledge(self) -> None:
-        """With no run ids, an acknowledgement is taken to be for the oldest run that could have one."""
-        self._move([run for run in self._runs.values() if run.state in ("settled", "lost")][:1], "acknowledged")
+    def serves_script(self, child: str) -> None:
+        """A workflow's script reads this child's result in place of the model. That may be logged before it starts."""
+        self._scripted.add(child)
+        self._move([run for run in self._runs.values() if (run.child, run.state) == (child, "settled")], "acknowledged")
+
+    def acknowledge(self, runs: int) -> None:
+        """With no run ids, an acknowledgement is taken to be for the oldest runs that could have one."""
+        self._move([run for run in self._runs.values() if run.state in ("settled", "lost")][:runs], "acknowledged")
 
     def waive(self) -> None:
         self._waived = {*self.jobs, *self.children}

@@ -20,6 +20,7 @@ _URGENCY: dict[AlertKind, str] = {
     "budget-80": "warning",
     "budget-100": "failure",
     "block": "warning",
+    "failed": "failure",
     "request": "info",
     "unpriced-model": "info",
 }
