@@ -54,7 +54,7 @@ def test_a_developer_asks_for_more_and_a_lead_declines_approves_and_grants(stack
     assert "lena (lead): make it smaller" in str(chat.chip)
     assert "resume" not in chat.changes
 
-    assert "waits for an answer" in chat.command("/guard request $2 one more pass")
+    assert "goes on by itself" in chat.command("/guard request $2 one more pass")
     expect(act(page, "Approve $2.00")).to_contain_text("Granted $2.00")
     chat.until("block:shared-budget", times=2)
     assert sum(call.reply.tokens for call in chat.calls) == 6_000_000
@@ -63,6 +63,16 @@ def test_a_developer_asks_for_more_and_a_lead_declines_approves_and_grants(stack
     expect(act(page, "Grant to daily (payments)", Dollars="2", Reason="release day")).to_contain_text("Granted $2.00")
     chat.until("block:shared-budget", times=3)
     assert sum(call.reply.tokens for call in chat.calls) == 8_000_000
+
+    # A goal that its person has changed is theirs to resume, so they must be told.
+    chat.command("/goal edit Spend less")
+    assert "You will be told here" in chat.command("/guard request 2 nearly there")
+    [request] = stack.api("GET", "/requests").json()["requests"]
+    stack.api("POST", f"/requests/{request['id']}/approve", json={}).raise_for_status()
+    chat.told("was approved. To go on, type /goal resume.")
+    chat.command("/goal resume")
+    chat.until("block:shared-budget", times=4)
+    assert "To ask for more" in chat.command("/guard")
     assert not [text for text in ("lena", "release day", "one more pass") if chat.heard(text)]
 
 

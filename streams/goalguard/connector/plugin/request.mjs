@@ -14,6 +14,8 @@ const USAGE = 'Say how much and why, like this: /guard request 20 the release ne
 
 /** Each session's latest request, as the gateway last told it. @type {WeakMap<Session, Asked>} */
 const latest = new WeakMap()
+/** The stop that stood when a session's latest answer came. @type {WeakMap<Session, string>} */
+const answeredAt = new WeakMap()
 /** Those who wait for the gateway's word, by the request's id. @type {Map<string, (asked: Asked) => void>} */
 const listeners = new Map()
 
@@ -42,8 +44,9 @@ export async function request(session, input, signal) {
     first ??= asked
     if (asked.state === 'refused' && !replied) return
     latest.set(session, asked)
-    // An approval shows itself, as the goal goes on.
-    if (replied && asked.state !== 'approved' && asked.state !== before?.state) session.person.tell()
+    answeredAt.set(session, presentStop(session))
+    const showsItself = asked.state === 'approved' && (goesOnByItself(session) || !stoppedByBudget(session))
+    if (replied && !showsItself && asked.state !== before?.state) session.person.tell()
   })
   const began = now()
   const heard = () => first
@@ -52,7 +55,8 @@ export async function request(session, input, signal) {
   const asked = heard()
   if (!asked) return refusal('The guard has not taken your request yet.\nIt is sent again until it does. See /guard.')
   if (asked.state === 'refused') return refusal(`${asked.message}\nNo request was made.`)
-  return { kind: 'success', text: `${asked.message}\nThe amount and your reason were sent, and nothing else.` }
+  const then = goesOnByItself(session) ? 'If it is approved, the goal goes on by itself.' : 'You will be told here.'
+  return { kind: 'success', text: `${asked.message} ${then}\nThe amount and your reason were sent, and nothing else.` }
 }
 
 /**
@@ -62,14 +66,27 @@ export async function request(session, input, signal) {
  * @returns {string | undefined}
  */
 export function requestNote(session, withDetail) {
-  const codes = [session.goal.current()?.blockedReason?.code, session.refusal?.code]
-  if (!codes.includes('shared-budget')) return undefined
+  if (!stoppedByBudget(session)) return undefined
   const asked = latest.get(session)
+  if (asked?.state === 'approved' && !goesOnByItself(session) && answeredAt.get(session) === presentStop(session)) {
+    const blocked = session.goal.current()?.phase === 'blocked'
+    return `${asked.message} To go on, ${blocked ? 'type /goal resume' : 'send a message'}.`
+  }
   const invitation = 'To ask for more: /guard request AMOUNT REASON'
   if (!asked || asked.state === 'approved' || asked.state === 'expired') return invitation
   if (!asked.detail) return asked.message
   return `${asked.message} ${withDetail ? asked.detail : "The web UI's chip shows why."}`
 }
+
+/** @param {Session} session */
+const stoppedByBudget = ({ goal, refusal }) =>
+  [goal.current()?.blockedReason?.code, refusal?.code].includes('shared-budget')
+
+/** The guard resumes only a goal that nobody has touched, and never work with no goal. @param {Session} session */
+const goesOnByItself = ({ goal }) => goal.held?.code === 'shared-budget'
+
+/** Differs from one stop to the next, so that an approval that has been spent is no news. @param {Session} session */
+const presentStop = ({ goal, refusal }) => `${goal.current()?.revision} ${refusal?.id}`
 
 /**
  * Sends the request, and again every few seconds while it is open. That survives a lost connection, and brings the answer.

@@ -37,7 +37,7 @@ MAX_TOKENS = 10**15
 MAX_USD = 10**9
 
 _NEWS = {
-    "pending": "waits for an answer. If it is approved, the goal goes on by itself.",
+    "pending": "waits for an answer.",
     "approved": "was approved.",
     "declined": "was declined.",
     "expired": "had no answer before the budget was reset.",
