@@ -1,4 +1,9 @@
-"""`/guard request`: a person at a harness asks for more of the budget that stops them."""
+"""`/guard request`: a person at a harness asks for more of the budget that stops them.
+
+The connector sends one `ask` frame, and sends it again every few seconds until it is answered. The first is recorded on
+the control topic and raises an alert. Each repeat is told where the request stands. So a gateway keeps nothing about a
+request, and any other can take over after a lost connection.
+"""
 
 import asyncio
 import hashlib
@@ -118,17 +123,19 @@ class Asking:
             raise UserError(f"This host has made its {MAX_A_DAY} requests for a day. Speak to your lead.")
 
     async def _stopping_pool(self, key: str) -> PoolRow:
-        """The session's fullest pool, of those that are low or have refused a call."""
+        """The session's fullest pool, if the guard has blocked it on a budget, or a pool of its own is short."""
         gateway, caller = self._gateway, self._link.caller
         await gateway.view.catch_up()
+        # The pools' figures can be seconds older than the session's, so a fresh block may not show in them yet.
+        blocked = any(row.goal and row.goal.held == "shared-budget" for row in await gateway.view.session_rows([key]))
         short = []
         for budget in gateway.history.latest.terms(caller.name, caller.labels).budgets:
             pool = await pools.row(budget, scope_of(budget, key, caller.labels), gateway)
-            if pool and not budget.dry_run and (pool.state != "ok" or pool.waiting):
+            if pool and not budget.dry_run and (blocked or pool.state != "ok" or pool.waiting):
                 short.append(pool)
         if not short:
             raise UserError("No shared budget stops this session. For a goal's own limit, use /goal resume.")
-        return max(short, key=lambda pool: (pool.state == "spent", pool.percent))
+        return max(short, key=lambda pool: (pool.state == "spent", pool.waiting > 0, pool.percent))
 
 
 def _read_amount(text: str, pool: PoolRow) -> Amount:
