@@ -1,15 +1,15 @@
 # From the repository's root: docker build -f infra/Dockerfile -t goalguard .
 
-# The full image has a compiler, which Faust needs where it has no wheel, as on arm64.
-FROM python:3.13 AS build
+FROM python:3.13-slim AS build
 WORKDIR /source
+# Exact versions, so that two builds of one commit have the same libraries. infra/lock writes the file.
+COPY infra/requirements.txt ./
+RUN python -m venv /opt/goalguard \
+    && /opt/goalguard/bin/pip install --no-cache-dir --no-deps --requirement requirements.txt
 COPY pyproject.toml README.md ./
 COPY schemas schemas
 COPY streams streams
-# The conda client serves only `goalguard up`.
-RUN python -m venv /opt/goalguard \
-    && /opt/goalguard/bin/pip install --no-cache-dir . \
-    && /opt/goalguard/bin/pip uninstall --yes py-rattler
+RUN /opt/goalguard/bin/pip install --no-cache-dir --no-deps .
 
 FROM python:3.13-slim
 RUN useradd --uid 10001 --no-create-home goalguard

@@ -13,6 +13,7 @@ from typing import ClassVar
 
 import httpx
 import redis
+import yaml
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.protocol.admin import DeleteTopicsRequest
 
@@ -27,6 +28,7 @@ from goalguard_schemas.topics import EVENTS, TOPICS
 
 PARTITIONS = 4
 WAIT_S = 120
+COMPOSE = Path(__file__).parents[1] / "infra" / "compose.yaml"
 
 
 def run(coroutine):
@@ -48,20 +50,34 @@ def start_kafka(folder: Path, cleanup: ExitStack) -> str:
     if address := os.environ.get("GOALGUARD_TEST_KAFKA"):
         return address
     if _docker_answers():
-        from testcontainers.community.kafka import KafkaContainer
-
-        container = KafkaContainer().with_kraft()
-        container.with_env("KAFKA_AUTO_CREATE_TOPICS_ENABLE", "false")
-        for name in ("REPLICATION_FACTOR", "MIN_ISR", "NUM_PARTITIONS"):
-            container.with_env(f"KAFKA_TRANSACTION_STATE_LOG_{name}", "1")
-        container.start(timeout=WAIT_S)
-        cleanup.callback(container.stop)
-        return container.get_bootstrap_server()
+        return _start_kafka_container(cleanup)
     [broker] = cluster(folder)
     cleanup.callback(broker.kill)
     broker.start()
     broker.wait_ready()
     return broker.address
+
+
+def _start_kafka_container(cleanup):
+    """The Compose file's broker. testcontainers' own class for Kafka runs only Confluent's images."""
+    from testcontainers.core.container import DockerContainer
+    from testcontainers.core.wait_strategies import LogMessageWaitStrategy
+
+    service = yaml.safe_load(COMPOSE.read_text())["services"]["kafka"]
+    container, port = DockerContainer(service["image"]), free_port()
+    # A broker tells clients its address, so the port must be known before it starts.
+    address = f"{container.get_docker_client().host()}:{port}"
+    # It listens on that port too, since it reaches its own coordinators at the address that it tells.
+    changes = {
+        "KAFKA_LISTENERS": f"PLAINTEXT://:{port},CONTROLLER://localhost:9093",
+        "KAFKA_ADVERTISED_LISTENERS": f"PLAINTEXT://{address}",
+        "KAFKA_OFFSETS_TOPIC_NUM_PARTITIONS": "1",
+        "KAFKA_TRANSACTION_STATE_LOG_NUM_PARTITIONS": "1",
+    }
+    container.with_envs(**service["environment"] | changes).with_bind_ports(port, port)
+    container.waiting_for(LogMessageWaitStrategy("Kafka Server started").with_startup_timeout(WAIT_S))
+    cleanup.enter_context(container)
+    return address
 
 
 def start_redis(folder: Path, cleanup: ExitStack) -> str:

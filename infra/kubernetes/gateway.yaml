@@ -77,6 +77,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: goalguard-gateway
+  labels: {app.kubernetes.io/name: goalguard, app.kubernetes.io/component: gateway}
 spec:
   selector: {app.kubernetes.io/name: goalguard, app.kubernetes.io/component: gateway}
   ports:

@@ -1,12 +1,12 @@
-# A worker keeps nothing on disk. It is a StatefulSet for the stable name, with which it rejoins its group at once.
+# A worker keeps nothing on disk, and hands its partitions over when it is stopped. The Service is only for scraping.
 apiVersion: apps/v1
-kind: StatefulSet
+kind: Deployment
 metadata:
   name: goalguard-worker
 spec:
   replicas: 2
-  serviceName: goalguard-worker
-  podManagementPolicy: Parallel
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   selector:
     matchLabels: &labels
       app.kubernetes.io/name: goalguard
@@ -75,6 +75,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: goalguard-worker
+  labels: {app.kubernetes.io/name: goalguard, app.kubernetes.io/component: worker}
 spec:
   clusterIP: None
   selector: {app.kubernetes.io/name: goalguard, app.kubernetes.io/component: worker}

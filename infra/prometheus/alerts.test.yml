@@ -41,6 +41,29 @@ tests:
           - {labels: '{alertname="GoalguardNoWorker"}', value: 1}
           - {labels: '{alertname="GoalguardPartDown"}', value: 1}
 
+  - name: one worker of two has stopped, and so has left service discovery
+    interval: 1m
+    input_series:
+      - {series: 'up{job="goalguard-gateway",instance="g"}', values: 1x60}
+      - {series: 'up{job="goalguard-worker",instance="w"}', values: 1x60}
+      - {series: 'up{job="goalguard-worker",instance="stopped"}', values: 1x40 stale}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 47m
+        exp_samples:
+          - {labels: '{alertname="GoalguardPartMissing"}', value: 1}
+
+  - name: a rolling upgrade, in which the old worker and the new overlap, is quiet
+    interval: 1m
+    input_series:
+      - {series: 'up{job="goalguard-gateway",instance="g"}', values: 1x60}
+      - {series: 'up{job="goalguard-worker",instance="old"}', values: 1x40 stale}
+      - {series: 'up{job="goalguard-worker",instance="new"}', values: _x38 1x22}
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertstate="firing"}[1h])
+        eval_time: 60m
+        exp_samples: []
+
   - name: Kafka is down
     interval: 1m
     input_series:

@@ -32,6 +32,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} is down, or refuses the token that Prometheus sends."
+      - alert: GoalguardPartMissing
+        # A container or pod that has stopped leaves service discovery, so it has no `up` that could be 0.
+        expr: |
+          count by (job) (up{job=~"goalguard-(gateway|worker)"})
+            < floor(quantile_over_time(0.5, count by (job) (up{job=~"goalguard-(gateway|worker)"})[1d:1m]))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has only {{ $value }} running, which is fewer than for most of the last day."
       - alert: GoalguardPartRestarting
         expr: changes(process_start_time_seconds{job=~"goalguard-(gateway|worker)"}[15m]) >= 3
         labels: {severity: warning}

@@ -2,6 +2,8 @@
 
 import json
 import re
+import tomllib
+from importlib.resources import files
 from pathlib import Path
 
 import httpx
@@ -9,19 +11,21 @@ import pytest
 import typer.main
 import yaml
 from aiokafka import AIOKafkaProducer
+from packaging.requirements import Requirement
 from prometheus_client.parser import text_string_to_metric_families
 
 from goalguard.cli.main import app
 from goalguard.clock import now_ms
-from goalguard.settings import SECRETS, Settings
+from goalguard.settings import SECRETS, Settings, from_variables
 from goalguard_schemas.topics import DECISIONS, EVENTS, TOPICS
 from tests.gateway.host import Host
-from tests.services import wait_for
+from tests.services import COMPOSE, wait_for
 
 ROOT = Path(__file__).parents[2]
 INFRA = ROOT / "infra"
 RULES = yaml.safe_load((INFRA / "prometheus/alerts.yml").read_text())["groups"][0]["rules"]
-VARIABLES = {f"GOALGUARD_{name.upper()}" for name in [*Settings.model_fields, *(f"{s}_file" for s in SECRETS)]}
+SETTINGS = from_variables({f"GOALGUARD_{name.upper()}": "set" for name in Settings.model_fields})
+VARIABLES = {f"GOALGUARD_{name.upper()}" for name in [*SETTINGS, *(f"{s}_file" for s in SECRETS)]}
 
 
 def commands():
@@ -44,6 +48,36 @@ def test_each_container_runs_a_real_command(words):
 def test_each_variable_is_a_real_setting():
     used = {name for file in INFRA.rglob("*.yaml") for name in re.findall(r"GOALGUARD_\w+", file.read_text())}
     assert {"GOALGUARD_KAFKA"} <= used <= VARIABLES
+
+
+def test_containers_run_the_kafka_that_the_manual_names():
+    [version] = re.findall(r"kafka-clients:(\S+)", (files("goalguard.local") / "kafka-jars.txt").read_text())
+    assert yaml.safe_load(COMPOSE.read_text())["services"]["kafka"]["image"] == f"apache/kafka:{version}"
+    assert f"Apache Kafka {version.rpartition('.')[0]}" in (ROOT / "docs/kafka.md").read_text()
+
+
+def test_both_ways_of_scraping_give_the_jobs_that_the_rules_name():
+    jobs = {job for rule in RULES for job in re.findall(r'job="(.+?)"', rule["expr"])}
+    scrapes = yaml.safe_load((INFRA / "prometheus/prometheus.yml").read_text())["scrape_configs"]
+    assert {scrape["job_name"] for scrape in scrapes} == jobs
+
+    objects = [each for file in (INFRA / "kubernetes").iterdir() for each in yaml.safe_load_all(file.read_text())]
+    [monitor] = [each["spec"] for each in objects if each["kind"] == "ServiceMonitor"]
+    scraped = {
+        service["metadata"]["name"]
+        for service in objects
+        if service["kind"] == "Service"
+        and monitor["selector"]["matchLabels"].items() <= service["metadata"].get("labels", {}).items()
+        and monitor["endpoints"][0]["port"] in [port["name"] for port in service["spec"]["ports"]]
+    }
+    assert scraped == jobs
+
+
+def test_the_images_lock_has_every_dependency_at_a_version_that_fits():
+    locked = dict(re.findall(r"^([\w.-]+)==(\S+)", (INFRA / "requirements.txt").read_text(), re.MULTILINE))
+    wanted = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+    unmet = {each.name for each in wanted if each.name not in locked or locked[each.name] not in each.specifier}
+    assert unmet == {"pip", "py-rattler"}, "run infra/lock"  # only `up` and `demo` use these
 
 
 @pytest.fixture(scope="module")
