@@ -94,7 +94,10 @@ def at_gate(ctx: RuleContext) -> Verdict | None:
         f"goalguard: waiting for {work}. The goal goes on by itself when that ends"
         f"{f', or after {span(longest)}' if longest else ''}. To go on now: /guard continue"
     )
-    return Verdict("pause", code, key, work.figures, message, dry=ctx.limits.dry_run)
+    figures = work.figures
+    if longest and longest != ctx.limits.max_defer_ms:
+        figures["waitMs"] = longest
+    return Verdict("pause", code, key, figures, message, dry=ctx.limits.dry_run)
 
 
 def update(ctx: RuleContext, before: Report, goal: Goal) -> None:
