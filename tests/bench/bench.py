@@ -21,7 +21,7 @@ class Size:
     many_instances: int = 500
     settle_s: int = 15  # after a stack has started
     idle_s: int = 30
-    waiting_spread_s: int = 30  # the waiting goals start within this time
+    waiting_spread_s: int = 15  # the waiting goals start within this time
     waiting_s: int = 120
     warm_up_s: int = 20
     calls_s: int = 50

@@ -7,6 +7,8 @@ use only what every version has. The hosts, their habits and the seed are fixed 
 import asyncio
 import json
 import sys
+import time
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from importlib.resources import files
 
@@ -15,6 +17,7 @@ import yaml
 
 from goalguard import settings
 from goalguard.demo.fleet import Fleet, Habits
+from goalguard.demo.fleet.link import dial_gateway
 from goalguard_schemas.policy import Limits
 
 SEED = 1
@@ -59,26 +62,52 @@ def limits():
     return starter["limits"] | {key: value for key, value in LIMITS.items() if key in known}
 
 
+class LongWaiter:
+    """The socket of a host whose goal seems to have begun its wait long before the window does.
+
+    A version may ask for heartbeats less often than the window is long, and goals that had only just begun would then
+    send none in it. So until the window opens, the next heartbeat is set to this host's own point in the period.
+    """
+
+    def __init__(self, socket, window, point):
+        self._socket = socket
+        self._opens_at, self._window_s = window
+        self._point = point  # from 0 to 1
+
+    def __getattr__(self, name):
+        return getattr(self._socket, name)
+
+    async def recv(self):
+        text = await self._socket.recv()
+        frame, early_s = json.loads(text), self._opens_at - time.time()
+        if early_s <= 0 or frame.get("quietMs", 0) <= 1000 * self._window_s:
+            return text
+        return json.dumps(frame | {"quietMs": round(1000 * early_s + self._point * frame["quietMs"])})
+
+
 class Driver:
     def __init__(self, api):
         self._api = api
         self._tokens = {}
         self._counted_at = 0
-        self.fleet = Fleet([str(api.base_url).removesuffix("/v1/")], lambda name, _: self._tokens[name], SEED)
+        self._waiters = {}  # the arguments of each one's `LongWaiter`
+        url = str(api.base_url).removesuffix("/v1/")
+        self.fleet = Fleet([url], lambda name, _: self._tokens[name], SEED, dial=self._dial)
 
     async def apply_policy(self):
         policy = {"limits": limits(), "overrides": OVERRIDES, "budgets": BUDGETS}
         await self._call("PUT", "/policy", json={"text": yaml.safe_dump(policy)})
 
-    async def wait(self, instances, spread_s):
-        """Adds hosts whose one goal waits for a job that never ends."""
+    async def wait(self, instances, spread_s, window):
+        """Adds hosts whose one goal waits for a job that never ends. `window` is a start and a length."""
         habits = replace(WAITER, idle_s=(0, spread_s))
-        await self._start({f"waiter-{number}": (number, "dev", habits) for number in range(instances)})
+        self._waiters = {f"waiter-{number}": (window, (number + 0.5) / instances) for number in range(instances)}
+        await self._start({name: (number, "dev", habits) for number, name in enumerate(self._waiters)})
 
     async def work(self, instances):
         """Takes the waiting hosts away, and adds working ones until there are that many."""
         for instance in self.fleet.instances:
-            if instance.id.startswith("waiter-"):
+            if instance.id in self._waiters:
                 instance.kill()
         hosts = {f"host-{number}": (number, *HOSTS[number % len(HOSTS)]) for number in range(instances)}
         await self._start({name: host for name, host in hosts.items() if name not in self._tokens})
@@ -115,6 +144,11 @@ class Driver:
             added.append(self.fleet.add(name, labels, habits))
         for instance in added:
             instance.start()
+
+    @asynccontextmanager
+    async def _dial(self, instance):
+        async with dial_gateway(instance) as socket:
+            yield LongWaiter(socket, *self._waiters[instance.id]) if instance.id in self._waiters else socket
 
     async def _call(self, method, path, **options):
         response = await self._api.request(method, path, **options)

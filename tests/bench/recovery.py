@@ -52,13 +52,17 @@ LOSSES = {
 
 
 class LossySocket:
-    """Once armed, it loses the next such frame without a trace: a lost report is acknowledged all the same."""
+    """Once armed, it loses the next such frame as if beyond the gateway, where neither end can see it happen.
+
+    So a lost report is acknowledged all the same, and the gateway's count of its frames is made to come out right.
+    """
 
     def __init__(self, socket):
         self.loses = None
         self.lost = asyncio.Event()
         self._socket = socket
         self._inbox = asyncio.Queue()
+        self._extra_frames = 0  # that the connector has had, beyond those that the gateway sent
 
     def __getattr__(self, name):
         return getattr(self._socket, name)
@@ -67,6 +71,7 @@ class LossySocket:
         if self._is_lost(text):
             report = json.loads(text)["report"]
             self._inbox.put_nowait(wire.Ack(meter=report["meter"], seq=report["seq"]).to_json())
+            self._extra_frames += 1
         else:
             await self._socket.send(text)
 
@@ -75,7 +80,12 @@ class LossySocket:
 
     async def pump(self):
         async for text in self._socket:
-            if not self._is_lost(text):
+            frame = json.loads(text)
+            if self._is_lost(text):
+                self._extra_frames -= 1
+            elif frame["type"] == "pulse":
+                self._inbox.put_nowait(json.dumps(frame | {"frames": frame["frames"] + self._extra_frames}))
+            else:
                 self._inbox.put_nowait(text)
 
     def _is_lost(self, text):

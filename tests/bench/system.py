@@ -23,6 +23,7 @@ GAINS = {
     "idle_gain": "idle_cpu_percent",
 }
 BOOKED_WITHIN_S = 90
+LAST_SNAPSHOT_S = 30  # by then all that a goal did before it began to wait has been confirmed and saved
 
 
 def measure(bench, wanted, meanwhile):
@@ -73,20 +74,22 @@ def _idle_figures(stack, window):
 
 
 def _watch_waiting(stacks, size):
+    opens_at = time.time() + size.waiting_spread_s + LAST_SNAPSHOT_S
     for stack in stacks:
-        stack.ask("wait", size.instances, size.waiting_spread_s)
-    for stack in stacks:
-        wait_for(lambda stack=stack: stack.ask("count")["waiting"] == size.instances, "every goal to wait")
-    time.sleep(min(size.settle_s, 12))  # for the snapshots of their last rounds
+        stack.ask("wait", size.instances, size.waiting_spread_s, [opens_at, size.waiting_s])
+    time.sleep(max(0, opens_at - time.time()))
     return watch(stacks, size.waiting_s)
 
 
 def _waiting_figures(stack, window, empty, goals):
-    assert (window.calls, window.last.fleet["waiting"]) == (0, goals), f"the goals of {stack.name} did not all wait"
+    waiting = {window.first.fleet["waiting"], window.last.fleet["waiting"]}
+    assert (window.calls, waiting) == (0, {goals}), f"the goals of {stack.name} did not all wait"
+    assert window.reports, f"the window was too short to see a heartbeat of {stack.name}"
     rate, empty_rate = (each.written.total() / each.seconds for each in (window, empty))
     # If the goals wrote too little to tell from the empty stack, they are charged with all that was written.
     hourly = 3600 * (rate - empty_rate if rate > 1.2 * empty_rate else rate) / goals
     say(f"{stack.name}, a waiting goal: {hourly:,.0f} bytes an hour more than an empty stack")
+    say(f"  a heartbeat every {goals * window.seconds / window.reports:.0f} s")
     say(f"  in all: {_shares(window.written, 3600 / window.seconds / goals, ',.0f')}")
     return {"bytes_per_waiting_hour": hourly}
 
