@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import sys
 from typing import Any
 
 from goalguard import settings
@@ -19,6 +20,8 @@ def call(
     using: settings.Settings | None = None,
 ) -> Any:
     """The JSON answer to `/v1` + `path`. The API's errors are `{"detail": sentence}`."""
+    # httpx loads its own command line, which is a third of its import, unless that is marked as missing.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     import httpx  # slow to import, and most commands that could call the API are only being listed
 
     found = using or settings.load()

@@ -8,7 +8,7 @@ from importlib.resources import files
 import pytest
 
 SERVERS = {"aiohttp", "aiokafka", "apprise", "fastapi", "faust", "redis", "uvicorn", "websockets"}
-SLOW = SERVERS | {"asyncio", "genai_prices", "httpx", "jwt", "pydantic_settings", "yaml"}
+SLOW = SERVERS | {"asyncio", "click", "genai_prices", "httpx", "jwt", "yaml"}
 LIST_MODULES = """
 import sys
 from goalguard.cli.main import main

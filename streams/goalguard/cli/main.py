@@ -4,6 +4,8 @@ Each module in MODULES has an `app` of commands. A new command in one of them ne
 only when its command is looked for, and it imports heavy code inside the command, so that every command starts quickly.
 """
 
+import atexit
+import gc
 import sys
 from functools import cache
 from importlib import import_module
@@ -79,6 +81,10 @@ def _about(
 
 def main() -> None:
     """Runs the command. A `UserError` is a sentence for the user, so it is printed with no traceback."""
+    # Imports make many objects and no garbage. Searching them, again and again and once more at exit, would take a
+    # quarter of a short command's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except UserError as error:
