@@ -1,4 +1,15 @@
-"""The control topic folded into immutable versions. Pure."""
+"""What operators have decided: the policy, halts, grants and corrections, as of any moment.
+
+Every operator action is an entry of the control topic, which has one partition, so all readers see one order. This
+module folds those entries, with no clock or I/O, into three things:
+
+- `Control` is all that stands after some entry. It never changes; the next entry makes a new one.
+- `Terms` is what a `Control` means for one instance: its limits with overrides applied, its budgets and its halt.
+- `History` keeps every `Control` by version.
+
+Old versions are kept because the gateway stamps each event with the version that it knew, and a step judges the event
+under that one. A worker that is catching up, or a replay next week, therefore decides as the live guard did.
+"""
 
 from __future__ import annotations
 
@@ -12,14 +23,16 @@ from goalguard_schemas.amounts import NOTHING, Amount
 from goalguard_schemas.policy import Budget, Limits, Policy
 
 MAX_CACHED_TERMS = 4096
-UNLABELLED = "unlabelled"
+UNLABELLED = "unlabelled"  # the pool of instances that lack the label which a budget is split by
 
 
 def label(name: str, instance: str, labels: Mapping[str, str]) -> str | None:
+    """The value of one of an instance's labels. Its id counts as a label named `instance`."""
     return instance if name == "instance" else labels.get(name)
 
 
 def matches(match: Mapping[str, str], instance: str, labels: Mapping[str, str]) -> bool:
+    """Whether the instance has every label in `match`. An empty match takes all."""
     return all(label(name, instance, labels) == value for name, value in match.items())
 
 
@@ -38,7 +51,10 @@ def scope_of(budget: Budget, session: str, labels: Mapping[str, str]) -> str:
     """Which of the budget's pools the session with that key draws on."""
     if budget.per is None:
         return ""
-    return session if budget.per == "session" else label(budget.per, session.partition("/")[0], labels) or UNLABELLED
+    if budget.per == "session":
+        return session
+    instance = session.partition("/")[0]
+    return label(budget.per, instance, labels) or UNLABELLED
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +70,8 @@ class Terms:
 
 @dataclass(frozen=True)
 class Control:
+    """The policy, halts, grants and corrections that stand at one version."""
+
     policy: Policy = field(default_factory=Policy)
     policy_version: int = 0  # counts the policies applied
     halts: tuple[entries.Halt, ...] = ()
@@ -61,8 +79,14 @@ class Control:
     corrections: tuple[entries.Correction, ...] = ()
 
     def terms(self, instance: str, labels: Mapping[str, str]) -> Terms:
+        """What this version means for an instance.
+
+        It is asked for every event, so answers are cached. Instances that differ only in labels which nothing matches
+        on share one answer.
+        """
         key = tuple([label(name, instance, labels) for name in self._matched_labels])
-        if (terms := self._terms.get(key)) is None:
+        terms = self._terms.get(key)
+        if terms is None:
             if len(self._terms) >= MAX_CACHED_TERMS:
                 self._terms.clear()
             terms = self._terms[key] = self._resolve(instance, labels)
@@ -92,7 +116,9 @@ class Control:
         return after.tokens > most.tokens or after.picos > most.picos
 
     def after(self, entry: entries.Entry) -> Control:
+        """The version that follows an entry. It is this very object if the entry can change no decision."""
         match entry:
+            # Gateways that start together each write the starter policy. It must not replace an operator's.
             case entries.PolicyApplied() if entry.id != entries.STARTER or not self.policy_version:
                 return replace(self, policy=entry.policy, policy_version=self.policy_version + 1)
             case entries.Halt():
@@ -100,6 +126,7 @@ class Control:
             case entries.Release():
                 return replace(self, halts=tuple(halt for halt in self.halts if halt.id != entry.halt))
             case entries.Grant():
+                # Expiry writes no entry, so expired grants are dropped here, or the list would grow for ever.
                 return replace(self, grants=(*(g for g in self.grants if g.expires > entry.at), entry))
             case entries.GrantRevoked():
                 return replace(self, grants=tuple(grant for grant in self.grants if grant.id != entry.grant))
@@ -108,6 +135,7 @@ class Control:
         return self
 
     def _resolve(self, instance: str, labels: Mapping[str, str]) -> Terms:
+        """Works the terms out. Later overrides win, key by key, and the oldest halt is the one that is named."""
         limits = self.policy.limits
         for override in self.policy.overrides:
             if matches(override.match, instance, labels):
@@ -119,6 +147,7 @@ class Control:
 
     @cached_property
     def _matched_labels(self) -> tuple[str, ...]:
+        """The names of the labels that any override, budget or halt looks at."""
         tests = [o.match for o in self.policy.overrides] + [b.match for b in self.policy.budgets]
         return tuple({name for match in tests + [halt.labels for halt in self.halts] for name in match})
 
@@ -131,7 +160,7 @@ class History:
     """Every control version so far. A step looks up only the one that its record was stamped with."""
 
     def __init__(self, first: Control | None = None) -> None:
-        self.version = 0
+        self.version = 0  # of the last entry read, which is its offset plus one
         self.entries: dict[str, tuple[int, entries.Entry]] = {}  # by id, in order, each with its version
         self.revoked: set[str] = set()
         self.prices: entries.PricesLoaded | None = None
@@ -139,6 +168,7 @@ class History:
         self.from_first_release = False  # whether release 0.1 began it, whose tokens do not name their topic
         self.lost: entries.DataLost | None = None
         self.loss_unanswered = False  # until an admin applies a policy
+        # Two lists of one length: each `Control`, and the version from which it stood.
         self._versions = [0]
         self._controls = [first or Control()]
 
@@ -152,9 +182,11 @@ class History:
         return self._versions[-1]
 
     def at(self, version: int) -> Control:
+        """What stood once the entry with that version had been read."""
         return self._controls[bisect_right(self._versions, version) - 1]
 
     def add(self, version: int, entry: entries.Entry) -> None:
+        """Takes the topic's next entry. One that repeats an id, or passes a lead's ceiling, has no effect."""
         self.version = version
         # Two gateways can each find room under one ceiling. The topic's order decides, the same for every reader.
         if entry.id in self.entries or self.latest.passes_ceiling(entry):
@@ -165,7 +197,8 @@ class History:
             self.revoked.add(entry.token)
         if isinstance(entry, entries.PricesLoaded):
             self.prices = entry
-        if (control := self.latest.after(entry)) is not self.latest:
+        control = self.latest.after(entry)
+        if control is not self.latest:
             self._versions.append(version)
             self._controls.append(control)
 

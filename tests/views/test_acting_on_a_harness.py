@@ -52,7 +52,7 @@ def test_a_developer_asks_for_more_and_a_lead_declines_approves_and_grants(stack
     page.keyboard.press("Escape")
     assert "make it smaller" not in chat.told("was declined")
     assert "lena (lead): make it smaller" in str(chat.chip)
-    assert "resume" not in chat.changes
+    assert chat.changes[-1] == "block:shared-budget"
 
     assert "goes on by itself" in chat.command("/guard request $2 one more pass")
     expect(act(page, "Approve $2.00")).to_contain_text("Granted $2.00")

@@ -84,4 +84,5 @@ def disconnect(dsh_home: DshHome = None, json: Json = False) -> None:
 
 
 def _home(given: Path | None) -> Path:
+    """The harness's home, found as the harness itself finds it."""
     return Path(given or os.environ.get("DSH_HOME", "").strip() or "~/.dsh").expanduser().absolute()

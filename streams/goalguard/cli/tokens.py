@@ -82,8 +82,7 @@ def listing(
         shown.columns[0].no_wrap = True
         for row in rows:
             labels = "\n".join(f"{name}={value}" for name, value in row["labels"].items())
-            ends = row["state"] if row["state"] != "active" else moment(row["expires"]) if row["expires"] else "never"
-            shown.add_row(row["id"], row["name"], row["role"], labels, ends, row["who"])
+            shown.add_row(row["id"], row["name"], row["role"], labels, _end(row), row["who"])
         out.print(shown)
 
 
@@ -103,7 +102,15 @@ def revoke(
         out.print(revoked["detail"])
 
 
+def _end(row: dict[str, Any]) -> str:
+    """When a token will end, or how it has."""
+    if row["state"] != "active":
+        return str(row["state"])
+    return moment(row["expires"]) if row["expires"] else "never"
+
+
 def _sign_here(body: dict[str, Any]) -> dict[str, Any]:
+    """Signs a token with the secret, without a gateway. That is how the first admin gets one."""
     from goalguard import auth
 
     lifetime = body.get("forMs", auth.usual_lifetime(body["role"]))

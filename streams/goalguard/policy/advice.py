@@ -19,6 +19,7 @@ def enforces(policy: Policy) -> bool:
 
 
 def warnings(policy: Policy) -> Iterator[str]:
+    """Sentences about what the policy does, or fails to do, that its author probably did not mean."""
     possible = list(_possible_limits(policy))
     if not enforces(policy):
         trial = policy.budgets or any(_sets_a_limit(limits) for limits in possible)

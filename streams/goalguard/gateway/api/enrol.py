@@ -39,6 +39,7 @@ class Enrolled(Model):
 
 @router.post("/enrol")
 async def enrol(caller: Enroller, gateway: Gateway, body: Enrolment | None = None) -> Enrolled:
+    """Gives a host an instance id and a token for it, with the labels that the caller may give."""
     body = body or Enrolment()
     previous = _previous(body.previous, caller, gateway)
     name = previous.name if previous else auth.mint_instance_id(body.name or caller.name)
@@ -89,8 +90,10 @@ def _previous(token: str | None, caller: Caller, gateway: Services) -> Caller | 
 
 
 def _may_give(caller: Caller, label: str, value: str) -> bool:
+    """Whether the caller may put that label on an instance."""
     return caller.role == "admin" or caller.labels.get(label) in (value, ANY_VALUE)
 
 
 def _fixed(caller: Caller) -> Labels:
+    """The labels that every instance of this enrolment token gets, whatever its host asks for."""
     return {label: value for label, value in caller.labels.items() if value != ANY_VALUE}
