@@ -111,3 +111,13 @@ def test_a_rollback_frees_only_the_goal_that_nobody_has_touched(stack, desk, vis
     expect(act(page, "Roll back", Reason="a slip")).to_contain_text("are in force")
     alone.until("block:cost-budget", times=2)
     assert [sum(call.reply.tokens for call in chat.calls) for chat in (alone, touched)] == [6_000_000, 2_000_000]
+
+
+def test_a_rollback_also_lifts_a_stop_that_the_connector_made_itself(stack, desk):
+    set_policy(stack, limits={"maxRepeatedSteps": 8})
+    set_policy(stack, limits={"maxRepeatedSteps": 1})
+    plan = {1: [step("same")] * 4, 2: [desk.latch().job(), say("started")]}
+    chat = desk.goal(each_round(plan.get))
+    chat.until("block:repeating")
+    stack.api("POST", "/policy/rollback", json={"reason": "a slip"}).raise_for_status()
+    chat.wait(lambda: chat.rounds == [1, 2])

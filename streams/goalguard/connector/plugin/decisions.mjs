@@ -19,7 +19,7 @@ export class Decisions {
   obey(decision) {
     const id = decision.id ?? ''
     if (this.outcome?.decision === id) return
-    if (decision.rule === 'maxRepeatedSteps') {
+    if (decision.rule === 'maxRepeatedSteps' && decision.action === 'block') {
       // The connector makes this stop itself, and the guard only puts it on record.
       this.outcome = { decision: id, error: null }
       return this.session.touch()
