@@ -51,7 +51,7 @@ class Spend(Record):
     estimated: bool = Field(description="The provider gave no count of these tokens, or the model had no known price.")
 
 
-AlertKind = Literal["spike", "budget-80", "budget-100", "block", "failed", "request", "unpriced-model"]
+AlertKind = Literal["data-lost", "spike", "budget-80", "budget-100", "block", "failed", "request", "unpriced-model"]
 
 
 class Alert(Record):

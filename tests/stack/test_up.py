@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import signal
 import socket
 import stat
@@ -50,7 +51,9 @@ def up():
         try:
             started.start("--port", port, "--policy", folder / "policy.yaml")
             started.until_readyz(port)
-            started.at_first = [started.request("GET", path) for path in ("/policy", "/tokens")]
+            started.at_first = [
+                started.request("GET", path) for path in ("/policy", "/sessions", "/budgets", "/report")
+            ]
             started.announcement = started.announced()
             yield started
         finally:
@@ -58,7 +61,7 @@ def up():
 
 
 def test_every_command_works_from_the_moment_that_readyz_is_200(up):
-    assert [response.status_code for response in up.at_first] == [200] * 2
+    assert [response.status_code for response in up.at_first] == [200] * 4
     assert up.at_first[0].json()["text"] == FIRST
 
 
@@ -145,25 +148,7 @@ def test_a_second_up_on_one_home_is_refused(up):
     assert up.answers()
 
 
-def test_every_part_comes_back_and_a_later_policy_stays(up):
-    up.api("PUT", "/policy", json={"text": SECOND})
-    before = up.settings
-    victims = {word: up.part(word) for word in ("kafka.Kafka", "redis-server", "worker", "gateway")}
-    view_agent = wait_for(lambda: up.part("goalguard.views"), "the view agent")
-    for victim in victims.values():
-        with suppress(psutil.NoSuchProcess):  # it has been ended with a part that it needs
-            victim.kill()
-    wait_for(lambda: not running([*victims.values(), view_agent]), "the parts and their children to end")
-    wait_for(up.answers, "a probe to be answered")
-    assert redis.Redis.from_url(up.settings.redis.get_secret_value()).ping()
-    # Whoever listened on a dead part's port may have overheard its password.
-    assert up.settings.redis != before.redis
-    assert up.settings.kafka_password != before.kafka_password
-    assert up.api("GET", "/policy")["text"] == SECOND
-    assert "worker was ended by signal 9" in up.errors.read_text()
-
-
-def test_after_sigkill_it_starts_with_its_data_and_after_down_nothing_is_left(up):
+def test_after_sigkill_it_starts_with_its_data_and_a_later_policy_stays(up):
     up.api("PUT", "/policy", json={"text": SECOND})
     url, token = up.settings.url, up.api("POST", "/enrol", json={})["token"]
     with Host(url, token) as host:
@@ -181,7 +166,37 @@ def test_after_sigkill_it_starts_with_its_data_and_after_down_nothing_is_left(up
     assert not running(orphans)
     with Host(url, token) as session.host:
         assert session.gate().decision.code == "round-budget"
+    assert up.api("GET", "/policy")["text"] == SECOND
+    assert "lost" not in up.api("GET", "/halts")
 
+
+def test_every_part_comes_back_and_a_loss_of_kafkas_data_is_noticed(up):
+    revoked = up.api("POST", "/tokens", json={"role": "admin", "name": "gone"})
+    up.api("POST", f"/tokens/{revoked['id']}/revoke", json={"reason": "left"})
+    host = up.api("POST", "/enrol", json={})["token"]
+    before = up.settings
+    victims = {word: up.part(word) for word in ("kafka.Kafka", "redis-server", "worker", "gateway")}
+    view_agent = wait_for(lambda: up.part("goalguard.views"), "the view agent")
+    victims["kafka.Kafka"].suspend()
+    shutil.rmtree(up.home / "kafka" / "data")
+    for victim in victims.values():
+        with suppress(psutil.NoSuchProcess):  # it has been ended with a part that it needs
+            victim.kill()
+    wait_for(lambda: not running([*victims.values(), view_agent]), "the parts and their children to end")
+    wait_for(up.answers, "a probe to be answered")
+    assert redis.Redis.from_url(up.settings.redis.get_secret_value()).ping()
+    # Whoever listened on a dead part's port may have overheard its password.
+    assert up.settings.redis != before.redis
+    assert up.settings.kafka_password != before.kafka_password
+    assert "worker was ended by signal 9" in up.errors.read_text()
+
+    assert "Kafka has lost goalguard's data" in up.cli("status").stdout
+    assert "older than the data in Kafka" in up.request("GET", "/me", revoked["token"]).text
+    with Host(before.url, host) as connected:
+        assert connected.session().goal().gate().decision.action == "allow"
+
+
+def test_after_down_nothing_is_left(up):
     parts = up.descendants()
     assert json.loads(up.cli("down", "--json").stdout)["stopped"]
     assert up.process.wait(WAIT_S) == 0

@@ -29,9 +29,12 @@ def status(
 ) -> None:
     """Show the fleet: its instances, and each session's state."""
     document = read("/status", label, state=state, limit=None if json or everything else SHOWN_SESSIONS)
-    document["halts"] = [progress["halt"] for progress in call("GET", "/halts")["halts"]]
+    standing = call("GET", "/halts")
+    document |= {"halts": [progress["halt"] for progress in standing["halts"]], "lost": standing.get("lost")}
     if json:
         return print_json(document)
+    if document["lost"]:
+        out.print(document["lost"], style="bold red")
     for halt in document["halts"]:
         target = labels(halt["labels"]) or "the whole fleet"
         out.print(plain(f"Halted: {target}, by {halt['who']}: {halt['reason']} ({halt['id']})"), style="red")

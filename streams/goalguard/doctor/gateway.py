@@ -18,7 +18,7 @@ def check(settings: Settings) -> list[Finding]:
     except UserError as error:
         return [*findings, Finding("gateway", "problem", str(error)), unreached]
     findings.append(Finding("gateway", "ok", f"{settings.url} knows you as {me['name']} ({me['role']})."))
-    return [*findings, _views(), prices.check(), *_probe()]
+    return [*findings, *_data_loss(), _views(), prices.check(), *_probe()]
 
 
 def _secret(settings: Settings) -> list[Finding]:
@@ -32,6 +32,11 @@ def _secret(settings: Settings) -> list[Finding]:
         message = "GOALGUARD_SECRET did not sign GOALGUARD_TOKEN. Give every gateway and worker the same secret."
         return [Finding("secret", "problem", message)]
     return []
+
+
+def _data_loss() -> list[Finding]:
+    lost = call("GET", "/halts").get("lost")
+    return [Finding("data", "problem", lost)] if lost else []
 
 
 def _views() -> Finding:

@@ -21,6 +21,7 @@ from goalguard.errors import UserError
 from goalguard.gateway import app, open_files
 from goalguard.gateway.api.policy import apply_at_start
 from goalguard.gateway.kafka.control_log import ControlLog
+from goalguard.gateway.kafka.data_loss import LossWatch
 from goalguard.gateway.kafka.probe import Probe
 from goalguard.gateway.kafka.roster import Roster
 from goalguard.gateway.kafka.tail import tail
@@ -31,7 +32,7 @@ from goalguard.gateway.sockets.answer_router import AnswerRouter
 from goalguard.gateway.sockets.presence import Announcer
 from goalguard.gateway.view_agent import keep_view_agent
 from goalguard.kafka import provision
-from goalguard.kafka.control_feed import ControlFeed
+from goalguard.kafka.control_feed import ControlFeed, Rewound
 from goalguard.settings import Settings
 from goalguard.views.model import ReadModel
 from goalguard_schemas.policy import Policy
@@ -56,7 +57,7 @@ class Address:
 
 
 async def serve(settings: Settings, address: Address, policy: tuple[Policy, str] | None) -> None:
-    secret = auth.secret_of(settings)
+    auth.secret_of(settings)  # a missing or weak one is refused now, and not at the first request
     open_files.raise_limit()
     application = app.build()
     server = uvicorn.Server(_config(application, address))
@@ -74,8 +75,9 @@ async def serve(settings: Settings, address: Address, policy: tuple[Policy, str]
         async with AsyncExitStack() as stack:
             try:
                 name = _name(listener.getsockname()[1])
-                application.state.parts = parts = await _start(settings, secret, name, stack, spawn)
+                application.state.parts = parts = await _start(settings, name, stack, spawn)
                 await apply_at_start(parts, policy)
+                await parts.losses.compare_with_last_start()
                 if settings.redis:
                     spawn(keep_view_agent())
                 gc.freeze()  # or each full collection would walk the price table, with every gate waiting
@@ -83,6 +85,9 @@ async def serve(settings: Settings, address: Address, policy: tuple[Policy, str]
                 spawn(server.serve([listener]))
                 for ended in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
                     ended.result()
+            except Rewound:
+                await application.state.parts.losses.record_rewind()
+                raise
             except KafkaError as error:
                 raise UserError(f"Kafka failed the gateway: {error!r}. Run `goalguard doctor`.") from None
             finally:
@@ -91,7 +96,7 @@ async def serve(settings: Settings, address: Address, policy: tuple[Policy, str]
                 await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _start(settings: Settings, secret: str, name: str, stack: AsyncExitStack, spawn: Spawn) -> Services:
+async def _start(settings: Settings, name: str, stack: AsyncExitStack, spawn: Spawn) -> Services:
     partitions = await provision.verify(settings)
     writer = await stack.enter_async_context(Writer(settings, partitions))
     feed = await stack.enter_async_context(ControlFeed(settings))
@@ -120,7 +125,10 @@ async def _start(settings: Settings, secret: str, name: str, stack: AsyncExitSta
     spawn(announcer.repeat())
     view = ReadModel(settings, feed.history, workers)
     stack.push_async_callback(view.close)
-    return Services(settings, secret, feed.history, ControlLog(feed, writer), writer, switchboard, roster, probe, view)
+    journal = ControlLog(feed, writer)
+    losses = LossWatch(settings, feed.history, journal, writer)
+    spawn(losses.follow_tokens())
+    return Services(settings, feed.history, journal, writer, switchboard, roster, probe, view, losses)
 
 
 def _name(port: int) -> str:

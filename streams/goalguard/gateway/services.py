@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from goalguard.control import History
     from goalguard.gateway.kafka.control_log import ControlLog
+    from goalguard.gateway.kafka.data_loss import LossWatch
     from goalguard.gateway.kafka.probe import Probe
     from goalguard.gateway.kafka.roster import Roster
     from goalguard.gateway.kafka.writer import Writer
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Services:
     settings: Settings
-    secret: str
     history: History
     journal: ControlLog
     writer: Writer
@@ -27,3 +27,4 @@ class Services:
     roster: Roster
     probe: Probe
     view: ReadModel
+    losses: LossWatch

@@ -118,6 +118,8 @@ class LocalStack:
         self._bring_up({worker: [self._kafka], gateway: [self._kafka, self._redis]}, prepare=self._create_topics)
 
         old_secret.account_for(old_tokens, self.settings, self._say)
+        if lost := call("GET", "/halts", using=self.settings).get("lost"):
+            self._say(lost)
         if policy and (in_force := call("GET", "/policy", using=self.settings))["text"] != policy:
             self._say(
                 f"The file given with --policy was applied before, and {in_force['who']} has replaced it since. "

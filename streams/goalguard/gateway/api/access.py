@@ -35,6 +35,8 @@ def identify(connection: HTTPConnection, gateway: Services, roles: tuple[Role, .
         )
     if caller is None:
         raise _unknown("This gateway did not sign that token. Check that it is whole, and for this address.")
+    if caller.is_of_another_topic(gateway.history):
+        gateway.losses.saw_token_of_another_topic()
     if refusal := caller.refusal(gateway.history):
         raise _unknown(refusal)
     if caller.role not in roles:

@@ -17,6 +17,7 @@ from goalguard.gateway.api.access import Gateway, Operator, Viewer
 from goalguard.gateway.api.bodies import Action, WaitMs
 from goalguard.gateway.api.selection import no_match, within
 from goalguard.gateway.api.sight import Sight
+from goalguard.gateway.kafka import data_loss
 from goalguard.gateway.limits import MAX_WAIT_MS
 from goalguard.gateway.services import Services
 from goalguard.views.errors import Unavailable
@@ -71,11 +72,14 @@ class Released(Model):
 
 
 @router.get("")
-async def listing(caller: Viewer, gateway: Gateway) -> dict[str, list[HaltProgress]]:
+async def listing(caller: Viewer, gateway: Gateway) -> dict[str, list[HaltProgress] | str]:
     """Lists the halts that stand and have hit the caller's instances."""
     sight = await Sight.of(caller, gateway)
     halts = [halt for halt in gateway.history.latest.halts if sight.sees(halt)]
-    return {"halts": [await _progress(halt, caller, gateway, 0) for halt in halts]}
+    progress = [await _progress(halt, caller, gateway, 0) for halt in halts]
+    if lost := data_loss.notice(gateway.history):  # so halts may be missing from the list
+        return {"halts": progress, "lost": lost}
+    return {"halts": progress}
 
 
 @router.post("/preview")

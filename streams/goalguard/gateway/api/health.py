@@ -17,6 +17,9 @@ async def health() -> dict[str, str]:
 
 @router.get("/readyz")
 async def readiness(gateway: Gateway) -> dict[str, str]:
+    if gateway.settings.local_home:
+        # A script waits for this before its first command. In a fleet, gates must not wait for Redis.
+        await gateway.view.require_built()
     result = await gateway.probe.ready()
     if not result.ok:
         raise HTTPException(503, result.detail)

@@ -14,7 +14,7 @@ from goalguard.gateway.kafka.writer import NotWritten, Writer
 from goalguard.gateway.limits import WRITE_TIMEOUT_S
 from goalguard.kafka.control_feed import ControlFeed
 from goalguard.views.progress import Freshness
-from goalguard_schemas.control import Entry
+from goalguard_schemas.control import Entry, PolicyApplied
 from goalguard_schemas.topics import CONTROL
 
 log = logging.getLogger(__name__)
@@ -70,6 +70,8 @@ class ControlLog:
     async def append(self, entry: E, *, may_differ: tuple[str, ...] = ()) -> E:
         """The entry that stands under this id: this one, or an earlier one that asked for the same thing."""
         entries = self._feed.history.entries
+        if isinstance(entry, PolicyApplied) and not entries:
+            entry.first = True
         if entry.id not in entries:
             # A key of its own, or compaction would let a repeated id replace the entry that stands.
             offset = await self._writer.write(CONTROL, f"{entry.id}/{secrets.token_hex(4)}", entry)
@@ -79,7 +81,7 @@ class ControlLog:
             except TimeoutError:
                 raise NotWritten(f"{entry.id} was written, but not read back. See `goalguard audit`.") from None
         stands = self.find(entry.id, type(entry))
-        ignored = {"who", "at", "reason", *may_differ}
+        ignored = {"who", "at", "reason", "first", *may_differ}
         if stands is None or stands.model_dump(exclude=ignored) != entry.model_dump(exclude=ignored):
             raise Conflict(f"The id {entry.id} already belongs to a different action. Choose another.")
         return stands

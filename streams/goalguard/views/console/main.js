@@ -11,7 +11,7 @@ import { mayAct, signInForm, staleness, standingHalt, top } from "./frame.js";
 import * as grants from "./grants.js";
 import * as instances from "./instances.js";
 import { forgetRequests, refreshRequests, requestsBanner } from "./open-requests.js";
-import { href, nothing, searchText } from "./parts.js";
+import { href, nothing, prose, searchText } from "./parts.js";
 import * as policy from "./policy.js";
 import * as session from "./session.js";
 import * as sessions from "./sessions.js";
@@ -38,6 +38,8 @@ let place = { name: "", params: {} };
 let me, data, failure, timer;
 let dataOf, asked; // the address that the data is of, and the one that was last asked for
 let halts = [];
+/** @type {string | undefined} That Kafka has lost its data, and with it any halts. */
+let lost;
 let turn = 0; // answers to any earlier turn's requests are dropped
 const scrolls = new Map(); // how far each entry of the browser's history was scrolled when it was left
 let entry, scrollBack;
@@ -101,6 +103,7 @@ async function refresh() {
   me = who.value;
   if (mayAct(me)) refreshRequests();
   halts = standing.value?.halts ?? halts;
+  if (standing.value) lost = standing.value.lost;
   failure = page.reason;
   if (page.value) [data, dataOf] = [page.value, address];
   else if (isMistake(failure)) dataOf = undefined;
@@ -139,6 +142,7 @@ function draw() {
   update(
     banners,
     staleness(selected?.view, failure?.message),
+    me && lost && h("p.banner.bad", {}, prose(lost)),
     me && halts.map((progress) => standingHalt(me, progress, selected?.view.now ?? Date.now())),
     place.name !== "grants" && requestsBanner(),
   );

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 MAX_DESTINATIONS = 16
 
 _URGENCY: dict[AlertKind, str] = {
+    "data-lost": "failure",
     "spike": "failure",
     "budget-80": "warning",
     "budget-100": "failure",
