@@ -59,7 +59,7 @@ const ctx = {
   sessions: unused('flush'),
   tools: { register() {} },
   commands: unused('register', 'execute'),
-  connection: {},
+  connection: { fetch: unused('register') },
   get: name => ctx[name],
   on(name, listener) {
     const earlier = listeners[name]

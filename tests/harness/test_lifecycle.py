@@ -5,7 +5,8 @@ import os
 import subprocess
 from contextlib import closing
 
-from goalguard.connector.install import uninstall
+from goalguard import auth
+from goalguard.connector.install import stored_token, uninstall
 from goalguard.demo import harness
 from goalguard.demo.model import ModelServer, say, tool
 from goalguard.demo.rig import loopback_environment
@@ -123,14 +124,20 @@ def test_a_gateway_that_never_answers_does_not_keep_the_harness_alive(own_desk, 
         assert list((desk.home / "goalguard/outbox").iterdir()), "what it could not send is kept"
 
 
-def test_a_headless_run_is_charged_and_ends_by_itself(own_desk, tmp_path):
+def test_a_headless_run_enrols_from_its_environment_is_charged_and_ends_by_itself(own_desk, guard, network, tmp_path):
     """This profile takes its services down before its agents."""
     desk = own_desk()
+    (desk.home / "goalguard/token").unlink()
+    enrolment = {"GOALGUARD_URL": network.url, "GOALGUARD_TOKEN": guard.token("enrolment", "ci", {"repo": "*"})}
     with closing(ModelServer(lambda call: say("hello"))) as model:
         env = os.environ | loopback_environment(model.url) | {"DSH_HOME": str(desk.home)}
+        env |= enrolment | {"GOALGUARD_LABELS": "repo=shop"}
         command = [harness.executable(), "--profile", "headless", "say hello"]
         result = subprocess.run(command, cwd=tmp_path, env=env, input="", capture_output=True, text=True, timeout=120)
     assert (result.returncode, result.stdout, result.stderr) == (0, "hello\n", "")
+    identity = auth.read(guard.settings.secret.get_secret_value(), stored_token(desk.home))
+    assert identity.labels == {"repo": "shop"}
+    desk.instance = identity.name
     chat = Chat(desk, None)
     wait_for(lambda: chat.charged() == sum(call.reply.tokens for call in model.calls), "its usage")
     assert chat.reports()[-1].ended

@@ -132,7 +132,6 @@ export function serveChip(ctx, host, sessionOf) {
     if (session) refresh(session)
     return Response.json({ ...view(host, session), error }, { headers: { 'cache-control': 'no-store' } })
   }
-  // Before 0.1.5 the harness has no way to add a route, and so there is no chip.
   const route = { path: ROUTE, methods: ['GET', 'POST'], requestBody: 'buffered', fetch: answer }
-  if (ctx.connection.fetch) ctx.effect(() => ctx.connection.fetch.register(route))
+  ctx.effect(() => ctx.connection.fetch.register(route))
 }

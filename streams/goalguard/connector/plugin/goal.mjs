@@ -5,7 +5,7 @@ import { CODE, DEFERRALS, ID } from './protocol.mjs'
 /**
  * @typedef {import('./protocol.mjs').Goal} Goal
  * @typedef {import('./protocol.mjs').Resumed} Resumed
- * @typedef {{ code: string, message: string, detail?: string, since: number }} Hold
+ * @typedef {{ code: string, message: string, detail?: string, since: number, waitMs?: number }} Hold
  */
 
 const DRIVER_CODES = ['round-limit', 'prompt-rejected', 'queue-failed']
@@ -109,10 +109,10 @@ export class GoalWatch {
     return by
   }
 
-  /** @param {{ code: string, message: string, detail?: string }} reason */
-  pause({ code, message, detail }) {
+  /** @param {{ code: string, message: string, detail?: string, figures?: { waitMs?: number } }} reason */
+  pause({ code, message, detail, figures }) {
     if (this.current().phase !== 'paused') this.#stopAs('pause')
-    this.#hold(code, message, detail)
+    this.#hold(code, message, detail, figures?.waitMs)
   }
 
   /** @param {{ code: string, message: string, detail?: string }} reason */
@@ -149,9 +149,9 @@ export class GoalWatch {
     this.#write(operation, reason)
   }
 
-  /** @param {string} code @param {string} message @param {string} [detail] */
-  #hold(code, message, detail) {
-    this.held = { code, message, detail, since: now() }
+  /** @param {string} code @param {string} message @param {string} [detail] @param {number} [waitMs] */
+  #hold(code, message, detail, waitMs) {
+    this.held = { code, message, detail, since: now(), waitMs }
     this.#stop = code
   }
 

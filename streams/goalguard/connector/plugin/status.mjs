@@ -45,7 +45,7 @@ function stateOf(session) {
   const { refusal, channel } = session
   const goal = session.goal.current()
   const { held } = session.goal
-  if (held && WAITS.includes(held.code)) return ['waiting', held.code, waitText(session, held.since)]
+  if (held && WAITS.includes(held.code)) return ['waiting', held.code, waitText(session, held)]
   if (held && goal.phase === 'paused')
     return [DEFERRALS.includes(held.code) ? 'waiting' : 'paused', held.code, held.message, held.detail]
   if (goal?.phase === 'blocked')
@@ -93,24 +93,13 @@ function stateOf(session) {
   return ['running', undefined, `${goal.roundsStarted} ${goal.roundsStarted === 1 ? 'round' : 'rounds'} so far.`]
 }
 
-/** @param {Session} session @param {number} since */
-function waitText(session, since) {
+/** @param {Session} session @param {import('./goal.mjs').Hold} hold */
+function waitText(session, { since, waitMs }) {
   const work = session.channel.keeper.pendingWork()
   if (!work.jobs.length && !work.children.length) return 'The work has ended, and the goal is about to go on.'
-  const longest = longestWait(session, since)
+  const longest = waitMs ?? session.channel.allowance.deferMs
   const latest = longest === null ? '' : `, or at ${time(Date.now() + since + longest - now())} at the latest`
   return `The goal goes on by itself after ${describe(session, work)}${latest}. /guard continue skips the wait.`
-}
-
-/**
- * How long the wait that began at `since` may last. Only the guard knows how far a job's grace has grown.
- * @param {Session} session
- * @param {number} since
- * @returns {number | null}
- */
-function longestWait({ standing, channel }, since) {
-  if (standing?.wait?.until && standing.at >= since) return standing.wait.until - standing.wait.since
-  return channel.allowance.deferMs
 }
 
 /**
