@@ -5,12 +5,14 @@ import asyncio
 import pytest
 
 from goalguard.demo.fleet import Habits
+from goalguard.policy import files
 from goalguard.replay import summary
 from goalguard.replay.source import Scope
 from goalguard_schemas.amounts import Amount
-from goalguard_schemas.control import Grant, Halt, Release
+from goalguard_schemas.control import Grant, Halt, PolicyApplied, Release
+from goalguard_schemas.reports import Gate
 from tests import services
-from tests.replay.recording import HOUR, Recording, late_reports, record_fleet, replay
+from tests.replay.recording import HOUR, Recording, late_reports, record_fleet, replay, what_if
 
 NOON = 1_798_804_800_000  # 2027-01-01
 QUIET = {"job_chance": 0, "child_chance": 0, "stall_chance": 0, "person_s": None}
@@ -42,6 +44,25 @@ def test_the_hour_in_which_reports_only_arrived_has_no_spend(late):
     said = services.cli("replay", late, "--since", "2027-01-01T11:30Z", "--label", "team=c").stderr
 
     assert said == "No session matches team=c, since 2027-01-01 11:30:00 UTC.\n"
+
+
+@pytest.mark.parametrize(
+    ("limits", "code", "hours"), [("maxGoalRounds: 20, maxUsd: 3", "round-budget", 2), ("maxUsd: 3", "cost-budget", 3)]
+)
+def test_a_what_if_stops_a_goal_that_ran_out_of_contact_and_dates_that_when_it_ran(late, tmp_path, limits, code, hours):
+    outcome, [(_, at, decision)] = what_if(late, f"limits: {{{limits}}}", tmp_path)
+
+    assert (decision.action, decision.code, decision.round) == ("block", code, 10 * hours)
+    assert at == NOON - (8 - hours) * HOUR
+    assert outcome.result.totals.after.tokens == (4 - hours) * 10**6
+
+
+def test_a_goal_that_passed_a_limit_unseen_is_named_as_one_that_cannot_be_judged(late, tmp_path):
+    result = what_if(late, "limits: {maxGoalRounds: 35}", tmp_path, html=tmp_path / "report.html")[0].result
+
+    assert summary.stops(result)[0].startswith("1 goal cannot be judged")
+    assert "It passed maxGoalRounds while its host was out of contact" in (tmp_path / "report.html").read_text()
+    assert what_if(late, "limits: {maxGoalRounds: 41}", tmp_path)[0].result.totals.unjudged == 0
 
 
 def resumes(bundle, **options):
@@ -86,6 +107,24 @@ def test_a_goal_that_a_release_freed_names_it(tmp_path):
     live = record_fleet("", Habits(rounds=(50, 50), **QUIET), instances=1, seconds=40, midway=halt)
 
     assert resumes(live.save(tmp_path))[1] == {"It went on because test released the halt: test."}
+
+
+def test_a_stop_with_no_goal_is_in_the_record_and_in_a_what_if(tmp_path):
+    live, text = Recording(), "limits: {maxTokens: 2M, maxOverrunPercent: 0}"
+    live.apply(PolicyApplied(id="p", who="test", at=NOON, reason="", policy=files.parse(text), text=text))
+    for event in late_reports(began=NOON, received=NOON):
+        report = event.report
+        report.goal, report.busy, report.messages, report.gate = None, True, 1, Gate(id=report.seq, kind="call")
+        live.feed(event.model_copy(update={"received": event.at, "control": 1}))
+    bundle = live.save(tmp_path / "bundle")
+
+    outcome, decisions = what_if(bundle, "limits: {maxTokens: 1M, maxOverrunPercent: 0}", tmp_path)
+
+    assert [(d.code, d.goal) for _, _, d in decisions if d.action == "block"] == [("token-budget", None)]
+    assert outcome.result.totals.after.tokens == 3_000_000
+    recorded = replay(bundle, html=tmp_path / "report.html")[0].result
+    assert summary.stops(recorded) == ["The guard blocked 1 request with no goal: 1 token-budget."]
+    assert "Blocked by maxTokens." in (tmp_path / "report.html").read_text()
 
 
 def test_the_stops_of_a_dry_run_are_counted_and_not_called_blocks(tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -36,6 +37,11 @@ def history(tmp_path_factory):
         done = lambda call: rig.update_goal("complete", "family")  # noqa: E731
         rounds = {1: [step(1)], 2: [delegate(SECRET), delegate(SECRET, "subagent_fork")], 3: [done]}
         play(rig, scripts, "family", rounds.get, cap=5, otherwise=lambda call: say(SECRET, input_tokens=50_000))
+        replies = [*(step(n, input_tokens=10**6) for n in range(8)), say("Done."), step(9), say("Done.")]
+        scripts.append(lambda call: replies.pop(0))
+        for turns in (1, 2):
+            rig.prompt(SECRET, "errand")
+            rig.wait(lambda n=turns: len(rig.events("turn/end", "errand")) == n)
         calls = list(rig.calls)
     with Rig(lambda call: say("again", input_tokens=7_000), **options) as rig:
         rig.resume("chatter")
@@ -53,7 +59,7 @@ def test_a_newcomer_learns_what_the_starter_policy_would_have_done_and_no_text_g
     decisions = [json.loads(line) for line in result.stdout.splitlines()]
     blocks = [(d["session"].split("/")[1], d["code"], d["round"]) for d in decisions if d["action"] == "block"]
     assert blocks == [("chatter", "no-progress", 3), ("loop", "repeating", 6)]
-    assert "4 sessions with 4 goals, 2 completed" in result.stderr
+    assert "5 sessions with 4 goals, 2 completed" in result.stderr
     assert f"They spent {sum(call.reply.tokens for call in calls):,} tokens" in result.stderr
     assert "cannot know" in result.stderr and "Damaged" not in result.stderr
     written = result.stdout + result.stderr + (tmp_path / "report.html").read_text()
@@ -98,6 +104,38 @@ def test_it_needs_nothing_that_only_unix_has(history, tmp_path):
     result = subprocess.run([*command, "--html", tmp_path / "report.html"], capture_output=True, text=True, timeout=120)
 
     assert result.returncode == 0 and "block shared-budget" in result.stdout, result.stderr
+
+
+def test_a_long_turn_with_no_goal_is_stopped_and_the_next_message_starts_afresh(history, tmp_path):
+    (tmp_path / "policy.yml").write_text("limits: {maxTokens: 3M, maxOverrunPercent: 0}")
+    options = "--policy", tmp_path / "policy.yml", "--json", "--html", tmp_path / "report.html"
+
+    result = services.cli("replay", log_of(history[0], "errand"), *options)
+
+    [block] = map(json.loads, result.stdout.splitlines())
+    assert (block["action"], block["code"], block["goal"]) == ("block", "token-budget", None)
+    for text in result.stderr, (tmp_path / "report.html").read_text():
+        assert "1 request with no goal would have been stopped: 1 token-budget." in text
+        assert "Spent after those points: 5,000,160 tokens" in text  # five steps and the answer, not the next turn
+    assert re.search(r"local/errand +no goal +8M .* token-budget", result.stderr)
+
+
+def test_a_suggestion_fits_the_goals_and_names_a_larger_request_or_else_fits_the_requests(history, tmp_path):
+    with_goals, alone = (replay(path, suggest=True)[0] for path in (history[0], log_of(history[0], "errand")))
+
+    assert "a request with no goal took 8,000,190" in with_goals.suggestion
+    assert with_goals.result.totals.stopped_requests == 1 and with_goals.result.totals.stopped_yet_completed == 0
+    assert "maxTokens: 11M" in alone.suggestion and "maxGoalRounds" not in alone.suggestion
+    assert not alone.result.totals.stopped
+
+
+def test_a_budget_stops_a_turn_with_no_goal_once(history, tmp_path):
+    policy = "budgets: [{name: all, window: month, maxTokens: 3500k}]"
+
+    outcome, decisions = what_if(log_of(history[0], "errand"), policy, tmp_path)
+
+    assert notable(decisions)[0] == ("errand", "block", "shared-budget", None)
+    assert outcome.result.stories[0].after.tokens == 5_000_160
 
 
 def test_rounds_that_only_waited_for_a_job_are_not_held_against_the_goal(history, tmp_path):

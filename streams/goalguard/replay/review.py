@@ -1,4 +1,4 @@
-"""Follows a replay goal by goal.
+"""Follows a replay goal by goal, and request by request where a session works with no goal.
 
 Everything is selected and dated by when it happened, which for a report that waited in a host's outbox is hours before
 it arrived. Spend is counted charge by charge, so the cost of a period is the same as `goalguard report` gives.
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from goalguard.control import History
 from goalguard.formats.times import show_time
+from goalguard.guard import stretch
 from goalguard.guard.state import Session
 from goalguard.replay import resumes
 from goalguard.replay.source import Scope, Source
@@ -36,7 +37,10 @@ class Track:
     control: int = 0
     total: Amount = NOTHING  # spent under the guard's record of that epoch, and withheld
     withheld: Amount = NOTHING
-    story: Story | None = None
+    story: Story | None = None  # of its goal
+    request: Story | None = None  # of all since a person last asked for new work, which is what the limits count
+    stretch_began_at: int = 0
+    has_goal_in_force: bool = False
 
 
 class Review:
@@ -62,6 +66,7 @@ class Review:
         in_period = self._scope.covers(at)
         if in_period:
             self._count(track, at, charged, session)
+        self._follow_request(track, session, goal, at, charged)
         story = self._story_of(track, session, goal, at)
         if story is None or goal is None or story.phase == "complete":
             return story
@@ -73,6 +78,10 @@ class Review:
             story.shown = True
         self._follow(story, at, session, goal, spent)
         return story
+
+    def selects(self, session: Session) -> bool:
+        """Whether the session, as it now stands, is among those asked for and not past the period's end."""
+        return self._tracks[session.key].selected and not (self._scope.until and session.at > self._scope.until)
 
     def note_resume(self, story: Story, session: Session) -> None:
         """For the past as it really went. Records who ended the goal's block, if its latest report shows that."""
@@ -88,9 +97,11 @@ class Review:
         track = self._tracks.get(key)
         if track is None or not track.selected or (self._scope.until and at > self._scope.until):
             return
-        story = track.story
-        if story and decision.code != "ok" and decision.goal == story.goal:
-            if decision.action == "block":
+        story = track.request if decision.goal is None and not track.has_goal_in_force else track.story
+        of_subagent = decision.figures.get("agent") == "subagent"  # its parent goes on
+        self._tally.totals.stopped_subagents += of_subagent and not decision.dry_run and self._scope.covers(at)
+        if story and decision.code != "ok" and (decision.goal == story.goal or of_subagent):
+            if decision.action == "block" and not of_subagent:
                 _block(story, at, decision, track.control)
             story.waits += decision.action == "pause" and decision.code in AUTO_RESUMED_PAUSES and not decision.dry_run
             story.last = max(story.last, at)
@@ -102,8 +113,8 @@ class Review:
 
     def finish(self) -> Tally:
         for track in self._tracks.drain():
-            if track.story and track.story.shown:
-                self._tally.count(track.story)
+            for story in filter(None, (track.story, track.request)):
+                self._tally.count(story)
         return self._tally
 
     def _tell(self, key: str, at: int, decision: Decision, cause: str | None) -> None:
@@ -135,13 +146,40 @@ class Review:
         if story and (goal is None or goal.id != story.goal):
             if story.phase in ("active", "paused"):
                 story.phase = "cleared"
-            if story.shown:
-                self._tally.count(story)
+            self._tally.count(story)
             track.story = None
         # A fork holds a copy of its parent's finished goal, which is no work of its own.
         if goal and track.story is None and goal.phase != "complete":
-            track.story = Story(session.key, session.labels, goal.id, at, at, Timeline() if self._timelines else None)
+            track.story = self._begin(session, goal.id, at)
         return track.story
+
+    def _begin(self, session: Session, goal: str | None, at: int) -> Story:
+        return Story(session.key, session.labels, goal, at, at, Timeline() if self._timelines else None)
+
+    def _follow_request(self, track: Track, session: Session, goal: Goal | None, at: int, charged: Amount) -> None:
+        request, track.has_goal_in_force = track.request, stretch.in_force(goal)
+        if request and (
+            track.stretch_began_at != session.stretch_began_at or (request.stop and track.has_goal_in_force)
+        ):
+            self._tally.count(request)
+            request = None
+        if request is None:
+            request = track.request = self._begin(session, None, at)
+            track.stretch_began_at = session.stretch_began_at
+        if not charged:
+            return
+        if self._scope.covers(at):
+            request.charge(charged)
+            request.shown = True
+        request.spent, request.estimated = request.spent + charged, session.tokens.estimated
+        request.last = max(request.last, at)
+        if request.timeline:
+            self._draw(request.timeline, request.last, request.spent, session)
+
+    def _draw(self, timeline: Timeline, at: int, spent: Amount, session: Session) -> None:
+        timeline.spend(at, spent)
+        limits = self.history.at(session.control).terms(session.instance, session.labels).limits
+        timeline.limit = Amount(limits.max_tokens or 0, to_picos(limits.max_usd) if limits.max_usd else 0)
 
     def _follow(self, story: Story, at: int, session: Session, goal: Goal, spent: Amount | None) -> None:
         spent, timeline = story.spent if spent is None else spent, story.timeline
@@ -151,9 +189,7 @@ class Review:
             story.last = max(story.last, at)
         if timeline:
             if moved or not timeline.points:
-                timeline.spend(story.last, spent)
-                limits = self.history.at(session.control).terms(session.instance, session.labels).limits
-                timeline.limit = Amount(limits.max_tokens or 0, to_picos(limits.max_usd) if limits.max_usd else 0)
+                self._draw(timeline, story.last, spent, session)
             if goal.rounds > story.rounds:
                 timeline.round(story.last, goal.rounds)
             timeline.wait(at, waiting or goal.held == "budget-wait")

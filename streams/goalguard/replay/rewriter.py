@@ -15,7 +15,7 @@ from goalguard_schemas.amounts import NOTHING, Amount, Buckets
 from goalguard_schemas.briefing import Tariff
 from goalguard_schemas.events import Reported
 from goalguard_schemas.policy import Policy
-from goalguard_schemas.reports import ESTIMATED, Gate, Goal, Report, Round
+from goalguard_schemas.reports import ESTIMATED, Gate, GateKind, Goal, Report, Round
 
 _UNUSED = (0, 0, 0, 0)
 
@@ -59,6 +59,7 @@ class ReportRewriter:
     withheld: Amount = NOTHING
     seq: int = 0
     call: int = 0  # the last call gate
+    request_stopped: bool = False  # work with no goal was stopped, and no person has asked for more since
 
     def reading(self, report: Report) -> Reading:
         if (found := self.readings.get(report.meter)) is None:
@@ -83,6 +84,34 @@ class ReportRewriter:
         if self.last is None or self.last.report.meter != report.meter:
             return False
         return self.keeper.decide_call(Call(clock=report.clock)) != "go"
+
+    def starts_round(self, report: Report) -> bool:
+        goal, course = report.goal, self.course
+        return (
+            goal is not None and course is not None and goal.id == course.goal.id and goal.rounds > course.goal.rounds
+        )
+
+    def resumes_goal(self, report: Report) -> bool:
+        """Whether someone other than the model or the guard has resumed the goal since the last report."""
+        resumed = report.goal.resumed if report.goal else None
+        if resumed is None or resumed.by not in ("person", "operator"):
+            return False
+        return self.course is None or resumed != self.course.goal.resumed
+
+    def skips_ahead(self, report: Report) -> bool:
+        """Whether more than one round or call lies between the last report and this. An outbox keeps only some."""
+        rounds = self.course.goal.rounds if self.course else 0
+        tokens = sum(map(sum, report.usage.values())) - sum(map(sum, self.reading(report).usage.values()))
+        return tokens > report.last_call or (report.goal is not None and report.goal.rounds > rounds + 1)
+
+    def limit_reached(self, gate: GateKind) -> str | None:
+        """Returns the key of the limit at which a connector with no contact would stop, as of the last report."""
+        assert self.last is not None
+        clock = self.last.report.clock
+        lack = (
+            self.keeper.decide_round_alone(clock).lack if gate == "round" else self.keeper.call_lack(Call(clock=clock))
+        )
+        return lack.key if lack and lack.cause == "limit" else None
 
     def sent(self, event: Reported) -> None:
         """Takes note of a report that the guard is being shown."""
@@ -126,20 +155,20 @@ class ReportRewriter:
             setattr(report, name, value)
         return event
 
-    def again(self, at: int, *, call: bool = False) -> Reported:
-        """The last report once more, with the goal as it now stands: after a decision, or to ask for a call."""
+    def again(self, at: int, *, gate: GateKind | None = None) -> Reported:
+        """The last report once more, with the goal as it now stands: after a decision, or to ask at a gate."""
         assert self.last is not None
         last, course = self.last, self.course
         self.seq += 1
-        self.call = self.seq if call else self.call
+        self.call = self.seq if gate == "call" else self.call
         goal = self._goal(course, self.reading(last.report)) if course else None
         changes: dict[str, Any] = {
             "seq": self.seq,
             "clock": last.report.clock + max(at - last.at, 0),
-            "gate": Gate(id=self.seq, kind="call") if call else None,
+            "gate": Gate(id=self.seq, kind=gate) if gate else None,
             "round": None,
             "goal": goal,
-            "busy": call or (goal is not None and goal.phase == "active" and last.report.busy),
+            "busy": gate is not None or (goal is not None and goal.phase == "active" and last.report.busy),
         }
         at = max(at, last.at)
         return last.model_copy(update={"received": at, "at": at, "report": replace(last.report, **changes)})

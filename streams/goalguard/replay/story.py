@@ -1,4 +1,4 @@
-"""What became of one goal."""
+"""What became of one goal, or of one request: the work that followed a person's message, with no goal in force."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -109,7 +109,7 @@ class Timeline:
 class Story:
     session: str
     labels: dict[str, str]
-    goal: str
+    goal: str | None  # None for a request
     began: int
     last: int
     timeline: Timeline | None
@@ -125,6 +125,7 @@ class Story:
     block: Block | None = None  # the latest
     resumes: list[Mark] = field(default_factory=list)  # the first few
     resumed_revision: int = 0
+    passed: str | None = None  # in a what-if: the key of a limit that it passed between two reports far apart
     shown: bool = False  # something of it lies within what was asked for
 
     def charge(self, amount: Amount) -> None:
@@ -152,12 +153,19 @@ class Story:
     @property
     def stop_in_brief(self) -> str:
         if self.stop is None:
-            return ""
+            return "cannot tell" if self.passed else ""
         decision = self.stop.decision
-        return f"{decision.code} at {decision.round}{' (dry run)' if decision.dry_run else ''}"
+        where = "" if decision.round is None else f" at {decision.round}"
+        return f"{decision.code}{where}{' (dry run)' if decision.dry_run else ''}"
+
+    @property
+    def rounds_in_brief(self) -> str:
+        return "no goal" if self.goal is None else f"{self.rounds:,}"
 
     @property
     def outcome(self) -> str:
+        if self.goal is None:
+            return ""
         if self.phase == "blocked":
             return f"blocked ({self.code})" if self.code else "blocked"
         return {"complete": "completed", "active": "unfinished"}.get(self.phase, self.phase)

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
 from goalguard.errors import UserError
 from goalguard.formats.quantities import show_count, show_duration
+from goalguard.formats.times import show_span
 from goalguard.formats.words import count
+from goalguard.guard import stretch
 from goalguard.guard.limit import Limit
 from goalguard.guard.rules import LIMITS
 from goalguard.guard.state import Session
@@ -18,40 +20,55 @@ from goalguard.replay.spill_dict import SpillDict
 from goalguard.replay.whatif import WhatIf
 from goalguard_schemas.amounts import PICOS_PER_USD, show_usd
 from goalguard_schemas.policy import Policy
+from goalguard_schemas.reports import Goal
 
 HEADROOM_PERCENT = 25
 FEW_GOALS = 10
 _CENT = PICOS_PER_USD // 100
+_BIND_WITH_NO_GOAL = tuple(limit for limit in LIMITS if limit.stops != "rounds")
 
 Peaks = Counter[str]  # by policy key: the highest count that the limit has seen
 
 
 @dataclass
 class Needs:
-    """The most that any completed goal needed."""
+    """The most that any completed goal needed, and the most that any request with no goal did."""
 
     completed: int = 0
     peaks: Peaks = field(default_factory=Peaks)
+    request_peaks: Peaks = field(default_factory=Peaks)
     estimated: bool = False
 
     def add(self, other: "Needs") -> None:
         self.completed += other.completed
         self.peaks |= other.peaks
+        self.request_peaks |= other.request_peaks
         self.estimated |= other.estimated
 
 
 class _Survey:
-    """Reads the figures from the guard's own record of each goal, so they are the ones that its rules compare."""
+    """Reads the figures from the guard's own record, so they are the ones that its rules compare."""
 
     def __init__(self, since: int) -> None:
         self.needs = Needs()
         self._since = since
-        self._open: SpillDict[tuple[str, Peaks | None]] = SpillDict()
+        self._open: SpillDict[tuple[str, Peaks | None]] = SpillDict()  # by session: its goal, with its peaks until done
+        self._goal_stretches: SpillDict[int] = SpillDict()  # by session: when the last stretch with a goal began
 
     def watch(self, session: Session) -> None:
         goal = session.report.goal
-        if goal is None:
-            return
+        if goal:
+            self._watch_goal(session, goal)
+        self._goal_stretches.tidy(session.now)
+        if stretch.in_force(goal):
+            self._goal_stretches[session.key] = session.stretch_began_at
+        elif self._goal_stretches.get(session.key) == session.stretch_began_at:
+            return  # a goal's closing words, which count on from what the goal spent
+        elif session.report.busy and session.at >= self._since:
+            _raise(self.needs.request_peaks, _BIND_WITH_NO_GOAL, session)
+            self.needs.estimated |= session.tokens.estimated
+
+    def _watch_goal(self, session: Session, goal: Goal) -> None:
         self._open.tidy(session.now)
         known, peaks = self._open.get(session.key, ("", None))
         if known != goal.id:
@@ -59,11 +76,18 @@ class _Survey:
             self._open[session.key] = goal.id, peaks
         if peaks is None:
             return
-        peaks |= Peaks({limit.key: limit.used(session) or 0 for limit in LIMITS})
+        _raise(peaks, LIMITS, session)
         if goal.phase == "complete":
             self._open[session.key] = goal.id, None
             if session.at >= self._since:
-                self.needs.add(Needs(1, peaks, session.tokens.estimated))
+                self.needs.add(Needs(1, peaks, estimated=session.tokens.estimated))
+
+
+def _raise(peaks: Peaks, limits: Iterable[Limit], session: Session) -> None:
+    for limit in limits:
+        used = limit.used(session) or 0
+        if used > peaks[limit.key]:
+            peaks[limit.key] = used
 
 
 def survey(scope: Scope, source: Source, progress: Progress = lambda *_: None) -> Needs:
@@ -78,29 +102,43 @@ def suggest(parts: Iterable[Needs], source_name: str) -> str:
     needs = Needs()
     for part in parts:
         needs.add(part)
-    if not needs.completed:
+    if not needs.completed and not needs.request_peaks:
         raise UserError(
             f"No goal in {source_name} was completed, so there is nothing to fit limits to. "
             "Leave out --suggest to see what the starter policy would have done."
         )
-    lines = [f"# These limits spare {count(needs.completed, 'completed goal')}, with {HEADROOM_PERCENT}% or more over."]
+    if needs.completed:
+        spared, rows = count(needs.completed, "completed goal"), [_row(limit, needs) for limit in LIMITS]
+    else:
+        spared = "every request with no goal, as no goal was completed"
+        rows = [_row(limit, replace(needs, peaks=needs.request_peaks)) for limit in _BIND_WITH_NO_GOAL]
+    lines = [f"# These limits spare {spared}, with {HEADROOM_PERCENT}% or more over."]
     if needs.completed < FEW_GOALS:
         lines.append("# That is few to go by. Add `dryRun: true` under limits to watch them first.")
-    lines += ["limits:", *(_row(limit, needs) for limit in LIMITS)]
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, "limits:", *rows]) + "\n"
 
 
 def _row(limit: Limit, needs: Needs) -> str:
     peak, least = needs.peaks[limit.key], limit.least_suggested
     if limit.unit == "usd":
         value = str(Decimal(_above(-(-peak // _CENT), least // _CENT)) / 100)
-        most = show_usd(peak) + (", partly at the fallback price" if needs.estimated else "")
     elif limit.unit == "ms":
         value = show_duration(_above(-(-peak // MINUTE), least // MINUTE) * MINUTE)
-        most = show_duration(peak - peak % 1000)
     else:
-        value, most = show_count(_above(peak, least)), f"{peak:,}"
-    return f"  {f'{limit.key}: {value}':<28}# the most was {most}"
+        value = show_count(_above(peak, least))
+    note = f"the most was {_show(limit, peak)}"
+    if limit.unit == "usd" and needs.estimated:
+        note += ", partly estimated"
+    # Nothing shows that a request with no goal came to anything, so the limits are not raised to spare one.
+    if needs.request_peaks[limit.key] > peak:
+        note += f"; a request with no goal took {_show(limit, needs.request_peaks[limit.key])}"
+    return f"  {f'{limit.key}: {value}':<28}# {note}"
+
+
+def _show(limit: Limit, used: int) -> str:
+    if limit.unit == "usd":
+        return show_usd(used)
+    return show_span(used) if limit.unit == "ms" else f"{used:,}"
 
 
 def _above(peak: int, floor: int) -> int:

@@ -54,16 +54,30 @@ def stops(result: Result) -> list[str]:
 def _stopped(totals: Totals) -> list[str]:
     lines = []
     if totals.stopped:
-        lines.append(f"The guard blocked {count(totals.stopped.total(), 'goal')}: {_by_code(totals.stopped)}.")
+        lines.append(f"The guard blocked {_work(totals.stopped, totals.stopped_requests)}: {_by_code(totals.stopped)}.")
     elif not totals.dry_stopped:
         lines.append("The guard blocked no goal.")
     if totals.resumed:
-        lines.append(f"Resumed after that: {totals.resumed:,} of {totals.stopped.total():,}.")
-    if dry := totals.dry_stopped:
-        lines.append(f"But for dryRun, the guard would have blocked {count(dry.total(), 'goal')}: {_by_code(dry)}.")
+        lines.append(f"Resumed after that: {count(totals.resumed, 'goal')}.")
+    if totals.dry_stopped:
+        work = _work(totals.dry_stopped, totals.dry_stopped_requests)
+        lines.append(f"But for dryRun, the guard would have blocked {work}: {_by_code(totals.dry_stopped)}.")
+    if totals.stopped_subagents:
+        lines.append(
+            f"Stopped for repeating, while their parents went on: {count(totals.stopped_subagents, 'subagent')}."
+        )
     if totals.waits:
         lines.append(f"Goals waited {count(totals.waits, 'time')}.")
     return lines
+
+
+def _work(stops: Counter[str], requests: int) -> str:
+    """Returns words such as "2 goals and 1 request with no goal"."""
+    goals = stops.total() - requests
+    parts = [count(goals, "goal")] if goals else []
+    if requests:
+        parts.append(f"{count(requests, 'request')} with no goal")
+    return " and ".join(parts)
 
 
 def _by_code(stops: Counter[str]) -> str:
@@ -71,15 +85,26 @@ def _by_code(stops: Counter[str]) -> str:
 
 
 def _would_stop(totals: Totals, policy: str) -> list[str]:
-    stopped = totals.stopped.total()
-    if not stopped:
-        lines = [f"Under {policy}, no goal would have been stopped."]
-    else:
+    if totals.stopped:
+        work = _work(totals.stopped, totals.stopped_requests)
         lines = [
-            f"Under {policy}, {count(stopped, 'goal')} would have been stopped: {_by_code(totals.stopped)}.",
+            f"Under {policy}, {work} would have been stopped: {_by_code(totals.stopped)}.",
             f"Spent after those points: {show_amount(totals.after)}.",
-            f"Went on to complete, which is this policy's cost: {totals.stopped_yet_completed:,} of {stopped:,}.",
         ]
+    else:
+        lines = [f"Under {policy}, no {'other ' if totals.unjudged else ''}goal would have been stopped."]
+    if goals := totals.stopped.total() - totals.stopped_requests:
+        lines.append(
+            f"Went on to complete, which is this policy's cost: {totals.stopped_yet_completed:,} of {goals:,}."
+        )
+    if totals.unjudged:
+        lines.insert(
+            len(lines) if totals.stopped else 0,
+            f"{count(totals.unjudged, 'goal')} cannot be judged: each passed a limit while its host was out of "
+            "contact, between reports too far apart to tell where.",
+        )
+    if totals.stopped_subagents:
+        lines.append(f"It would have stopped {count(totals.stopped_subagents, 'subagent')} for repeating.")
     if totals.waits:
         saved = f", in place of {count(totals.rounds_waited, 'round')} that did nothing new"
         lines.append(f"It would have waited {count(totals.waits, 'time')}{saved if totals.rounds_waited else ''}.")

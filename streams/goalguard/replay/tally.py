@@ -21,14 +21,22 @@ class Totals:
     spent: Amount = NOTHING
     goals: int = 0
     completed: int = 0
-    stopped: Counter[str] = field(default_factory=Counter)  # goals, by the code of their first block
+    stopped: Counter[str] = field(default_factory=Counter)  # goals and requests, by the code of their first block
+    stopped_requests: int = 0
     dry_stopped: Counter[str] = field(default_factory=Counter)  # the same, of those that only a dry run blocked
+    dry_stopped_requests: int = 0
+    stopped_subagents: int = 0
+    unjudged: int = 0  # goals that passed a limit where a what-if cannot see
     resumed: int = 0  # of the stopped goals
-    after: Amount = NOTHING  # spent by the stopped goals after their first block
+    after: Amount = NOTHING  # spent by all that were stopped, after their first block
     stopped_yet_completed: int = 0
     waits: int = 0
     rounds_waited: int = 0
     decisions: Counter[tuple[str, str]] = field(default_factory=Counter)  # by action and code
+
+    @property
+    def stories(self) -> int:
+        return self.goals + self.stopped_requests + self.dry_stopped_requests
 
     def saw(self, at: int) -> None:
         if self.first is None or at < self.first:
@@ -58,16 +66,22 @@ class Tally:
         return heapq.nsmallest(MAX_STORIES, self._kept, key=_rank)
 
     def count(self, story: Story) -> None:
-        """Takes in a goal whose story has ended."""
+        """Takes in a story that has ended. That of a request is of interest only if it was stopped."""
+        is_request = story.goal is None
+        if not story.shown or (is_request and story.stop is None):
+            return
         totals, completed = self.totals, story.phase == "complete"
-        totals.goals += 1
+        totals.goals += not is_request
+        totals.unjudged += story.stop is None and story.passed is not None
         totals.completed += completed
         totals.waits += story.waits
         totals.rounds_waited += story.rounds_waited
         if story.stop and story.stop.decision.dry_run:
             totals.dry_stopped[story.stop.decision.code] += 1
+            totals.dry_stopped_requests += is_request
         elif story.stop:
             totals.stopped[story.stop.decision.code] += 1
+            totals.stopped_requests += is_request
             totals.resumed += bool(story.resumes)
             totals.after += story.stop.after_in_period
             totals.stopped_yet_completed += completed
@@ -83,6 +97,13 @@ class Tally:
             self._kept = self.stories
 
 
-def _rank(story: Story) -> tuple[bool, int, int, int, str]:
+def _rank(story: Story) -> tuple[bool, bool, int, int, int, str]:
     after = story.stop.after_in_period if story.stop else NOTHING
-    return story.stop is None, -after.tokens, -story.in_period.tokens, story.began, story.session
+    return (
+        story.stop is None,
+        not (story.stop or story.passed),
+        -after.tokens,
+        -story.in_period.tokens,
+        story.began,
+        story.session,
+    )

@@ -76,8 +76,9 @@ def print_result(console: Console, result: summary.Result) -> None:
     if result.stories:
         console.print()
         console.print(_goals(result, console.width), soft_wrap=False)
-        if result.totals.goals > MAX_ROWS:
-            console.print(f"... and {result.totals.goals - MAX_ROWS:,} more. --html shows more, and --json all.")
+        if result.totals.stories > MAX_ROWS:
+            console.print(f"... and {result.totals.stories - MAX_ROWS:,} more. --html shows more, and --json all.")
+    if result.totals.sessions:
         console.print()
         console.print("\n".join(map(plain, summary.stops(result))), style="bold")
         for story in result.stories[:MAX_ROWS]:
@@ -116,8 +117,8 @@ def _row(story: Story, result: summary.Result) -> dict[str, str]:
     return {
         "Session": short_name(story.session),
         "Began": show_time(story.began)[5:16],
-        "Rounds": f"{story.rounds:,}",
+        "Rounds": story.rounds_in_brief,
         **amounts,
-        "Ended": story.outcome.split()[0],
+        "Ended": story.outcome.partition(" ")[0],
         "Would stop" if result.policy else "First block": story.stop_in_brief,
     }

@@ -35,7 +35,10 @@ def chart(story: Story, timeline: Timeline) -> str:
             labelled = x(at)
             parts.append(_text(labelled, ROUNDS - 10, str(number), "middle", "small"))
     parts += [_mark(x(mark.at), mark) for mark in timeline.decisions]
-    parts += [_text(LEFT - 10, ROUNDS + 4, "rounds"), _text(LEFT - 10, DECISIONS + 4, "decisions")]
+    parts += [
+        _text(LEFT - 10, ROUNDS + 4, "rounds" if story.goal else ""),
+        _text(LEFT - 10, DECISIONS + 4, "decisions"),
+    ]
     parts.append(f'<path class="grid" d="M{LEFT} {AXIS - 16}H{RIGHT}"/>')
     parts.append(_text(LEFT, AXIS, show_time(story.began), "start"))
     parts += [_text(x(story.began + span * n // 4), AXIS, f"+{show_span(span * n // 4)}", "middle") for n in (1, 2, 3)]

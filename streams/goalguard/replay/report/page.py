@@ -74,7 +74,7 @@ def _header(result: summary.Result, title: str) -> Markup:
         _tag("p", f"goalguard replay of {result.source}", kind="over"),
         _tag("h1", title),
         _tag("p", summary.overview(result)),
-        _tag("p", _tag("b", summary.stops(result)[0] if result.policy else " ".join(summary.stops(result)))),
+        _tag("p", _tag("b", " ".join(summary.stops(result)))),
         _tag("dl", *tiles, kind="tiles"),
         _tag("p", CAVEAT, kind="quiet") if result.policy else "",
     )
@@ -99,7 +99,7 @@ def _index(result: summary.Result) -> Markup:
         (
             _tag("a", short_name(story.session), href=f"#goal-{number}"),
             show_time(story.began)[5:16],
-            f"{story.rounds:,}",
+            story.rounds_in_brief,
             show_usd(story.in_period.picos) if result.scope.has_period else f"{story.spent.tokens:,}",
             show_usd(story.spent.picos),
             show_usd(story.stop.after_in_period.picos) if story.stop else "",
@@ -108,7 +108,7 @@ def _index(result: summary.Result) -> Markup:
         )
         for number, story in enumerate(result.stories, 1)
     ]
-    some = f"The first {len(rows)} of {result.totals.goals:,}. " if len(rows) < result.totals.goals else ""
+    some = f"The first {len(rows)} of {result.totals.stories:,}. " if len(rows) < result.totals.stories else ""
     return _tag(
         "section",
         _tag("h2", "Goals"),
@@ -128,10 +128,13 @@ def _goals(result: summary.Result) -> list[Markup]:
 
 def _goal(number: int, story: Story, timeline: Timeline, result: summary.Result) -> Markup:
     labels = (_tag("span", f"{name}={value}", kind="label") for name, value in story.labels.items())
+    work = count(story.rounds, "round") + " in" if story.goal else "The work that followed a message, with no goal:"
     facts = (
-        f"{count(story.rounds, 'round')} in {show_span(story.last - story.began)}, {summary.show_amount(story.spent)}"
-        f"{', partly estimated' if story.estimated else ''}. Ended: {story.outcome}."
+        f"{work} {show_span(story.last - story.began)}, {summary.show_amount(story.spent)}"
+        f"{', partly estimated' if story.estimated else ''}."
     )
+    if story.goal:
+        facts += f" Ended: {story.outcome}."
     if story.in_period != story.spent and result.scope.has_period:
         facts += f" In the period it spent {summary.show_amount(story.in_period)}."
     if story.rounds_waited:
@@ -141,7 +144,7 @@ def _goal(number: int, story: Story, timeline: Timeline, result: summary.Result)
     return _tag(
         "article",
         _tag("h3", short_name(story.session), *labels),
-        _tag("p", f"{story.goal} in {story.session}", kind="ids"),
+        _tag("p", f"{story.goal} in {story.session}" if story.goal else story.session, kind="ids"),
         _tag("p", facts),
         _stop(story, result),
         _tag("div", Markup(chart(story, timeline)), kind="scroll"),
@@ -152,13 +155,19 @@ def _goal(number: int, story: Story, timeline: Timeline, result: summary.Result)
 
 
 def _stop(story: Story, result: summary.Result) -> str:
+    if story.stop is None and story.passed:
+        why = (
+            f"It passed {story.passed} while its host was out of contact, between reports too far apart to tell where."
+        )
+        return _tag("p", _tag("b", "It cannot be judged. "), why, kind="note warn")
     if story.stop is None:
         return ""
     decision = story.stop.decision
     verb = "Would be stopped" if result.policy else "Blocked"
     if decision.dry_run:
         verb = "But for dryRun, it would have been blocked"
-    lead = f"{verb} after round {decision.round} by {decision.rule}. "
+    where = "" if decision.round is None else f" after round {decision.round}"
+    lead = f"{verb}{where} by {decision.rule}. "
     resumes = (_tag("span", f"{show_time(mark.at)}: {mark.why} ", kind="resumed") for mark in story.resumes)
     rest = f"After that point it spent {summary.show_amount(story.after)}" if story.after else "It spent nothing more"
     rest += ", and completed." if story.phase == "complete" else "."
