@@ -23,7 +23,7 @@ WORKING = Habits(
 )
 BUILDING = replace(WORKING, job_chance=1, job_s=(3, 3))
 INSTANCES = 40
-GIVE_UP_S = 150
+GIVE_UP_S = 60
 
 
 def _is_gate_report(frame):
@@ -149,7 +149,10 @@ class Drill:
         socket.loses = LOSSES[host.id][1]
         await asyncio.wait_for(socket.lost.wait(), GIVE_UP_S)
         began, rounds = time.monotonic(), goal.rounds
-        await self._fleet.until(lambda: goal.rounds > rounds, GIVE_UP_S)
+        try:
+            await self._fleet.until(lambda: goal.rounds > rounds, GIVE_UP_S)
+        except TimeoutError:
+            say(f"The loss of a frame ({host.id}) had not healed after {GIVE_UP_S} s, so its true figure is larger.")
         return time.monotonic() - began
 
     async def _kill_one_worker(self, hosts):

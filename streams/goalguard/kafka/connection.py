@@ -1,4 +1,8 @@
-"""How every Kafka client connects, and why a connection failed."""
+"""How every Kafka client connects, and why a connection failed.
+
+Every client takes its options from `client_options`, so TLS, logins and timeouts are the same for all of them.
+A part starts with `connected`, which turns whatever goes wrong into a sentence that names the setting to change.
+"""
 
 import asyncio
 import logging
@@ -50,7 +54,7 @@ def client_options(settings: Settings, request_timeout_ms: int = 40_000) -> dict
 
 
 def compression(settings: Settings) -> str | None:
-    """A producer's `compression_type`."""
+    """The `compression_type` that every producer is to use."""
     return None if settings.kafka_compression == "none" else settings.kafka_compression
 
 
@@ -74,7 +78,7 @@ async def connected(settings: Settings) -> AsyncIterator[AIOKafkaClient]:
 
 
 async def ask(client: AIOKafkaClient, request: object) -> Any:
-    """The answer of any broker. One that has just died is still listed for some seconds."""
+    """Sends the request to each broker until one answers. One that has just died is still listed for some seconds."""
     failure: Exception = errors.KafkaConnectionError("no broker is listed")
     for broker in client.cluster.brokers():
         try:
@@ -89,13 +93,15 @@ def _addresses(settings: Settings) -> list[str]:
 
 
 def _setting_problems(settings: Settings) -> list[str]:
+    """All that can be seen to be wrong with the settings before any connection is tried."""
     if settings.local_home and not settings.kafka_password:
         return [settings.denied or "The local stack's Kafka is restarting. Try again in a moment."]
     problems = []
     if not _addresses(settings):
         problems.append("No Kafka is set. Start a local stack with `goalguard up`, or set GOALGUARD_KAFKA.")
     for address in _addresses(settings):
-        if not (found := _ADDRESS.fullmatch(address)) or int(found["port"] or 0) > 65535:
+        found = _ADDRESS.fullmatch(address)
+        if not found or int(found["port"] or 0) > 65535:
             problems.append(f"GOALGUARD_KAFKA: {address!r} is not an address. Write HOST:PORT, with commas between.")
     for name, path in (("CA", settings.kafka_ca), ("CERT", settings.kafka_cert), ("KEY", settings.kafka_key)):
         try:
@@ -119,6 +125,8 @@ def _setting_problems(settings: Settings) -> list[str]:
 
 
 def _tls_context(settings: Settings) -> ssl.SSLContext:
+    """Trusts the given authorities, or else the system's, and shows the client's certificate if there is one."""
+
     def refuse_passphrase() -> str:  # OpenSSL would otherwise wait for one at the terminal
         raise UserError("The Kafka client key is encrypted. Give one without a passphrase (`openssl pkey -in KEY`).")
 
@@ -141,10 +149,15 @@ def _tls_context(settings: Settings) -> ssl.SSLContext:
 
 
 async def _reach_any(options: dict[str, Any]) -> None:
-    """aiokafka reports every failure as "Unable to bootstrap", so this takes the first step by itself."""
+    """Returns once any of the addresses has answered a request. If none does, it raises with the cause for each.
+
+    aiokafka reports every failure as "Unable to bootstrap", so the first connection is made here, where the cause
+    can still be seen. All addresses are tried at once, so that one which is down costs no timeout.
+    """
     direct = {name: value for name, value in options.items() if name not in ("bootstrap_servers", *_AGES)}
 
     async def attempt(host: str, port: int) -> str | None:
+        """Why it failed, or None."""
         try:
             connection = await create_conn(host, port, **direct)
             try:
@@ -167,6 +180,7 @@ async def _reach_any(options: dict[str, Any]) -> None:
 
 
 def _explain(error: Exception, address: str, options: dict[str, Any]) -> str:
+    """The likely cause of a failed connection, and its fix."""
     match error:
         case oauth.NoToken():
             return str(error.args[0])
@@ -190,6 +204,7 @@ def _explain(error: Exception, address: str, options: dict[str, Any]) -> str:
                 "Set GOALGUARD_KAFKA_CA to its authority's certificate, and use a host name that it lists."
             )
         case ssl.SSLError() | ConnectionResetError() | errors.KafkaError():
+            # A broker that expects another protocol just hangs up, so the cause is guessed from what was tried.
             wants = {
                 "PLAINTEXT": "It may need TLS: set GOALGUARD_KAFKA_TLS=true.",
                 "SSL": "It may need a login (GOALGUARD_KAFKA_MECHANISM, _USER and _PASSWORD), "

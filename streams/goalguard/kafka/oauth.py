@@ -36,7 +36,10 @@ class NoToken(KafkaConnectionError):  # type: ignore[misc]
 
 
 class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
-    """`fetch` returns a token, and the seconds for which new connections may use it."""
+    """Gives each new connection a token, and fetches another only when the last has grown old.
+
+    `fetch` returns a token, and the seconds for which new connections may use it. It blocks, so it runs in a thread.
+    """
 
     def __init__(self, fetch: Callable[[], tuple[str, float]], extensions: dict[str, str]) -> None:
         self._fetch = fetch
@@ -132,6 +135,7 @@ def _request(url: str, client_id: str, secret: str, scope: str | None) -> tuple[
 
 
 def _run(command: str) -> tuple[str, float]:
+    """Takes what the command prints as the token. No error repeats that, since it may hold one."""
     try:
         done = subprocess.run(shlex.split(command), stdin=subprocess.DEVNULL, capture_output=True, timeout=TIMEOUT_S)
     except subprocess.TimeoutExpired:

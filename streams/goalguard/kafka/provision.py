@@ -15,6 +15,7 @@ from goalguard.settings import Settings
 from goalguard_schemas.topics import EVENTS, TOPICS, Topic
 
 LEADER_WAIT_S = 60
+POLL_S = 0.05
 _REFUSED_CONFIG = (errors.PolicyViolationError.errno, errors.InvalidConfigurationError.errno)
 
 
@@ -22,11 +23,11 @@ _REFUSED_CONFIG = (errors.PolicyViolationError.errno, errors.InvalidConfiguratio
 class Found:
     """What the cluster says of one topic."""
 
-    allowed: bool
+    allowed: bool  # false if this user may not see it, and then nothing else is known
     partitions: int  # 0 if it is missing
-    replication: int
-    leaderless: int
-    short_of_copies: int
+    replication: int  # the fewest copies that any of its partitions is meant to have
+    leaderless: int  # partitions that can be neither read nor written just now
+    short_of_copies: int  # partitions with a copy that is out of sync
 
 
 async def create(
@@ -35,7 +36,11 @@ async def create(
     replication: int | None = None,
     restrictions: Restrictions = AS_PLANNED,
 ) -> list[str]:
-    """Makes the missing topics and returns their names. By default they match those that exist."""
+    """Makes the missing topics, and returns their names once they can be written to.
+
+    It changes no topic that exists, so it is safe to run again. New topics get the partitions and copies of those
+    that exist, because a key must have the same partition number in all of them.
+    """
     async with connected(settings) as client:
         found = await describe(client, settings.prefix)
         existing = _usual_partitions(found)
@@ -48,7 +53,8 @@ async def create(
         brokers = len(client.cluster.brokers())
         # A broker that is down is not listed, so two brokers are taken for a damaged cluster of three.
         replication = replication or found[EVENTS].replication or (1 if brokers == 1 else REPLICATION)
-        if not (missing := [topic for topic in TOPICS if not found[topic].partitions]):
+        missing = [topic for topic in TOPICS if not found[topic].partitions]
+        if not missing:
             return []
         if replication > brokers:
             raise UserError(
@@ -56,24 +62,22 @@ async def create(
                 "Start the others, or lower --replication."
             )
         created = await _create(client, settings.prefix, missing, partitions, replication, restrictions)
-        for _ in range(LEADER_WAIT_S * 20):
-            found = await describe(client, settings.prefix)
-            if all(found[topic].partitions and not found[topic].leaderless for topic in missing):
-                return created
-            await asyncio.sleep(0.05)
-        raise UserError(f"The new topics have no leader after {LEADER_WAIT_S} s. Run `goalguard doctor`.")
+        await _wait_for_leaders(client, settings.prefix, missing)
+        return created
 
 
 async def verify(settings: Settings) -> int:
-    """The number of partitions, or a `UserError` that lists all that stands in the way of starting."""
+    """Returns the number of partitions, or raises a `UserError` that lists every topic that is missing or wrong."""
     async with connected(settings) as client:
         found = await describe(client, settings.prefix)
-    if problems := layout_problems(found, settings.prefix):
+    problems = layout_problems(found, settings.prefix)
+    if problems:
         raise UserError("\n".join(problems))
     return found[EVENTS].partitions
 
 
 async def describe(client: AIOKafkaClient, prefix: str) -> dict[Topic, Found]:
+    """Asks the cluster about each of goalguard's topics, whether or not it exists."""
     topics = {topic.name(prefix): topic for topic in TOPICS}
     # Left to its default, this request makes a broker that auto-creates topics do so, with the wrong settings.
     request = MetadataRequest(list(topics), allow_auto_topic_creation=False)
@@ -94,10 +98,13 @@ async def describe(client: AIOKafkaClient, prefix: str) -> dict[Topic, Found]:
 
 
 def layout_problems(found: dict[Topic, Found], prefix: str) -> list[str]:
+    """The faults with which no part may start: a topic that is hidden, missing, or has the wrong partitions."""
     problems = []
-    if hidden := [topic.name(prefix) for topic, state in found.items() if not state.allowed]:
+    hidden = [topic.name(prefix) for topic, state in found.items() if not state.allowed]
+    if hidden:
         problems.append(f"No right to see the topics {', '.join(hidden)}. Grant the ACLs in `goalguard topics plan`.")
-    if missing := [topic.name(prefix) for topic, state in found.items() if state.allowed and not state.partitions]:
+    missing = [topic.name(prefix) for topic, state in found.items() if state.allowed and not state.partitions]
+    if missing:
         problems.append(
             f"Missing topics: {', '.join(missing)}. "
             "Run `goalguard topics create`, or give `goalguard topics plan` to whoever runs Kafka."
@@ -114,7 +121,18 @@ def layout_problems(found: dict[Topic, Found], prefix: str) -> list[str]:
     return problems
 
 
+async def _wait_for_leaders(client: AIOKafkaClient, prefix: str, topics: list[Topic]) -> None:
+    """Kafka calls a topic created before its partitions have leaders, when it cannot yet be used."""
+    for _ in range(round(LEADER_WAIT_S / POLL_S)):
+        found = await describe(client, prefix)
+        if all(found[topic].partitions and not found[topic].leaderless for topic in topics):
+            return
+        await asyncio.sleep(POLL_S)
+    raise UserError(f"The new topics have no leader after {LEADER_WAIT_S} s. Run `goalguard doctor`.")
+
+
 def _usual_partitions(found: dict[Topic, Found]) -> int:
+    """The number of partitions that most of the topics have, so that the odd one out is blamed. 0 if none exists."""
     counts = Counter(state.partitions for topic, state in found.items() if state.partitions and not topic.single)
     return counts.most_common(1)[0][0] if counts else 0
 
@@ -127,6 +145,7 @@ async def _create(
     replication: int,
     restrictions: Restrictions,
 ) -> list[str]:
+    """Asks for all the topics in one request. One that another process has made meanwhile is no failure."""
     wanted = []
     for topic in topics:
         config = topic_config(topic, replication, restrictions)
@@ -135,7 +154,7 @@ async def _create(
     node = controller.nodeId if controller else client.get_random_node()
     answer = await client.send(node, CreateTopicsRequest(wanted, timeout=TIMEOUT_MS, validate_only=False))
     created = []
-    refused: dict[str, list[str]] = {}
+    refused: dict[str, list[str]] = {}  # names by cause, since one cause usually hits many topics
     for name, code, message in answer.topic_errors:
         if not code:
             created.append(name)

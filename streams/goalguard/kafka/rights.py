@@ -10,7 +10,7 @@ from aiokafka.protocol.types import Array, Boolean, Int16, Int32, Schema, String
 from goalguard.kafka.connection import ask
 from goalguard.kafka.plan import Acl
 
-_BITS = {"Read": 3, "Write": 4, "Describe": 8, "DescribeConfigs": 10}  # Kafka's AclOperation codes
+_BITS = {"Read": 3, "Write": 4, "Describe": 8, "DescribeConfigs": 10}  # in a topic's field of rights
 _COORDINATORS = {"group": 0, "transactional-id": 1}
 _REFUSALS = (errors.GroupAuthorizationFailedError.errno, errors.TransactionalIdAuthorizationFailed.errno)
 _TEXT = String("utf-8")
@@ -51,6 +51,8 @@ class _MetadataStruct(RequestStruct):  # type: ignore[misc]
 
 
 class _RightsRequest(Request[_MetadataStruct]):  # type: ignore[misc]
+    """Asks for the topics' metadata with the caller's rights to each, and creates none that is missing."""
+
     API_KEY = 3
 
     def __init__(self, topics: list[str]) -> None:
@@ -61,20 +63,30 @@ class _RightsRequest(Request[_MetadataStruct]):  # type: ignore[misc]
 
 
 async def lacking(client: AIOKafkaClient, acls: list[Acl]) -> list[str]:
-    """Each missing right in words. Kafka lists none for a topic that is missing or hidden, so those are left out.
+    """Names each missing right, as in "Write on topic goalguard-events".
 
-    For groups and transactional ids it shows only whether the user has any right at all.
+    Kafka lists no rights for a topic that is missing or hidden, so those are left out. For a group or a transactional
+    id it shows only whether the user has any right at all.
     """
     answer = await ask(client, _RightsRequest([acl.name for acl in acls if acl.resource == "topic"]))
-    rights = {name: granted for code, name, _, _, granted in answer.topics if not code}
+    granted = {name: bits for error, name, _, _, bits in answer.topics if not error}
     missing = []
     for acl in acls:
-        if acl.resource == "topic":
-            operations = [op for op in acl.operations if acl.name in rights and not rights[acl.name] >> _BITS[op] & 1]
-        else:
-            name = acl.name + "0" * (acl.pattern == "prefixed")
-            found = await ask(client, FindCoordinatorRequest(name, _COORDINATORS[acl.resource]))
-            operations = acl.operations[:1] if found.error_code in _REFUSALS else []
+        operations = []
+        if acl.resource != "topic":
+            if await _is_refused(client, acl):
+                operations = acl.operations[:1]
+        elif acl.name in granted:
+            operations = [operation for operation in acl.operations if not granted[acl.name] & 1 << _BITS[operation]]
         if operations:
             missing.append(f"{' and '.join(operations)} on {acl.resource} {acl.name}{'*' * (acl.pattern != 'literal')}")
     return missing
+
+
+async def _is_refused(client: AIOKafkaClient, acl: Acl) -> bool:
+    """Asks who coordinates the group or transactional id, which Kafka tells only a user who has a right to it."""
+    name = acl.name
+    if acl.pattern == "prefixed":
+        name += "0"  # any name under the prefix will do
+    found = await ask(client, FindCoordinatorRequest(name, _COORDINATORS[acl.resource]))
+    return found.error_code in _REFUSALS

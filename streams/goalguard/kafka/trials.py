@@ -44,6 +44,7 @@ async def transaction_problem(settings: Settings) -> str | None:
 
 
 async def verify_session_timeout(settings: Settings) -> None:
+    """Raises if Kafka refuses the timeout. A worker would otherwise find that out only as it joined its group."""
     async with connected(settings) as client:
         if problem := await session_timeout_problem(client, settings):
             raise UserError(problem)
