@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from goalguard.client.novelty import Result
+from goalguard.client.novelty import Novelty, Result, understand
 from goalguard.client.rounds import RoundLog
 
 CASES = json.loads((Path(__file__).parents[2] / "schemas/json/cases/steps.json").read_text("utf-8"))["cases"]
@@ -39,3 +39,26 @@ def test_case(case):
         else:
             call(log, step)
             assert log.novelty.repeats == step["repeats"], step
+
+
+@pytest.mark.parametrize("lines", [60, 2_000, 9_000], ids=["outlined", "counted", "too long to keep"])
+def test_long_results_are_the_same_if_only_their_noise_differs(lines):
+    def output(seconds, word):
+        return Result(f"took {seconds}s {word}\n" + "case (a) [ok]\n" * lines)
+
+    novelty, call = Novelty(str), understand("bash", '{"command": "cat out"}')
+    results = [
+        output(1, "passed"),
+        output(22, "passed"),
+        output(1, "skipped"),
+        output(3, "skipped"),
+        output(1, "passed"),
+    ]
+
+    assert [novelty.judge(call, result, 0).verdict for result in results] == [
+        "new",
+        "repeat",
+        "new",
+        "repeat",
+        "repeat",
+    ]

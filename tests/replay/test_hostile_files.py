@@ -39,6 +39,7 @@ def test_logs_that_blow_up_are_refused_and_the_others_are_read(tmp_path):
         "over": (MESSAGE % many(b"{}", 9 * 2**20), "over 8 MB"),
         "objects": (MESSAGE % many(b"{}", 7 * 2**20), "far more values"),
         "strings": (MESSAGE % many(b'"a"', 7 * 2**20), "far more values"),
+        "trillions": (REPLY.replace(b"77", b"4000000000") * 300, "at most 1,000,000,000,000 tokens"),
         "mistakes": (MESSAGE % many(b"1", 2**20), "data.content"),
     }
     for name, (body, _) in bodies.items():
@@ -53,7 +54,7 @@ def test_logs_that_blow_up_are_refused_and_the_others_are_read(tmp_path):
     notes = said.split("Damaged: ")
     for name, (_, cause) in bodies.items():
         assert any(f"{name}.jsonl.zstd" in note and cause in note for note in notes), name
-    assert "77 tokens" in said and "good.jsonl" not in said
+    assert "good.jsonl" not in said and "77 tokens" in replayed(tmp_path / "good.jsonl")
     alone = services.cli("replay", tmp_path / "long.jsonl.zstd", check=False)
     assert alone.returncode == 1 and "could be replayed" in alone.stderr
 

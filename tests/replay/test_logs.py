@@ -83,6 +83,30 @@ def test_sessions_tried_apart_on_several_cores_give_what_they_give_side_by_side(
     assert found(STARTER) == side_by_side and all(side_by_side)
 
 
+@pytest.mark.parametrize(
+    "policy",
+    [STARTER, "limits: {maxTokens: 60k}", "limits: {maxUsd: 0.5}", "limits: {maxGoalRounds: 3, maxDeferMs: 1s}"],
+    ids=["starter", "tokens", "dollars", "rounds"],
+)
+def test_leaving_out_reports_that_can_change_nothing_changes_nothing(history, tmp_path, policy):
+    def found(**options):
+        outcome, decisions = what_if(history[0], policy, tmp_path, **options)
+        return outcome.result.totals, [(key, at, d.model_dump(exclude={"id"})) for key, at, d in decisions]
+
+    assert found() == found(html=tmp_path / "report.html")  # a chart needs every report
+
+
+def test_a_call_that_is_left_out_keeps_the_price_of_its_own_time(tmp_path):
+    peak_ends = 1_799_056_800_000  # 10:00 UTC on a Monday
+    message = {"source": {"provider": "deepseek-official", "model": "deepseek-v4-pro"}}
+    reply = {"type": "assistant/message", "data": {"message": message, "usage": {"inputTokens": 10**6}}}
+    rows = [{"type": "session", "version": 4, "id": "s", "createdAt": peak_ends - 9}]
+    rows += [reply | {"time": peak_ends + ms} for ms in (-3, -2, -1, 0, 1)]
+    (tmp_path / "s.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+    assert replay(tmp_path / "s.jsonl")[0].result.totals.spent.picos == (3 * 132 + 2 * 66) * 10**10
+
+
 # What Windows lacks is taken away, and the logs are made to seem large enough for several processes.
 AS_ON_WINDOWS = """
 import os, sys

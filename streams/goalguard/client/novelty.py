@@ -61,6 +61,9 @@ _NOISE = [
         r"(?:duration|Duration|elapsed|Elapsed|took|Time|time)(?:_ms|Ms)?[\"':= ]+\d[\d.]*",
     )
 ]
+# No pattern of noise matches a line end or one of these marks, so texts that differ in them differ in more than noise.
+_ALL_BUT_OUTLINE = bytes(set(range(256)) - set(b"\n()[]{}<>;!?|&*+\\%@$^~`"))
+_MAX_KEPT_TEXT = 16 * EDGE
 
 Value = TypeVar("Value")
 Verdict = Literal["new", "wait", "repeat"]
@@ -138,6 +141,16 @@ def _without_noise(text: str) -> str:
     return text
 
 
+def _outline(text: str) -> str | None:
+    """What two texts must share if they differ only in noise. None for one that is short, or too long to keep."""
+    if len(text) > _MAX_KEPT_TEXT:
+        return None
+    if len(text) > 4 * EDGE:
+        return str(text.count("\n"))
+    outline = text.strip().encode(errors="surrogatepass").translate(None, _ALL_BUT_OUTLINE)
+    return outline.decode() if len(outline) > SHORT_ANSWER else None
+
+
 def _without_echoes(text: str, call: Call) -> str:
     if not call.echoes or len(text) > 4 * EDGE:
         return text
@@ -175,6 +188,7 @@ class Novelty:
         self._digest = digest
         self._calls: dict[str, bool] = {}  # whether each has changed anything
         self._results: dict[str, str] = {}  # the mark of the call that first brought each
+        self._outlines: dict[str, str] = {}  # the first long result that had each
         self._last_change = ""
         self._step: set[Verdict] = set()
 
@@ -233,7 +247,8 @@ class Novelty:
         """The digests under which a result is remembered. It is a repeat if any of them is known."""
         if call.name in _EDITORS and not failed:
             return [self._digest(call.text)]
-        text = _without_noise(_without_echoes(result.text, call)).strip()
+        text = _without_echoes(result.text, call)
+        text = _without_noise(text).strip() if failed else self._standard_form(text)
         if text == "(no output)":
             text = ""
         forms = [text + result.media]
@@ -244,6 +259,22 @@ class Novelty:
         elif not failed and 0 < len(text) <= SHORT_ANSWER and call.name not in BOOKKEEPING:
             forms = [f"{call.text} {forms[0]}"]
         return [self._digest(form) for form in forms]
+
+    def _standard_form(self, text: str) -> str:
+        """Returns one text for all that differ only in noise.
+
+        Taking the noise out would be a third of a replay's work. So the first text with an outline stands for itself,
+        and is cleaned only if another has the same outline. Node's patterns are fast enough to do without this.
+        """
+        outline = _outline(text)
+        if outline is None:
+            return _without_noise(text).strip()
+        first = self._outlines.get(outline, text)
+        _remember(self._outlines, outline, first, MAX_RESULTS)
+        if text == first:
+            return first
+        cleaned = _without_noise(text).strip()
+        return first if cleaned == _without_noise(first).strip() else cleaned
 
 
 def _remember(memory: dict[str, Value], key: str, value: Value, most: int) -> None:

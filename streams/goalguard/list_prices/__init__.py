@@ -4,6 +4,7 @@
 harness's name for a model in one. This module turns that model's prices into rates.
 """
 
+from collections.abc import Iterable
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from functools import lru_cache
@@ -45,7 +46,12 @@ def rates(model: str, at_ms: int, input_tokens: int = 0, table: Table = SHIPPED)
 def of_report(report: Report, at_ms: int, table: Table = SHIPPED) -> dict[str, Rates]:
     """Returns the rates that an event carries: those of each model in the report that has a price."""
     input_tokens = report.last_input or report.last_call  # where the input is not given, the whole call bounds it
-    found = {model: rates(model, at_ms, input_tokens, table) for model in report.usage}
+    return of_models(report.usage, at_ms, input_tokens, table)
+
+
+def of_models(models: Iterable[str], at_ms: int, input_tokens: int, table: Table = SHIPPED) -> dict[str, Rates]:
+    """Returns the rates of each of these models that has a price."""
+    found = {model: rates(model, at_ms, input_tokens, table) for model in models}
     return {model: known for model, known in found.items() if known is not None}
 
 

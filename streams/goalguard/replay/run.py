@@ -116,7 +116,8 @@ def _of_logs(path: Path, request: Request, policy: Policy | None, sink: Sink, pr
     scope, name, suggestion = request.scope, request.policy, None
     logs = Logs(path, scope.labels)
     if request.suggest:
-        suggestion = suggest(logs.each_alone(partial(survey, scope), progress), logs.name)
+        needs = logs.each_alone(partial(survey, scope), progress, None if scope.has_period else Policy())
+        suggestion = suggest(needs, logs.name)
         policy, name = files.parse(suggestion), "these limits"
     elif policy is None:
         policy, name = files.parse(files.STARTER), "the starter policy"

@@ -27,7 +27,8 @@ def on_logs(logs: "Logs", policy: Policy, scope: Scope, sink: Sink, progress: Pr
         return together(logs, policy, scope, sink, progress, timelines)
     whole, arrival = Tally(), count()
     waiting: list[tuple[int, int, Told]] = []
-    results = logs.each_alone(partial(_alone, policy, scope, timelines), progress)
+    dates_charges = timelines or scope.has_period
+    results = logs.each_alone(partial(_alone, policy, scope, timelines), progress, None if dates_charges else policy)
     for root, (tally, decisions) in zip(logs.roots, results, strict=True):
         # Sessions come oldest first, so no decision that is yet to come is from before this one began.
         while waiting and waiting[0][0] < root.header.created_at:

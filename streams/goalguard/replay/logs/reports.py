@@ -7,21 +7,22 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any
 
-from goalguard import list_prices
+from pydantic import ValidationError
+
 from goalguard.replay.logs import entries as log
 from goalguard.replay.logs import reader
 from goalguard.replay.logs.calls import CALL, Call, Calls
 from goalguard.replay.logs.folder import Log
 from goalguard.replay.logs.goal import GoalWatch
 from goalguard.replay.logs.names import MODEL, fit
+from goalguard.replay.logs.reporter import Headroom, Levels, Reporter
 from goalguard.replay.logs.steps import ABOUT_STEPS, Steps
 from goalguard.replay.logs.work import Work
-from goalguard.replay.source import Findings
+from goalguard.replay.source import Findings, cause
 from goalguard_schemas.amounts import Buckets
 from goalguard_schemas.events import Reported
-from goalguard_schemas.reports import ESTIMATED, MAX_MODELS, Gate, GateKind, Report
+from goalguard_schemas.reports import ESTIMATED, MAX_MODELS, GateKind
 
-INSTANCE = "local"
 MAX_REMEMBERED_MESSAGES = 64
 _GOAL_TOOLS = ("create_goal", "update_goal")
 _SCRIPTED = "tool-workflow/agent-start"
@@ -31,18 +32,27 @@ _NOT_YET_OPENED = "not-yet-opened"
 Entry = tuple[int, str, Any, str | None]  # time, type, data, and the child whose log it is from
 
 
-def events(root: Log, labels: dict[str, str], findings: Findings) -> Iterator[Reported]:
+def events(
+    root: Log, labels: dict[str, str], findings: Findings, headroom: Headroom | None = None
+) -> Iterator[Reported]:
+    """Yields the session's reports. With `headroom`, those that can change nothing are left out."""
     children = [_of_child(child, findings) for child in root.tree()[1:]]
     own: Iterator[Entry] = ((at, kind, data, None) for at, kind, data in _entries(root, findings))
-    level = Level(root.header, labels)
-    for at, kind, data, child in heapq.merge(own, *children, key=itemgetter(0)):
-        if child is None and _inherited(root.header, at):
-            level.inherit(kind, data)
-        elif kind != _NOT_YET_OPENED:
-            level.follow(at, kind, data, child)
-            yield from level.take()
-    level.end()
-    yield from level.take()
+    reporter = Reporter(root.header, labels, headroom)
+    level, made = Level(root.header, reporter), reporter.made
+    try:
+        for at, kind, data, child in heapq.merge(own, *children, key=itemgetter(0)):
+            if child is None and _inherited(root.header, at):
+                level.inherit(kind, data)
+            elif kind != _NOT_YET_OPENED:
+                level.follow(at, kind, data, child)
+                if made:
+                    yield from made
+                    made.clear()
+        level.end()
+    except ValidationError as error:  # figures that a gateway would refuse too
+        findings.damage.add(f"{root.path}: {cause(error)}. The rest of this session is refused.")
+    yield from made
 
 
 def _entries(source: Log, findings: Findings) -> Iterator[tuple[int, str, Any]]:
@@ -63,19 +73,17 @@ def _of_child(child: Log, findings: Findings) -> Iterator[Entry]:
 
 
 class Level:
-    def __init__(self, header: log.Header, labels: dict[str, str]) -> None:
-        self._header, self._labels = header, labels
+    """Where a session stands, as the connector would know it after each entry of the log."""
+
+    def __init__(self, header: log.Header, reporter: Reporter) -> None:
+        self._header, self._reporter = header, reporter
         self._watch, self._work = GoalWatch(), Work()
         self._messages: deque[str] = deque(maxlen=MAX_REMEMBERED_MESSAGES)  # one that is put back is logged again
-        self._out: list[Reported] = []
-        self._now = self._meters = 0
-        self._attach()
-
-    def take(self) -> list[Reported]:
-        out, self._out = self._out, []
-        return out
+        self._now, self._attached = 0, False
+        self._restart()
 
     def inherit(self, kind: str, data: Any) -> None:
+        """Takes an entry that a fork copied from its parent. Only the goal carries over."""
         if kind == "goal/change":
             self._watch.changed(data, "driver", 0, "")
         elif kind == "user/message" and data.source.kind == "goal":
@@ -85,16 +93,18 @@ class Level:
     def follow(self, at: int, kind: str, data: Any, child: str | None) -> None:
         if kind == "session/end-seed" and not data.inherited:
             self.end()
-            self._attach()
+            self._restart()
         self._now = max(self._now, at)
-        if not self._seq:
-            self._minted = self._now
+        if not self._attached:
+            self._attached = True
+            self._reporter.attach(self._now)
             self._report()
         if kind in ABOUT_STEPS:
             self._steps.follow(self._now, kind, data, child)
         if kind == CALL:
             self._charge(data)
-        elif kind == _SCRIPTED:
+            return
+        if kind == _SCRIPTED:
             self._work.serves_script(fit(data.child_id))
         elif child is None:
             self._follow_root(kind, data)
@@ -107,17 +117,17 @@ class Level:
         self._report()
 
     def end(self) -> None:
-        if self._seq:
-            self._report(ended=True)
+        if self._attached:
+            self._reporter.report(self._now, self._levels() | {"busy": False}, ended=True)
+        self._attached = False
 
-    def _attach(self) -> None:
-        self._meters += 1
-        self._seq = self._minted = self._last_call = self._last_input = self._messages_read = 0
+    def _restart(self) -> None:
+        """Forgets what a harness's process knows, and the log does not carry over to the next."""
+        self._last_call = self._last_input = self._messages_read = 0
         self._usage: dict[str, Buckets] = {}
         self._steps = Steps()
         self._calls: dict[str, log.ToolCalled] = {}
         self._running = self._offered = self._in_command = False
-        self._reported: dict[str, Any] = {}
         self._watch.restart()
         self._work.restart()
 
@@ -132,6 +142,7 @@ class Level:
                 self._watch.update(rounds=data.source.round)
                 self._steps.root.start(data.source.round)
                 self._offered = False
+                self._reporter.report_round_start(self._now, self._levels())
             case "user/message" if data.source.kind == "user":
                 self._messages_read += 1
             case "goal/change":
@@ -226,11 +237,15 @@ class Level:
         self._last_input = uncached + read + written
         if call.is_step:
             self._last_call = self._last_input + output
+        self._reporter.report_call(self._now, self._levels(), name, call.tokens)
 
-    def _report(self, *, gate: GateKind | None = None, ended: bool = False) -> None:
+    def _report(self, *, gate: GateKind | None = None) -> None:
+        self._reporter.report(self._now, self._levels(), gate, self._steps.root.freeze() if gate == "round" else None)
+
+    def _levels(self) -> Levels:
         goal, children = self._watch.goal, self._work.children
         driven = goal is not None and goal.phase == "active" and goal.armed
-        level: dict[str, Any] = self._work.level() | {
+        return {
             "goal": goal,
             "usage": self._usage,
             "last_call": self._last_call,
@@ -239,29 +254,10 @@ class Level:
             "child_repeated_steps": self._steps.most_in_a_child,
             "acts": self._watch.acts,
             "messages": self._messages_read,
-            "busy": not ended and (self._running or driven or bool(children)),
+            "busy": self._running or driven or bool(children),
             "waits_for_children": self._header.version > 3 and driven and bool(children) and not self._running,
+            **self._work.take_level(),
         }
-        if level == self._reported and not (gate or ended):
-            return
-        self._reported, self._seq, now = level, self._seq + 1, self._now
-        report = Report(
-            session=fit(self._header.id),
-            created_at=self._header.created_at,
-            meter=f"log-{self._meters}",
-            seq=self._seq,
-            clock=now - self._minted,
-            gate=Gate(id=self._seq, kind=gate) if gate else None,
-            round=self._steps.root.freeze() if gate == "round" else None,
-            ended=ended,
-            **level,
-        )
-        prices = list_prices.of_report(report, now)
-        self._out.append(
-            Reported(
-                received=now, control=0, instance=INSTANCE, labels=self._labels, at=now, rates=prices, report=report
-            )
-        )
 
 
 def _argument(call: log.ToolCalled, name: str) -> object:

@@ -12,8 +12,10 @@ from goalguard.control import History
 from goalguard.errors import UserError
 from goalguard.replay import processes
 from goalguard.replay.logs.folder import Log, roots
+from goalguard.replay.logs.reporter import Headroom
 from goalguard.replay.logs.reports import events
 from goalguard.replay.source import PARSERS, PROGRESS_EVERY, Extent, Findings, Item, Progress, Source, Stream
+from goalguard_schemas.policy import Policy
 
 _PREFIX = struct.Struct("<QI")  # before each event in the spool: its time and its length
 
@@ -37,10 +39,17 @@ class Logs:
                 "\nThe harness keeps its logs in ~/.dsh/sessions, or in $DSH_HOME/sessions."
             )
 
-    def each_alone(self, job: Callable[[Source], Result], progress: Progress) -> Iterator[Result]:
-        """Yields what the job makes of each session, in the order of `roots`. It may run in another process."""
+    def each_alone(
+        self, job: Callable[[Source], Result], progress: Progress, only_for: Policy | None = None
+    ) -> Iterator[Result]:
+        """Yields what the job makes of each session, in the order of `roots`. It may run in another process.
+
+        A job that wants only a policy's decisions and the sums, and not the time of each charge, names that policy in
+        `only_for`. It is then given fewer reports.
+        """
         size = sum(log.size for root in self.roots for log in root.tree())
-        for result, findings in processes.spread(partial(_run, job, self._labels), self.roots, size, progress):
+        run = partial(_run, job, self._labels, only_for)
+        for result, findings in processes.spread(run, self.roots, size, progress):
             self.findings.add(findings)
             yield result
 
@@ -61,17 +70,19 @@ class Logs:
 class _OneSession:
     """A root session with its subagents."""
 
-    def __init__(self, root: Log, labels: dict[str, str]) -> None:
+    def __init__(self, root: Log, labels: dict[str, str], headroom: Headroom | None) -> None:
         self.name, self.history, self.extent, self.findings = str(root.path), History(), Extent(), Findings()
-        self._root, self._labels = root, labels
+        self._root, self._labels, self._headroom = root, labels, headroom
 
     def read(self, streams: Iterable[Stream], progress: Progress) -> Iterator[Item]:
-        for number, event in enumerate(events(self._root, self._labels, self.findings), 1):
+        for number, event in enumerate(events(self._root, self._labels, self.findings, self._headroom), 1):
             yield event.received, "events", event, "report", number
 
 
-def _run(job: Callable[[Source], Result], labels: dict[str, str], root: Log) -> tuple[Result, Findings]:
-    session = _OneSession(root, labels)
+def _run(
+    job: Callable[[Source], Result], labels: dict[str, str], only_for: Policy | None, root: Log
+) -> tuple[Result, Findings]:
+    session = _OneSession(root, labels, Headroom(only_for, labels) if only_for else None)
     return job(session), session.findings
 
 

@@ -29,12 +29,16 @@ class Work:
         """A foreground command is a job too, so a job counts only once it has outlived its call."""
         return tuple(job for job, call in self._jobs.items() if call is None)[:MAX_WORK]
 
-    def level(self) -> dict[str, Any]:
+    def take_level(self) -> dict[str, Any]:
+        """Returns the fields for a report. A run that was acknowledged is in one report, and is then forgotten."""
+        if not (self._jobs or self.children or self._runs):
+            return {}
         jobs, children = self.jobs, tuple(self.children)[:MAX_WORK]
         runs = sorted(self._runs.values(), key=lambda run: run.state != "acknowledged")[:MAX_RUNS]
         self._runs = {name: run for name, run in self._runs.items() if run.state != "acknowledged"}
         waived = tuple(name for name in jobs + children if name in self._waived)[:MAX_WORK]
-        return {"jobs": jobs, "children": children, "waived": waived, "runs": tuple(runs)}
+        level = {"jobs": jobs, "children": children, "waived": waived, "runs": tuple(runs)}
+        return level if any(level.values()) else {}
 
     def job_started(self, job: str, call: str | None) -> None:
         self._jobs[fit(job)] = call
