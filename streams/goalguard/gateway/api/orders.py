@@ -234,7 +234,7 @@ async def _follow(given: list[OrderGiven], deadline: int, gateway: Services) -> 
     unsettled, away = given, set[str]()
     while True:
         known: dict[str, OrderOutcome] = {}
-        with suppress(QueryError):  # without the read model the orders still stand, and read as pending
+        with suppress(QueryError):  # without the read model the orders still stand, though nothing is known of them
             known = await gateway.view.order_outcomes([(entry.session, entry.id) for entry in unsettled])
             rows = await gateway.view.session_rows([entry.session for entry in unsettled])
             away = {row.key for row in rows if not row.online}
@@ -267,4 +267,7 @@ def _outcome(entry: OrderGiven, known: OrderOutcome | None, *, replaced: bool, a
     if away:
         message = f"Not done: {key.partition('/')[0]} is out of reach. The order stands, and applies when it is back."
         return Outcome(**head, status="out-of-reach", message=message)
+    if known is None:
+        message = "The order stands, but what came of it is not known, since the read model cannot be read."
+        return Outcome(**head, status="pending", message=message)
     return Outcome(**head, status="pending", message="Not confirmed yet. The order stands.")
