@@ -24,6 +24,7 @@ Gateway = Annotated[Services, Depends(_parts)]
 
 
 def identify(connection: HTTPConnection, gateway: Services, roles: tuple[Role, ...]) -> Caller:
+    """The caller whose token the request carries. Raises 401 for a bad token, and 403 for a role not listed."""
     scheme, _, token = connection.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
         raise _unknown("This needs a token, sent as `Authorization: Bearer TOKEN`.")
@@ -55,6 +56,7 @@ def _with_role(*roles: Role) -> Callable[[HTTPConnection, Services], Awaitable[C
     return caller
 
 
+# Each is named for the least role that it lets in. A route must still narrow its answer to the caller's labels.
 Viewer = Annotated[Caller, Depends(_with_role("viewer", "lead", "admin"))]
 Operator = Annotated[Caller, Depends(_with_role("lead", "admin"))]
 Admin = Annotated[Caller, Depends(_with_role("admin"))]

@@ -12,6 +12,7 @@ router = APIRouter()
 
 @router.get("/healthz")
 async def health() -> dict[str, str]:
+    """Answers as long as the process serves."""
     return {"detail": "The gateway is running."}
 
 
@@ -28,11 +29,13 @@ async def readiness(gateway: Gateway) -> dict[str, str]:
 
 @router.post("/v1/probe")
 async def probe(_: Viewer, gateway: Gateway) -> Result:
+    """Runs a fresh probe, with more patience, for `goalguard doctor`."""
     return await gateway.probe.run(DOCTOR_WAIT_S)
 
 
 @router.get("/metrics")
 async def scrape(caller: Viewer, gateway: Gateway) -> Response:
+    """Gives the gateway's metrics to Prometheus."""
     if caller.labels:
         raise HTTPException(403, "Metrics cover the whole fleet, so they need a token with no labels.")
     metrics.READY.set((await gateway.probe.ready()).ok)
