@@ -12,7 +12,9 @@ from goalguard.formats.times import show_time
 from goalguard.terminal import errors
 from goalguard_schemas.amounts import show_usd, to_picos
 
-Document = dict[str, Any]
+Document = dict[str, Any]  # an answer of the API, or a part of one
+
+ESTIMATED = "~ estimated: a model had no known price, or its provider gave no count."
 
 _COLOURS = {
     "red": ("blocked", "failed", "block", "deny", "spent", "unsupported"),
@@ -53,11 +55,12 @@ def present(document: Document) -> int:
 
 
 def plain(text: str) -> str:
-    """Text from a topic cannot steer the terminal."""
+    """Blanks control characters, so that text from a topic cannot steer the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
 
 
 def coloured(word: str) -> Text:
+    """A state or an action, in the colour that it has in every command."""
     return Text(word, next((colour for colour, words in _COLOURS.items() if word in words), ""))
 
 
@@ -69,10 +72,12 @@ def session_state(row: Document) -> Text:
 
 
 def dollars(usd: str, *, estimated: bool = False) -> str:
+    """An exact amount, rounded for reading. `~` marks one that is partly estimated."""
     return ("~" if estimated else "") + show_usd(to_picos(Decimal(usd)))
 
 
 def tokens(count: int) -> str:
+    """A count, shortened to such as `1.2M` from 10,000 up."""
     for suffix, scale in (("B", 10**9), ("M", 10**6), ("k", 10**3)):
         if abs(count) >= max(scale, 10_000):
             return f"{count / scale:.1f}".removesuffix(".0") + suffix

@@ -1,4 +1,8 @@
-"""`goalguard budgets` and `goalguard report`."""
+"""`goalguard budgets` and `goalguard report`.
+
+`budgets` shows the ledger's pools, which are what blocks goals. `report` adds up the record of each charge, so it can
+group by anything and reach back past the present window.
+"""
 
 import csv
 import sys
@@ -8,7 +12,7 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from goalguard.cli.figures import Document, coloured, dollars, labels, moment, plain, present, read, tokens
+from goalguard.cli.figures import ESTIMATED, Document, coloured, dollars, labels, moment, plain, present, read, tokens
 from goalguard.cli.options import LabelOption
 from goalguard.errors import UserError
 from goalguard.formats.times import show_span
@@ -17,7 +21,6 @@ from goalguard.terminal import Json, errors, out, print_json, table
 app = typer.Typer()
 
 SHOWN_POOLS = 25
-ESTIMATED = "~ estimated: a model had no known price, or its provider gave no count."
 _FIGURES = ("input", "output", "cacheRead", "cacheWrite", "tokens", "usd", "estimatedUsd")
 _FORMULA = ("=", "+", "-", "@")
 
@@ -31,27 +34,26 @@ def budgets(
     """Show each budget: spent, held, limit, rate of spend, and when it runs out and resets."""
     document = read("/budgets", label, budget=budget, limit=None if json or budget else SHOWN_POOLS)
     if json:
-        return print_json(document)
+        print_json(document)
+        return
     if not document["budgets"]:
         out.print("No budget applies. Add `budgets` to the policy, then run `goalguard policy apply`.")
     for number, row in enumerate(document["budgets"]):
-        out.print("\n" * bool(number), end="")
+        if number:
+            out.print()
         _print_budget(row, present(document))
     if any(Decimal(pool["estimated"]["usd"]) for row in document["budgets"] for pool in row["pools"]):
         out.print(ESTIMATED, style="dim")
-    return None
 
 
 def _print_budget(budget: Document, now: int) -> None:
+    """Prints a budget's terms, a row for each pool, and notes on those that refuse sessions or were corrected."""
     units = [unit for unit in ("usd", "tokens") if budget["limit"][unit] is not None]
-    limit = " and ".join(_show(budget["limit"], unit) + " tokens" * (unit == "tokens") for unit in units)
-    window = "an hour" if budget["window"] == "hour" else f"a {budget['window']}"
-    terms = [f"{limit} {window}" + (f" per {budget['per']}" if budget["per"] else "")]
-    terms += [f"for {labels(budget['match'])}"] * bool(budget["match"]) + ["dry run"] * budget["dryRun"]
-    out.print(Text.assemble((budget["name"], "bold"), f": {', '.join(terms)}"))
+    out.print(Text.assemble((budget["name"], "bold"), f": {_terms(budget)}"))
     out.print(f"Resets in {show_span(budget['resetsAt'] - now)}, at {moment(budget['resetsAt'])}", style="dim")
     if not budget["pools"]:
-        return out.print("Shared with others, so its spend is not shown." if budget["shared"] else "No spend yet.")
+        out.print("Shared with others, so its spend is not shown." if budget["shared"] else "No spend yet.")
+        return
     rows = table("Pool", "Used", "Spent", "Held", "Limit", "Granted", "An hour", "Runs out")
     for column in rows.columns[1:]:
         column.justify = "right"
@@ -61,11 +63,8 @@ def _print_budget(budget: Document, now: int) -> None:
         ]
         mark = "~" if "usd" in units and Decimal(pool["estimated"]["usd"]) else ""
         spent = mark + "\n".join(_show(pool["spent"], unit) for unit in units)
-        left = pool["runsOutAt"] and f"in {show_span(pool['runsOutAt'] - now)}"
         used = Text(f"{pool['percent']}%", coloured(pool["state"]).style)
-        rows.add_row(
-            plain(pool["scope"]) or "all", used, spent, *cells, "spent" if pool["state"] == "spent" else left or "no"
-        )
+        rows.add_row(plain(pool["scope"]) or "all", used, spent, *cells, _runs_out(pool, now))
     out.print(rows)
     for pool in budget["pools"]:
         name = plain(pool["scope"]) or budget["name"]
@@ -73,9 +72,33 @@ def _print_budget(budget: Document, now: int) -> None:
             out.print(f"{name} has no room for {pool['waiting']:,} of its sessions.", style="yellow")
         if pool["corrected"]["tokens"] or Decimal(pool["corrected"]["usd"]):
             out.print(f"{name} includes corrections of {_amount(pool['corrected'])}.", style="dim")
-    if more := budget["total"] - len(budget["pools"]):
+    more = budget["total"] - len(budget["pools"])
+    if more:
         out.print(f"and {more:,} more: goalguard budgets {budget['name']}", style="dim")
-    return None
+
+
+def _terms(budget: Document) -> str:
+    """What the policy says of a budget, such as `$200.00 a day per team, for env=ci`."""
+    limits = []
+    if budget["limit"]["usd"] is not None:
+        limits.append(dollars(budget["limit"]["usd"]))
+    if budget["limit"]["tokens"] is not None:
+        limits.append(f"{tokens(budget['limit']['tokens'])} tokens")
+    window = "an hour" if budget["window"] == "hour" else f"a {budget['window']}"
+    terms = f"{' and '.join(limits)} {window}"
+    if budget["per"]:
+        terms += f" per {budget['per']}"
+    if budget["match"]:
+        terms += f", for {labels(budget['match'])}"
+    if budget["dryRun"]:
+        terms += ", dry run"
+    return terms
+
+
+def _runs_out(pool: Document, now: int) -> str:
+    if pool["state"] == "spent":
+        return "spent"
+    return f"in {show_span(pool['runsOutAt'] - now)}" if pool["runsOutAt"] else "no"
 
 
 def _show(amount: Document, unit: str) -> str:
@@ -102,10 +125,16 @@ def report(
         raise UserError("Give --json or --csv, not both.")
     names = [name.strip() for names in by or () for name in names.split(",")]
     document = read("/report", label, by=names, since=since, until=until, timeZone=time_zone, budget=budget)
+    # Any name is a valid label, so a mistyped one would otherwise give a report of one row, with no hint why.
     for name in document["by"]:
         if {row["group"][name] for row in document["groups"]} == {"unlabelled"}:
             errors.print(f"None of this spend has a label called {name}. Check --by.", style="yellow")
-    (print_json if json else _print_csv if as_csv else _print_report)(document)
+    if json:
+        print_json(document)
+    elif as_csv:
+        _print_csv(document)
+    else:
+        _print_report(document)
 
 
 def _print_report(document: Document) -> None:
@@ -137,7 +166,7 @@ def _amount(row: Document) -> str:
 
 
 def _print_csv(document: Document) -> None:
-    """There is no row of totals, so a column's sum is the total."""
+    """Prints no row of totals, so that a column's sum in a spreadsheet is the total."""
     rows = csv.writer(sys.stdout, lineterminator="\n")
     rows.writerow([*document["by"], *_FIGURES, "correctionTo"])
     for row in document["groups"]:
@@ -147,5 +176,5 @@ def _print_csv(document: Document) -> None:
 
 
 def _cell(text: str) -> str:
-    """A spreadsheet would run text that starts like a formula."""
+    """Marks text that starts like a formula, which a spreadsheet would otherwise run."""
     return f"'{text}" if text.lstrip().startswith(_FORMULA) else text

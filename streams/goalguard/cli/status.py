@@ -1,4 +1,4 @@
-"""`goalguard status` and `goalguard explain`."""
+"""`goalguard status`, which shows the whole fleet, and `goalguard explain`, which tells one session's story."""
 
 from collections import Counter
 from typing import Annotated, Any
@@ -8,7 +8,19 @@ from rich.table import Table
 from rich.text import Text
 
 from goalguard.api_client import call
-from goalguard.cli.figures import Document, coloured, dollars, labels, local, moment, plain, read, session_state, tokens
+from goalguard.cli.figures import (
+    ESTIMATED,
+    Document,
+    coloured,
+    dollars,
+    labels,
+    local,
+    moment,
+    plain,
+    read,
+    session_state,
+    tokens,
+)
 from goalguard.cli.options import LabelOption
 from goalguard.formats.times import show_span
 from goalguard.terminal import Json, out, print_json, table
@@ -32,7 +44,8 @@ def status(
     standing = call("GET", "/halts")
     document |= {"halts": [progress["halt"] for progress in standing["halts"]], "lost": standing.get("lost")}
     if json:
-        return print_json(document)
+        print_json(document)
+        return
     if document["lost"]:
         out.print(document["lost"], style="bold red")
     for halt in document["halts"]:
@@ -40,9 +53,9 @@ def status(
         out.print(plain(f"Halted: {target}, by {halt['who']}: {halt['reason']} ({halt['id']})"), style="red")
     _print_instances(document, None if everything else SHOWN_INSTANCES)
     _print_sessions(document)
-    if letters := document["deadLetters"]:
-        out.print(plain(f"\nRecords were skipped. The latest, {letters[0]['key']}: {letters[0]['cause']}"))
-    return None
+    if document["deadLetters"]:
+        latest = document["deadLetters"][0]
+        out.print(plain(f"\nRecords were skipped. The latest, {latest['key']}: {latest['cause']}"))
 
 
 def _counts(counts: dict[str, int]) -> Text:
@@ -50,16 +63,19 @@ def _counts(counts: dict[str, int]) -> Text:
 
 
 def _print_instances(document: Document, most: int | None) -> None:
+    """Lists the instances. If there are more than `most`, it lists only those that need a look."""
     counts, now = document["instanceCounts"], document["view"]["now"]
-    if not (total := sum(counts.values())):
-        return out.print("No instances. Run `goalguard connect` where a harness is installed.")
+    total = sum(counts.values())
+    if not total:
+        out.print("No instances. Run `goalguard connect` where a harness is installed.")
+        return
     out.print(Text.assemble(("Instances: ", "bold"), _counts(counts)))
     rows = table("Instance", "State", "Labels", "Harness", "Heard")
     shown = document["instances"]
     if most and total > most:
         shown = [row for row in shown if row["state"] != "online"][:most]
     for row in shown:
-        heard = "now" if row["online"] else f"{show_span(now - row['seen'])} ago" if row["seen"] else "never"
+        heard = _last_heard(row, now)
         rows.add_row(row["instance"], coloured(row["state"]), labels(row["labels"]), row["harness"] or "", heard)
     if shown:
         out.print(rows)
@@ -67,42 +83,48 @@ def _print_instances(document: Document, most: int | None) -> None:
     for row in shown:
         if row["state"] in ("unsupported", "outdated"):
             out.print(f"{row['instance']}: {row['note']}", style="yellow")
-    return None
+
+
+def _last_heard(instance: Document, now: int) -> str:
+    if instance["online"]:
+        return "now"
+    return f"{show_span(now - instance['seen'])} ago" if instance["seen"] else "never"
 
 
 def _print_sessions(document: Document) -> None:
     if not any(document["counts"].values()):
-        return out.print("\nNo sessions yet.")
+        out.print("\nNo sessions yet.")
+        return
     heading = Text.assemble(("\nSessions: ", "bold"), _counts(document["counts"]))
     if document["offline"]:
         heading.append(f"; {document['offline']:,} of those running or waiting offline")
     if document["bypassed"]:
         heading.append(f"; {document['bypassed']:,} bypassed the completion gate", "red")
     out.print(heading)
+    # A key ends in the session's creation time, which is shown only where it tells two sessions apart.
     names = [row["key"].rpartition("/")[0] for row in document["sessions"]]
     uses = Counter(names)
     lines = [(Text("State", "bold"), *(Text(word, "bold") for word in ("Rounds", "Tokens", "Cost", "Session")))]
     for name, row in zip(names, document["sessions"], strict=True):
-        rounds, cost = (
-            str(row["goal"]["rounds"]) if row["goal"] else "",
-            dollars(row["usd"], estimated=row["estimated"]),
-        )
-        lines.append(
-            (
-                session_state(row),
-                *map(Text, (rounds, tokens(row["tokens"]), cost, name if uses[name] == 1 else row["key"])),
-            )
-        )
-    # Not a table: that would fold a session's name, which people copy.
-    widths = [max(len(line[column]) for line in lines) for column in range(4)]
-    for line in lines if names else ():
-        for column, width in enumerate(widths):
-            (line[column].pad_left if column else line[column].pad_right)(width - len(line[column]))
-        out.print(Text("  ").join(line))
+        rounds = str(row["goal"]["rounds"]) if row["goal"] else ""
+        cost = dollars(row["usd"], estimated=row["estimated"])
+        shown_name = name if uses[name] == 1 else row["key"]
+        lines.append((session_state(row), *map(Text, (rounds, tokens(row["tokens"]), cost, shown_name))))
+    if names:
+        _print_columns(lines)
     _print_rest(document["total"] - len(names))
     if any(row["estimated"] for row in document["sessions"]):
-        out.print("~ estimated: a model with no known price was charged at the fallback.", style="dim")
-    return None
+        out.print(ESTIMATED, style="dim")
+
+
+def _print_columns(lines: list[tuple[Text, ...]]) -> None:
+    """Lines up all but the last column. A table would fold that one, a session's name, which people copy."""
+    widths = [max(len(line[column]) for line in lines) for column in range(4)]
+    for line in lines:
+        line[0].pad_right(widths[0] - len(line[0]))
+        for column in range(1, 4):
+            line[column].pad_left(widths[column] - len(line[column]))
+        out.print(Text("  ").join(line))
 
 
 def _print_rest(count: int) -> None:
@@ -143,6 +165,7 @@ def _grid() -> Table:
 
 
 def _summary(document: Document) -> Table:
+    """Where the session stands now, above its timeline."""
     row, now, grid = document["session"], document["view"]["now"], _grid()
     grid.add_row("State", Text.assemble(session_state(row), f", heard {show_span(now - row['seen'])} ago"))
     if row["labels"]:

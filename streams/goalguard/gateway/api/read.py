@@ -30,6 +30,7 @@ _CONSOLE = {file.name: file.read_bytes() for file in (files("goalguard.views") /
 
 
 async def _within(caller: Viewer, label: Annotated[list[str], Query(max_length=MAX_LABELS)] = []) -> dict[str, str]:  # noqa: B006
+    """The labels that everything in an answer must carry: the token's own, and any that the caller adds."""
     within = dict(caller.labels)
     for pair in label:
         name, _, value = (part.strip() for part in pair.partition("="))
@@ -45,6 +46,7 @@ async def _within(caller: Viewer, label: Annotated[list[str], Query(max_length=M
 
 
 async def _view(_: Viewer, gateway: Gateway, fresh: bool = False) -> ReadModel:
+    """The read model. With `fresh`, it first waits a little for all that happened before the request."""
     if fresh:
         await gateway.view.catch_up(even_if_stale=True)
     return gateway.view
@@ -71,6 +73,7 @@ async def _in_slices(document: Document, long_list: str) -> Response:
 
 @router.get("/v1/status")
 async def status(within: Within, view: View, state: StateFilter | None = None, limit: Most = None) -> Response:
+    """Gives the fleet at a glance: instances, sessions, and the latest alerts."""
     return await _in_slices(await view.status(within, state, limit), "sessions")
 
 
@@ -82,11 +85,13 @@ async def top(
     limit: Most = None,
     minutes: Annotated[int, Query(ge=0, le=MAX_CHART_MINUTES)] = 0,
 ) -> Response:
+    """Says who is spending fastest now."""
     return await _in_slices(await view.top(within, by, limit, minutes), "sessions")
 
 
 @router.get("/v1/stops")
 async def stops(within: Within, view: View, since: Text = "") -> Stops:
+    """Counts, by rule, the goals that were stopped and those that a person soon resumed."""
     return await view.stops(within, since.strip() or "7d")
 
 
@@ -100,11 +105,13 @@ async def sessions(
     offset: Offset = 0,
     limit: PageSize = 50,
 ) -> SessionPage:
+    """Gives a page of the sessions that the filters select."""
     return await view.sessions(within, state, offset, limit, q.strip(), sort)
 
 
 @router.get("/v1/explain")
 async def explain(within: Within, view: View, session: Text) -> Explanation:
+    """Gives one session with its pools and its timeline."""
     return await view.explain(session, within)
 
 
@@ -118,11 +125,13 @@ async def instances(
     offset: Offset = 0,
     limit: PageSize = 50,
 ) -> InstancePage:
+    """Gives a page of the instances that the filters select."""
     return await view.instances(within, state, offset, limit, q.strip(), sort)
 
 
 @router.get("/v1/budgets")
 async def budgets(within: Within, view: View, budget: Text = "", limit: Most = None, series: bool = False) -> Budgets:
+    """Gives each budget with its fullest pools."""
     return await view.budgets(within, budget, limit, series=series)
 
 
@@ -136,6 +145,7 @@ async def report(
     time_zone: Annotated[str, Query(alias="timeZone", max_length=MAX_TEXT_CHARS)] = "",
     budget: Text = "",
 ) -> Response:
+    """Adds up spend over a period, in groups."""
     names = list(dict.fromkeys(by))
     document = await view.report(within, names, since.strip(), until.strip(), time_zone.strip(), budget)
     return await _in_slices(document, "groups")

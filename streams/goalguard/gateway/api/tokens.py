@@ -1,4 +1,8 @@
-"""Making, listing and revoking tokens."""
+"""Making, listing and revoking tokens.
+
+A token is signed, so a gateway can check it without a list. The control topic holds only its id, for the audit log, and
+the ids that are revoked, which every gateway refuses.
+"""
 
 from typing import Literal
 
@@ -51,16 +55,19 @@ class Revoked(Model):
 
 @router.get("/me")
 async def me(caller: Viewer) -> dict[str, object]:
+    """Says whose the token is, and what it may do."""
     return caller.model_dump(include=auth.SHOWN)
 
 
 @router.get("/tokens")
 async def listing(_: Admin, gateway: Gateway) -> dict[str, list[TokenRow]]:
+    """Lists the tokens that admins have made, newest first."""
     return {"tokens": [_row(entry, gateway) for entry in gateway.journal.all(TokenIssued)]}
 
 
 @router.post("/tokens")
 async def create(body: NewToken, caller: Admin, gateway: Gateway) -> Created:
+    """Makes a token. This answer is the only place where it ever appears."""
     lifetime = body.for_ms if "for_ms" in body.model_fields_set else auth.usual_lifetime(body.role)
     identity = auth.describe(body.role, body.name, body.labels, lifetime, body.identity_ms)
     await gateway.journal.catch_up()
@@ -74,7 +81,7 @@ async def create(body: NewToken, caller: Admin, gateway: Gateway) -> Created:
 
 @router.post("/tokens/{name}/revoke")
 async def revoke(name: str, body: Action, caller: Admin, gateway: Gateway) -> Revoked:
-    """`name` is a token's id, or an instance's."""
+    """Ends a token by its id, or every token of an instance by the instance's id."""
     await gateway.journal.catch_up()
     issued = list(gateway.journal.all(TokenIssued))
     if found := next((entry for entry in issued if entry.token == name), None):
@@ -105,6 +112,7 @@ async def revoke(name: str, body: Action, caller: Admin, gateway: Gateway) -> Re
 async def record_issue(
     gateway: Services, identity: Caller, caller: Caller, reason: str, entry_id: str | None = None
 ) -> TokenIssued:
+    """Writes the audit entry of a new token. For a repeated `entry_id`, it returns the entry that stands."""
     entry = TokenIssued(
         id=entry_id or identity.id,
         who=caller.who,
