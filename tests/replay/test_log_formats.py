@@ -112,6 +112,34 @@ def test_formats_1_and_2_as_the_harness_s_own_migration_has_them(days, tmp_path)
     assert_read_whole(second, served)
 
 
+def test_a_fork_of_format_0_leaves_out_what_it_inherited_though_the_clock_was_set_back(days, tmp_path):
+    folder, served = days[0]
+    logs = uncompressed(folder, tmp_path / "plain").glob("*/*/session.jsonl")
+    [fork] = [path for path in logs if b'"seedLength"' in path.read_bytes().partition(b"\n")[0]]
+    first, rest = fork.read_bytes().split(b"\n", 1)
+    parent = json.loads(log_of(tmp_path / "plain", "family").read_bytes().partition(b"\n")[0])
+    fork.write_bytes(json.dumps(json.loads(first) | {"createdAt": parent["createdAt"] + 1}).encode() + b"\n" + rest)
+
+    assert_read_whole(tmp_path / "plain", served)
+
+
+def test_early_format_0_with_no_message_around_replies_and_results(days, tmp_path):
+    """No wheel writes this shape. It is made by undoing what the harness does when it opens such a log."""
+    folder, served = days[0]
+    for path in uncompressed(folder, tmp_path / "early").glob("*/*/session.jsonl"):
+        rows = [json.loads(line) for line in path.read_bytes().splitlines()]
+        for row in (row for row in rows if row["type"] in ("assistant/message", "tool/result")):
+            message = row["data"].pop("message")
+            if row["type"] == "assistant/message":
+                row["data"] |= {"content": message["content"], "provenance": message["source"]}
+            else:
+                [result] = message["content"]
+                row["data"] |= {"callId": result.pop("toolCallId"), "isError": False} | result
+        path.write_text("".join(json.dumps(row, separators=(",", ":")) + "\n" for row in rows))
+
+    assert_read_whole(tmp_path / "early", served)
+
+
 def test_a_format_that_is_too_new_is_called_that(days, tmp_path):
     folder = shutil.copytree(days[4][0], tmp_path / "sessions")
     newer = log_of(folder, "loop").parent.with_name("next") / "session.v5.jsonl.zstd"

@@ -107,6 +107,21 @@ def test_a_call_that_is_left_out_keeps_the_price_of_its_own_time(tmp_path):
     assert replay(tmp_path / "s.jsonl")[0].result.totals.spent.picos == (3 * 132 + 2 * 66) * 10**10
 
 
+def test_a_goal_that_stood_still_for_longer_than_the_guard_remembers_keeps_all_its_spend(history, tmp_path):
+    rows = [json.loads(line) for line in text_of(log_of(history[0], "loop")).splitlines()]
+    replies = [number for number, row in enumerate(rows) if row["type"] == "assistant/message"]
+    for row in rows[replies[5] :]:
+        row["time"] += 30 * 86_400_000
+    (tmp_path / "s.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+    late, prompt = (
+        what_if(path, "", tmp_path)[0].result for path in (tmp_path / "s.jsonl", log_of(history[0], "loop"))
+    )
+
+    assert late.totals.spent.tokens == prompt.totals.spent.tokens == 110 * len(replies)
+    assert late.stories[0].spent.tokens == prompt.stories[0].spent.tokens
+
+
 # What Windows lacks is taken away, and the logs are made to seem large enough for several processes.
 AS_ON_WINDOWS = """
 import os, sys

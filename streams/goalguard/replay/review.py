@@ -70,13 +70,13 @@ class Review:
         story = self._story_of(track, session, goal, at)
         if story is None or goal is None or story.phase == "complete":
             return story
+        more = NOTHING if spent is None else story.count_up_to(spent)
         if in_period:
-            if spent is not None:
-                story.charge(charged.at_most(spent - story.spent))
+            story.charge(charged.at_most(more))
             if not story.shown and story.stop:  # before the period, but the goal's part in it has to be read with that
                 self._tell(story.session, story.stop.at, story.stop.decision, None)
             story.shown = True
-        self._follow(story, at, session, goal, spent)
+        self._follow(story, at, session, goal, story.spent + more)
         return story
 
     def selects(self, session: Session) -> bool:
@@ -181,8 +181,8 @@ class Review:
         limits = self.history.at(session.control).terms(session.instance, session.labels).limits
         timeline.limit = Amount(limits.max_tokens or 0, to_picos(limits.max_usd) if limits.max_usd else 0)
 
-    def _follow(self, story: Story, at: int, session: Session, goal: Goal, spent: Amount | None) -> None:
-        spent, timeline = story.spent if spent is None else spent, story.timeline
+    def _follow(self, story: Story, at: int, session: Session, goal: Goal, spent: Amount) -> None:
+        timeline = story.timeline
         waiting = session.residency.waiting_since is not None
         moved = spent.tokens != story.spent.tokens or goal.rounds != story.rounds or goal.phase != story.phase
         if moved or waiting:

@@ -117,6 +117,7 @@ class Story:
     code: str | None = None
     rounds: int = 0
     spent: Amount = NOTHING  # since it began
+    counted: Amount = NOTHING  # by the guard, which starts again if it has forgotten a session that was long silent
     in_period: Amount = NOTHING  # the part of that in the period that was asked for
     estimated: bool = False
     waits: int = 0
@@ -127,6 +128,11 @@ class Story:
     resumed_revision: int = 0
     passed: str | None = None  # in a what-if: the key of a limit that it passed between two reports far apart
     shown: bool = False  # something of it lies within what was asked for
+
+    def count_up_to(self, counted: Amount) -> Amount:
+        """Takes the guard's count of the goal's spend, and returns what that adds."""
+        before, self.counted = self.counted, counted
+        return counted - before if counted.tokens >= before.tokens else counted
 
     def charge(self, amount: Amount) -> None:
         """For spend in the period."""

@@ -1,6 +1,6 @@
 """The shapes of the log entries that bear on the guard, in formats 0 to 4. All else in them is dropped on reading."""
 
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
@@ -210,6 +210,17 @@ DATA: dict[str, type[ContentPart]] = {
     "turn/start": ContentPart,
     "user/message": Message,
 }
+
+
+def with_message(kind: str, data: dict[str, Any]) -> dict[str, Any]:
+    """Early logs of format 0 give a reply's or a result's fields with no `message` around them. This adds it."""
+    if "message" in data:
+        return data
+    if kind == "assistant/message" and "provenance" in data:
+        return data | {"message": data | {"source": data["provenance"]}}
+    if kind == "tool/result" and "callId" in data:
+        return {"message": data | {"source": {"callId": data["callId"]}}}
+    return data
 
 
 def text_of(content: tuple[Block, ...] | str) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,7 +14,7 @@ from typing import Annotated, Any
 from pydantic import AliasChoices, BaseModel, Field, ValidationError, create_model
 
 from goalguard.replay.bounds import TOO_INTRICATE, LineTally, too_intricate
-from goalguard.replay.logs.entries import DATA, Header
+from goalguard.replay.logs.entries import DATA, Header, with_message
 from goalguard.replay.logs.lines import MAX_LINE_BYTES, lines
 from goalguard.replay.source import Findings, cause
 
@@ -23,8 +24,9 @@ HEADER_LINES = 6  # so that a few stray or blank lines above it cost only themse
 _FILE_NAME = re.compile(r"session(?:\.v(\d{1,3}))?\.jsonl")
 _TYPE_FIRST = re.compile(rb'\{"type":"([a-z0-9/-]+)"')  # how the harness begins every line
 _WANTED = {kind.encode(): kind for kind in DATA}
-# A row of packed chunks gives the time of its first.
+# A row of packed chunks gives the time and number of its first.
 _Time = Annotated[int, Field(gt=0, lt=10**13, validation_alias=AliasChoices("time", "time0"))]
+_Seq = Annotated[int, Field(validation_alias=AliasChoices("seq", "seq0"))]
 
 
 class TooNew(Exception):
@@ -72,8 +74,12 @@ def _rebuild(path: Path, version: int, findings: Findings) -> Header | None:
     return Header(type="session", version=version, id=name, created_at=created, is_seeded=seeded)
 
 
-def entries(path: Path, findings: Findings) -> Iterator[tuple[int, str, Any]]:
-    """Yields the time, type and data of each entry whose type is in `DATA`."""
+def entries(path: Path, findings: Findings, first: Header | None = None) -> Iterator[tuple[int, str, Any]]:
+    """Yields the time, type and data of each entry whose type is in `DATA`.
+
+    Entries that the header `first` counts as inherited are dated no later than the session, whatever the clock said.
+    """
+    inherited, created_at = (first.seed_length or 0, first.created_at) if first else (0, 0)
     tally = LineTally(path, findings.damage)
     for number, line in enumerate(lines(path, findings), 1):
         if line is None:
@@ -90,7 +96,8 @@ def entries(path: Path, findings: Findings) -> Iterator[tuple[int, str, Any]]:
             else:
                 tally.good += 1
                 if entry:
-                    yield entry
+                    kind, found = entry
+                    yield min(found.time, created_at) if found.seq < inherited else found.time, kind, found.data
                 continue
         if tally.refuse_if_hopeless(number):
             return
@@ -100,31 +107,28 @@ class _TooIntricate(Exception):
     pass
 
 
-def _parse(line: bytes) -> tuple[int, str, Any] | None:
-    """Returns None for an entry that is of no interest."""
+def _parse(line: bytes) -> tuple[str, Any] | None:
+    """Returns the entry's type and envelope, or None if it is of no interest."""
     typed = _TYPE_FIRST.match(line)
     if typed and typed[1] not in _WANTED and line.endswith(b"}\n"):
         return None
     if too_intricate(line):
         raise _TooIntricate
     if typed and (kind := _WANTED.get(typed[1])):
-        try:
-            entry = _envelope(kind).validate_json(line)
-            return entry.time, kind, entry.data
-        except ValidationError as error:
-            # JavaScript writes half a surrogate pair where it has cut a text, and only `json` reads that.
-            if error.error_count() > 1 or error.errors()[0]["type"] != "json_invalid":
-                raise
+        with suppress(ValidationError):
+            return kind, _envelope(kind).validate_json(line)
+    # The slow way also reads early shapes, and the half of a surrogate pair that JavaScript leaves where it cut a text.
     document = json.loads(line.removeprefix(BOM_UTF8).decode())
     kind = _Typed.model_validate(document).type
     if kind not in DATA:
         return None
-    entry = _envelope(kind).validate_python(document)
-    return entry.time, kind, entry.data
+    if isinstance(document.get("data"), dict):
+        document["data"] = with_message(kind, document["data"])
+    return kind, _envelope(kind).validate_python(document)
 
 
 @cache
 def _envelope(kind: str) -> Any:
     """Returns the validator of a whole line of that type."""
     data = DATA[kind], Field(default_factory=dict, validate_default=True)
-    return create_model("Entry", time=(_Time, ...), data=data).__pydantic_validator__
+    return create_model("Entry", time=(_Time, ...), seq=(_Seq, sys.maxsize), data=data).__pydantic_validator__

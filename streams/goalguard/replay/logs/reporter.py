@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from goalguard import list_prices
 from goalguard.control import Control
 from goalguard.guard.rules import LIMITS
+from goalguard.guard.state import SESSION_MS
 from goalguard.ledger.prices import cost, rates_for
 from goalguard.replay.logs.entries import Header
 from goalguard.replay.logs.names import fit
@@ -55,7 +56,7 @@ class Reporter:
         self.made: list[Reported] = []  # for the reader to take away
         self._session, self._created_at, self._labels = fit(header.id), header.created_at, labels
         self._headroom = headroom
-        self._meters = self._seq = self._minted = self._began = 0
+        self._meters = self._seq = self._minted = self._began = self._sent_at = 0
         self._levels: Levels = {}
         self._held: _Moment | None = None
         self._may_wait = False  # the session has had something that the guard could make a goal wait for
@@ -102,6 +103,12 @@ class Reporter:
             self.report(now, levels)
 
     def _move_to(self, now: int, levels: Levels) -> _Moment:
+        if self._levels and now - self._sent_at >= SESSION_MS:
+            # The guard has forgotten the session, and will take the next report's totals for ones that it has charged.
+            held, self._held = self._held, None
+            if held:
+                self._send(held)
+            self._send(_Moment(now, self._levels, {}))
         self._levels = levels
         return _Moment(now, levels, list_prices.of_models(levels["usage"], now, levels["last_input"]))
 
@@ -117,7 +124,7 @@ class Reporter:
         self, moment: _Moment, gate: GateKind | None = None, ended_round: Round | None = None, ended: bool = False
     ) -> None:
         at, levels, rates = moment
-        self._seq += 1
+        self._seq, self._sent_at = self._seq + 1, at
         report = Report(
             session=self._session,
             created_at=self._created_at,
