@@ -6,7 +6,7 @@ import pytest
 
 from goalguard.demo import harness
 from goalguard.demo.model import Reply, say, tool
-from tests.harness.desk import delegate
+from tests.harness.desk import delegate, each_round
 
 DENIED = "GOAL_QUIESCENCE_PENDING"
 
@@ -218,3 +218,25 @@ def test_the_gate_works_on_the_previous_harness(own_desk):
         [run] = run_ids(lead.complete())
         assert "FINDING sent" in lead.ack(run)
         lead.finish()
+
+
+def test_the_agents_of_a_workflow_need_no_acknowledgement(desk):
+    code = "return (await parallel(Array.from({length: 30}, (_, n) => () => agent(`Check part ${n}`)))).length"
+    workflow = tool("workflow", script=code, meta={"name": "check", "description": "Checks each part"})
+    chat = desk.chat(each_round(lambda n: [workflow, chat.update_goal("complete")], lambda call: say("fine")))
+    before = len(desk.rig.calls)
+    chat.command("/goal Get the build green")
+    chat.until("complete")
+    assert len({call.session for call in desk.rig.calls[before:] if call.is_child}) == 30
+    assert chat.rounds == [1]
+
+
+def test_one_call_acknowledges_several_runs(desk):
+    lead = Lead(desk)
+    lead.delegate("TASK one")
+    lead.delegate("TASK two")
+    ids = run_ids(lead.complete())
+    assert len(ids) == 2
+    result = lead.do(tool("goal_quiescence_ack", run_ids=[*ids, "no-such-run"]))
+    assert "no-such-run: No unacknowledged run" in result
+    lead.finish()

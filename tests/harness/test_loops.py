@@ -1,6 +1,7 @@
 """Loops, and honest work that looks like them, under the starter policy."""
 
 import itertools
+import re
 
 import pytest
 
@@ -82,6 +83,9 @@ def test_a_model_that_heeds_the_warning_is_not_stopped(desk):
     chat.ask("look at it")
     assert len(chat.events("tool/call")) == 10
     assert chat.events("turn/end")[-1]["data"]["reason"]["kind"] == "completed"
+    chat.rest()
+    outcome, _ = replay(log_of(desk.home / "sessions", chat.id), suggest=True)
+    assert re.search(r"maxRepeatedSteps: 6 +# the most was 4", outcome.suggestion)
 
 
 def test_a_child_that_retries_a_refused_tool_is_stopped_its_parent_is_told_and_the_goal_goes_on(desk):

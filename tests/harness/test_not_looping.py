@@ -1,4 +1,4 @@
-"""Waits that are no loop, and completion, under the starter policy with its long waits scaled down."""
+"""Waits that are no loop, under the starter policy with its long waits scaled down."""
 
 import pytest
 import yaml
@@ -8,7 +8,7 @@ from goalguard.policy.files import STARTER
 from goalguard_schemas.ledger import Alert
 from goalguard_schemas.topics import ALERTS
 from tests.harness.desk import bash, each_round
-from tests.harness.test_completion import DENIED, Lead, run_ids
+from tests.harness.test_completion import DENIED
 
 
 @pytest.fixture(scope="module")
@@ -106,25 +106,3 @@ def test_any_other_error_shows_as_failed_and_alerts(desk, guard):
     desk.script = each_round(lambda n: [chat.update_goal("complete")])
     chat.command("/goal resume")
     chat.until("complete")
-
-
-def test_the_agents_of_a_workflow_need_no_acknowledgement(desk):
-    code = "return (await parallel(Array.from({length: 30}, (_, n) => () => agent(`Check part ${n}`)))).length"
-    workflow = tool("workflow", script=code, meta={"name": "check", "description": "Checks each part"})
-    chat = desk.chat(each_round(lambda n: [workflow, chat.update_goal("complete")], lambda call: say("fine")))
-    before = len(desk.rig.calls)
-    chat.command("/goal Get the build green")
-    chat.until("complete")
-    assert len({call.session for call in desk.rig.calls[before:] if call.is_child}) == 30
-    assert chat.rounds == [1]
-
-
-def test_one_call_acknowledges_several_runs(desk):
-    lead = Lead(desk)
-    lead.delegate("TASK one")
-    lead.delegate("TASK two")
-    ids = run_ids(lead.complete())
-    assert len(ids) == 2
-    result = lead.do(tool("goal_quiescence_ack", run_ids=[*ids, "no-such-run"]))
-    assert "no-such-run: No unacknowledged run" in result
-    lead.finish()

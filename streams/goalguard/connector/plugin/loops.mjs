@@ -190,7 +190,7 @@ function warning(watch, limit) {
   const { repeats } = watch.log.novelty
   return (
     `goalguard: your last ${steps(repeats)} brought nothing new. You are repeating:${watch.quoted}\n` +
-    `After ${steps(limit - repeats)} more like that you will be stopped. Try something else, or say what is in your ` +
+    `After ${limit - repeats} more like that you will be stopped. Try something else, or say what is in your ` +
     'way. If you are waiting for something, sleep between checks, or call job_output with wait.'
   )
 }
