@@ -91,6 +91,8 @@ def use_first_release(folder, cleanup):
     old.dsh_home = folder / "dsh"
     connected = up.cli("connect", "--dsh-home", old.dsh_home, "--label", "team=payments", "--json")
     old.instance = json.loads(connected.stdout)["instance"]
+    old.untouched_dsh_home = folder / "untouched"
+    up.cli("connect", "--dsh-home", old.untouched_dsh_home)
 
     with Rig(script, home=old.dsh_home, cwd=folder / "work") as rig:
         rig.prompt("go")
@@ -192,6 +194,15 @@ def test_the_host_stays_enrolled_and_its_outbox_is_booked_once(upgrade):
         total = old.served + served(rig)
         wait_for(lambda: booked(up) == total, "the session to go on from its old total")
     assert [row["tokens"] for row in up.api("GET", "/sessions?label=team=payments")["sessions"]] == [total]
+
+
+def test_a_host_that_keeps_the_old_connector_is_still_guarded(upgrade):
+    home, before = upgrade.old.untouched_dsh_home, booked(upgrade.up)
+    with Rig(script, home=home, cwd=home.with_name("work")) as rig:
+        rig.prompt("go")
+        rig.wait(lambda: "block:round-budget" in rig.goal_changes())
+        rig.settle()
+        wait_for(lambda: booked(upgrade.up) == before + served(rig), "its usage to be booked")
 
 
 def test_a_second_detach_leaves_the_stack_alone_and_down_ends_it(upgrade):

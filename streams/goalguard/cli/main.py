@@ -6,6 +6,7 @@ only when its command is looked for, and it imports heavy code inside the comman
 
 import atexit
 import gc
+import io
 import sys
 from functools import cache
 from importlib import import_module
@@ -85,6 +86,10 @@ def main() -> None:
     # quarter of a short command's time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    for stream in (sys.stdout, sys.stderr):
+        # Windows would write a pipe or file in a code page that lacks most letters, and policies are read as UTF-8.
+        if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     try:
         app()
     except UserError as error:

@@ -65,7 +65,10 @@ def bundle_removals(home: Path) -> list[str]:
 
 def _about_harness(home: Path, harness: str | None) -> Iterator[str]:
     if harness is None:
-        yield f"No DeepSeek Harness found. To start one: DSH_HOME={shlex.quote(str(home))} npx @deepseek-ai/dsh web"
+        setting = f"DSH_HOME={shlex.quote(str(home))}"
+        if os.name == "nt":
+            setting = f"$env:{setting};"  # in PowerShell
+        yield f"No DeepSeek Harness found. To start one: {setting} npx @deepseek-ai/dsh web"
     elif not harness:
         yield "`dsh --version` gave no version. Once the harness runs, /guard in it says whether it is guarded."
 

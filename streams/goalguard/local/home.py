@@ -34,7 +34,7 @@ def locked(home: Path) -> Iterator[None]:
         except BlockingIOError:
             raise UserError(
                 f"A stack is already running in {home} (process {lock.read() or 'starting'}). "
-                "Use it, stop it, or set GOALGUARD_HOME to another folder."
+                "Use it, stop it with `goalguard down`, or set GOALGUARD_HOME to another folder."
             ) from None
         lock.truncate(0)
         lock.write(str(os.getpid()))
