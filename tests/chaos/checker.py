@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 
 LIMITS = ("no-progress", "repeating", "token-budget")  # the blocks after which a goal is meant to stay stopped
 HOUR_MS = 3_600_000
+DAY_MS = 24 * HOUR_MS
 
 
 def session_totals(run):
@@ -14,7 +15,7 @@ def session_totals(run):
         if key.startswith("probe."):
             continue
         spent = _amount(run, run["hosts"].get(key, {}).get("usage", {}))
-        counted = run["sessions"].get(key, {}).get("total")
+        counted = run["sessions"].get(key, {}).get("tokens", {}).get("total")
         if counted != spent:
             yield f"{key} spent {spent}, and its record has {counted}"
 
@@ -52,6 +53,16 @@ def budgets(run):
             yield f"{pool}: spent {dict(spent[pool])}, and booked {dict(booked[pool])}"
 
 
+def windows(run):
+    """No clock has dated spend outside the run. A host's own may move a meter's first report some hours back."""
+    stamps = [event["appended"] for event in run["events"]]
+    times = [(f"{record['key']} on the spend topic", record["hour"]) for record in run["spend"]]
+    times += [(f"the pool {key}", int(at)) for key, row in run["pools"].items() for at in row.get("spend", ())]
+    for what, at in times:
+        if not min(stamps) - DAY_MS <= at <= max(stamps):
+            yield f"{what} has spend at {at}, and the run lasted from {min(stamps)} to {max(stamps)}"
+
+
 def read_model(run):
     spent = sum(_amount(run, host["usage"])["tokens"] for host in run["hosts"].values())
     if run["reported tokens"] != spent:
@@ -67,7 +78,7 @@ def gates(run):
     newest, now, leased, owed = {}, Counter(), Counter(), {}
     for event in run["events"]:
         key = event.get("key") or _key(event)
-        now[key] = max(now[key], event["received"])
+        now[key] = max(now[key], event["appended"])
         if event["type"] == "lease":
             leased[key, event["pool"]] = max(leased[key, event["pool"]], event["claim"])
         if event["type"] != "report" or key not in run["hosts"] or _overtaken(event, newest.get(key)):
@@ -156,6 +167,7 @@ CHECKS = {
     "no token lost or doubled: spend topic": spend_topic,
     "no token lost or doubled: budgets": budgets,
     "no token lost or doubled: read model": read_model,
+    "no spend in the wrong window": windows,
     "no gate unanswered": gates,
     "no goal stranded": stranded,
     "no person overruled": people,

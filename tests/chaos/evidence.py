@@ -19,7 +19,7 @@ def read_topics(stack):
     events, ledger = stack.records(topics.EVENTS), stack.records(topics.LEDGER)
     planted = [record for record in events + ledger if record.headers]
     return {
-        "events": [json.loads(record.value) for record in events if not record.headers],
+        "events": [json.loads(r.value) | {"appended": r.timestamp} for r in events if not r.headers],
         "claims": [claim for r in ledger if not r.headers and (claim := json.loads(r.value))["type"] == "claim"],
         "bad records": [f"{record.topic}/{record.partition}/{record.offset}" for record in planted],
         "decisions": values(topics.DECISIONS),

@@ -4,8 +4,8 @@ from tests.chaos import checker
 
 
 def _token_doubled_in_a_session(run):
-    key, row = next((key, row) for key, row in run["sessions"].items() if row["total"]["tokens"])
-    return {"sessions": run["sessions"] | {key: row | {"total": _one_more(row["total"])}}}
+    key, row = next((key, row) for key, row in run["sessions"].items() if row["tokens"]["total"]["tokens"])
+    return {"sessions": run["sessions"] | {key: row | {"tokens": {"total": _one_more(row["tokens"]["total"])}}}}
 
 
 def _spend_record_lost(run):
@@ -17,6 +17,11 @@ def _token_doubled_in_a_pool(run):
     key, row = next((key, row) for key, row in run["pools"].items() if row.get("spend"))
     time, amount = next(iter(row["spend"].items()))
     return {"pools": run["pools"] | {key: row | {"spend": row["spend"] | {time: _one_more(amount)}}}}
+
+
+def _spend_next_month(run):
+    record = run["spend"][-1]
+    return {"spend": [*run["spend"], record | {"hour": record["hour"] + 31 * checker.DAY_MS}]}
 
 
 def _token_lost_in_the_view(run):
@@ -65,6 +70,7 @@ FORGERIES = {
     checker.spend_topic: _spend_record_lost,
     checker.budgets: _token_doubled_in_a_pool,
     checker.read_model: _token_lost_in_the_view,
+    checker.windows: _spend_next_month,
     checker.gates: _answer_lost,
     checker.stranded: _deferral_never_lifted,
     checker.people: _resume_after_a_pause,

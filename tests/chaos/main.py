@@ -16,6 +16,7 @@ from random import Random
 
 from goalguard.demo.fleet import Fleet
 from tests.chaos import checker, evidence, forgeries, load
+from tests.chaos import clock_faults as clocks
 from tests.chaos import host_faults as hosts
 from tests.chaos import process_faults as processes
 from tests.chaos.rider import Rider
@@ -28,6 +29,7 @@ MAX_SHOWN = 5
 # Faults of one lane come one at a time. The lanes run at once, so a broker can die in a worker's takeover.
 WORKERS = (processes.kill_worker, processes.stall_worker, processes.roll_workers)
 SERVICES = (processes.kill_broker, processes.kill_gateway, processes.kill_redis)
+CLOCKS = (clocks.step_gateway_clock, clocks.step_worker_clock, clocks.write_from_the_future)
 HOSTS = (
     hosts.drop_connections,
     hosts.reconnect_all,
@@ -57,13 +59,14 @@ FULL = Size(
         (WORKERS, (), (3, 9)),
         ((*SERVICES, processes.roll_gateways), (processes.roll_brokers,), (3, 9)),
         (HOSTS, (), (1, 5)),
+        (CLOCKS, (), (10, 25)),
     ),
 )
 SHORT = Size(
     instances=36,
-    faults=15,
+    faults=18,
     events=2_000,
-    lanes=(((), WORKERS, (0, 1)), ((), SERVICES, (1, 3)), ((), HOSTS, (0, 1))),
+    lanes=(((), WORKERS, (0, 1)), ((), SERVICES, (1, 3)), ((), HOSTS, (0, 1)), ((), CLOCKS, (1, 3))),
 )
 
 

@@ -16,6 +16,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from goalguard.local.broker import cluster
 from goalguard.local.ports import free_port
 from goalguard.local.redis_server import RedisServer
+from tests.clocks import WrongClock
 from tests.services import Stack, fresh_settings
 
 PARTITIONS = 4
@@ -56,9 +57,14 @@ class World:
             for part in services:
                 part.wait_ready()
             self.settings = fresh_settings(",".join(broker.address for broker in self.brokers), self.redis.url)
-            stack = Stack(self.settings, self.folder, policy=self.policy, workers=2, gateways=2, partitions=PARTITIONS)
+            stack = Stack(self.settings, self.folder, policy=self.policy, workers=0, gateways=0, partitions=PARTITIONS)
             self.stack = stack.__enter__()
             cleanup.callback(stack.kill)
+            self.clocks = {}
+            for number, add in enumerate((stack.add_worker, stack.add_gateway) * 2):
+                clock = WrongClock(self.folder / f"clock-{number}")
+                self.clocks[add(wait=False, env=clock.env)] = clock
+            stack.wait_ready()
             self._http = httpx.AsyncClient(
                 headers={"authorization": f"Bearer {stack.token()}"}, timeout=20, trust_env=False
             )
@@ -110,6 +116,15 @@ class World:
             text = (await self._http.get(f"{worker.url}/metrics")).text
             return set(re.findall(r'^goalguard_worker_lag_records\{partition="(\d+)",topic="events"', text, re.M))
         return set()
+
+    async def skew_ms(self, part):
+        """How far a worker or gateway says that its clock is ahead of Kafka's; None if it cannot say."""
+        with suppress(httpx.TransportError):
+            if part in self.stack.gateways:
+                return (await self._http.post(f"{part.url}/v1/probe")).json()["skewMs"]
+            text = (await self._http.get(f"{part.url}/metrics")).text
+            return 1000 * float(re.search(r"^goalguard_worker_clock_skew_seconds (\S+)", text, re.M)[1])
+        return None
 
     async def replicas(self, broker):
         """By that broker's account, the leader and the copies in sync of every partition."""
