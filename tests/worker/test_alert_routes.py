@@ -41,8 +41,8 @@ def test_a_route_reads_the_same_however_it_is_written(text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("[spikes] json://secret", "one of the kinds spike"),
-        ("[kind=spike] json://secret", "one of the kinds spike"),
+        ("[spikes] json://secret", "one of the kinds .*spike"),
+        ("[kind=spike] json://secret", "one of the kinds .*spike"),
         ("[team=a team=b] json://secret", "two values"),
         ("[spike json://secret", "square brackets"),
         ("json://secret [spike]", "a URL after it"),

@@ -102,9 +102,9 @@ def test_deadlines_keep_the_earliest_and_stay_bounded():
     deadlines.no_later_than(b"gone", 5)
     deadlines.forget(b"gone")
     assert len(deadlines._heap) <= MAX_STALE_ENTRIES + 5
-    assert list(deadlines.due(10)) == []
-    assert list(deadlines.due(11)) == [b"busy"]
-    assert list(deadlines.due(10**6)) == []
+    assert list(deadlines.pop_due(10)) == []
+    assert list(deadlines.pop_due(11)) == [b"busy"]
+    assert list(deadlines.pop_due(10**6)) == []
 
 
 def test_a_flood_in_the_log_is_held_back_and_counted():

@@ -3,6 +3,7 @@
 from goalguard.control import Terms
 from goalguard.guard import shares
 from goalguard.guard.context import RuleContext
+from goalguard.guard.metering import FIRST_CALL_TOKENS
 from goalguard.guard.rules import LIMITS, OVERRUN, ROUND_BLOCKS, orders, overrun
 from goalguard.guard.state import SentBounds
 from goalguard_schemas.amounts import PICOS_PER_MICRO, to_picos
@@ -74,7 +75,7 @@ def needs_new_allowance(ctx: RuleContext) -> bool:
     if sent is None:
         return False
     current = current_bounds(ctx)
-    if current._replace(seq=sent.seq) != sent:
+    if current._replace(share=sent.share, seq=sent.seq) != sent or _share_has_moved(ctx, sent.share, current.share):
         return True
     return current.seq > sent.seq and _count_has_strayed(ctx)
 
@@ -83,6 +84,23 @@ def reserve_of(budget: Budget) -> Reserve:
     tokens = budget.max_tokens and budget.max_tokens * budget.reserve_percent // 100
     usd = to_picos(budget.max_usd) * budget.reserve_percent // (100 * PICOS_PER_MICRO) if budget.max_usd else None
     return Reserve(tokens, usd)
+
+
+def _share_has_moved(ctx: RuleContext, sent: int | None, current: int | None) -> bool:
+    """Whether the share has changed in a way that could matter before the next report.
+
+    A share of dollars is sent as tokens, so it moves with the price of every call. That can wait while both figures
+    cover several more calls, unless the room that is left has halved.
+    """
+    if sent == current:
+        return False
+    if not sent or not current:
+        return True
+    session = ctx.session
+    used = session.tokens.meters[session.report.meter].tokens
+    room_sent, room_now = sent - used, current - used
+    ample = (session.report.in_flight + shares.SPARE_CALLS) * (session.tokens.call_size or FIRST_CALL_TOKENS)
+    return min(room_sent, room_now) < ample or room_now * 2 < room_sent
 
 
 def _count_has_strayed(ctx: RuleContext) -> bool:

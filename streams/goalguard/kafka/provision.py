@@ -35,6 +35,7 @@ async def create(
     partitions: int | None = None,
     replication: int | None = None,
     restrictions: Restrictions = AS_PLANNED,
+    if_new: int = PARTITIONS,
 ) -> list[str]:
     """Makes the missing topics, and returns their names once they can be written to.
 
@@ -49,7 +50,7 @@ async def create(
                 f"The topics of {settings.prefix!r} have {existing} partitions, and that cannot change: "
                 "a session's state stays on its partition. Leave out --partitions, or use a new GOALGUARD_PREFIX."
             )
-        partitions = existing or partitions or PARTITIONS
+        partitions = existing or partitions or if_new
         brokers = len(client.cluster.brokers())
         # A broker that is down is not listed, so two brokers are taken for a damaged cluster of three.
         replication = replication or found[EVENTS].replication or (1 if brokers == 1 else REPLICATION)

@@ -13,7 +13,14 @@ CLUSTER_ID = "Z29hbGd1YXJkLWxvY2FsMA"
 USER = "goalguard"
 
 _JAVA_OPTIONS = (
+    # The heap starts small and gives back what it does not need.
+    "-Xms32m",
+    "-Xmn8m",
     "-Xmx512m",
+    "-XX:MinHeapFreeRatio=15",
+    "-XX:MaxHeapFreeRatio=30",
+    "-XX:+UseCompactObjectHeaders",
+    "-XX:TrimNativeHeapInterval=10000",
     # A small broker on a shared machine gains more from a quick start than from the optimising compiler.
     "-XX:TieredStopAtLevel=1",
     "-XX:+UseSerialGC",
@@ -52,7 +59,7 @@ class Broker(ManagedProcess):
             log or folder / "kafka.log",
             ready=lambda: self.listens_on(port),  # Kafka binds its port only once it has caught up and can serve
             # In the plain C locale, Java cannot open a path with letters beyond ASCII.
-            env=os.environ | {"LC_ALL": "C.UTF-8"},
+            env=os.environ | {"LC_ALL": "C.UTF-8", "MALLOC_ARENA_MAX": "1"},
             cwd=folder,
         )
 
@@ -127,8 +134,14 @@ def _properties(port: int, controllers: Sequence[int], node: int) -> dict[str, s
         "transaction.state.log.num.partitions": "1",
         "transaction.state.log.replication.factor": str(copies),
         "transaction.state.log.min.isr": "2" if copies == 3 else "1",
-        "log.cleaner.dedupe.buffer.size": str(16 * 2**20),
+        "log.cleaner.dedupe.buffer.size": str(4 * 2**20),
+        # Every thread wakes several times a second, with or without work.
+        "num.network.threads": "1",
+        "num.io.threads": "2",
+        "background.threads": "2",
+        "group.coordinator.threads": "1",
+        "metadata.max.idle.interval.ms": "0",  # or an idle broker writes to its own log twice a second
         # A killed broker can register again only when its old session has run out.
-        "broker.heartbeat.interval.ms": "500",
+        "broker.heartbeat.interval.ms": "1000",
         "broker.session.timeout.ms": "3000",
     }

@@ -27,7 +27,7 @@ from goalguard.local.supervisor import Supervisor
 from goalguard.policy import files as policy_files
 from goalguard.settings import HANDOVER_PORT, Settings, from_variables
 
-PARTITIONS = 4
+PARTITIONS = 1  # there is one worker, and records that share a partition share their batches
 START_ATTEMPTS = 3
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -148,7 +148,7 @@ class LocalStack:
             self._supervisor.watch(part, needs, prepare)
 
     def _create_topics(self) -> None:
-        asyncio.run(provision.create(self.settings, PARTITIONS))
+        asyncio.run(provision.create(self.settings, if_new=PARTITIONS))
 
     def _hold_port(self, gateway: Program) -> None:
         """Listens on the gateway's behalf, so that nobody can take its port and collect tokens while it restarts."""

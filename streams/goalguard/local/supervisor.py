@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from goalguard.errors import UserError
 from goalguard.local.process import ManagedProcess
 
-POLL_S = 0.1
+POLL_S = 0.5
 FIRST_DELAY_S = 0.25
 MAX_DELAY_S = 10.0
 STEADY_S = 30  # a part that ran this long is restarted without the delay it had built up
