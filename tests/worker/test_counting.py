@@ -75,6 +75,8 @@ async def test_one_budget_over_two_workers_that_come_and_go(driver):
     await asyncio.to_thread(first.stop)
     done.set()
     await working
+    for session in sessions:
+        await session.report(busy=False)  # until then, a pool may not have heard of the last calls
 
     assert await totals(driver) == (sum(session.tokens for session in sessions),) * 3
     assert (first.exit_code, second.exit_code) == (0, None)

@@ -75,7 +75,7 @@ class AnswerWriter:
                 gate=gate,
                 decision=decision,
                 restated=restated,
-                quiet_ms=quiet_ms(ctx, decision),
+                quiet_ms=quiet_ms(ctx),
                 allowance=allowance(ctx, bounds),
                 standing=describe(ctx) if with_standing else None,
             )

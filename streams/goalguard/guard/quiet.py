@@ -5,16 +5,15 @@ answer says when the guard next needs to hear of the session. That the guard is 
 """
 
 from goalguard.guard.context import RuleContext
-from goalguard.guard.rules import waiting
-from goalguard_schemas.decisions import Decision
+from goalguard.guard.rules import BETWEEN_GATES, waiting
 from goalguard_schemas.wire import CONTACT_MS, QUIET_BUSY_MS, QUIET_MS, RECHECK_MS
 
 
-def quiet_ms(ctx: RuleContext, decision: Decision | None) -> int:
+def quiet_ms(ctx: RuleContext) -> int:
     session = ctx.session
     quiet = QUIET_BUSY_MS if session.report.busy else QUIET_MS
-    if decision is not None and decision.action != "allow":
-        quiet = RECHECK_MS  # so that it is said again if the connector fails to apply it
+    if _awaits_a_change(ctx):
+        quiet = RECHECK_MS  # so that the decision is sent again if it was lost, or could not be applied
     for share in session.shares.values():
         if share.want:
             quiet = min(quiet, share.want.expires - CONTACT_MS - session.now)  # only a report renews a lease
@@ -22,3 +21,12 @@ def quiet_ms(ctx: RuleContext, decision: Decision | None) -> int:
     if deadline is not None:
         quiet = min(quiet, deadline - session.now)  # a check-in is sent only to a session that was just heard
     return max(quiet, 0)
+
+
+def _awaits_a_change(ctx: RuleContext) -> bool:
+    """Whether the guard wants a pause, resume or block that no report has shown yet."""
+    for rule in BETWEEN_GATES:
+        verdict = rule(ctx)
+        if verdict:
+            return not verdict.dry
+    return False

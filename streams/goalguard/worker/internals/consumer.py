@@ -21,7 +21,7 @@ from goalguard.worker.runtime.partition import Partition
 if TYPE_CHECKING:
     from goalguard.worker.internals.app import App
 
-HEARTBEAT_MS = 1000  # a worker hears of a rebalance only in the answer to one
+HEARTBEAT_MS = 1500  # a worker hears of a rebalance only in the answer to one
 REBALANCE_TIMEOUT_MS = 30_000
 FETCH_WAIT_MS = 1000  # a partition that has just been loaded waits for the fetch under way
 MAX_FETCH_RECORDS = 256  # the agents apply a fetch without a break
