@@ -188,6 +188,8 @@ def test_a_lead_reads_and_acts_only_within_their_labels(stack, host):
     own, foreign = (host(env="ci", team=team).session().goal() for team in ("own", "foreign"))
     own.heartbeat()
     foreign.heartbeat()
+    host(pool="gpu", team="own")  # makes that shared budget the lead's business, though not theirs to change
+    wait_for(lambda: "gpu" in stack.api("GET", "/policy", token=lead).text)
     theirs = post(stack, "/grants", budget="team-daily", scope="foreign", usd="1").json()["grant"]["id"]
     their_halt = post(stack, "/halts", labels={"instance": foreign.host.instance}).json()["halt"]["id"]
     admins_halt = post(stack, "/halts", labels={"team": "own"}).json()["halt"]["id"]
@@ -208,7 +210,8 @@ def test_a_lead_reads_and_acts_only_within_their_labels(stack, host):
     assert post(stack, "/grants", lead, budget="team-daily", usd="1").json()["grant"]["scope"] == "own"
     assert post(stack, "/orders", lead, session=own.key, action="pause", waitMs=0).is_success
     halted = post(stack, "/halts", lead, labels={}).json()
-    assert (halted["halt"]["labels"], halted["pending"]) == ({"team": "own"}, [own.host.instance])
+    assert (halted["halt"]["labels"], halted["matched"]) == ({"team": "own"}, 2)
+    assert own.host.instance in halted["pending"]
     for path in ("/audit", "/grants?all=true", "/halts", "/policy"):
         seen = stack.api("GET", path, token=lead).raise_for_status().text
         assert not [word for word in ("foreign", foreign.host.instance, "skunk") if word in seen], path

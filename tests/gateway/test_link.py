@@ -16,7 +16,7 @@ class Socket(list):
 
 
 async def test_a_connector_that_does_not_read_is_closed():
-    link = Link(Socket(), CALLER)
+    link = Link(Socket(), CALLER, briefer=None)
     for _ in range(limits.MAX_QUEUED_FRAMES):
         link.send("{}")
     assert not link.closing.done()
@@ -25,7 +25,7 @@ async def test_a_connector_that_does_not_read_is_closed():
 
 
 async def test_no_report_is_acked_after_one_that_was_lost():
-    link = Link(socket := Socket(), CALLER)
+    link = Link(socket := Socket(), CALLER, briefer=None)
     writes = [asyncio.Future() for _ in range(3)]
     for seq, write in enumerate(writes, 1):
         await link.ack_when(write, Ack(meter="m", seq=seq))
@@ -40,7 +40,7 @@ async def test_no_report_is_acked_after_one_that_was_lost():
 
 
 async def test_the_sender_waits_while_too_many_reports_are_on_their_way():
-    link = Link(Socket(), CALLER)
+    link = Link(Socket(), CALLER, briefer=None)
     writes = [asyncio.Future() for _ in range(limits.MAX_UNACKED)]
     for write in writes[:-1]:
         await link.ack_when(write, Ack(meter="m", seq=1))

@@ -1,6 +1,7 @@
 """The gateway as a process: starting, failing parts, and stopping."""
 
 import os
+import secrets
 import signal
 import ssl
 from concurrent.futures import ThreadPoolExecutor
@@ -84,12 +85,12 @@ def test_a_write_that_kafka_refuses_closes_the_socket_with_no_ack(stack):
         admin = AIOKafkaAdminClient(**client_options(stack.settings))
         await admin.start()
         name = topics.EVENTS.name(stack.settings.prefix)
-        await admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, name, {"max.message.bytes": "4000"})])
+        await admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, name, {"max.message.bytes": "3000"})])
         await admin.close()
 
     def refused():
         with Host(stack.url, stack.token("instance", "large")) as host:
-            host.session().report(jobs=[f"{number:0>100}" for number in range(64)])
+            host.session().report(jobs=[secrets.token_hex(63) for _ in range(64)])  # which do not compress
             try:
                 host.expect("ack")
             except ConnectionClosed as closed:

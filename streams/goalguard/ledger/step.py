@@ -163,5 +163,10 @@ def _forget_the_past(pool: Pool, budget: Budget | None) -> bool:
     return not pool.accounts and not (totals.booked if budget else totals.spend)
 
 
+def headline(pool: Pool) -> int | None:
+    """What an operator watches for, and so should see at once: a refusal, and whether their change has ended it."""
+    return pool.control if pool.totals.waiting else None
+
+
 def _grant_ends(totals: PoolTotals, control: Control) -> list[int]:
     return [grant.expires for grant in control.grants if grant.pool == totals.key and grant.expires > totals.now]

@@ -24,6 +24,7 @@ MAX_SESSIONS = 1000  # the stopped ones come first
 MAX_POOLS = 1000  # of one budget; the fullest come first
 MAX_NOTES = 5
 WAIT_S = 12
+POLL_S = 0.1
 
 
 class Effect(Model):
@@ -58,6 +59,7 @@ async def _effect(key: str, caller: Caller, gateway: Services) -> Effect:
     if budget is None:
         return Effect(pool=None, still_blocking=[], notes=[f"The policy no longer has the budget {name}."])
     await gateway.view.catch_up()
+    await _until_judged_again(key, gateway)
     own = await pools.row(budget, scope, gateway)
     notes, blocking, raisable = [], [], []
     if own:
@@ -91,6 +93,16 @@ async def _effect(key: str, caller: Caller, gateway: Services) -> Effect:
     if page.view.state == "stale":
         notes.append("The read model is behind, so more may have been spent.")
     return Effect(pool=own, still_blocking=blocking, notes=notes, raisable=raisable)
+
+
+async def _until_judged_again(key: str, gateway: Services) -> None:
+    """Waits until the pool's refusals date from after the change. Earlier ones would read as "still blocks"."""
+    changed = gateway.history.changed
+    while True:
+        totals = (await gateway.view.pool_totals([key])).get(key)
+        if totals is None or not totals.waiting or totals.control >= changed:
+            return
+        await asyncio.sleep(POLL_S)
 
 
 async def _without_room(keys: set[str], gateway: Services) -> list[tuple[Budget, PoolRow]]:
