@@ -163,9 +163,10 @@ def _forget_the_past(pool: Pool, budget: Budget | None) -> bool:
     return not pool.accounts and not (totals.booked if budget else totals.spend)
 
 
-def headline(pool: Pool) -> int | None:
-    """What an operator watches for, and so should see at once: a refusal, and whether their change has ended it."""
-    return pool.control if pool.totals.waiting else None
+def headline(pool: Pool) -> object:
+    """What an operator should see at once: an alert, a refusal, and whether their own change has ended the refusal."""
+    refusing_under = pool.control if pool.totals.waiting else None
+    return pool.totals.alerted, refusing_under
 
 
 def _grant_ends(totals: PoolTotals, control: Control) -> list[int]:

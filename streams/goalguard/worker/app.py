@@ -54,7 +54,7 @@ POOLS: AgentSpec[Pool] = AgentSpec(
     # A grant, correction or new policy can free the sessions that wait, and those send no claim.
     wake_at=lambda pool, history: 0 if pool.control < history.changed else ledger.wake_at(pool),
     follows_control=True,
-    headline=lambda pool: (pool.totals.alerted, pool.totals.waiting > 0),
+    headline=ledger.headline,
     dump=lambda _, pool: [(row.encode(), value) for row, value in pool_rows.take_changed_rows(pool)],
     load=lambda key, rows: pool_rows.restore({row.decode(): value for row, value in rows.items()})[key.decode()],
     owner=lambda row: row.partition(pool_rows.SEPARATOR.encode())[0],
