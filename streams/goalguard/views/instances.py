@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from importlib.metadata import version
 from typing import Any, Literal, get_args
 
@@ -24,6 +25,10 @@ QUIET_MS = 2 * PRESENCE_MS + 5_000  # a gateway that dies says goodbye for nobod
 InstanceState = Literal["unsupported", "outdated", "quiet", "online"]
 InstanceSort = Literal["name", "heard"]
 STATES: tuple[InstanceState, ...] = get_args(InstanceState)
+
+_OUR_VERSION = version("goalguard")
+# A console asks every second, and a record changes twice a minute.
+_presence = lru_cache(maxsize=MAX_PRESENCES)(Presence.model_validate_json)
 
 
 class InstanceRow(Model):
@@ -58,12 +63,11 @@ async def read(store: Store, history: History, as_of: int) -> list[InstanceRow]:
     """Those that need attention come first."""
     by_instance = defaultdict[str, list[Presence]](list)
     async for stored in store.scan(store.presence):
-        for presence in map(Presence.model_validate_json, stored.values()):
+        for presence in map(_presence, stored.values()):
             by_instance[presence.instance].append(presence)
-    ours = _release(version("goalguard"))
     rows = {row.instance: row for row in _enrolled(history, as_of)}
     for count, (instance, presences) in enumerate(by_instance.items(), 1):
-        rows[instance] = _row(presences, as_of, ours)
+        rows[instance] = _row(presences, as_of)
         if count % SCAN_ROWS == 0:
             await asyncio.sleep(0)  # gates are answered on this loop
     return sorted(rows.values(), key=lambda r: (STATES.index(r.state), 0 if r.online else -(r.seen or 0), r.instance))
@@ -94,7 +98,7 @@ def counts(rows: Iterable[InstanceRow]) -> dict[str, int]:
     return {state: states.count(state) for state in STATES}
 
 
-def _row(presences: list[Presence], as_of: int, ours: tuple[int, ...]) -> InstanceRow:
+def _row(presences: list[Presence], as_of: int) -> InstanceRow:
     greeted = [(p, p.hello) for p in presences if p.hello]
     if not greeted:
         return _never_connected(presences[0].instance, presences[0].labels)
@@ -106,7 +110,7 @@ def _row(presences: list[Presence], as_of: int, ours: tuple[int, ...]) -> Instan
     # An unsupported harness stays listed as one while it is away: its last goals were not vouched for.
     if hello.unsupported:
         state, note = "unsupported", f"Its harness failed the check {hello.unsupported}, so limits may not hold."
-    elif _release(hello.connector) < ours:
+    elif _release(hello.connector) < _release(_OUR_VERSION):
         state, note = "outdated" if connected else "quiet", "Its connector is old. Run `goalguard connect` there."
     elif hello.untested:
         note = "This version of the harness is untested, and passes every check."
@@ -135,5 +139,6 @@ def _never_connected(instance: str, labels: dict[str, str]) -> InstanceRow:
     return InstanceRow(instance=instance, labels=labels, state="quiet", online=False, note=note)
 
 
+@lru_cache
 def _release(text: str) -> tuple[int, ...]:
     return tuple(int(part) for part in re.findall(r"\d+", text)[:3])

@@ -181,9 +181,9 @@ class Pools:
             return sums
         detail = Detail.SESSION if budget.per == "session" else Detail.for_labels([budget.per or "", *budget.match])
         buckets = spend.cover(*spend.widen(start, end, now_ms()), self.now, detail)
-        async for _, charges in spend.charges(self.store, buckets):
+        async for _, charges in spend.charges(self.store, buckets, budget.match):
             for charge in charges:
-                if charge.estimated and charge.carries(budget.match):
+                if charge.estimated:
                     sums[_pool_of(budget, charge)] += charge.amount
         return sums
 

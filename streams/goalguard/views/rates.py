@@ -125,11 +125,10 @@ class Series:
         known |= {start: (written[start], defaultdict(int)) for start in changed}
         detail = Detail.for_labels([by, *within])
         buckets = [spend.bucket_at(start, starts.step, detail) for start in changed]
-        async for bucket, charges in spend.charges(store, buckets):
+        async for bucket, charges in spend.charges(store, buckets, within):
             _, sums = known[bucket.start]
             for charge in charges:
-                if charge.carries(within):
-                    sums[charge.value_of(by)] += charge.picos
+                sums[charge.value_of(by)] += charge.picos
         if len(self._known) >= MAX_CACHED_SERIES:
             self._known.clear()
         self._known[query] = known

@@ -96,10 +96,11 @@ async def _add_up(
     detail = Detail.SESSION if "session" in by else Detail.for_labels(labels)
     longest = HOUR if "day" in by and zone.key != "UTC" else DAY  # the days that are kept are UTC's
     sums: dict[tuple[str, ...], list[int]] = {}
-    async for bucket, charges in spend.charges(pools.store, spend.cover(since, until, now, detail, longest)):
+    buckets = spend.cover(since, until, now, detail, longest)
+    async for bucket, charges in spend.charges(pools.store, buckets, pools.within):
         names = [_namer(name, bucket.start, zone) for name in by]
         for charge in charges:
-            if charge.carries(pools.within) and charge.carries(match):
+            if charge.carries(match):
                 row = sums.setdefault(tuple([name(charge) for name in names]), [0] * 6)
                 row[:] = map(add, row, (*charge.tokens, charge.picos, charge.picos * charge.estimated))
         if len(sums) > MAX_GROUPS:

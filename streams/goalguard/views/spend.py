@@ -27,6 +27,7 @@ from goalguard_schemas.topics import DAY_MS, SPEND
 KEEP_MS = {DAY: (SPEND.retention_days or 0) * DAY_MS, MINUTE: 2 * DAY}
 KEEP_MS[HOUR] = KEEP_MS[DAY]
 LATEST_KEEP_MS = 5 * MINUTE
+FETCH_ROWS = 4_000  # so many come from Redis in about the time that it takes to add up `SCAN_ROWS` of them
 
 _encode = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 
@@ -218,18 +219,37 @@ def cover(since: int, until: int, now: int, detail: Detail, longest: int = DAY) 
         at += length
 
 
-async def charges(store: Store, buckets: Iterable[Bucket]) -> AsyncIterator[tuple[Bucket, list[Charge]]]:
-    """The buckets' charges in slices. Small buckets are fetched together, and a large one in parts."""
+async def charges(
+    store: Store, buckets: Iterable[Bucket], within: Mapping[str, str]
+) -> AsyncIterator[tuple[Bucket, list[Charge]]]:
+    """Those of the buckets' charges that carry the labels, in slices between which other work can run."""
+    # A row whose text lacks a label cannot carry it, and is not worth parsing.
+    signs = [_encode({name: value})[1:-1] for name, value in within.items() if name != "instance"]
+    parsed_rows = 0
+    async for bucket, rows in _rows(store, list(buckets)):
+        for sign in signs:
+            rows = [row for row in rows if sign in row]
+        for start in range(0, len(rows), SCAN_ROWS):
+            some = _parse(rows[start : start + SCAN_ROWS])
+            yield bucket, [charge for charge in some if charge.carries(within)]
+            parsed_rows += len(some)
+            if parsed_rows >= SCAN_ROWS:
+                parsed_rows = 0
+                await asyncio.sleep(0)  # gates are answered on this loop
+
+
+async def _rows(store: Store, buckets: list[Bucket]) -> AsyncIterator[tuple[Bucket, list[str]]]:
+    """Small buckets are fetched together, and a large one in parts."""
     small: list[Bucket] = []
     rows = 0
-    async for bucket, size in _sizes(store, list(buckets)):
-        if size > SCAN_ROWS:
+    async for bucket, size in _sizes(store, buckets):
+        if size > FETCH_ROWS:
             async for part in store.scan(bucket.key(store)):
-                yield bucket, _parse(part.values())
+                yield bucket, list(part.values())
         elif size:
             small.append(bucket)
             rows += size
-        if rows > SCAN_ROWS:
+        if rows > FETCH_ROWS:
             for found in await _whole(store, small):
                 yield found
             small, rows = [], 0
@@ -247,11 +267,11 @@ async def _sizes(store: Store, buckets: list[Bucket]) -> AsyncIterator[tuple[Buc
             yield pair
 
 
-async def _whole(store: Store, buckets: list[Bucket]) -> list[tuple[Bucket, list[Charge]]]:
+async def _whole(store: Store, buckets: list[Bucket]) -> list[tuple[Bucket, list[str]]]:
     pipe = store.redis.pipeline(transaction=False)
     for bucket in buckets:
         pipe.hvals(bucket.key(store))
-    return list(zip(buckets, map(_parse, await pipe.execute()), strict=True))
+    return list(zip(buckets, await pipe.execute(), strict=True))
 
 
 def _parse(rows: Iterable[str]) -> list[Charge]:
