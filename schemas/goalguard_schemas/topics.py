@@ -15,6 +15,7 @@ class Topic:
     consumers: tuple[Part, ...]
     retention_days: int | None = None  # None keeps the latest record of each key for ever
     compact: bool = False
+    whole_days: int = 0  # for so long compaction leaves every record
     single: bool = False  # one partition; the others all have the same number
 
     def name(self, prefix: str) -> str:
@@ -30,6 +31,8 @@ class Topic:
         # These are the smallest segments that Confluent Cloud accepts.
         config |= {"cleanup.policy": "compact", "segment.ms": "600000", "segment.bytes": str(50 * 2**20)}
         config["delete.retention.ms"] = "3600000"  # so long are tombstones and transaction markers kept, and read
+        if self.whole_days:
+            config["min.compaction.lag.ms"] = str(self.whole_days * DAY_MS)
         if self.retention_days:
             config |= {"cleanup.policy": "compact,delete", "retention.ms": str(self.retention_days * DAY_MS)}
         return config
@@ -40,7 +43,8 @@ EVENTS = Topic(
 )
 DECISIONS = Topic("decisions", "The guard's answers", ("worker",), ("gateway", "replay"), 14)
 LEDGER = Topic("ledger", "Claims on budgets, and ticks", ("worker",), ("worker", "replay"), 45)
-SPEND = Topic("spend", "Spend by session, model and hour", ("worker",), ("gateway",), 400, compact=True)
+# Only the earlier records of an hour say in which minutes it was spent.
+SPEND = Topic("spend", "Spend by session, model and hour", ("worker",), ("gateway",), 400, compact=True, whole_days=2)
 ALERTS = Topic("alerts", "Alerts to deliver", ("worker", "gateway"), ("worker", "gateway"), 45, single=True)
 CONTROL = Topic("control", "Operator actions", ("gateway",), ("worker", "gateway", "replay"), compact=True, single=True)
 INSTANCES = Topic("instances", "Who is connected", ("gateway",), ("gateway",), 30, compact=True, single=True)

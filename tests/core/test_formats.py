@@ -80,7 +80,9 @@ def test_a_pool_of_version_1_is_read_whole():
     [pool] = pools.restore({key: row.encode() for key, row in STORED["pools"].items()}).values()
     pool.touched = set(pool.accounts)
     written = {key: json.loads(row) for key, row in pools.take_changed_rows(pool)}
-    assert holds(written, {key: json.loads(row) for key, row in STORED["pools"].items()})
+    stored = {key: json.loads(row) for key, row in STORED["pools"].items()}
+    del stored[pool.key]["recent"]  # a second copy of the last minutes of `spend`
+    assert holds(written, stored)
 
 
 def holds(now, then):

@@ -177,22 +177,3 @@ def test_spend_is_kept_by_the_quarter_for_two_days_and_by_the_day_for_32():
     assert list(ledger.pool.totals.spend) == [MIDNIGHT, ledger.now]
     ledger.tick(1)
     assert MIDNIGHT not in ledger.pool.totals.spend
-
-
-def test_only_the_last_15_minutes_are_kept_for_the_rate():
-    ledger = Ledger(max_tokens=10**6)
-    for _ in range(20):
-        ledger.claim("a", spent=1)
-        ledger.now += MINUTE
-    assert len(ledger.pool.totals.recent) == 15
-
-
-def test_when_a_pool_runs_out():
-    def runs_out_in(limit, quiet_for=0):
-        ledger = Ledger(max_tokens=limit)
-        ledger.claim("a", spent=10)  # 600 an hour
-        at = ledger.balance(MIDNIGHT + quiet_for)
-        return at.runs_out_at and at.runs_out_at - at.now
-
-    assert [runs_out_in(limit) for limit in (9, 10, 11, 14_409, 14_410)] == [0, 0, 6000, DAY - 6000, None]
-    assert [runs_out_in(limit, quiet_for=HOUR) for limit in (10, 11)] == [0, None]

@@ -89,4 +89,3 @@ class Transcript:
     def position(self, at):
         self.say(f"pool: spent {amount(at.spent)}, held {amount(at.held)}, limit {amount(at.limit)}, {at.percent}%")
         self.say(f"  {at.head.wanting} wanting, {at.head.waiting} waiting, resets {when(at.resets_at)}")
-        self.say(f"  {amount(at.hourly_rate)} an hour, runs out {when(at.runs_out_at)}")

@@ -87,7 +87,7 @@ def stack(make_stack):
         yield running
 
 
-def test_each_metric_and_label_in_the_rules_is_exported(stack):
+def test_each_metric_and_label_in_the_rules_and_the_dashboard_is_exported(stack):
     def exported():
         labels = {}
         for part in stack.parts:
@@ -98,6 +98,7 @@ def test_each_metric_and_label_in_the_rules_is_exported(stack):
         return {"goalguard_budget_limit", "goalguard_worker_lag_records"} <= labels.keys() and labels
 
     with Host(stack.url, stack.token("instance")) as host:
+        host.send({"type": "nonsense"})  # refusals have no sample until there is one
         host.session().goal().gate()
         labels = wait_for(exported, "the metrics that appear with a budget and the first lag reading")
     for rule in RULES:
@@ -105,6 +106,13 @@ def test_each_metric_and_label_in_the_rules_is_exported(stack):
         used = re.findall(r"(\w+)[=!][=~]?\"", rule["expr"]) + re.findall(r"\$labels\.(\w+)", str(rule["annotations"]))
         assert set(metrics) <= set(labels), rule["alert"]
         assert set(used) <= {"job", "instance"}.union(*(labels[metric] for metric in metrics)), rule["alert"]
+    for panel in json.loads((INFRA / "grafana/goalguard.json").read_text())["panels"]:
+        for query in panel.get("targets", ()):
+            text = query["expr"]
+            exported = set().union(*(labels[name] for name in re.findall(r"\b(?:goalguard|process)_\w+", text)))
+            used = re.findall(r"(\w+)[=!][=~]?\"", text) + re.findall(r"{{(\w+)}}", query["legendFormat"])
+            used += [name for names in re.findall(r"by \((.+?)\)", text) for name in names.split(", ")]
+            assert exported and set(used) <= {"job", "instance", *exported}, panel["title"]
 
 
 def test_the_manual_names_every_alert_setting_and_topic():

@@ -104,6 +104,10 @@ def _early_deletion(topic: Topic, name: str, config: dict[str, str]) -> Iterator
     if wanted and int(config.get("delete.retention.ms", wanted)) < int(wanted):
         message = f"{name} drops its tombstones early, so views can go on showing what has expired."
         yield Finding("topics", "problem", f"{message} Set delete.retention.ms={wanted}.")
+    wanted = topic.config.get("min.compaction.lag.ms")
+    if wanted and int(config.get("min.compaction.lag.ms", wanted)) < int(wanted):
+        message = f"{name} is compacted early, so a rebuilt read model knows recent spend only by the hour."
+        yield Finding("topics", "warning", f"{message} Set min.compaction.lag.ms={wanted}.")
     # Kafka ignores the size of a topic that is only compacted.
     if "delete" in config.get("cleanup.policy", "") and (size := int(config.get("retention.bytes", -1))) >= 0:
         message = f"{name} drops records once a partition has {size:,} bytes, however new they are."

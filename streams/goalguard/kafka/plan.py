@@ -12,7 +12,14 @@ from goalguard_schemas.topics import DAY_MS, POOLS_TABLE, SESSIONS_TABLE, TOPICS
 
 PARTITIONS = 12
 REPLICATION = 3
-ADJUSTABLE = ("segment.ms", "segment.bytes", "delete.retention.ms", "min.insync.replicas", "message.timestamp.type")
+ADJUSTABLE = (
+    "segment.ms",
+    "segment.bytes",
+    "delete.retention.ms",
+    "min.compaction.lag.ms",
+    "min.insync.replicas",
+    "message.timestamp.type",
+)
 PARTS: tuple[Part, ...] = get_args(Part)
 Operation = Literal["Read", "Write", "Describe", "DescribeConfigs"]
 

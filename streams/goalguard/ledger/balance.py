@@ -4,9 +4,9 @@ import shlex
 from dataclasses import dataclass
 
 from goalguard.control import UNLABELLED, Control
-from goalguard.ledger.books import RATE_MS, booked_in
+from goalguard.ledger.books import booked_in
 from goalguard.ledger.state import PoolTotals
-from goalguard.ledger.windows import HOUR, MINUTE, bounds
+from goalguard.ledger.windows import bounds
 from goalguard_schemas.amounts import NOTHING, Amount, show_usd, to_picos
 from goalguard_schemas.policy import Budget
 
@@ -34,24 +34,6 @@ class Balance:
     def percent(self) -> int:
         """Of the unit that is closest to its limit."""
         return max(100 * spent // limit for spent, limit in in_units(self.budget, self.spent, self.limit))
-
-    @property
-    def hourly_rate(self) -> Amount:
-        """Over the last quarter of an hour, or since spending began if that is later."""
-        recent = {at: spent for at, spent in self.head.recent.items() if at > self.now - RATE_MS}
-        span = max(self.now - min(recent, default=self.now), MINUTE)
-        total = sum(recent.values(), NOTHING)
-        return Amount(total.tokens * HOUR // span, total.picos * HOUR // span)
-
-    @property
-    def runs_out_at(self) -> int | None:
-        """At that rate. None if the window resets first."""
-        times = [
-            self.now + (left * HOUR // rate if left > 0 else 0)
-            for left, rate in in_units(self.budget, self.unspent, self.hourly_rate)
-            if rate or left <= 0
-        ]
-        return min((time for time in times if time < self.resets_at), default=None)
 
 
 def balance_of(totals: PoolTotals, control: Control, now: int) -> Balance | None:

@@ -1,23 +1,19 @@
 """Books spend to the time at which it happened, so that a changed window or time zone loses none."""
 
 from goalguard.ledger.state import PoolTotals
-from goalguard.ledger.windows import DAY, MINUTE, QUARTER, bounds
+from goalguard.ledger.windows import DAY, QUARTER, bounds
 from goalguard_schemas.amounts import NOTHING, Amount
 from goalguard_schemas.policy import Budget
 
-RATE_MS = 15 * MINUTE
 DETAIL_MS = 2 * DAY
 KEEP_MS = 32 * DAY
 
 
 def book(totals: PoolTotals, amount: Amount, at: int) -> None:
-    quarter, minute = at - at % QUARTER, at - at % MINUTE
+    quarter = at - at % QUARTER
     totals.spend[quarter] = totals.spend.get(quarter, NOTHING) + amount
     if totals.window[0] <= at < totals.window[1]:
         totals.booked += amount
-    if minute not in totals.recent:
-        totals.recent = {start: spent for start, spent in totals.recent.items() if start > totals.now - RATE_MS}
-    totals.recent[minute] = totals.recent.get(minute, NOTHING) + amount
 
 
 def move_to_present(totals: PoolTotals, since: int) -> None:
@@ -27,7 +23,6 @@ def move_to_present(totals: PoolTotals, since: int) -> None:
     if moved:
         totals.spend[totals.now - totals.now % QUARTER] = moved
     totals.booked = _sum_of(totals, totals.window)
-    totals.recent = {at: spent for at, spent in totals.recent.items() if at <= since}
 
 
 def booked_in(totals: PoolTotals, window: tuple[int, int]) -> Amount:

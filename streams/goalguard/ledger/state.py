@@ -54,7 +54,6 @@ class PoolTotals:
     wanting: int = 0  # sessions that hold a share or wait for one
     waiting: int = 0  # those that were refused room
     spend: dict[int, Amount] = field(default_factory=dict)  # by quarter of an hour; after two days, by day
-    recent: dict[int, Amount] = field(default_factory=dict)  # by minute, for the rate
     alerted: tuple[str, ...] = ()  # in that window
     places: int = 0  # counts those handed out in the queue
     ticked: int = 0  # the time of the last tick

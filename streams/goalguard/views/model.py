@@ -62,15 +62,21 @@ MAX_SPENDERS = 8
 Within = Mapping[str, str]
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Reading:
     store: Store
     view: Freshness
     has_spend: bool
-    online: set[str]  # instances
+    _online: set[str] | None = None
+
+    async def online(self) -> set[str]:
+        """The instances that are connected. They are read only for an answer that needs them."""
+        if self._online is None:
+            self._online = await instances.online(self.store, self.view.as_of)
+        return self._online
 
     async def rows(self, keys: Sequence[str]) -> list[SessionRow]:
-        return [row async for row in sessions.read(self.store, keys, self.online, self.view.as_of)]
+        return [row async for row in sessions.read(self.store, keys, await self.online(), self.view.as_of)]
 
     def require_spend(self) -> None:
         if not self.has_spend:
@@ -232,7 +238,8 @@ class ReadModel:
     async def live_goals(self, within: Within) -> tuple[Freshness, list[Session]]:
         """The guard's records of the goals that are at work or that it has stopped, on connected instances."""
         async with self._reading() as reading:
-            found = [each async for each in live_goals.read(reading.store) if each.instance in reading.online]
+            online = await reading.online()
+            found = [each async for each in live_goals.read(reading.store) if each.instance in online]
             return reading.view, [each for each in found if matches(within, each.instance, each.labels)]
 
     async def pool_totals(self, keys: Sequence[str]) -> dict[str, PoolTotals]:
@@ -290,7 +297,7 @@ class ReadModel:
             progress = await store.read_progress()
             if TABLES in progress:
                 view = self._freshness(progress, now_ms())
-                yield _Reading(store, view, SPEND in progress, await instances.online(store, view.as_of))
+                yield _Reading(store, view, SPEND in progress)
                 if await store.redis.hget(store.progress, "build") == progress.get("build"):
                     return
             raise Unavailable("The read model is being rebuilt from Kafka. Guarding goes on. Try again shortly.")
@@ -314,7 +321,7 @@ async def _one(reading: _Reading, name: str, within: Within) -> SessionRow:
 
 async def _page(reading: _Reading, query: Query) -> SessionPage:
     view = reading.view
-    found = await sessions.select(reading.store, query, reading.online, view.as_of)
+    found = await sessions.select(reading.store, query, await reading.online(), view.as_of)
     return SessionPage(
         view=view,
         counts=found.counts,

@@ -24,7 +24,7 @@ from goalguard_schemas.base import PROBE
 from goalguard_schemas.ledger import Spend
 from goalguard_schemas.topics import DAY_MS, SPEND
 
-KEEP_MS = {DAY: (SPEND.retention_days or 0) * DAY_MS, MINUTE: 2 * DAY}
+KEEP_MS = {DAY: (SPEND.retention_days or 0) * DAY_MS, MINUTE: SPEND.whole_days * DAY}
 KEEP_MS[HOUR] = KEEP_MS[DAY]
 LATEST_KEEP_MS = 5 * MINUTE
 FETCH_ROWS = 4_000  # so many come from Redis in about the time that it takes to add up `SCAN_ROWS` of them
