@@ -144,9 +144,12 @@ def test_one_runner_is_revoked_by_its_instance_id_and_cannot_take_it_back(stack)
 
 def test_a_runner_that_is_away_can_be_revoked(stack):
     runner = enrol(stack, create(stack, "enrolment")["token"], name="x" * 99).json()
-    revoked = stack.api("POST", f"/tokens/{runner['instance']}/revoke", json={"reason": "lost"})
+    # An id of the same form that no gateway has announced, like one that was enrolled long ago.
+    away = "y" + runner["instance"][1:]
+    token = stack.token("instance", away)
+    revoked = stack.api("POST", f"/tokens/{away}/revoke", json={"reason": "lost"})
     assert "not seen in the last day" in revoked.json()["detail"]
-    assert handshake_status(stack.url, runner["token"]) == 401
+    assert handshake_status(stack.url, token) == 401
 
 
 def test_runners_get_identities_of_their_own_within_the_tokens_labels(stack):
