@@ -344,7 +344,8 @@ class AllowanceKeeper:
         """What the calls in flight come to if none hits the cache."""
         largest, sized = self._largest_call, call.in_flight - call.unsized
         tokens = sized * largest.tokens + call.unsized * max(largest.tokens, UNSIZED_CALL_TOKENS)
-        unsized_usd = max(largest.usd, UNSIZED_CALL_TOKENS * self._input_rate // PICOS_PER_MICRO)
+        input_rate = self._input_rate if largest.tokens else self.briefing.fallback[0]
+        unsized_usd = max(largest.usd, UNSIZED_CALL_TOKENS * input_rate // PICOS_PER_MICRO)
         return Totals(tokens=tokens, usd=sized * largest.usd + call.unsized * unsized_usd)
 
     def _may_draw_attended_call(self, lack: Lack, call: Call) -> bool:

@@ -5,39 +5,27 @@ happens when a resume renews the limit, when a goal is replaced, and when a pers
 (`stretch`). The connector does the same to its own counts, in `goalguard.client.offline`.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from goalguard.guard import stretch
 from goalguard.guard.context import RuleContext
 from goalguard.guard.limit import Limit
 from goalguard.guard.rules import LIMITS
 from goalguard.guard.state import SESSION_MS, Session
-from goalguard_schemas.amounts import Amount
+from goalguard_schemas.amounts import NOTHING, Amount
 from goalguard_schemas.reports import Report, Resumed
 
 _OF_STRETCH = tuple(limit for limit in LIMITS if limit.restarts == "message")
 _OF_GOAL = tuple(limit for limit in LIMITS if limit.restarts != "message")
 
 
-@dataclass(slots=True)
-class Rise:
-    """What one report added to the session's readings."""
-
-    charged: Amount
-    ms: int = 0
-
-    def of(self, limit: Limit) -> int:
-        return {"tokens": self.charged.tokens, "usd": self.charged.picos, "ms": self.ms}.get(limit.unit, 0)
-
-
 def update(ctx: RuleContext, before: Report | None, charged: Amount) -> None:
     """`session.report` has just replaced `before`, which is None for the first report of a record."""
     session = ctx.session
-    report, rise = session.report, Rise(charged)
+    report = session.report
     last = before or replace(report, goal=None, messages=0)
     if report.meter == last.meter and stretch.clock_runs(last):
-        rise.ms = max(report.clock - last.clock, 0)
-        session.elapsed_ms += rise.ms
+        session.elapsed_ms += max(report.clock - last.clock, 0)
 
     new_goal = stretch.new_goal(last, report)
     if new_goal or (last.goal and not report.goal):
@@ -45,14 +33,21 @@ def update(ctx: RuleContext, before: Report | None, charged: Amount) -> None:
         for limit in _OF_GOAL:
             session.bases.pop(limit.key, None)
     if stretch.begins(last, report):
-        _begin_stretch(session, rise, new_goal=new_goal is not None)
+        _begin_stretch(session, new_goal=new_goal is not None)
     elif session.paused_goal_bases is not None and stretch.in_force(report.goal):
         session.bases.update(session.paused_goal_bases)
         session.paused_goal_bases = None
-    _renew(ctx, report, rise)
+    _renew(ctx, report)
 
-    if before is None and session.epoch - report.created_at > SESSION_MS:
-        _take_hosts_counts(session)
+    same_meter = report.meter == last.meter and before is not None
+    dropped = report.seq > (last.seq if same_meter else 0) + 1
+    if dropped and report.acts > (last.acts if same_meter else 0):
+        # A person acted in reports that were dropped. Only the host knows whether that began a count afresh.
+        for limit in _OF_STRETCH:
+            if limit.hosts_count(report) is not None:
+                session.bases[limit.key] = _reading_at_restart(limit, session, report)
+    if dropped or not same_meter:
+        _take_hosts_counts(session, only_higher=before is not None)
 
 
 def update_late(ctx: RuleContext, report: Report, at: int, charged: Amount) -> None:
@@ -62,9 +57,9 @@ def update_late(ctx: RuleContext, report: Report, at: int, charged: Amount) -> N
     same_goal = goal is not None and report.goal is not None and goal.id == report.goal.id
     if at < session.stretch_began_at and not (same_goal and stretch.in_force(goal)):
         for limit in _OF_STRETCH:
-            session.bases[limit.key] = session.bases.get(limit.key, 0) + Rise(charged).of(limit)
+            session.bases[limit.key] = session.bases.get(limit.key, 0) + _part(charged, limit)
     if same_goal and goal and goal.resumed is None:
-        _renew(ctx, report, Rise(charged))
+        _renew(ctx, report)
 
 
 def follow_resets(session: Session) -> None:
@@ -74,18 +69,18 @@ def follow_resets(session: Session) -> None:
             session.bases[limit.key] = min(session.bases[limit.key], limit.reading(session) or 0)
 
 
-def _begin_stretch(session: Session, rise: Rise, *, new_goal: bool) -> None:
+def _begin_stretch(session: Session, *, new_goal: bool) -> None:
     report = session.report
     if report.goal and report.goal.phase == "paused" and not new_goal and session.paused_goal_bases is None:
         # Otherwise a pause, a message and a resume would renew the goal's limits.
         session.paused_goal_bases = {limit.key: session.bases.get(limit.key, 0) for limit in _OF_STRETCH}
     session.stretch_began_at, session.stop = session.at, None
-    goals_part = Rise(session.goal.spent) if new_goal and session.goal else Rise(Amount())
+    goals_part = session.goal.spent if new_goal and session.goal else NOTHING
     for limit in _OF_STRETCH:
-        session.bases[limit.key] = _reading_at_restart(limit, session, report, rise, goals_part.of(limit))
+        session.bases[limit.key] = _reading_at_restart(limit, session, report, _part(goals_part, limit))
 
 
-def _renew(ctx: RuleContext, report: Report, rise: Rise) -> None:
+def _renew(ctx: RuleContext, report: Report) -> None:
     """A resume renews the limit that stopped the goal, and no other. The model cannot renew a limit on calls."""
     session = ctx.session
     goal, record = session.report.goal, session.goal
@@ -101,7 +96,7 @@ def _renew(ctx: RuleContext, report: Report, rise: Rise) -> None:
         if limit.offline and limit.unit == "rounds":
             rounds_since = goal.rounds - resumed.round  # more than 0 only if reports were dropped
             return max((limit.reading(session) or 0) - rounds_since, 0)
-        return _reading_at_restart(limit, session, report, rise)
+        return _reading_at_restart(limit, session, report)
 
     limit = _ended_by(ctx, resumed, {limit.key: reading_at_resume(limit) for limit in LIMITS})
     if limit and not (resumed.by == "model" and limit.stops == "calls"):
@@ -120,18 +115,30 @@ def _ended_by(ctx: RuleContext, resumed: Resumed, readings: dict[str, int]) -> L
     return None
 
 
-def _reading_at_restart(limit: Limit, session: Session, report: Report, rise: Rise, guess: int = 0) -> int:
+def _reading_at_restart(limit: Limit, session: Session, report: Report, guess: int = 0) -> int:
     """The reading when the count began afresh. That is the present one, unless reports were dropped since.
 
-    Then part of this report's rise came after the restart. The host's own count says how much, or else `guess` does.
+    Then some of the count came after the restart. The host's own count says how much, or else `guess` does.
     """
     since = limit.hosts_count(report)
-    return (limit.reading(session) or 0) - (guess if since is None else min(since, rise.of(limit)))
+    return (limit.reading(session) or 0) - (guess if since is None else min(since, limit.used(session) or 0))
 
 
-def _take_hosts_counts(session: Session) -> None:
-    """The session is old enough to have had a record that expired, and only its host still knows what that held."""
+def _take_hosts_counts(session: Session, *, only_higher: bool) -> None:
+    """Takes the counts that cannot be worked out from the reports at hand, so that only the host knows them.
+
+    Time is one, as reports carry no total of it. So is every count of a session that is old enough to have had a record
+    that expired. One look is not enough, as this record may have begun with an old report out of the host's outbox.
+    """
+    may_have_expired = session.epoch - session.report.created_at > SESSION_MS
     for limit in LIMITS:
         count, reading = limit.hosts_count(session.report), limit.reading(session)
-        if count is not None and reading is not None:
+        if count is None or reading is None or not (may_have_expired or limit.unit == "ms"):
+            continue
+        if not only_higher or count > (limit.used(session) or 0):
             session.bases[limit.key] = reading - count
+
+
+def _part(spent: Amount, limit: Limit) -> int:
+    """What that spend adds to the limit's reading."""
+    return {"tokens": spent.tokens, "usd": spent.picos}.get(limit.unit, 0)

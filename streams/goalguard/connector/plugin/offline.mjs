@@ -417,7 +417,8 @@ export class AllowanceKeeper {
   #inFlight(inFlight, unsized) {
     const largest = this.#largestCall
     const unsizedTokens = Math.max(largest.tokens, UNSIZED_CALL_TOKENS)
-    const unsizedUsd = Math.max(largest.usd, Math.floor((UNSIZED_CALL_TOKENS * this.#inputRate) / PICOS_PER_MICRO))
+    const inputRate = largest.tokens ? this.#inputRate : this.briefing.fallback[0]
+    const unsizedUsd = Math.max(largest.usd, Math.floor((UNSIZED_CALL_TOKENS * inputRate) / PICOS_PER_MICRO))
     const sized = inFlight - unsized
     const tokens = sized * largest.tokens + unsized * unsizedTokens
     return { ...NOTHING, tokens, usd: sized * largest.usd + unsized * unsizedUsd }
