@@ -72,7 +72,8 @@ def test_a_host_that_reconnects_gives_the_loss_away(stack):
     [alert] = wait_for(lambda: stack.records(ALERTS), "the alert")
     assert json.loads(alert.value)["kind"] == "data-lost"
 
-    stack.api("PUT", "/policy", json={"text": "limits: {maxGoalRounds: 5}"}).raise_for_status()
+    in_force = stack.api("GET", "/policy").json()["text"]
+    stack.api("PUT", "/policy", json={"text": in_force}).raise_for_status()
     assert notice(stack) is None
     assert is_refused(stack, lead["token"])
     assert stack.api("GET", "/me", token=create(stack, "viewer")["token"]).is_success

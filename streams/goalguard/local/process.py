@@ -42,6 +42,7 @@ class ManagedProcess:
         self.cwd = cwd
         self.input = b""
         self.descriptors: Sequence[int] = ()
+        self._listened: tuple[int, int] | None = None
         self._tether: subprocess.Popen[bytes] | None = None
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -62,11 +63,14 @@ class ManagedProcess:
         """Whether this very process listens there, and not one that took the port while it was down."""
         if not self.alive or not is_listening(port):
             return False
-        try:
-            sockets = psutil.Process(self.pid).net_connections("tcp")
-        except psutil.NoSuchProcess:
-            return False
-        return any(each.status == psutil.CONN_LISTEN and each.laddr[1:] == (port,) for each in sockets)
+        # Listing sockets is slow and every command asks, so it is done only until this process is seen to listen.
+        pid = self.pid
+        if self._listened != (pid, port):
+            with suppress(psutil.NoSuchProcess):
+                sockets = psutil.Process(pid).net_connections("tcp")
+                if any(each.status == psutil.CONN_LISTEN and each.laddr[1:] == (port,) for each in sockets):
+                    self._listened = (pid, port)
+        return self._listened == (pid, port)
 
     def start(self) -> None:
         """Starts the process, ending what is left of an earlier one, and does not wait for it."""

@@ -194,7 +194,8 @@ def _entry(entry_id: str, who: str, reason: str, policy: Policy, text: str) -> P
 async def _replace(entry: PolicyApplied, gateway: Services) -> bool:
     """Records the entry, unless its text is in force. Returns whether there is a new version."""
     before = _versions(gateway)
-    if entry.text != before[-1].text or entry.id in gateway.history.entries:
+    # After a loss of Kafka's data, applying a policy is also how an admin says that it has been dealt with.
+    if entry.text != before[-1].text or entry.id in gateway.history.entries or gateway.history.loss_unanswered:
         await gateway.journal.append(entry)
     return gateway.history.latest.policy_version != len(before)
 
