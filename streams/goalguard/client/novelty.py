@@ -213,7 +213,10 @@ class Novelty:
         waited = _waited(call, running, ms)
         verdict: Verdict = "new" if earlier is None else "wait" if waited else "repeat"
         self._step.add(verdict)
-        watches = known or (call.effect == "reads" and (call.name in _WATCHERS or waited))
+        if call.effect == "reads":
+            watches = known or waited or call.name in _WATCHERS
+        else:
+            watches = known and (waited or verdict != "new")
         return Judged(verdict, mark, waited or running, watches)
 
     def hear(self, text: str) -> None:

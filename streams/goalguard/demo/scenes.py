@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from goalguard.demo.model import Call, Reply, Script, say, tool
 
@@ -75,8 +75,10 @@ def _loop_in_a_turn() -> Script:
 def _runaway_spend() -> Script:
     def script(call: Call) -> Reply:
         if call.text == PROMPT:
-            reply = tool("create_goal", objective="Review every module", max_goal_rounds=ROUND_CAP)
-        elif call.round:
+            # The limit counts from the prompt, and the demo from the goal. They agree if this call is free.
+            opening = tool("create_goal", objective="Review every module", max_goal_rounds=ROUND_CAP)
+            return replace(opening, input_tokens=0, output_tokens=0)
+        if call.round:
             reply = tool("glob", pattern=f"module-{call.round}/*")
         else:
             reply = say("There is more to review.")

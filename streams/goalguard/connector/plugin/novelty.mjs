@@ -224,7 +224,9 @@ export class Novelty {
     let verdict = 'new'
     if (earlier) verdict = waited ? 'wait' : 'repeat'
     this.#step.add(verdict)
-    const watches = known || (call.effect === 'reads' && (WATCHERS.has(call.name) || waited))
+    // A command that may change something, and keeps printing news, could be the work itself.
+    let watches = known && (waited || verdict !== 'new')
+    if (call.effect === 'reads') watches = known || waited || WATCHERS.has(call.name)
     return { verdict, mark, polls: waited || running, watches }
   }
 
