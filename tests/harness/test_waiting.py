@@ -162,7 +162,8 @@ def test_a_stuck_subagent_does_not_hold_the_goal_for_ever(desk, limits):
 def test_guard_continue_skips_the_wait_and_that_job_defers_no_more(desk):
     server, build = desk.latch(), desk.latch()
     plan = {1: [server.job(), say("serving")], 2: [say("idle")], 3: [build.job(), say("building")]}
-    chat = desk.chat(each_round(lambda n: plan.get(n) or [chat.update_goal("complete")]))
+    # The first try is refused, as the server still runs.
+    chat = desk.chat(each_round(lambda n: plan.get(n) or [chat.update_goal("complete")] * 2))
     assert "no wait to skip" in chat.command("/guard continue")
     chat.command("/goal Get the build green")
     chat.until("pause")

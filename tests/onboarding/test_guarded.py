@@ -21,7 +21,7 @@ from goalguard.sdk import run_goal
 from goalguard_schemas.topics import EVENTS
 from tests.services import wait_for
 
-JOB_WAIT, STALLED, _ = SCENES
+JOB_WAIT, STALLED, *_ = SCENES
 UNCONFINED = {"DSH_PERMISSION_MODE": "danger-full-access"}
 
 
