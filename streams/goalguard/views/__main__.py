@@ -1,6 +1,7 @@
 """`python -m goalguard.views`. A gateway starts one; of those on one Redis, one works and the others stand by."""
 
 import asyncio
+import gc
 import logging
 import signal
 import sys
@@ -23,6 +24,7 @@ async def _until_signalled() -> None:
 
 if __name__ == "__main__":
     logs.configure("views")
+    gc.freeze()  # what the imports made lives for ever, and no collection need walk through it
     try:
         uvloop.run(_until_signalled())
     except UserError as error:
