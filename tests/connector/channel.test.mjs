@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict'
 import { test } from 'node:test'
 import { Channel } from '../../streams/goalguard/connector/plugin/channel.mjs'
+import { now } from '../../streams/goalguard/connector/plugin/clock.mjs'
 import { Home } from '../../streams/goalguard/connector/plugin/home.mjs'
 import { Memory } from '../../streams/goalguard/connector/plugin/memory.mjs'
 import { Meter } from '../../streams/goalguard/connector/plugin/meter.mjs'
@@ -95,4 +96,49 @@ test('time asleep counts towards silence and leases, and a clock set back does n
   assert.ok(channel.meter.clock >= 9 * 3_600_000 - 1000)
   channel.accept(answer(1, 1))
   assert.equal(channel.alone, false)
+})
+
+/** A channel that has had an answer, with `pass(seconds)`, which plays the timer and returns the heartbeats sent. */
+function quietChannel(t, quietMs) {
+  const { channel, posted, level } = open()
+  const { link } = channel.line
+  const wall = Date.now
+  let ahead = 0
+  t.mock.method(Date, 'now', () => wall() + ahead)
+  channel.heartbeat()
+  channel.accept({ ...answer(1, 1), quietMs })
+  function pass(seconds, { pulses = true } = {}) {
+    posted.length = 0
+    for (let passed = 0; passed < seconds; passed += 5) {
+      ahead += 5010
+      if (pulses) link.pulsedAt = now()
+      channel.beatIfDue()
+    }
+    return posted.filter(report => report.heartbeat).length
+  }
+  return { channel, posted, level, pass }
+}
+
+test('while pulses come, a heartbeat waits until the guard has asked for one', t => {
+  const { posted, pass } = quietChannel(t, 600_000)
+  assert.equal(pass(590), 0)
+  assert.equal(pass(10), 1)
+  assert.equal(posted[0].routine, true)
+})
+
+test('a change that had no event is reported at the next tick, and confirmed within 30 s', t => {
+  const { posted, level, pass } = quietChannel(t, 600_000)
+  level.jobs = ['build']
+  assert.equal(pass(5), 0)
+  assert.deepEqual(posted[0].jobs, ['build'])
+  assert.equal(pass(20), 1)
+})
+
+test('without pulses the heartbeats come back, and contact is lost 15 s after the last pulse', t => {
+  const { channel, pass } = quietChannel(t, 600_000)
+  pass(5)
+  assert.equal(pass(10, { pulses: false }), 1)
+  assert.equal(channel.alone, false)
+  pass(5, { pulses: false })
+  assert.equal(channel.alone, true)
 })
