@@ -36,21 +36,25 @@ async def write(producer: AIOKafkaProducer, topic: str, partition: int, records:
 
 
 class Shuttle:
-    """Takes the routine records of all of a producer's partitions, so that those of one broker share a request.
+    """Takes the records that can wait, from all of a producer's partitions, so that they share a request.
 
-    It leaves at once unless it has only just left, so in a quiet fleet nothing waits.
+    A record says how soon after the last departure the next must be. If that much time has passed, it leaves at once.
     """
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._booked: set[PartitionWriter] = set()
         self._timer: asyncio.TimerHandle | None = None
+        self._gap_s = ROUTINE_S  # that the timer is set for
         self._left_at = self._loop.time() - ROUTINE_S
 
-    def book(self, writer: "PartitionWriter") -> None:
+    def book(self, writer: "PartitionWriter", gap_s: float) -> None:
         self._booked.add(writer)
-        if self._timer is None:
-            self._timer = self._loop.call_at(self._left_at + ROUTINE_S, self.leave)
+        if self._timer:
+            if self._gap_s <= gap_s:
+                return
+            self._timer.cancel()
+        self._timer, self._gap_s = self._loop.call_at(self._left_at + gap_s, self.leave), gap_s
 
     def leave(self) -> None:
         if self._timer is None:
@@ -72,14 +76,14 @@ class PartitionWriter:
         self._draining: asyncio.Task[None] | None = None
         self._written: asyncio.Future[None] = self._loop.create_future()
 
-    def add(self, key: bytes, value: bytes, *, routine: bool = False) -> asyncio.Future[None]:
+    def add(self, key: bytes, value: bytes, gap_s: float = 0) -> asyncio.Future[None]:
         """The future ends when Kafka holds the record. Records that travel together share it."""
         self._waiting.append((key, value))
         self.backlog += 1
-        if not routine:
+        if not gap_s:
             self.send_waiting()
         elif not self._due:
-            self._shuttle.book(self)
+            self._shuttle.book(self, gap_s)
         return self._written
 
     def send_waiting(self) -> None:

@@ -3,23 +3,28 @@
 import asyncio
 import logging
 import time
-from typing import Self
+from typing import Literal, Self
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
 
 from goalguard.errors import UserError
 from goalguard.gateway import metrics
+from goalguard.gateway.kafka.crowd import Crowd
 from goalguard.gateway.limits import WRITE_TIMEOUT_S
 from goalguard.kafka.append_time import follow_kafkas_clock
 from goalguard.kafka.connection import client_options, compression
-from goalguard.kafka.partition_writer import MAX_BATCH_BYTES, PartitionWriter, Shuttle, partition_of
+from goalguard.kafka.partition_writer import MAX_BATCH_BYTES, ROUTINE_S, PartitionWriter, Shuttle, partition_of
 from goalguard.settings import Settings
 from goalguard_schemas import topics
 from goalguard_schemas.base import Record
 from goalguard_schemas.events import Reported, Tick
 
 log = logging.getLogger(__name__)
+
+# "soon" is at once in a quiet fleet. In a busy one such reports share a request, which halves what the fleet costs.
+Haste = Literal["now", "soon", "routine"]
+BUSY_GAP_S = 0.25
 
 
 class NotWritten(UserError):
@@ -30,6 +35,7 @@ class Writer:
     def __init__(self, settings: Settings, partitions: int) -> None:
         self.partitions = partitions  # of the events topic
         self._settings = settings
+        self._crowd = Crowd()
         self._events = topics.EVENTS.name(settings.prefix)
 
     async def __aenter__(self) -> Self:
@@ -56,11 +62,16 @@ class Writer:
     def partition(self, key: bytes) -> int:
         return partition_of(key, self.partitions)
 
-    def event(
-        self, key: bytes, partition: int, event: Reported | Tick, *, routine: bool = False
-    ) -> asyncio.Future[None]:
+    def event(self, key: bytes, partition: int, event: Reported | Tick, haste: Haste = "now") -> asyncio.Future[None]:
         """Queues an event behind those before it. The future ends when Kafka holds it."""
-        return self._writers[partition].add(key, event.to_json(), routine=routine)
+        gap_s = 0.0
+        if haste != "now":
+            self._crowd.note(key)
+        if haste == "routine":
+            gap_s = ROUTINE_S
+        elif haste == "soon" and self._crowd.is_busy:
+            gap_s = BUSY_GAP_S
+        return self._writers[partition].add(key, event.to_json(), gap_s)
 
     async def write(self, topic: topics.Topic, key: str, record: Record) -> int:
         """Returns the record's offset once Kafka holds it."""

@@ -117,7 +117,7 @@ class _Connection:
             await self._refuse("sessions", Refused(meter=report.meter, seq=report.seq, cause=cause))
             return
         route = route or Route(link, writer.partition(key))
-        routine = route.can_wait(report)
+        haste = route.haste_of(report)
         if not report.ended:
             route.note(link, report)
             routes[name] = route
@@ -134,7 +134,7 @@ class _Connection:
         if briefing := link.briefer.for_report(report, received):
             link.tell(briefing)
         metrics.REPORTS.inc()
-        written = writer.event(key, route.partition, event, routine=routine)
+        written = writer.event(key, route.partition, event, haste)
         await link.ack_when(written, Ack(meter=report.meter, seq=report.seq))
 
     async def _refuse(self, kind: str, refused: Refused) -> None:

@@ -4,6 +4,7 @@ import time
 from collections import OrderedDict
 from dataclasses import dataclass
 
+from goalguard.gateway.kafka.writer import Haste
 from goalguard.gateway.limits import FRAME_BURST, FRAMES_PER_S, MAX_SESSIONS_PER_INSTANCE, SESSION_LIVE_S
 from goalguard.gateway.sockets.link import Link
 from goalguard_schemas.reports import Gate, Report
@@ -18,12 +19,14 @@ class Route:
     unanswered: tuple[Gate, float] | None = None  # with when it first arrived
     last_report: Report | None = None
 
-    def can_wait(self, report: Report) -> bool:
-        """Whether the report may wait for company: it asks nothing urgent, and little but its counts has changed."""
+    def haste_of(self, report: Report) -> Haste:
+        """A model call or tool never waits for a batch. A round may, and a change of the counts alone always does."""
+        if report.ended or (report.gate and report.gate.kind != "round"):
+            return "now"
         last = self.last_report
-        if last is None or report.gate or (report.heartbeat and not report.routine):
-            return False
-        return _course(report) == _course(last)
+        if last is None or report.gate or (report.heartbeat and not report.routine) or _course(report) != _course(last):
+            return "soon"
+        return "routine"
 
     def note(self, link: Link, report: Report) -> None:
         self.link, self.seen, self.last_report = link, time.monotonic(), report
@@ -36,7 +39,7 @@ def _course(report: Report) -> tuple[object, ...]:
     """What someone may be waiting on: how the goal stands, what it waits for, and what a person or decision did."""
     goal = report.goal
     waits_for = (report.jobs, report.children, report.waived) if goal and goal.held else None
-    return goal and (goal.id, goal.revision), waits_for, report.acts, report.outcome, report.failure, report.ended
+    return goal and (goal.id, goal.revision), waits_for, report.acts, report.outcome, report.failure
 
 
 class Instance:

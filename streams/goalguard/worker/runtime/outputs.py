@@ -5,7 +5,7 @@ import asyncio
 from aiokafka import AIOKafkaProducer
 
 from goalguard.kafka.connection import client_options, compression
-from goalguard.kafka.partition_writer import MAX_BATCH_BYTES, PartitionWriter, Shuttle
+from goalguard.kafka.partition_writer import MAX_BATCH_BYTES, ROUTINE_S, PartitionWriter, Shuttle
 from goalguard.settings import Settings
 from goalguard.worker.runtime.fatal import die
 
@@ -32,7 +32,7 @@ class Outputs:
         writer = self._writers.get((topic, partition))
         if writer is None:
             writer = self._writers[topic, partition] = PartitionWriter(self._producer, topic, partition, self._shuttle)
-        written = writer.add(key, value, routine=routine)
+        written = writer.add(key, value, ROUTINE_S if routine else 0)
         if written is not self._latest.get(writer):
             self._latest[writer] = written
             written.add_done_callback(_check)
