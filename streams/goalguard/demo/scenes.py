@@ -78,10 +78,7 @@ def _runaway_spend() -> Script:
             # The limit counts from the prompt, and the demo from the goal. They agree if this call is free.
             opening = tool("create_goal", objective="Review every module", max_goal_rounds=ROUND_CAP)
             return replace(opening, input_tokens=0, output_tokens=0)
-        if call.round:
-            reply = tool("glob", pattern=f"module-{call.round}/*")
-        else:
-            reply = say("There is more to review.")
+        reply = tool("glob", pattern=f"module-{call.round}/*") if call.round else say("There is more to review.")
         reply.input_tokens = TOKENS_A_CALL - reply.output_tokens
         return reply
 
