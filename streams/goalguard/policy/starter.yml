@@ -6,8 +6,9 @@ limits:                       # each bounds one goal; null switches one off
   maxRepeatedRounds: 5        # rounds in a row that bring nothing new; rounds that poll are spaced out instead
   maxRepeatedSteps: 6         # model replies in a row that bring nothing new, in any turn, with a goal or without
   maxUnattendedRounds: 100    # rounds since a person last acted
-  maxUsd: 25                  # with subagents; a person's /goal resume gives that much again
+  maxUsd: 25                  # with subagents; with no goal, for the work after each message
   # maxTokens: 50M            # cache reads count too, so a long goal uses tens of millions
+  # maxGoalMs: 8h             # time at work or waiting
   # maxGoalRounds: 200        # whatever the goal's own cap says
   jobGraceMs: 55s             # a job that may never end holds up a goal with other work only this long
   retryAfterMs: 30s           # after a passing provider error; the wait doubles with each one
@@ -26,6 +27,6 @@ limits:                       # each bounds one goal; null switches one off
 # budgets:                    # shared by many sessions; every matching budget must have room
 #   - name: team-daily
 #     per: team               # a label, instance or session; without it, one pool
-#     window: day             # day, week or month
+#     window: day             # hour, day, week or month
 #     timeZone: Europe/Berlin
 #     maxUsd: 200
