@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from importlib.metadata import version
 from itertools import count
 
 import pytest
@@ -24,7 +25,7 @@ class Host:
     def __init__(self, url, token, **options):
         self.socket = dial(url, token, **options).__enter__()
         self.unread = []
-        self.send({"type": "hello", "connector": "0.1.0", "harness": "0.2.1rc2"})
+        self.send({"type": "hello", "connector": version("goalguard"), "harness": "0.2.1rc2"})
         self.welcome = self.expect("welcome")
         self.instance = self.welcome.instance
 

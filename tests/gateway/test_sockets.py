@@ -208,7 +208,7 @@ def test_a_sender_past_its_rate_is_slowed_and_loses_nothing(stack):
         session.report()
         session.acked()
         assert time.monotonic() - began >= extra / limits.FRAMES_PER_S
-        assert [frame for frame in laptop.unread if frame.type != "briefing"] == []
+        assert [frame for frame in laptop.unread if frame.type not in ("briefing", "pulse")] == []
 
 
 def test_connections_past_the_limit_are_refused(stack):

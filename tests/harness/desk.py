@@ -103,10 +103,13 @@ class Desk:
         self.rig.__exit__()
         self.__enter__()
 
+    def new_chat(self, session=None):
+        self.chats.append(Chat(self, session or f"chat-{next(_numbers)}"))
+        return self.chats[-1]
+
     def chat(self, script=None, session=None):
         """A new session in which a person has said hello."""
-        chat = Chat(self, session or f"chat-{next(_numbers)}")
-        self.chats.append(chat)
+        chat = self.new_chat(session)
         self.script = lambda call: say("hello", input_tokens=0, output_tokens=0)
         chat.ask("hello")
         self.script = script or (lambda call: say("ok"))

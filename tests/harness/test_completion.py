@@ -227,6 +227,7 @@ def test_the_agents_of_a_workflow_need_no_acknowledgement(desk):
     before = len(desk.rig.calls)
     chat.command("/goal Get the build green")
     chat.until("complete")
+    assert chat.calls[2].results == ['workflow "check" completed (30 agents).\nReturn value:\n30']
     assert len({call.session for call in desk.rig.calls[before:] if call.is_child}) == 30
     assert chat.rounds == [1]
 

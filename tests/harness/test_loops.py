@@ -111,7 +111,7 @@ def test_turns_that_each_start_the_job_whose_notice_wakes_the_next_are_stopped(d
     chat = desk.chat(script)
     chat.type("build it")
     chat.told("repeating")
-    assert len(chat.events("tool/call")) <= 15
+    assert len(chat.events("tool/call")) <= 9
 
 
 def test_of_200_copies_of_a_command_in_each_reply_at_most_15_run(desk):

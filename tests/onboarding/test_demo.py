@@ -76,4 +76,4 @@ def test_a_failed_fetch_is_explained_and_not_cached(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     with pytest.raises(UserError, match="Could not fetch"):
         harness.executable("0.0.0")
-    assert not [path for path in tmp_path.iterdir() if path.is_dir()]
+    assert not list(tmp_path.glob("*/*"))

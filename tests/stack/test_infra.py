@@ -109,10 +109,11 @@ def test_each_metric_and_label_in_the_rules_and_the_dashboard_is_exported(stack)
     for panel in json.loads((INFRA / "grafana/goalguard.json").read_text())["panels"]:
         for query in panel.get("targets", ()):
             text = query["expr"]
-            exported = set().union(*(labels[name] for name in re.findall(r"\b(?:goalguard|process)_\w+", text)))
+            metrics = re.findall(r"\b(?:goalguard|process)_\w+", text)
             used = re.findall(r"(\w+)[=!][=~]?\"", text) + re.findall(r"{{(\w+)}}", query["legendFormat"])
             used += [name for names in re.findall(r"by \((.+?)\)", text) for name in names.split(", ")]
-            assert exported and set(used) <= {"job", "instance", *exported}, panel["title"]
+            assert metrics and set(metrics) <= set(labels), panel["title"]
+            assert set(used) <= {"job", "instance"}.union(*(labels[metric] for metric in metrics)), panel["title"]
 
 
 def test_the_manual_names_every_alert_setting_and_topic():

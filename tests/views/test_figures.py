@@ -177,7 +177,7 @@ def test_stops_are_counted_by_rule_with_resumes_and_dry_runs(stack, host, visit)
 
 def test_a_host_that_a_script_enrolled_is_listed_before_it_connects(stack, visit):
     token = stack.token("enrolment", "runners")
-    stack.api("POST", "/enrol/script?name=sleeper", token=token).raise_for_status()
+    stack.api("POST", "/enrol/script", json={"name": "sleeper"}, token=token).raise_for_status()
     page = visit(place="instances?q=sleeper")
     expect(page.locator("tbody tr")).to_contain_text(["never connected"])
 

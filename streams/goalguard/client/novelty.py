@@ -50,7 +50,7 @@ _NOISE = [
     for pattern in (
         r"/(?:tmp|var/folders/\w+/\w+/T)/[\w.-]+",
         r"tmp[._-]?\w{6,}",
-        r"-(?:(?<=bash-)|(?<=pwsh-)|(?<=pytest-))\d+",
+        r"-(?:(?<=bash-)|(?<=pwsh-)|(?<=pytest-))[0-9a-f]+\b",
         r"sh: (?:-c: )?line \d+",
         r"""d(?:(?<=[^a-z]id)|(?<=^id)|(?<=pid)|(?<=Id)|(?<=seed))["':= ]+[\w-]{0,40}\d[\w-]*""",
         r"""ID["':= ]+[\w-]{0,40}\d[\w-]*""",

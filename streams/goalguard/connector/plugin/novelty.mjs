@@ -68,8 +68,8 @@ const NOISE = [
   // Temporary names. Only the first folder is random, and the workspace may lie below it.
   /\/(?:tmp|var\/folders\/\w+\/\w+\/T)\/[\w.-]+/g,
   /tmp[._-]?\w{6,}/g,
-  // The numbers of jobs and of pytest's folders, and the line count of a shell that stays open.
-  /-(?:(?<=bash-)|(?<=pwsh-)|(?<=pytest-))\d+/g,
+  // The ids of jobs, the numbers of pytest's folders, and the line count of a shell that stays open.
+  /-(?:(?<=bash-)|(?<=pwsh-)|(?<=pytest-))[0-9a-f]+\b/g,
   /sh: (?:-c: )?line \d+/g,
   // Whatever is labelled as an id, a pid or a seed.
   /d(?:(?<=[^a-z]id)|(?<=^id)|(?<=pid)|(?<=Id)|(?<=seed))["':= ]+[\w-]{0,40}\d[\w-]*/g,
