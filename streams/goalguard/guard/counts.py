@@ -140,5 +140,7 @@ def _take_hosts_counts(session: Session, *, only_higher: bool) -> None:
 
 
 def _part(spent: Amount, limit: Limit) -> int:
-    """What that spend adds to the limit's reading."""
+    """What that spend adds to the limit's reading. That is known only if the reading is all tokens or all dollars."""
+    if not limit.offline:
+        return 0
     return {"tokens": spent.tokens, "usd": spent.picos}.get(limit.unit, 0)

@@ -27,7 +27,8 @@ class Limit:
     code: str  # of the block
     label: str  # beside its gauge
     unit: Unit
-    # A limit on rounds is judged before each round. One on calls is also judged before each model call.
+    # A limit on rounds is judged before each round, and the model's own resume renews it. One on calls is also judged
+    # before each model call, and only a person or an operator renews it.
     stops: Stops
     # The figure that is limited, or None while it does not apply. The limit counts from the figure's last renewal.
     reading: Callable[[Session], int | None]
@@ -36,6 +37,7 @@ class Limit:
     least_suggested: int  # `replay --suggest` proposes nothing lower
     # What starts the count afresh, besides a resume: any new "goal", any "act" by a person, or a new stretch of work,
     # which only a person's "message" or goal begins. A limit of the last kind also binds where there is no goal.
+    # With "goal" or "act", the reading must itself go back to zero then. With "message" it is the session's total.
     restarts: Restarts = "goal"
     offline: bool = False  # the reading rises with the connector's own count of `unit`, so it can check it alone
     always_shown: bool = False  # its gauge is worth showing even with no limit set
