@@ -41,7 +41,9 @@ async def write_history(here, size):
         await changelog.claim()
         seconds = 0
         while seconds < size.changelog_s or (size.worst_moment and segments(number)[-1] < 0.9 * SEGMENT_BYTES):
-            await changelog.write(deque(islice(endless, -(-size.rate // PARTITIONS))), Position(partitions=PARTITIONS))
+            await changelog.write(
+                deque(islice(endless, -(-size.busy_rate // PARTITIONS))), Position(partitions=PARTITIONS)
+            )
             seconds += 1
         await changelog.close()
 
@@ -90,10 +92,10 @@ async def _measure(bench, size):
         records, kept = await write_history(here, size)
         say(f"A changelog of {records:,} records, of which compaction leaves {kept / 1e6:.0f} MB")
         survivor, victim = await here.workers(2)
-        each = size.rate * LOAD_S
+        each = size.busy_rate * LOAD_S
         plan = workload.schedule(size.live_sessions, 2 * each)
-        takeover = await longest_wait(here, plan[:each], size.rate, victim.kill)
+        takeover = await longest_wait(here, plan[:each], size.busy_rate, victim.kill)
         say(f"  longest wait after SIGKILL of one of two workers: {takeover:.1f} s")
-        restart = await longest_wait(here, plan[each:], size.rate, survivor.start)
+        restart = await longest_wait(here, plan[each:], size.busy_rate, survivor.start)
         say(f"  after SIGKILL and restart of the only worker: {restart:.1f} s")
     return {"failover_s": takeover, "restart_s": restart}

@@ -2,6 +2,9 @@
 
 The echo carries the same frames over the same hops. So a gate for which the guard had to ask the ledger takes those
 two further hops in the echo too.
+
+The ratio is that of a quiet fleet, whose gates wait for no batch; its few sessions are played faster than life. A busy
+fleet's round gates do wait, and are timed apart.
 """
 
 import asyncio
@@ -15,6 +18,7 @@ import psutil
 from websockets.asyncio.client import connect
 
 from goalguard.auth import issue
+from goalguard.gateway.kafka.crowd import BUSY_SESSIONS
 from goalguard.local.ports import free_port
 from goalguard_schemas import wire
 from tests.bench import workload
@@ -97,11 +101,18 @@ class Hosts:
 
 
 def measure(bench):
-    sessions = workload.sessions_for(bench.size.rate)
-    ours, echo = asyncio.run(_play_in_turns(bench, sessions))
+    size = bench.size
+    busy_sessions = workload.sessions_for(size.busy_rate)
+    quiet = _compare(bench, "A quiet fleet", BUSY_SESSIONS - 1, size.quiet_rate, size.turns)
+    busy = _compare(bench, "A busy fleet", busy_sessions, size.busy_rate, 2)
+    return quiet | {"busy_gate_p99_ms": busy["gate_p99_ms"]}
+
+
+def _compare(bench, fleet, sessions, rate, turns):
+    ours, echo = asyncio.run(_play_in_turns(bench, sessions, rate, turns))
     assert ours.waits_ms.keys() == echo.waits_ms.keys(), "the two did not carry the same gates"
     asked_ledger = len(ours.by_ledger & ours.waits_ms.keys())
-    say(f"{len(ours.waits_ms):,} gates at {bench.size.rate} reports a second; {asked_ledger:,} needed the ledger")
+    say(f"{fleet}: {len(ours.waits_ms):,} gates at {rate} reports a second; {asked_ledger:,} needed the ledger")
     p99 = {}
     for name, hosts in ("goalguard", ours), ("echo", echo):
         waits = list(hosts.waits_ms.values())
@@ -118,10 +129,9 @@ def measure(bench):
     }
 
 
-async def _play_in_turns(bench, sessions):
-    size, openings = bench.size, workload.openings(sessions)
-    turn = size.rate * size.turn_s
-    plan = workload.schedule(sessions, turn * size.turns)
+async def _play_in_turns(bench, sessions, rate, turns):
+    openings, turn = workload.openings(sessions), rate * bench.size.turn_s
+    plan = workload.schedule(sessions, turn * turns)
     ours, echo = Hosts(), Hosts()
     async with ground(bench) as guarded, ground(bench) as bare, AsyncExitStack() as cleanup:
         echo_port = free_port()
@@ -133,12 +143,12 @@ async def _play_in_turns(bench, sessions):
         secret = guarded.settings.secret.get_secret_value()
         for hosts, port in (ours, gateway.port), (echo, echo_port):
             await hosts.dial(cleanup, port, secret, [copy for copy, _ in openings])
-            await hosts.play(openings, 3 * size.rate, ours.by_ledger)
+            await hosts.play(openings, 3 * rate, ours.by_ledger)
             hosts.forget()
 
         gc.disable()  # a pause of this process would count as a wait
         cleanup.callback(gc.enable)
         for start in range(0, len(plan), turn):
-            await ours.play(plan[start : start + turn], size.rate)
-            await echo.play(plan[start : start + turn], size.rate, ours.by_ledger)
+            await ours.play(plan[start : start + turn], rate)
+            await echo.play(plan[start : start + turn], rate, ours.by_ledger)
     return ours, echo

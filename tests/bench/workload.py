@@ -26,7 +26,7 @@ POLICY = json.dumps(
 )
 # Long goals, so that each record is as large as one gets in use: a full window of 20 rounds.
 HABITS = Habits(rounds=(150, 200), call_s=(2, 10), job_s=(5, 60), stall_chance=0, person_s=(120, 600))
-TRACKS, RECORDED_S, MATURE_AFTER_S = 24, 620, 420
+TRACKS, RECORDED_S, MATURE_AFTER_S = 24, 1020, 420
 SESSIONS_PER_INSTANCE, TEAMS = 20, 12
 
 _INSTANCE, _SESSION, _TEAM, _TIME = "INSTANCE", "SESSION", "TEAM", 99_999_999_999_999

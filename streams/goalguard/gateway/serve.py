@@ -15,6 +15,7 @@ from pathlib import Path
 import uvicorn
 from aiokafka.errors import KafkaError
 from fastapi import FastAPI
+from typing_extensions import override
 
 from goalguard import auth
 from goalguard.errors import UserError
@@ -43,6 +44,7 @@ log = logging.getLogger(__name__)
 
 BACKLOG = 2048
 STOP_S = 2
+TICK_S = 0.5
 
 Spawn = Callable[[Coroutine[object, object, object]], object]
 
@@ -56,11 +58,19 @@ class Address:
     descriptor: int | None = None  # of a socket that listens there already
 
 
+class _Server(uvicorn.Server):
+    @override
+    async def main_loop(self) -> None:
+        """uvicorn's own loop wakes ten times a second to see whether it should stop, which an idle gateway pays for."""
+        while not await self.on_tick(0):
+            await asyncio.sleep(TICK_S)
+
+
 async def serve(settings: Settings, address: Address, policy: tuple[Policy, str] | None) -> None:
     auth.secret_of(settings)  # a missing or weak one is refused now, and not at the first request
     open_files.raise_limit()
     application = app.build()
-    server = uvicorn.Server(_config(application, address))
+    server = _Server(_config(application, address))
     main = asyncio.current_task()
     assert main
     for number in (signal.SIGINT, signal.SIGTERM):

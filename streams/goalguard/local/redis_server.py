@@ -29,7 +29,8 @@ class RedisServer(ManagedProcess):
         password = secrets.token_hex(24)
         self.url = f"redis://:{password}@{HOST}:{self.port}"
         user = f"user default on #{hashlib.sha256(password.encode()).hexdigest()} ~* {self._commands}"
-        self._config.write_text(f'bind {HOST}\nport {self.port}\n{user}\nsave ""\n')
+        # `hz` is how often it wakes with nothing to do.
+        self._config.write_text(f'bind {HOST}\nport {self.port}\n{user}\nsave ""\nhz 2\n')
 
 
 class PrivateRedis(RedisServer):

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 # "soon" is at once in a quiet fleet. In a busy one such reports share a request, which halves what the fleet costs.
 Haste = Literal["now", "soon", "routine"]
-BUSY_GAP_S = 0.25
+BUSY_GAP_S = 0.5
 
 
 class NotWritten(UserError):
