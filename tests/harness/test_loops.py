@@ -62,7 +62,9 @@ def test_with_no_goal_and_no_network_the_turn_ends_and_the_session_goes_on(desk,
     chat.rest()
     network.cut()
     chat.ask("look at it")
-    assert "in your next message" in chat.told("repeating")
+    row = chat.told("repeating")
+    assert "in your next message" in row
+    assert "calls left" not in row, "nothing rations the person's next message"
     assert len(chat.events("tool/call")) == 7
     network.restore()
     assert stops(chat) == replayed(chat) == [("maxRepeatedSteps", "root", False)]

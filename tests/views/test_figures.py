@@ -21,6 +21,7 @@ POLICY = f"""
 limits: {{maxBarrenRounds: 2}}
 overrides:
   - {{match: {{team: trial}}, limits: {{maxGoalRounds: 1, dryRun: true}}}}
+  - {{match: {{team: thrifty}}, limits: {{maxTokens: 1000}}}}
 budgets:
   - {{name: daily, per: team, window: day, timeZone: {NOON_ZONE}, maxUsd: 200}}
 prices:
@@ -173,6 +174,15 @@ def test_stops_are_counted_by_rule_with_resumes_and_dry_runs(stack, host, visit)
     expect(page.get_by_role("region", name="Timeline")).to_contain_text("would block")
     printed = " ".join(stack.cli("stops", "--label", "team=strict").stdout.split())
     assert "maxBarrenRounds 2 1 (50%) strict-01/" in printed
+
+
+def test_a_call_that_is_refused_after_the_block_is_no_second_stop(stack, host):
+    session = host("thrifty-01", "thrifty").session().goal()
+    session.level["usage"] = {"own/one": [2_000, 0, 0, 0]}
+    session.obey(session.gate().decision)
+    assert session.gate("call", busy=True).decision.code == "token-budget"  # a subagent's, say
+    [row] = json.loads(stack.cli("stops", "--label", "team=thrifty", "--json").stdout)["rules"]
+    assert (row["rule"], row["stopped"]) == ("maxTokens", 1)
 
 
 def test_a_host_that_a_script_enrolled_is_listed_before_it_connects(stack, visit):

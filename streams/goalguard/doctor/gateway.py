@@ -56,5 +56,5 @@ def _probe() -> list[Finding]:
         return [Finding("probe", "problem", str(error))]
     if not probe["ok"]:
         return [Finding("probe", "problem", probe["detail"])]
-    message = f"A worker answered through Kafka on all {probe['partitions']} partitions, in {probe['ms']} ms."
+    message = f"A worker answered through Kafka on every partition, in {probe['ms']} ms."
     return [clocks.check(probe["kafkaTime"], probe["skewMs"]), Finding("probe", "ok", message)]

@@ -8,6 +8,7 @@ from aiokafka.protocol.admin import DescribeConfigsRequest
 
 from goalguard.doctor.finding import Finding
 from goalguard.errors import UserError
+from goalguard.formats.words import count
 from goalguard.kafka import plan, provision, rights, trials
 from goalguard.kafka.connection import ask, connected
 from goalguard.settings import Settings
@@ -48,9 +49,8 @@ async def _configs(
 
 def _topics_are_right(found: dict[Topic, provision.Found]) -> Finding:
     events = found[EVENTS]
-    return Finding(
-        "topics", "ok", f"All {len(found)} exist: {events.partitions} partitions, replication {events.replication}."
-    )
+    sizes = f"{count(events.partitions, 'partition')}, replication {events.replication}"
+    return Finding("topics", "ok", f"All {len(found)} exist: {sizes}.")
 
 
 def _topics(

@@ -56,7 +56,9 @@ def write_stops(store: Store, pipe: Any, answers: Iterable[Answer]) -> None:
             rule = decision.rule or decision.code
             if pool := decision.figures.get("pool"):
                 rule = f"budget {str(pool).partition('/')[0]}"
-            stop = _Stop(answer.key, decision.goal, decision.revision, rule, decision.code, decision.dry_run)
+            # A call that is refused after the goal was blocked names no goal, and must not count as a second stop.
+            goal = decision.goal or answer.allowance.goal
+            stop = _Stop(answer.key, goal, decision.revision, rule, decision.code, decision.dry_run)
             found.append((json.dumps(stop), answer.at))
     _keep(pipe, store.stops, found)
 
@@ -118,7 +120,9 @@ async def by_rule(store: Store, since: int, instances: set[str] | None) -> list[
 
 def _resumed_after(stop: _Stop, at: int, resumes: list[tuple[int, int]]) -> int | None:
     """The revision says that a resume came after the stop. Their times are by different clocks."""
-    later = [max(resumed_at - at, 0) for revision, resumed_at in resumes if revision > (stop.revision or 0)]
+    if stop.revision is None:
+        return None
+    later = [max(resumed_at - at, 0) for revision, resumed_at in resumes if revision > stop.revision]
     return min((ms for ms in later if ms <= RESUMED_WITHIN_MS), default=None)
 
 

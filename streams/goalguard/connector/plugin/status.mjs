@@ -134,7 +134,8 @@ export function notes(session) {
   if (unread && channel.allowance.quiescence && session.goal.current()?.phase !== 'complete')
     lines.push(`Subagent runs to finish or be read before the goal can complete: ${unread}`)
   const left = attendedCallsLeft(session)
-  if (left < channel.allowance.attendedCalls || refusal?.action === 'block') {
+  // After a loop, a person's message starts afresh and needs none of these.
+  if (left < channel.allowance.attendedCalls || (refusal?.action === 'block' && refusal.code !== 'repeating')) {
     lines.push(`Model calls left this hour for your own messages: ${left} of ${channel.allowance.attendedCalls}`)
   }
   if (refusal?.action === 'block' && person.waiting)

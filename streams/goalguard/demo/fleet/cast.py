@@ -26,6 +26,7 @@ POLICY = f"""\
 limits:
   maxBarrenRounds: 3
   maxRepeatedRounds: 3
+  maxRepeatedSteps: 6
   maxUnattendedRounds: 40
   maxUsd: 5
 overrides:

@@ -81,7 +81,7 @@ class Probe:
         if unreadable:
             detail = unreadable
         elif not unanswered:
-            detail = f"A worker answered on each of {total} partitions within {ms} ms."
+            detail = f"A worker answered on every partition within {ms} ms."
         elif written:
             detail = (
                 f"No worker answered on {len(unanswered)} of {total} partitions within {wait_s} s. "
