@@ -56,11 +56,12 @@ def budgets(run):
 def windows(run):
     """No clock has dated spend outside the run. A host's own may move a meter's first report some hours back."""
     stamps = [event["appended"] for event in run["events"]]
+    began, ended = min(stamps), max(stamps)
     times = [(f"{record['key']} on the spend topic", record["hour"]) for record in run["spend"]]
     times += [(f"the pool {key}", int(at)) for key, row in run["pools"].items() for at in row.get("spend", ())]
     for what, at in times:
-        if not min(stamps) - DAY_MS <= at <= max(stamps):
-            yield f"{what} has spend at {at}, and the run lasted from {min(stamps)} to {max(stamps)}"
+        if not began - DAY_MS <= at <= ended:
+            yield f"{what} has spend at {at}, and the run lasted from {began} to {ended}"
 
 
 def read_model(run):
