@@ -15,7 +15,7 @@ MAX_FRAME_BYTES = 65_536
 HEARTBEAT_MS = 5_000  # between a gateway's pulses, and between heartbeats when there are none
 RECHECK_MS = 20_000  # a report that no answer has confirmed by then is followed by a heartbeat
 QUIET_BUSY_MS = 45_000  # the longest `quietMs` for a session that is at work
-QUIET_MS = 600_000  # and for any other
+QUIET_MS = 900_000  # and for any other
 CONTACT_MS = 15_000
 MAX_REASON_CHARS = 500
 

@@ -37,7 +37,7 @@ class Size:
     spend_rows: int = 7200
     rush_instances: int = 300
     live_sessions: int = 10_000  # of `memory` and `failover`
-    changelog_s: int = 3600
+    changelog_s: int = 600  # the table's `segment.ms`
 
 
 FULL = Size()

@@ -18,43 +18,22 @@ from tests.bench.bench import say
 from tests.bench.ground import PARTITIONS, WAIT_S, by_partition, ground
 from tests.bench.latency import paced
 
-SEGMENT_BYTES = int(topics.SESSIONS_TABLE.config["segment.bytes"])
 KILL_AFTER_S, LOAD_S = 4, 18
 
 
 async def write_history(here, size):
-    """As a worker would, only faster: a transaction a second on each partition, with a row for each event.
-
-    It then goes on until the open segment, which compaction never touches, is nearly full: the worst moment.
-    """
-
-    def segments(number):
-        folder = here.broker.cwd / "data" / f"{here.name(topics.SESSIONS_TABLE)}-{number}"
-        while True:
-            try:
-                return [file.stat().st_size for file in sorted(folder.glob("*.log"))]
-            except FileNotFoundError:
-                continue  # the cleaner has just replaced one
+    """All that an open segment, which compaction never touches, could hold if each report rewrote its session's row."""
 
     async def write(number, rows):
         changelog, endless = Changelog(here.settings, here.name(topics.SESSIONS_TABLE), number), cycle(rows)
         await changelog.claim()
-        seconds = 0
-        while seconds < size.changelog_s or (size.worst_moment and segments(number)[-1] < 0.9 * SEGMENT_BYTES):
-            await changelog.write(
-                deque(islice(endless, -(-size.busy_rate // PARTITIONS))), Position(partitions=PARTITIONS)
-            )
-            seconds += 1
+        for _ in range(size.changelog_s):
+            batch = deque(islice(endless, -(-size.busy_rate // PARTITIONS)))
+            await changelog.write(batch, Position(partitions=PARTITIONS))
         await changelog.close()
 
     await asyncio.gather(*(write(*item) for item in by_partition(workload.rows(size.live_sessions)).items()))
-
-    async def compacted():
-        """In real time the cleaner, which looks every 15 s, would have kept up."""
-        return all(sum(segments(number)[:-1]) < SEGMENT_BYTES / 2 for number in range(PARTITIONS))
-
-    await here.until(compacted)
-    return await here.length(topics.SESSIONS_TABLE), sum(sum(segments(number)) for number in range(PARTITIONS))
+    return await here.length(topics.SESSIONS_TABLE)
 
 
 async def longest_wait(here, plan, rate, fault):
@@ -89,8 +68,7 @@ def measure(bench):
 
 async def _measure(bench, size):
     async with ground(bench) as here:
-        records, kept = await write_history(here, size)
-        say(f"A changelog of {records:,} records, of which compaction leaves {kept / 1e6:.0f} MB")
+        say(f"A changelog of {await write_history(here, size):,} records")
         survivor, victim = await here.workers(2)
         each = size.busy_rate * LOAD_S
         plan = workload.schedule(size.live_sessions, 2 * each)

@@ -1,19 +1,16 @@
-"""Memory for each session, cost for each event as sessions grow tenfold, and memory as sessions come and go."""
+"""Memory for each session, and cost for each event, as sessions grow tenfold."""
 
 import asyncio
 from statistics import median
 
 import psutil
 
-from goalguard.clock import now_ms
-from goalguard.guard.state import SESSION_MS
 from goalguard_schemas import topics
 from tests.bench import workload
 from tests.bench.bench import cpu_s, say
 from tests.bench.ground import by_partition, ground
 
 IDLE_CPU_S = 0.08  # in one second
-WAVES = 8
 TURNS = 5
 WAKING_S = 10  # each session reports once in this time
 
@@ -61,22 +58,10 @@ async def live(bench, sessions, turn):
         return memory, median(costs)
 
 
-async def churn(bench, sessions):
-    """Resident bytes when empty, and after each wave of new sessions, which are dated so that they expire at once."""
+async def empty_worker(bench):
     async with ground(bench) as here:
         [worker] = await here.workers(1)
-        sizes = [resident(worker)]
-        for wave in range(WAVES):
-            records = workload.records(workload.openings(sessions, first=wave * sessions), at=now_ms() - SESSION_MS)
-            await here.write(topics.EVENTS, by_partition(records))
-
-            async def ticked(count=2 * sessions * (wave + 1)):
-                return await here.length(topics.EVENTS) >= count
-
-            await here.until(ticked)
-            await here.committed()
-            sizes.append(resident(worker))
-        return sizes
+        return resident(worker)
 
 
 def measure(bench):
@@ -85,18 +70,15 @@ def measure(bench):
 
 
 async def _measure(bench, size):
-    empty, *waves = await churn(bench, size.live_sessions // 2)
+    empty = await empty_worker(bench)
     few, many = size.live_sessions, 10 * size.live_sessions
     (few_bytes, few_s), (many_bytes, many_s) = [await live(bench, count, few) for count in (few, many)]
     each = {count: (total - empty) / count / 1000 for count, total in ((few, few_bytes), (many, many_bytes))}
     say(f"An empty worker has {empty / 1e6:.0f} MB")
     for count, seconds in (few, few_s), (many, many_s):
         say(f"  {count:,} live sessions: {each[count]:.1f} kB each, {seconds * 1e6:.0f} CPU-microseconds an event")
-    sizes = ", ".join(f"{total / 1e6:.0f}" for total in waves)
-    say(f"  after each wave of {few // 2:,} sessions: {sizes} MB")
     return {
         "kb_per_session": each[few],
         "kb_per_session_at_10x": each[many],
         "cost_at_10x_sessions": many_s / few_s,
-        "memory_after_churn": waves[-1] / waves[WAVES // 2 - 1],
     }

@@ -17,7 +17,6 @@ from goalguard.kafka.append_time import follow_kafkas_clock
 
 MAX_BATCH_BYTES = 512 * 1024
 MAX_CACHED_KEYS = 2**12
-ROUTINE_S = 1.0  # the least time between two departures of records that nobody waits for
 
 
 @lru_cache(MAX_CACHED_KEYS)
@@ -45,8 +44,8 @@ class Shuttle:
         self._loop = asyncio.get_running_loop()
         self._booked: set[PartitionWriter] = set()
         self._timer: asyncio.TimerHandle | None = None
-        self._gap_s = ROUTINE_S  # that the timer is set for
-        self._left_at = self._loop.time() - ROUTINE_S
+        self._gap_s = 0.0  # that the timer is set for
+        self._left_at = 0.0
 
     def book(self, writer: "PartitionWriter", gap_s: float) -> None:
         self._booked.add(writer)

@@ -14,7 +14,7 @@ from goalguard.gateway.kafka.crowd import Crowd
 from goalguard.gateway.limits import WRITE_TIMEOUT_S
 from goalguard.kafka.append_time import follow_kafkas_clock
 from goalguard.kafka.connection import client_options, compression
-from goalguard.kafka.partition_writer import MAX_BATCH_BYTES, ROUTINE_S, PartitionWriter, Shuttle, partition_of
+from goalguard.kafka.partition_writer import MAX_BATCH_BYTES, PartitionWriter, Shuttle, partition_of
 from goalguard.settings import Settings
 from goalguard_schemas import topics
 from goalguard_schemas.base import Record
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 # "soon" is at once in a quiet fleet. In a busy one such reports share a request, which halves what the fleet costs.
 Haste = Literal["now", "soon", "routine"]
 BUSY_GAP_S = 0.5
+ROUTINE_GAP_S = 1.0  # the least time between two departures of reports that nobody waits for
 
 
 class NotWritten(UserError):
@@ -68,7 +69,7 @@ class Writer:
         if haste != "now":
             self._crowd.note(key)
         if haste == "routine":
-            gap_s = ROUTINE_S
+            gap_s = ROUTINE_GAP_S
         elif haste == "soon" and self._crowd.is_busy:
             gap_s = BUSY_GAP_S
         return self._writers[partition].add(key, event.to_json(), gap_s)

@@ -5,10 +5,12 @@ import asyncio
 from aiokafka import AIOKafkaProducer
 
 from goalguard.kafka.connection import client_options, compression
-from goalguard.kafka.partition_writer import MAX_BATCH_BYTES, ROUTINE_S, PartitionWriter, Shuttle
+from goalguard.kafka.partition_writer import MAX_BATCH_BYTES, PartitionWriter, Shuttle
 from goalguard.settings import Settings
 from goalguard.worker.runtime.fatal import die
 
+# Longer than a gateway's, since each batch of claims sets off two more round trips: its leases, and their answers.
+ROUTINE_GAP_S = 2.0
 MAX_WAITING_RECORDS = 10_000
 MAX_RECORD_BYTES = 900_000  # a broker takes about 1 MB unless told otherwise
 
@@ -32,7 +34,7 @@ class Outputs:
         writer = self._writers.get((topic, partition))
         if writer is None:
             writer = self._writers[topic, partition] = PartitionWriter(self._producer, topic, partition, self._shuttle)
-        written = writer.add(key, value, ROUTINE_S if routine else 0)
+        written = writer.add(key, value, ROUTINE_GAP_S if routine else 0)
         if written is not self._latest.get(writer):
             self._latest[writer] = written
             written.add_done_callback(_check)
