@@ -1,7 +1,6 @@
 """The longest wait for an answer when one of two workers is killed, on a changelog that has long been written to."""
 
 import asyncio
-import json
 import time
 from collections import deque
 from itertools import cycle, islice
@@ -37,12 +36,12 @@ async def write_history(here, size):
 
 
 async def longest_wait(here, plan, rate, fault):
-    waiting, longest = {}, 0
+    waiting, longest = {}, 0  # by session: when its oldest unanswered question was due
 
     async def send(item, due):
         copy, step = item
-        if step.gate or step.heartbeat:
-            waiting[copy.key, step.seq] = due
+        if step.gate:
+            waiting.setdefault(copy.key, due)
         partition = partition_of(copy.key, PARTITIONS)
         await here.producer.send(here.name(topics.EVENTS), copy.event(step, now_ms()), copy.key, partition)
 
@@ -55,7 +54,7 @@ async def longest_wait(here, plan, rate, fault):
         while waiting or not sending.done():
             for records in (await consumer.getmany(timeout_ms=100)).values():
                 for record in records:
-                    if due := waiting.pop((record.key, json.loads(record.value)["seq"]), None):
+                    if due := waiting.pop(record.key, None):
                         longest = max(longest, time.monotonic() - due)
         await sending
     return longest

@@ -207,6 +207,10 @@ class Chat:
     def press(self, action, argument=None):
         return self.desk.press(action, self.id, argument)
 
+    def allow_workflows(self):
+        """A workflow starts the harness's executable in the sandbox, which hides it if the checkout is under /tmp."""
+        self.press("preset", "danger-full-access")
+
     def update_goal(self, action, **arguments):
         """A reply for `each_round`."""
         return lambda call: self.desk.rig.update_goal(action, self.id, **arguments)

@@ -224,6 +224,7 @@ def test_the_agents_of_a_workflow_need_no_acknowledgement(desk):
     code = "return (await parallel(Array.from({length: 30}, (_, n) => () => agent(`Check part ${n}`)))).length"
     workflow = tool("workflow", script=code, meta={"name": "check", "description": "Checks each part"})
     chat = desk.chat(each_round(lambda n: [workflow, chat.update_goal("complete")], lambda call: say("fine")))
+    chat.allow_workflows()
     before = len(desk.rig.calls)
     chat.command("/goal Get the build green")
     chat.until("complete")

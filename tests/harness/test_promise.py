@@ -84,6 +84,7 @@ def begin(desk, script):
     """A session in contact, and the bill from there on."""
     chat = desk.chat(script)
     desk.untooled = lambda call: free(say("A title"))
+    chat.allow_workflows()
     chat.rest()
     return chat, Bill(desk)
 
