@@ -5,6 +5,7 @@ import secrets
 import signal
 import ssl
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import httpx
 import psutil
@@ -38,8 +39,11 @@ def stack(kafka, tmp_path_factory):
 
 
 def view_agent(gateway):
-    children = psutil.Process(gateway.pid).children()
-    return next((child for child in children if alive(child) and "goalguard.views" in child.cmdline()), None)
+    for child in psutil.Process(gateway.pid).children():
+        with suppress(psutil.NoSuchProcess):  # it may die at any moment
+            if "goalguard.views" in child.cmdline():
+                return child
+    return None
 
 
 def alive(process):
