@@ -101,10 +101,10 @@ class Hosts:
 
 
 def measure(bench):
+    workload.tracks()  # recorded on an event loop of its own
     size = bench.size
-    busy_sessions = workload.sessions_for(size.busy_rate)
     quiet = _compare(bench, "A quiet fleet", BUSY_SESSIONS - 1, size.quiet_rate, size.turns)
-    busy = _compare(bench, "A busy fleet", busy_sessions, size.busy_rate, 2)
+    busy = _compare(bench, "A busy fleet", workload.sessions_for(size.busy_rate), size.busy_rate, 2)
     return quiet | {"busy_gate_p99_ms": busy["gate_p99_ms"]}
 
 

@@ -45,6 +45,13 @@ def delegate(prompt, kind="subagent", **options):
     return tool(kind, description="A helper", prompt=prompt, **options)
 
 
+def workflow(agents):
+    """A script that runs that many agents at once. See `Chat.allow_workflows`."""
+    parts = f"Array.from({{length: {agents}}}, (_, n) => () => agent(`Check part ${{n}}`))"
+    meta = {"name": "check", "description": "Checks each part"}
+    return tool("workflow", script=f"return (await parallel({parts})).length", meta=meta)
+
+
 def each_round(replies, otherwise=None):
     """A script from `replies(round)`, the model's replies in that round. A reply may be a function of the call."""
     queue = []

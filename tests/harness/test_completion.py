@@ -6,7 +6,7 @@ import pytest
 
 from goalguard.demo import harness
 from goalguard.demo.model import Reply, say, tool
-from tests.harness.desk import delegate, each_round
+from tests.harness.desk import delegate, each_round, workflow
 
 DENIED = "GOAL_QUIESCENCE_PENDING"
 
@@ -221,9 +221,7 @@ def test_the_gate_works_on_the_previous_harness(own_desk):
 
 
 def test_the_agents_of_a_workflow_need_no_acknowledgement(desk):
-    code = "return (await parallel(Array.from({length: 30}, (_, n) => () => agent(`Check part ${n}`)))).length"
-    workflow = tool("workflow", script=code, meta={"name": "check", "description": "Checks each part"})
-    chat = desk.chat(each_round(lambda n: [workflow, chat.update_goal("complete")], lambda call: say("fine")))
+    chat = desk.chat(each_round(lambda n: [workflow(30), chat.update_goal("complete")], lambda call: say("fine")))
     chat.allow_workflows()
     before = len(desk.rig.calls)
     chat.command("/goal Get the build green")

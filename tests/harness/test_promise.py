@@ -11,7 +11,7 @@ from dataclasses import replace
 import pytest
 
 from goalguard.demo.model import Reply, say, tool
-from tests.harness.desk import bash, delegate, set_policy, step
+from tests.harness.desk import bash, delegate, set_policy, step, workflow
 from tests.services import wait_for
 
 CALL_USD, PROMISED_USD = 3, 30.5
@@ -47,11 +47,6 @@ def work(call=None):
 
 def quick_job():
     return bash(f"sleep 0.2; echo {next(_labels)}", run_in_background=True)
-
-
-def workflow(agents):
-    code = f"return (await parallel(Array.from({{length: {agents}}}, (_, n) => () => agent(`Part ${{n}}`)))).length"
-    return tool("workflow", script=code, meta={"name": "parts", "description": "Does each part"})
 
 
 def first(*replies, then=work):
