@@ -22,7 +22,7 @@ from goalguard_schemas.events import Reported, Tick
 
 log = logging.getLogger(__name__)
 
-# "soon" is at once in a quiet fleet. In a busy one such reports share a request, which halves what the fleet costs.
+# "soon" is at once in a quiet fleet. In a busy one such reports share a request, since requests are what costs.
 Haste = Literal["now", "soon", "routine"]
 BUSY_GAP_S = 0.5
 ROUTINE_GAP_S = 1.0  # the least time between two departures of reports that nobody waits for
