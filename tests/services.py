@@ -15,7 +15,6 @@ import httpx
 import redis
 import yaml
 from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.protocol.admin import DeleteTopicsRequest
 
 from goalguard.kafka import provision
 from goalguard.kafka.connection import client_options, connected
@@ -25,6 +24,7 @@ from goalguard.local.programs import Program
 from goalguard.local.redis_server import RedisServer
 from goalguard.settings import Settings
 from goalguard_schemas.topics import EVENTS, TOPICS
+from tests.kafka_admin import delete_topics
 
 PARTITIONS = 4
 WAIT_S = 120
@@ -113,13 +113,7 @@ def fresh_settings(kafka, redis_url=None, **more) -> Settings:
 
 def remove(settings):
     """Deletes a prefix's topics and Redis keys, so that the shared services stay light."""
-
-    async def delete_topics():
-        async with connected(settings) as client:
-            names = [topic.name(settings.prefix) for topic in TOPICS]
-            await client.send(client.get_random_node(), DeleteTopicsRequest(names, 10_000))
-
-    run(delete_topics())
+    run(delete_topics(settings, TOPICS))
     if settings.redis:
         with suppress(redis.ConnectionError), redis.Redis.from_url(settings.redis.get_secret_value()) as client:
             if keys := list(client.scan_iter(f"{settings.prefix}*", count=10_000)):

@@ -11,7 +11,7 @@ from goalguard.control import History
 from goalguard.kafka import provision
 from goalguard_schemas.control import PolicyApplied
 from goalguard_schemas.policy import Policy
-from goalguard_schemas.topics import ALERTS, DAY_MS
+from goalguard_schemas.topics import ALERTS, DAY_MS, TOPICS
 from tests.gateway.host import Host
 from tests.services import PARTITIONS, WAIT_S, remove, run, wait_for
 
@@ -30,7 +30,7 @@ def wait_until_serving(stack):
 
 def lose_topics(stack, *, redis_too):
     remove(stack.settings if redis_too else stack.settings.model_copy(update={"redis": None}))
-    run(provision.create(stack.settings, PARTITIONS))
+    assert len(run(provision.create(stack.settings, PARTITIONS))) == len(TOPICS)
 
 
 def restart(stack):

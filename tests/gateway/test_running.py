@@ -12,8 +12,6 @@ import psutil
 import pytest
 import trustme
 from aiokafka import AIOKafkaProducer
-from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from websockets.exceptions import ConnectionClosed
 
 from goalguard.clock import now_ms
@@ -25,6 +23,7 @@ from goalguard.policy import files
 from goalguard_schemas import topics
 from goalguard_schemas.fleet import Presence
 from tests.gateway.host import Host
+from tests.kafka_admin import configure
 from tests.services import Stack, cli, environment, fresh_settings, run, wait_for
 
 LATER = "budgets: [{name: all, window: day, maxTokens: 1M}, {name: each, per: instance, window: day, maxTokens: 1M}]"
@@ -85,13 +84,6 @@ def test_readiness_fails_while_the_worker_is_stalled(stack):
 
 
 def test_a_write_that_kafka_refuses_closes_the_socket_with_no_ack(stack):
-    async def shrink_records():
-        admin = AIOKafkaAdminClient(**client_options(stack.settings))
-        await admin.start()
-        name = topics.EVENTS.name(stack.settings.prefix)
-        await admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, name, {"max.message.bytes": "3000"})])
-        await admin.close()
-
     def refused():
         with Host(stack.url, stack.token("instance", "large")) as host:
             host.session().report(jobs=[secrets.token_hex(63) for _ in range(64)])  # which do not compress
@@ -101,7 +93,7 @@ def test_a_write_that_kafka_refuses_closes_the_socket_with_no_ack(stack):
                 return closed.rcvd
         return None
 
-    run(shrink_records())
+    run(configure(stack.settings, topics.EVENTS, {"max.message.bytes": "3000"}))
     assert wait_for(refused).code == 1011
     with Host(stack.url, stack.token("instance", "large")) as host:
         assert host.session().heartbeat()

@@ -6,13 +6,14 @@ import time
 
 import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition
-from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
+from aiokafka.admin import RecordsToDelete
 
 from goalguard.clock import now_ms
 from goalguard.demo.fleet import Fleet, Habits
 from goalguard.kafka.connection import client_options
 from goalguard_schemas.topics import DECISIONS, EVENTS, TOPICS
 from tests import services
+from tests.kafka_admin import admin_client
 from tests.replay.recording import HOUR, late_reports, lines
 
 POLICY = """
@@ -77,12 +78,8 @@ def past(make_stack):
 
 def admin(stack, work):
     async def go():
-        client = AIOKafkaAdminClient(**client_options(stack.settings))
-        await client.start()
-        try:
+        async with admin_client(stack.settings) as client:
             return await work(client)
-        finally:
-            await client.close()
 
     return services.run(go())
 

@@ -4,7 +4,7 @@ import os
 import pytest
 
 from goalguard.kafka import provision
-from goalguard.settings import Settings
+from tests.kafka_admin import grant
 from tests.services import cli, run
 from tests.stack.managed import PREFIX, ManagedKafka
 
@@ -20,8 +20,8 @@ def managed(tmp_path_factory, acls):
     try:
         cluster.broker.start()
         cluster.broker.wait_ready()
-        run(provision.create(Settings(kafka=cluster.broker.address, prefix=PREFIX), 2))
-        run(cluster.grant(acls))
+        run(provision.create(cluster.as_admin, 2))
+        run(grant(cluster.as_admin, acls))
         yield cluster
     finally:
         cluster.broker.kill()

@@ -3,8 +3,6 @@ import os
 
 import pytest
 import trustme
-from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.admin.config_resource import ConfigResource
 
 from goalguard.doctor import gateway as gateway_checks
 from goalguard.doctor import kafka as doctor
@@ -17,6 +15,7 @@ from goalguard.local.redis_server import RedisServer
 from goalguard.settings import Settings
 from goalguard.views.store import Store
 from goalguard_schemas.topics import CONTROL, EVENTS, LEDGER, POOLS_TABLE, TOPICS
+from tests.kafka_admin import configure
 from tests.services import cli, environment, fresh_settings, run, wait_for
 
 
@@ -71,15 +70,6 @@ def test_an_unknown_option_in_the_redis_address_is_named():
         Store(settings, 1)
 
 
-async def alter(settings, changes):
-    admin = AIOKafkaAdminClient(bootstrap_servers=settings.kafka)
-    await admin.start()
-    await admin.alter_configs(
-        [ConfigResource("topic", t.name(settings.prefix), t.config | c) for t, c in changes.items()]
-    )
-    await admin.close()
-
-
 def test_settings_that_delete_records_are_found(settings):
     changes = {
         CONTROL: {"cleanup.policy": "delete"},
@@ -87,13 +77,9 @@ def test_settings_that_delete_records_are_found(settings):
         LEDGER: {"retention.bytes": "1000000"},
         POOLS_TABLE: {"delete.retention.ms": "1000"},
     }
-
-    def all_four():
-        found = [finding for finding in run(doctor.check(settings, None)) if finding.status != "ok"]
-        return len(found) == 4 and found
-
-    run(alter(settings, changes))
-    events, ledger, control, pools = wait_for(all_four)
+    for topic, changed in changes.items():
+        run(configure(settings, topic, changed))
+    events, ledger, control, pools = (found for found in run(doctor.check(settings, None)) if found.status != "ok")
     assert (events.status, control.status) == ("warning", "problem")
     assert "keeps 1 days, not 14" in events.message
     assert control.message.endswith("Set cleanup.policy=compact.")
@@ -102,7 +88,9 @@ def test_settings_that_delete_records_are_found(settings):
 
 
 def test_topics_with_the_smaller_segments_of_the_first_release_are_right(settings):
-    run(alter(settings, {topic: {"segment.bytes": str(16 * 2**20)} for topic in TOPICS if topic.compact}))
+    for topic in TOPICS:
+        if topic.compact:
+            run(configure(settings, topic, {"segment.bytes": str(16 * 2**20)}))
     assert {finding.status for finding in run(doctor.check(settings, None))} == {"ok"}
 
 

@@ -5,7 +5,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import trustme
-from aiokafka.admin import AIOKafkaAdminClient
 
 from goalguard.doctor import kafka as doctor
 from goalguard.errors import UserError
@@ -13,6 +12,7 @@ from goalguard.kafka import provision
 from goalguard.settings import Settings
 from goalguard_schemas.topics import DEAD_LETTERS, TOPICS
 from tests.gateway.host import Host
+from tests.kafka_admin import admin_client, grant
 from tests.services import Stack, cli, environment, fresh_settings, wait_for
 from tests.stack.managed import PREFIX, variables
 
@@ -21,11 +21,8 @@ POLICY = "limits: {maxTokens: 1000}\nbudgets:\n  - {name: daily, window: day, ma
 
 
 async def topic_names(managed):
-    admin = AIOKafkaAdminClient(bootstrap_servers=managed.broker.address)
-    await admin.start()
-    names = set(await admin.list_topics())
-    await admin.close()
-    return names
+    async with admin_client(managed.as_admin) as admin:
+        return set(await admin.list_topics())
 
 
 async def refusal(**settings):
@@ -76,7 +73,7 @@ async def test_doctor_names_every_missing_right_at_once(managed, acls):
     for acl in some:
         if acl["name"] == f"{PREFIX}-decisions":
             acl["operations"] = ["Describe"]
-    await managed.grant([acl for acl in some if acl["name"] not in withheld])
+    await grant(managed.as_admin, [acl for acl in some if acl["name"] not in withheld])
     findings = await doctor.check(Settings(prefix=PREFIX, **managed.login("partial")), "worker")
     [problem] = [finding.message for finding in findings if finding.status == "problem"]
     assert problem == (

@@ -1,11 +1,11 @@
 import pytest
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from goalguard.doctor import kafka as doctor
 from goalguard.errors import UserError
 from goalguard.kafka import provision
 from goalguard.local.broker import cluster
 from goalguard_schemas.topics import CONTROL, EVENTS, LEDGER, SPEND, TOPICS
+from tests.kafka_admin import create_topics
 from tests.services import PARTITIONS, fresh_settings, read_topic, remove, run, wait_for
 
 
@@ -14,15 +14,6 @@ def empty(kafka):
     settings = fresh_settings(kafka)
     yield settings
     remove(settings)
-
-
-async def make_by_hand(settings, partitions):
-    admin = AIOKafkaAdminClient(bootstrap_servers=settings.kafka)
-    await admin.start()
-    await admin.create_topics([NewTopic(topic.name(settings.prefix), count, 1) for topic, count in partitions.items()])
-    while not {topic.name(settings.prefix) for topic in partitions} <= set(await admin.list_topics()):
-        pass
-    await admin.close()
 
 
 async def test_created_topics_verify_and_a_second_run_changes_nothing(settings):
@@ -37,14 +28,14 @@ async def test_the_partition_count_cannot_be_changed(settings):
 
 
 async def test_missing_topics_follow_those_that_exist(empty):
-    await make_by_hand(empty, {EVENTS: 2})
+    await create_topics(empty, {EVENTS: 2})
     assert len(await provision.create(empty)) == len(TOPICS) - 1
     assert await provision.verify(empty) == 2
 
 
 async def test_one_check_lists_every_fault_of_layout(empty):
     made = {EVENTS: 2, SPEND: 2, LEDGER: 3, CONTROL: 2}
-    await make_by_hand(empty, made)
+    await create_topics(empty, made)
     with pytest.raises(UserError) as raised:
         await provision.verify(empty)
     missing, ledger, control = str(raised.value).splitlines()

@@ -111,7 +111,7 @@ def test_loading_a_changelog_over_tls_does_not_wait_for_the_brokers_goodbye(mana
             assert isinstance(await changelog.read(), dict)
             await changelog.close()
 
-    uvloop.run(provision.create(Settings(kafka=managed.broker.address, prefix=PREFIX), 2))  # a stack removes them
+    uvloop.run(provision.create(managed.as_admin, 2))  # a stack removes them
     for number in 0, 1, 0, 1:
         uvloop.run(load(number))
 

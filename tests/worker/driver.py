@@ -5,13 +5,10 @@ import os
 import secrets
 import sys
 import time
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import httpx
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
-from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from goalguard.auth import issue
 from goalguard.clock import now_ms
@@ -28,6 +25,7 @@ from goalguard_schemas.control import PolicyApplied
 from goalguard_schemas.decisions import Answer
 from goalguard_schemas.events import Reported
 from goalguard_schemas.reports import Report
+from tests.kafka_admin import configure
 from tests.services import PARTITIONS, environment, read_topic
 
 WAIT_S = int(os.environ.get("GOALGUARD_TEST_WAIT_S", 120))
@@ -75,27 +73,9 @@ class Driver:
         self.producer = AIOKafkaProducer(**client_options(self.settings), enable_idempotence=True)
         await self.producer.start()
 
-    @asynccontextmanager
-    async def admin(self):
-        admin = AIOKafkaAdminClient(**client_options(self.settings))
-        await admin.start()
-        try:
-            yield admin
-        finally:
-            await admin.close()
-
     async def trust_writers_clocks(self, topic):
         """Leaves the topic's timestamps to its writers, as Kafka does unless it is told otherwise."""
-        config = topic.config | {"message.timestamp.type": "CreateTime"}
-        resource = ConfigResource(ConfigResourceType.TOPIC, topic.name(self.settings.prefix), config)
-
-        async def has_changed():
-            [answer] = await admin.describe_configs([resource])
-            return any(entry[1] == "CreateTime" for entry in answer.resources[0][4])
-
-        async with self.admin() as admin:
-            await admin.alter_configs([resource])
-            await until(has_changed, "the topic's new setting")
+        await configure(self.settings, topic, {"message.timestamp.type": "CreateTime"})
 
     def start(self, *alterations, like=None, **env):
         """A worker, changed as `altered.py` describes. `like` is an earlier one, whose port it takes."""

@@ -10,12 +10,13 @@ from goalguard.kafka.partition_writer import partition_of
 from goalguard.worker.runtime.fatal import EXIT_CODE
 from goalguard_schemas import topics
 from goalguard_schemas.ledger import Spend
+from tests.kafka_admin import admin_client
 from tests.services import PARTITIONS
 from tests.worker.driver import until
 
 
 async def members(driver):
-    async with driver.admin() as admin:
+    async with admin_client(driver.settings) as admin:
         [answer] = await admin.describe_consumer_groups([f"{driver.settings.prefix}-workers"])
     return answer.to_object()["groups"][0]["members"]
 

@@ -10,6 +10,7 @@ from goalguard.ledger.windows import DAY
 from goalguard_schemas import topics
 from goalguard_schemas.events import Tick
 from goalguard_schemas.fleet import DeadLetter
+from tests.kafka_admin import delete_topics
 from tests.services import PARTITIONS
 from tests.worker.driver import until
 
@@ -94,9 +95,8 @@ async def test_an_events_topic_that_was_made_anew_is_read_from_its_start(driver)
     for _ in range(3):
         await session.heartbeat(1000)
     worker.stop()
-    async with driver.admin() as admin:
-        await admin.delete_topics([topics.EVENTS.name(driver.settings.prefix)])
-    await until(lambda: provision.create(driver.settings), "the topic to be made again")
+    await delete_topics(driver.settings, [topics.EVENTS])
+    assert await provision.create(driver.settings) == [topics.EVENTS.name(driver.settings.prefix)]
     await driver.renew_producer()
 
     await (await session.report(1000, heartbeat=True))
