@@ -41,7 +41,8 @@ def test_work_with_no_goal_is_warned_of_and_then_its_stop_is_explained(desk, lim
     assert "Tokens: 8,510 of 10,000" in shown(chat, "Near a limit")[0]
     slow.open()
     assert "maxTokens" in shown(chat, "Refused")[0]
-    chat.told("goalguard: refused (token-budget).")
+    row = chat.told("goalguard: refused (token-budget).")
+    assert "calls left" not in row, "the next message starts afresh, so nothing rations it"
 
 
 def test_a_goal_that_is_edited_under_a_halt_gets_its_button_when_the_halt_ends(desk, guard):

@@ -4,6 +4,7 @@ import { attendedCallsLeft } from './call-gate.mjs'
 import { now } from './clock.mjs'
 import { time } from './figures.mjs'
 import { DEFERRALS, WAITS } from './protocol.mjs'
+import { inForce } from './stretch.mjs'
 
 /**
  * @typedef {import('./session.mjs').Session} Session
@@ -22,6 +23,8 @@ export const PROMPT_MS = 500
 /** A gap shorter than this is a reconnection or a busy moment, and no news. */
 const LOST_MS = 3_000
 export const HALTED = 'An operator has halted this host. Until they lift the halt, no goal or tool runs.'
+/** No message lifts these, since they are not this session's own. */
+const SHARED_STOPS = ['halted', 'shared-budget']
 const MAX_NAMED = 5
 const MAX_LABEL = 60
 const LOOPBACK = /^\w+:\/\/(localhost|127\.[\d.]+|\[::1\])([:/]|$)/i
@@ -134,13 +137,23 @@ export function notes(session) {
   if (unread && channel.allowance.quiescence && session.goal.current()?.phase !== 'complete')
     lines.push(`Subagent runs to finish or be read before the goal can complete: ${unread}`)
   const left = attendedCallsLeft(session)
-  // After a loop, a person's message starts afresh and needs none of these.
-  if (left < channel.allowance.attendedCalls || (refusal?.action === 'block' && refusal.code !== 'repeating')) {
+  if (left < channel.allowance.attendedCalls || rationsMessages(session)) {
     lines.push(`Model calls left this hour for your own messages: ${left} of ${channel.allowance.attendedCalls}`)
   }
   if (refusal?.action === 'block' && person.waiting)
     lines.push('Your message is kept, and goes to the model with the next turn that is allowed.')
   return lines
+}
+
+/**
+ * Whether the latest refusal also binds a person's next message, which then gets only `attendedCalls`.
+ * @param {Session} session
+ */
+function rationsMessages({ refusal, channel, meter, goal }) {
+  if (refusal?.action !== 'block') return false
+  if (SHARED_STOPS.includes(refusal.code)) return true
+  // With no goal in force, a message starts every limit afresh.
+  return inForce(goal.read()) && channel.keeper.callLack({ clock: meter.clock })?.cause === 'limit'
 }
 
 /**
