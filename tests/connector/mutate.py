@@ -48,7 +48,7 @@ MUTANTS = {
     "driver-never-waits": ("harness", "?.waitForChildren ===", " ===", CURRENT, STUCK),
     "foreground-too": ("work", BACKGROUND, "true", CURRENT, FOREGROUND),
     "foreground-hides-all": ("work", BACKGROUND, "!this.calls.size", CURRENT, FOREGROUND),
-    "waiver-forgotten": ("work", "if (!live.has(id)) ids.delete(id)", "ids.delete(id)", CURRENT, WAIVED),
+    "waiver-forgotten": ("work", "if (!live.has(id)) this.#waived", "this.#waived", CURRENT, WAIVED),
     "no-descendants": ("sessions", "parent.work.descendants.add(agent)", "undefined", PREVIOUS, CHILD),
     "no-grandchildren": (
         "sessions",

@@ -16,13 +16,11 @@ from pathlib import Path
 import goalguard
 
 ROOT = Path(goalguard.__file__).parent
-RELOADED = ("goalguard.guard", "goalguard.ledger", "goalguard.simulation", "tests.core.")
-RECORDS = (
-    "goalguard.guard.state",
-    "goalguard.guard.rows",
-    "goalguard.ledger.state",
-)  # slow to load, and seldom the mutant
-CPU_SECONDS = 8  # several times what all the checks take
+TESTS = Path(__file__).parents[1] / "core"
+PASSED_OVER = ("test_novelty", "test_promise")  # they test the connector's own code
+SEEDS = 2  # of each property test
+RELOADED = ("goalguard.guard", "goalguard.ledger", "goalguard.client", "goalguard.simulation", "tests.core.")
+CPU_SECONDS = 20  # several times what all the checks take
 SWAPS = {
     ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.FloorDiv, ast.FloorDiv: ast.Mult, ast.Mod: ast.Mult,
     ast.Lt: ast.LtE, ast.LtE: ast.Lt, ast.Gt: ast.GtE, ast.GtE: ast.Gt, ast.Eq: ast.NotEq, ast.NotEq: ast.Eq,
@@ -85,13 +83,29 @@ def mutants(path):
 
 
 def checks():
-    scenarios = importlib.import_module("tests.core.test_scenarios")
-    found = [partial(scenarios.test_scenario, path) for path in scenarios.SCENARIOS]
-    for module in ("holds", "ledger", "properties"):
-        for name, test in vars(importlib.import_module(f"tests.core.test_{module}")).items():
+    """Each test of the core, with each of its cases. They are called without pytest, which takes seconds to start."""
+    found = []
+    for path in sorted(TESTS.glob("test_*.py")):
+        if path.stem in PASSED_OVER:
+            continue
+        for name, test in vars(importlib.import_module(f"tests.core.{path.stem}")).items():
             if name.startswith("test_"):
-                found += [partial(test, seed) for seed in range(2)] if test.__code__.co_argcount else [test]
+                found += [partial(test, **arguments) for arguments in cases(test)]
     return found
+
+
+def cases(test):
+    """The arguments that its `parametrize` mark gives it, if it has one."""
+    if not hasattr(test, "pytestmark"):
+        return [{}]
+    [mark] = test.pytestmark
+    names, values = mark.args
+    if names == "seed":
+        values = values[:SEEDS]
+    if isinstance(names, str):
+        return [{names: value} for value in values]
+    rows = (getattr(value, "values", value) for value in values)  # some are wrapped in `pytest.param`
+    return [dict(zip(names, row, strict=True)) for row in rows]
 
 
 def load_mutant(path, tree):
@@ -100,8 +114,7 @@ def load_mutant(path, tree):
     loader.get_code = lambda self, name: (
         compile(tree, self.path, "exec") if self.path == str(path) else get_code(self, name)
     )
-    kept = () if path.stem in ("state", "windows") else RECORDS
-    for name in [name for name in sys.modules if name.startswith(RELOADED) and name not in kept]:
+    for name in [name for name in sys.modules if name.startswith(RELOADED)]:
         del sys.modules[name]
 
 
