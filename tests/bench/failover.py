@@ -1,8 +1,9 @@
 """The longest wait for an answer when one of two workers is killed, on a changelog that has long been written to."""
 
 import asyncio
+import json
 import time
-from collections import deque
+from collections import defaultdict, deque
 from itertools import cycle, islice
 
 from aiokafka import AIOKafkaConsumer
@@ -36,12 +37,12 @@ async def write_history(here, size):
 
 
 async def longest_wait(here, plan, rate, fault):
-    waiting, longest = {}, 0  # by session: when its oldest unanswered question was due
+    waiting, longest = defaultdict(deque), 0  # by session: the seq of each unanswered gate, and when it was due
 
     async def send(item, due):
         copy, step = item
         if step.gate:
-            waiting.setdefault(copy.key, due)
+            waiting[copy.key].append((step.seq, due))
         partition = partition_of(copy.key, PARTITIONS)
         await here.producer.send(here.name(topics.EVENTS), copy.event(step, now_ms()), copy.key, partition)
 
@@ -51,11 +52,13 @@ async def longest_wait(here, plan, rate, fault):
             consumer.seek(partition, end)
         sending = asyncio.create_task(paced(plan, rate, send))
         asyncio.get_running_loop().call_later(KILL_AFTER_S, fault)
-        while waiting or not sending.done():
+        while any(waiting.values()) or not sending.done():
             for records in (await consumer.getmany(timeout_ms=100)).values():
                 for record in records:
-                    if due := waiting.pop(record.key, None):
-                        longest = max(longest, time.monotonic() - due)
+                    # A gate that waits for the ledger is answered under the seq of the session's latest report.
+                    gates, seen = waiting[record.key], json.loads(record.value)["seq"]
+                    while gates and gates[0][0] <= seen:
+                        longest = max(longest, time.monotonic() - gates.popleft()[1])
         await sending
     return longest
 

@@ -87,6 +87,15 @@ def stack(make_stack):
         yield running
 
 
+def queries():
+    """Each query of the alert rules and the dashboard, with its title and the labels that its text for people shows."""
+    for rule in RULES:
+        yield rule["alert"], rule["expr"], re.findall(r"\$labels\.(\w+)", str(rule["annotations"]))
+    for panel in json.loads((INFRA / "grafana/goalguard.json").read_text())["panels"]:
+        for query in panel.get("targets", ()):
+            yield panel["title"], query["expr"], re.findall(r"{{(\w+)}}", query["legendFormat"])
+
+
 def test_each_metric_and_label_in_the_rules_and_the_dashboard_is_exported(stack):
     def exported():
         labels = {}
@@ -101,19 +110,13 @@ def test_each_metric_and_label_in_the_rules_and_the_dashboard_is_exported(stack)
         host.send({"type": "nonsense"})  # refusals have no sample until there is one
         host.session().goal().gate()
         labels = wait_for(exported, "the metrics that appear with a budget and the first lag reading")
-    for rule in RULES:
-        metrics = re.findall(r"\b(?:goalguard|process)_\w+", rule["expr"])
-        used = re.findall(r"(\w+)[=!][=~]?\"", rule["expr"]) + re.findall(r"\$labels\.(\w+)", str(rule["annotations"]))
-        assert set(metrics) <= set(labels), rule["alert"]
-        assert set(used) <= {"job", "instance"}.union(*(labels[metric] for metric in metrics)), rule["alert"]
-    for panel in json.loads((INFRA / "grafana/goalguard.json").read_text())["panels"]:
-        for query in panel.get("targets", ()):
-            text = query["expr"]
-            metrics = re.findall(r"\b(?:goalguard|process)_\w+", text)
-            used = re.findall(r"(\w+)[=!][=~]?\"", text) + re.findall(r"{{(\w+)}}", query["legendFormat"])
-            used += [name for names in re.findall(r"by \((.+?)\)", text) for name in names.split(", ")]
-            assert metrics and set(metrics) <= set(labels), panel["title"]
-            assert set(used) <= {"job", "instance"}.union(*(labels[metric] for metric in metrics)), panel["title"]
+    labels["up"] = set()  # Prometheus makes this one itself
+    for title, query, shown in queries():
+        metrics = re.findall(r"\b(?:goalguard_\w+|process_\w+|up\b)", query)
+        matched = re.findall(r"(\w+)[=!][=~]?\"", query)
+        grouped = [name for names in re.findall(r"by \((.+?)\)", query) for name in names.split(", ")]
+        assert metrics and set(metrics) <= set(labels), title
+        assert {*matched, *grouped, *shown} <= {"job", "instance"}.union(*(labels[name] for name in metrics)), title
 
 
 def test_the_manual_names_every_alert_setting_and_topic():
