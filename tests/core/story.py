@@ -71,6 +71,11 @@ class Story:
         self.host = self.hosts.get(name) or self.hosts.setdefault(name, Host(name, {}, self))
         return getattr(self, f"do_{words[0]}")(*(word for word in words[1:] if "=" not in word), **options)
 
+    def play(self, *lines):
+        for line in lines:
+            self.run(line)
+        return self
+
     def feed(self, event):
         self.deliver(self.simulation.feed(event))
 

@@ -26,11 +26,6 @@ class Lagging(Story):
             self.leases += [lease for lease in made if isinstance(lease, Lease)]
         return [output for output in outputs if isinstance(output, Answer)]
 
-    def play(self, *lines):
-        for line in lines:
-            self.run(line)
-        return self
-
     def gates_answered(self):
         return [answer.gate for lease in list(self.leases) for answer in self.feed(lease) if answer.gate]
 

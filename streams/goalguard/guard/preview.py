@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Literal
 
 from goalguard.control import Control, History
-from goalguard.guard import shares, stretch
+from goalguard.guard import metering, shares, stretch
 from goalguard.guard.context import RuleContext
 from goalguard.guard.rules import LIMITS, WITHDRAWAL
 from goalguard.guard.state import Session
@@ -76,6 +76,7 @@ class PolicyTrial:
         session = ctx.session
         session.shares, session.report.busy = {}, True
         session.now = session.at = self._now
+        metering.reprice_last_charge(ctx)
         shares.claim(ctx)
         for claim in ctx.outputs:
             if isinstance(claim, Claim) and not ctx.pools[claim.key].dry_run:

@@ -41,7 +41,7 @@ def claim(ctx: RuleContext, charged: Amount = NOTHING, at: int = 0, *, refresh: 
         want = _want(ctx, share) if working and pool in kept else None
         if want is None and refresh and session.now - share.refreshed >= REFRESH_MS:
             share.refreshing, share.refreshed = True, session.now
-        elif _can_wait(session, share, want) or (want == share.want and not share.owed):
+        elif not _claim_is_due(session, share, want):
             continue
         _send(ctx, pool, share, want)
         if (want is None) != (share.want is None):
@@ -131,14 +131,19 @@ def _want(ctx: RuleContext, share: Share) -> Want | None:
     return Want(call=call, in_flight=report.in_flight, guess=not session.tokens.call_size, expires=expires)
 
 
+def _claim_is_due(session: Session, share: Share, want: Want | None) -> bool:
+    if want is not None and share.claimed_under != session.control:
+        return True  # an operator may have lowered the limit, and the share with it
+    has_news = want != share.want or bool(share.owed)
+    return has_news and not _can_wait(session, share, want)
+
+
 def _can_wait(session: Session, share: Share, want: Want | None) -> bool:
     """Whether the share is still ample, and its lease young. What is owed is then safe, as the pool holds it."""
     if want is None or share.want is None or share.want.guess or share.room != "yes":
         return False
     if want.expires != share.want.expires or want.expires <= session.now:
         return False
-    if share.claimed_under != session.control:
-        return False  # an operator may have lowered the limit
     left = share.up_to - session.tokens.total
     ample = share.owed.at_least(want.call * (want.in_flight + SPARE_CALLS))
     return left.tokens >= ample.tokens and left.picos >= ample.picos
