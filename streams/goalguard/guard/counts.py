@@ -55,9 +55,14 @@ def update_late(ctx: RuleContext, report: Report, at: int, charged: Amount) -> N
     session = ctx.session
     goal = session.report.goal
     same_goal = goal is not None and report.goal is not None and goal.id == report.goal.id
-    if at < session.stretch_began_at and not (same_goal and stretch.in_force(goal)):
-        for limit in _OF_STRETCH:
-            session.bases[limit.key] = session.bases.get(limit.key, 0) + _part(charged, limit)
+    of_earlier_stretch = at < session.stretch_began_at and not (same_goal and stretch.in_force(goal))
+    for limit in _OF_STRETCH:
+        base, part = session.bases.get(limit.key, 0), _part(charged, limit)
+        if of_earlier_stretch:
+            session.bases[limit.key] = base + part
+        elif base < 0:
+            # The count was taken from the host, whose later process knew of this spend already.
+            session.bases[limit.key] = min(base + part, 0)
     if same_goal and goal and goal.resumed is None:
         _renew(ctx, report)
 
