@@ -5,9 +5,11 @@ from copy import copy
 from decimal import Decimal
 from itertools import product
 
-from goalguard.control import History
+import pytest
+
+from goalguard.control import UNLABELLED, History
 from goalguard.ledger import leases, state
-from goalguard.ledger.balance import Balance, balance_of
+from goalguard.ledger.balance import Balance, balance_of, pool_labels
 from goalguard.ledger.pool_clock import SETTLE_MS
 from goalguard.ledger.state import Account, Pool, PoolTotals
 from goalguard.ledger.step import step, wake_at
@@ -177,3 +179,18 @@ def test_spend_is_kept_by_the_quarter_for_two_days_and_by_the_day_for_32():
     assert list(ledger.pool.totals.spend) == [MIDNIGHT, ledger.now]
     ledger.tick(1)
     assert MIDNIGHT not in ledger.pool.totals.spend
+
+
+@pytest.mark.parametrize(
+    ("per", "scope", "labels"),
+    [
+        (None, "", {}),
+        ("team", "payments", {"team": "payments"}),
+        ("team", UNLABELLED, {}),
+        ("instance", "laptop", {"instance": "laptop"}),
+        ("session", "laptop/main/1", {"instance": "laptop"}),
+    ],
+)
+def test_a_pool_is_known_by_the_labels_that_all_its_sessions_carry(per, scope, labels):
+    budget = Budget(name="ci", window="day", max_tokens=1, match={"env": "ci"}, per=per)
+    assert pool_labels(budget, scope) == {"env": "ci"} | labels

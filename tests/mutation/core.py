@@ -17,7 +17,7 @@ import goalguard
 
 ROOT = Path(goalguard.__file__).parent
 TESTS = Path(__file__).parents[1] / "core"
-PASSED_OVER = ("test_novelty", "test_promise")  # they test the connector's own code
+PASSED_OVER = ("test_novelty", "test_promise")  # the first uses none of this code, and the second is too slow
 SEEDS = 2  # of each property test
 RELOADED = ("goalguard.guard", "goalguard.ledger", "goalguard.client", "goalguard.simulation", "tests.core.")
 CPU_SECONDS = 20  # several times what all the checks take

@@ -1,4 +1,7 @@
-"""The spike rule: silent through normal weeks, and quick on a runaway. Its delivery is in test_agent.py."""
+"""The spike rule on simulated fleets: silent through normal weeks, and quick on a runaway.
+
+Its single cases are in tests/core/test_spikes.py, and its delivery is in test_agent.py.
+"""
 
 import math
 from collections import Counter
@@ -10,39 +13,12 @@ from goalguard.demo.fleet import backlog, cast
 from goalguard.ledger import spikes
 from goalguard.ledger.windows import HOUR, MINUTE
 from goalguard.list_prices import rates
-from goalguard_schemas.amounts import PICOS_PER_USD
 from goalguard_schemas.ledger import Spend
+from tests.core.test_spikes import dollars
 from tests.fleet import virtual
 
 DAY = 24 * 60  # in minutes, like every time in the simulated weeks
 ARRIVAL_MS = 25_000  # at most: a worker's snapshot, the view agent's look, and the next check
-
-
-def dollars(**teams):
-    return {team: round(usd * PICOS_PER_USD) for team, usd in teams.items()}
-
-
-def days(*busiest_usd_a_minute):
-    """Hours of team `a`, in which each day has one busy hour."""
-    return [hour for usd in busiest_usd_a_minute for hour in [dollars(a=60 * usd)] + [{}] * 23]
-
-
-@pytest.mark.parametrize(
-    ("latest", "hours", "named"),
-    [
-        pytest.param([dollars(a=4), dollars(a=4)], days(1, 1, 1, 1, 1), ["a"], id="four times the usual"),
-        pytest.param([dollars(a=3.9), dollars(a=50)], days(1, 1, 1, 1, 1), [], id="one minute only"),
-        pytest.param([dollars(a=0.9), dollars(a=0.9)], days(0.01), [], id="under the floor"),
-        pytest.param([dollars(a=4), dollars(a=4)], days(1, 1, 90, 1, 1), ["a"], id="after a day with an incident"),
-        pytest.param([dollars(a=1, new=1)] * 2, days(1), ["new"], id="a team that never spent"),
-        pytest.param([dollars(a=0.9, b=0.9, c=0.9)] * 2, days(*[0.5] * 5), [None], id="many teams at once"),
-        pytest.param([dollars(unlabelled=5)] * 2, days(*[1] * 5), [None], id="no team label"),
-        pytest.param([dollars(a=7), dollars(a=7)], days(1, 1), [], id="in the first days"),
-        pytest.param([dollars(a=500)] * 2, [], [], id="a new installation"),
-    ],
-)
-def test_what_is_a_spike(latest, hours, named):
-    assert [spike.team for spike in spikes.find(latest, [], hours)] == named
 
 
 def normal_weeks(seed, first_day, length):
