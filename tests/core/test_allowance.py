@@ -2,6 +2,8 @@
 
 import pytest
 
+from goalguard.ledger.windows import HOUR
+from goalguard_schemas.briefing import BudgetReserve
 from goalguard_schemas.decisions import Reserve
 from tests.core.story import Story
 
@@ -19,6 +21,12 @@ def briefing(*lines):
 )
 def test_a_session_that_was_never_answered_has_no_share_of_a_budget(lines, share):
     assert briefing(*lines).allowance.share == share
+
+
+def test_a_host_is_told_the_reserve_and_the_window_of_each_budget_that_is_enforced():
+    told = briefing(BUDGET % "false")
+    assert told.reserves == {"all": BudgetReserve(Reserve(500_000, 1_000_000), told.at + 12 * HOUR, 24 * HOUR)}
+    assert briefing(BUDGET % "true").reserves == {}
 
 
 def test_a_dry_run_lets_no_host_stop_a_loop():

@@ -156,6 +156,14 @@ def test_a_lease_that_was_given_while_the_clock_was_ahead_lasts_no_longer_for_it
     assert ledger.pool.accounts["ahead"].expires == ledger.now + MINUTE
 
 
+def test_spend_that_is_moved_to_the_present_stays_in_its_hour():
+    ledger = Ledger(max_tokens=1000, window="hour")
+    ledger.now = NOON + 59 * MINUTE + 3 * DAY
+    ledger.claim("ahead", spent=20)
+    ledger.tick(-3 * DAY)
+    assert (ledger.balance().spent.tokens, ledger.balance(NOON + HOUR).spent.tokens) == (20, 0)
+
+
 def test_days_with_the_machine_off_are_not_taken_for_the_end_of_an_earlier_step_back():
     ledger = at_noon()
     ledger.tick(-3 * MINUTE)

@@ -1,10 +1,10 @@
-"""When a pool runs out, and the bounds of an hour's window."""
+"""When a pool runs out, and the bounds of a window."""
 
 from datetime import datetime
 
 import pytest
 
-from goalguard.ledger.forecast import runs_out_at
+from goalguard.ledger.forecast import is_spent, runs_out_at
 from goalguard.ledger.windows import HOUR, MINUTE, bounds
 from goalguard_schemas.amounts import Amount
 from goalguard_schemas.control import Grant
@@ -55,3 +55,24 @@ def test_an_hourly_budget_refuses_and_has_room_again_on_the_hour():
     ledger.now += 59 * MINUTE
     assert ledger.claim("a", 10, spent=100, lasts=HOUR)["a"].room == "spent"
     assert ledger.tick(MINUTE)["a"].room == "yes"
+
+
+@pytest.mark.parametrize(
+    ("time", "first", "following"),
+    [("2026-12-31T23:59Z", "2026-12-01", "2027-01-01"), ("2028-02-29T12:00Z", "2028-02-01", "2028-03-01")],
+)
+def test_a_month_ends_where_the_next_begins(time, first, following):
+    def instant(text):
+        return int(datetime.fromisoformat(text).timestamp()) * 1000
+
+    assert bounds("month", "UTC", instant(time)) == (instant(f"{first}T00:00Z"), instant(f"{following}T00:00Z"))
+
+
+@pytest.mark.parametrize(
+    ("spent", "refusing", "shown_as_spent"),
+    [(100, False, True), (99, False, False), (80, True, True), (79, True, False)],
+)
+def test_a_low_pool_that_refuses_calls_is_shown_as_spent(spent, refusing, shown_as_spent):
+    ledger = Ledger(max_tokens=100)
+    ledger.claim("a", spent=spent)
+    assert is_spent(ledger.balance(), refusing) == shown_as_spent

@@ -95,8 +95,10 @@ def test_a_slip_in_a_budget_is_foreseen_and_rolled_back(stack, host):
     session, spared = (having_spent(stack, host(env="ci", team=team), usd) for team, usd in (("big", 3), ("small", 1)))
     slip = POLICY.replace("maxUsd: 200", "maxUsd: 2")
     wait_for(lambda: impact(stack, text=slip)["stops"]["teams"] == {"big": {"shared-budget": 1}})
+    dearer = POLICY.replace("input: 1,", "input: 198000,")  # a call of $198, for which only `small` has room
+    assert impact(stack, text=dearer)["stops"]["teams"] == {"big": {"shared-budget": 1}}
     apply(stack, slip)
-    session.level["usage"] = {"own/one": [3_100_000, 0, 0, 0]}  # uses up the share that it already holds
+    wait_for(lambda: session.heartbeat().allowance.share == 0, "the ledger to take back the share")
     session.obey(session.gate().decision)
     assert session.level["goal"]["code"] == "shared-budget"
     assert spared.gate().decision.action == "allow"
