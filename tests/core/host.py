@@ -34,7 +34,7 @@ class Host:
     keeper: AllowanceKeeper | None = None
 
     def __post_init__(self):
-        self.key = session_key(self.name, "main", 1)
+        self.key = session_key(self.name, "main", self.world.created_at)
         self.attach()
 
     def briefing(self):
@@ -62,7 +62,7 @@ class Host:
         self.seq += 1
         armed = bool(self.goal and self.goal["phase"] == "active" and self.goal["armed"])
         level = {"busy": armed or bool(self.gate or self.level["children"])} | self.level | extra
-        head = {"session": "main", "createdAt": 1, "meter": f"m{self.meters}", "seq": self.seq}
+        head = {"session": "main", "createdAt": self.world.created_at, "meter": f"m{self.meters}", "seq": self.seq}
         report = Report(**head | {"clock": self.clock, "goal": self.goal} | level)
         if self.online:
             self.keeper.brief(self.briefing())

@@ -52,8 +52,9 @@ def play(text):
 
 
 class Story:
-    def __init__(self):
+    def __init__(self, *, new_sessions=False):
         self.now = instant("2027-01-04T12:00")
+        self.created_at = self.now if new_sessions else 1  # which keeps the keys in transcripts short
         self.simulation = Simulation()
         self.history = self.simulation.history
         self.hosts = {}

@@ -6,6 +6,7 @@ from goalguard.guard.rules.budgets import LEDGER_WAIT_MS
 from goalguard.guard.standing import standing
 from goalguard.guard.state import SESSION_MS
 from goalguard.ledger.pool_clock import SETTLE_MS
+from goalguard.ledger.state import restore, take_changed_rows
 from goalguard.ledger.windows import DAY, HOUR, MINUTE
 from goalguard_schemas.events import CLOCK_STEP_MS, Tick
 from tests.core.test_holds import Lagging
@@ -152,8 +153,11 @@ def test_a_lease_that_was_given_while_the_clock_was_ahead_lasts_no_longer_for_it
     ledger = at_noon()
     ledger.now += 3 * DAY
     ledger.claim("ahead", 10)
+    ledger.pool.touched.clear()  # as a snapshot does
     ledger.tick(-3 * DAY)
     assert ledger.pool.accounts["ahead"].expires == ledger.now + MINUTE
+    stored = dict(take_changed_rows(ledger.pool))
+    assert restore(stored)["b/"].accounts["ahead"].seen == ledger.now
 
 
 def test_spend_that_is_moved_to_the_present_stays_in_its_hour():

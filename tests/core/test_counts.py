@@ -1,5 +1,7 @@
 """Each limit's count is right at the guard and at the host, whatever happened to the reports on the way."""
 
+from itertools import product
+
 import pytest
 
 from goalguard.guard.rules import LIMITS
@@ -7,6 +9,8 @@ from tests.core.story import Story
 
 POLICY = "policy limits: {maxTokens: 1000000, maxGoalRounds: 50, maxGoalMs: 86400000, maxBarrenRounds: 2}"
 MINUTE = 60_000
+# The guard takes a session's counts from its host only if it is old enough to have had a record that expired.
+AGES = {"a new session": True, "an old session": False}
 
 # How the reports that a host made out of contact reach the guard.
 DELIVERIES = {
@@ -61,6 +65,11 @@ HISTORIES = {
         ("person types", "spend input=4", "goal model", "spend input=1"),
         {"maxTokens": 5},
     ),
+    "a resume of a spent limit, after a message in an earlier pause": (
+        ("goal", "person pauses", "person types", "person resumes", "round edit input=1M", "round edit"),
+        ("person resumes", "round edit input=30", "round edit input=4"),
+        {"maxTokens": 34},
+    ),
     "a resume of a spent limit": (
         ("goal", "round edit input=1M", "round edit"),
         ("person resumes", "round edit input=30", "round edit input=4"),
@@ -73,8 +82,8 @@ HISTORIES = {
     ),
     "a new goal after that": (
         ("goal", "round edit-# times=51", "person resumes", "round edit"),
-        ("goal", "round edit-# input=1 times=2"),
-        {"maxGoalRounds": 2},
+        ("goal", "round edit-# input=1 times=7"),
+        {"maxGoalRounds": 7},
     ),
     "time at work, and then paused by a person": (
         ("goal", "round edit"),
@@ -97,10 +106,11 @@ def guards_counts(story):
 @pytest.mark.parametrize("name", HISTORIES)
 def test_the_counts_are_the_same_however_the_reports_arrive(name):
     earlier, later, counts = HISTORIES[name]
-    for delivery, (cut, mend) in DELIVERIES.items():
-        story = Story().play(POLICY, "heartbeat", *earlier, *cut, *later, *mend)
-        assert counts.items() <= guards_counts(story).items(), delivery
-        assert counts.items() <= story.host.keeper.used.items(), delivery
+    for age, delivery in product(AGES, DELIVERIES):
+        cut, mend = DELIVERIES[delivery]
+        story = Story(new_sessions=AGES[age]).play(POLICY, "heartbeat", *earlier, *cut, *later, *mend)
+        assert counts.items() <= guards_counts(story).items(), (age, delivery)
+        assert counts.items() <= story.host.keeper.used.items(), (age, delivery)
 
 
 @pytest.mark.parametrize(
@@ -112,9 +122,10 @@ def test_the_counts_are_the_same_however_the_reports_arrive(name):
     ],
 )
 def test_a_late_report_counts_only_if_it_is_of_the_same_work(before_restart, after_restart, tokens):
-    story = Story().play(POLICY, *before_restart, "spend input=500", "offline", "sleep 1m", "spend input=30", "restart")
-    story.play("online keep=later", *after_restart, "spend input=4", "flush")
-    assert guards_counts(story)["maxTokens"] == tokens
+    for age, is_new in AGES.items():
+        story = Story(new_sessions=is_new).play(POLICY, *before_restart, "spend input=500", "offline", "sleep 1m")
+        story.play("spend input=30", "restart", "online keep=later", *after_restart, "spend input=4", "flush")
+        assert guards_counts(story)["maxTokens"] == tokens, age
 
 
 def test_a_goal_is_booked_with_what_it_spent_until_it_was_complete():

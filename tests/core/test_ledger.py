@@ -181,6 +181,14 @@ def test_spend_is_kept_by_the_quarter_for_two_days_and_by_the_day_for_32():
     assert MIDNIGHT not in ledger.pool.totals.spend
 
 
+def test_the_queue_keeps_its_order_when_another_worker_takes_over():
+    ledger = Ledger(max_tokens=100)
+    for session in "holder", "z", "a", "m":
+        ledger.claim(session, 100)
+    stored = dict(sorted(state.take_changed_rows(ledger.pool)))
+    assert list(state.restore(stored)["b/"].queue) == ["z", "a", "m"]
+
+
 @pytest.mark.parametrize(
     ("per", "scope", "labels"),
     [

@@ -107,6 +107,13 @@ def test_a_goal_that_the_present_policy_is_about_to_block_is_not_laid_at_the_cha
     assert foretell(story, "limits: {maxTokens: 1000}") == ("goes-on", "")
 
 
+def test_a_dearer_fallback_price_is_foreseen_for_a_model_that_has_no_other():
+    policy = "{budgets: [{name: all, window: day, maxUsd: 1}], fallbackPrice: {input: %d, output: 1}}"
+    story = Story().play(f"policy {policy % 1}", "goal", "round edit model=lab/unknown input=10k")
+    assert foretell(story, policy % 500) == ("stops", "shared-budget")
+    assert stops_and_resumes(story, policy % 500) == {("block", "shared-budget")}
+
+
 def test_the_pools_of_new_budgets_are_read_only_if_asked_for():
     story = Story().play(f"policy {tokens(900_000)}", *GOAL)
     trial = PolicyTrial(story.history.latest, Policy.model_validate(yaml.safe_load(tokens(1, name="new"))), story.now)

@@ -57,6 +57,10 @@ def test_in_its_first_hour_a_fleet_goes_by_its_busier_minutes(minutes, usual):
     assert [spike.usual for spike in found] == ([usual * PICOS_PER_USD] if usual else [])
 
 
+def test_a_busy_hour_in_the_first_days_outweighs_a_quiet_last_hour():
+    assert spikes.find([dollars(a=50)] * 2, [dollars(a=1)] * 60, days(10)) == []
+
+
 def test_the_past_is_read_only_after_two_minutes_at_a_dollar():
     assert spikes.above_floor([dollars(a=0.5, b=0.5), dollars(a=1)])
     assert not spikes.above_floor([dollars(a=0.99), dollars(a=100)])
