@@ -4,6 +4,8 @@ import os
 import pytest
 
 from goalguard.kafka import provision
+from goalguard.local.ports import free_port
+from goalguard.local.redis_server import RedisServer
 from tests.kafka_admin import grant
 from tests.services import cli, run
 from tests.stack.managed import PREFIX, ManagedKafka
@@ -25,3 +27,15 @@ def managed(tmp_path_factory, acls):
         yield cluster
     finally:
         cluster.broker.kill()
+
+
+@pytest.fixture
+def own_redis(tmp_path_factory):
+    """A Redis for one test. The managed brokers share a prefix, so their keys would meet in the usual one."""
+    server = RedisServer(tmp_path_factory.mktemp("redis"), free_port())
+    try:
+        server.start()
+        server.wait_ready()
+        yield server.url
+    finally:
+        server.kill()

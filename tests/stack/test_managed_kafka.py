@@ -98,8 +98,8 @@ def webhook():
         server.shutdown()
 
 
-def test_the_whole_product_runs_on_the_planned_rights(managed, redis_url, webhook, tmp_path):
-    settings = fresh_settings(managed.broker.address, redis_url, prefix=PREFIX)
+def test_the_whole_product_runs_on_the_planned_rights(managed, own_redis, webhook, tmp_path):
+    settings = fresh_settings(managed.broker.address, own_redis, prefix=PREFIX)
     alerts = {"GOALGUARD_ALERT_URLS": f"json://127.0.0.1:{webhook.server_port}"}
     with Stack(settings, tmp_path, policy=POLICY, workers=0, gateways=0, partitions=2, env=alerts) as stack:
         by_password = stack.add_worker(wait=False, env=variables(managed.login(WORKER, "SCRAM-SHA-512")))

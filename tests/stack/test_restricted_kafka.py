@@ -81,8 +81,8 @@ async def test_no_request_fails_when_a_token_expires(managed, provider):
     assert 2 <= len(provider.issued) <= 4
 
 
-def test_the_whole_product_outlives_its_tokens(managed, provider, redis_url, tmp_path):
-    settings = fresh_settings(managed.broker.address, redis_url, prefix=PREFIX)
+def test_the_whole_product_outlives_its_tokens(managed, provider, own_redis, tmp_path):
+    settings = fresh_settings(managed.broker.address, own_redis, prefix=PREFIX)
     patient = {"GOALGUARD_KAFKA_REQUEST_TIMEOUT_MS": "60000"}
     with Stack(settings, tmp_path, workers=0, gateways=0, partitions=2, env=patient) as stack:
         stack.add_worker(wait=False, env=variables(by_url(managed, provider, WORKER)))
@@ -143,7 +143,7 @@ async def test_full_batches_for_many_partitions_fit_the_brokers_requests(managed
 
 
 async def test_a_marker_that_compaction_has_emptied_is_read_past(managed):
-    settings, partition = Settings(kafka=managed.broker.address), TopicPartition("eager", 0)
+    settings, partition = managed.as_admin, TopicPartition("eager", 0)
     eager = {"cleanup.policy": "compact", "segment.ms": "1", "delete.retention.ms": "0"}
     async with connected(settings) as client:
         topic = "eager", 1, 1, (), [*eager.items(), ("min.cleanable.dirty.ratio", "0")]
