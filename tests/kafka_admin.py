@@ -4,7 +4,6 @@ Kafka's controller confirms a change before the broker has applied it. On a busy
 first, and finds a deleted topic still there or a setting still as it was. So each change here is read back.
 """
 
-import asyncio
 from contextlib import asynccontextmanager
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
@@ -12,6 +11,7 @@ from aiokafka.admin.config_resource import ConfigResource
 from aiokafka.protocol.admin import CreateAclsRequest, DescribeAclsRequest
 
 from goalguard.kafka.connection import ask, client_options, connected
+from tests.polling import until
 
 APPLIED_WITHIN_S = 120
 
@@ -41,7 +41,7 @@ async def create_topics(settings, partitions):
 
     async with admin_client(settings) as admin:
         await admin.create_topics([NewTopic(name, count, 1) for name, count in wanted.items()])
-        await _until(are_listed)
+        await until(are_listed, "the new topics", timeout_s=APPLIED_WITHIN_S)
 
 
 async def delete_topics(settings, topics):
@@ -53,7 +53,7 @@ async def delete_topics(settings, topics):
     async with admin_client(settings) as admin:
         answer = await admin.delete_topics([topic.name(settings.prefix) for topic in topics])
         deleted = {name for name, error_code in answer.topic_error_codes if not error_code}
-        await _until(are_gone)
+        await until(are_gone, "the topics to be gone", timeout_s=APPLIED_WITHIN_S)
 
 
 async def configure(settings, topic, changes):
@@ -69,7 +69,7 @@ async def configure(settings, topic, changes):
 
     async with admin_client(settings) as admin:
         await admin.alter_configs([resource])
-        await _until(are_in_force)
+        await until(are_in_force, "the topic's new settings", timeout_s=APPLIED_WITHIN_S)
 
 
 async def grant(settings, acls):
@@ -85,10 +85,4 @@ async def grant(settings, acls):
                 right = *resource, acl["principal"], "*", _OPERATIONS[operation], _ALLOW
                 answer = await ask(client, CreateAclsRequest(*right))
                 assert answer.creation_responses[0][0] == 0
-        await _until(last_is_listed)
-
-
-async def _until(applied):
-    async with asyncio.timeout(APPLIED_WITHIN_S):
-        while not await applied():
-            await asyncio.sleep(0.02)
+        await until(last_is_listed, "the new ACLs", timeout_s=APPLIED_WITHIN_S)

@@ -83,15 +83,15 @@ class Copy:
         return self.named(step.event).replace(b"%d" % _TIME, b"%d" % at)
 
 
-def openings(sessions, first=0):
+def openings(sessions):
     """A (copy, step) pair for each session: its last report before those of `schedule`."""
-    return [(copy, copy.track.steps[copy.start - 1]) for copy in map(Copy, range(first, first + sessions))]
+    return [(copy, copy.track.steps[copy.start - 1]) for copy in map(Copy, range(sessions))]
 
 
-def schedule(sessions, events, first=0):
+def schedule(sessions, events):
     """That many (copy, step) pairs, in the order in which that many live sessions would make them."""
     horizon, timed = 1.3 * 1000 * _seconds_between_reports() * events / sessions, []
-    for copy in map(Copy, range(first, first + sessions)):
+    for copy in map(Copy, range(sessions)):
         for step in islice(copy.track.steps, copy.start, None):
             if step.after_ms > copy.phase_ms + horizon:
                 break
@@ -110,8 +110,8 @@ def _seconds_between_reports():
     return TRACKS * (RECORDED_S - MATURE_AFTER_S) / sum(len(track.steps) for track in tracks())
 
 
-def records(plan, at=None):
-    at = at or now_ms()
+def records(plan):
+    at = now_ms()
     return [(copy.key, copy.event(step, at)) for copy, step in plan]
 
 

@@ -6,6 +6,7 @@ import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from functools import partial
 
 import httpx
 import redis
@@ -16,6 +17,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from goalguard.local.broker import cluster
 from goalguard.local.ports import free_port
 from goalguard.local.redis_server import RedisServer
+from tests import polling
 from tests.clocks import WrongClock
 from tests.services import Stack, fresh_settings
 
@@ -25,14 +27,7 @@ POLL_S = 0.25
 # So that a broker that comes back leads partitions again, and its next death matters too.
 BROKER_PROPERTIES = {"leader.imbalance.check.interval.seconds": "5"}
 
-
-async def until(condition, what, timeout_s=WAIT_S):
-    """The first true value of `condition()`, which may be a coroutine."""
-    deadline = asyncio.get_running_loop().time() + timeout_s
-    while not (value := await result if asyncio.iscoroutine(result := condition()) else result):
-        assert asyncio.get_running_loop().time() < deadline, f"waited {timeout_s} s for {what}"
-        await asyncio.sleep(POLL_S)
-    return value
+until = partial(polling.until, timeout_s=WAIT_S, poll_s=POLL_S)
 
 
 class World:

@@ -5,10 +5,10 @@ from itertools import product
 import pytest
 
 from goalguard.guard.rules import LIMITS
+from goalguard.ledger.windows import MINUTE
 from tests.core.story import Story
 
 POLICY = "policy limits: {maxTokens: 1000000, maxGoalRounds: 50, maxGoalMs: 86400000, maxBarrenRounds: 2}"
-MINUTE = 60_000
 # The guard takes a session's counts from its host only if it is old enough to have had a record that expired.
 AGES = {"a new session": True, "an old session": False}
 

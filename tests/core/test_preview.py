@@ -15,12 +15,9 @@ CHAT = ("set busy=true", "person types", "call input=10k times=2")
 BLOCKED = (*GOAL, "round edit")
 
 
-def budget(size, name="all", **more):
-    return yaml.safe_dump({"budgets": [{"name": name, "window": "day"} | size | more]}, default_flow_style=True)
-
-
-def tokens(count, **more):
-    return budget({"maxTokens": count}, **more)
+def tokens(count, name="all", **more):
+    budget = {"name": name, "window": "day", "maxTokens": count} | more
+    return yaml.safe_dump({"budgets": [budget]}, default_flow_style=True)
 
 
 # The policy in force, what the session did under it, the policy that is tried, and the fate that is foretold.
@@ -61,9 +58,9 @@ CASES = {
     "a budget that is raised too little": (tokens(25_000), BLOCKED, tokens(26_000), ("unchanged", "")),
     "a budget that stays": (tokens(25_000), BLOCKED, tokens(25_000), ("unchanged", "")),
     "a price under which the next call does not fit": (
-        budget({"maxUsd": 1}),
+        "budgets: [{name: all, window: day, maxUsd: 1}]",
         GOAL,
-        budget({"maxUsd": 1})[:-2] + ", prices: {lab/listed: {input: 500, output: 500}}}",
+        "{budgets: [{name: all, window: day, maxUsd: 1}], prices: {lab/listed: {input: 500, output: 500}}}",
         ("stops", "shared-budget"),
     ),
 }

@@ -8,10 +8,7 @@ WAITING = "goal", "set jobs=[build]", "round"
 
 
 def play(*lines):
-    story = Story()
-    for line in lines:
-        story.run(line)
-    return story
+    return Story().play(*lines)
 
 
 def answers(story):

@@ -24,8 +24,7 @@ def test_scenario(path):
 @pytest.mark.parametrize("stop", ["halt", "order pause", "order block", "correct all/ tokens=2M"])
 def test_what_the_model_can_read_names_no_operator_command_reason_or_spend(stop):
     story = Story()
-    for line in ("policy budgets: [{name: all, window: day, maxTokens: 1000000}]", "goal", "round input=1k", stop):
-        story.run(line)
+    story.play("policy budgets: [{name: all, window: day, maxTokens: 1000000}]", "goal", "round input=1k", stop)
     story.run("call input=1k times=100")
     stops = [r.decision for r in story.produced if isinstance(r, Answer) and r.decision and r.decision.code != "ok"]
     assert stops

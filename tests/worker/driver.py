@@ -4,7 +4,7 @@ import asyncio
 import os
 import secrets
 import sys
-import time
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -25,22 +25,14 @@ from goalguard_schemas.control import PolicyApplied
 from goalguard_schemas.decisions import Answer
 from goalguard_schemas.events import Reported
 from goalguard_schemas.reports import Report
+from tests import polling
 from tests.kafka_admin import configure
 from tests.services import PARTITIONS, environment, read_topic
 
 WAIT_S = int(os.environ.get("GOALGUARD_TEST_WAIT_S", 120))
 MODEL = "test/model"
 
-
-async def until(condition, what):
-    """The first true value of `condition()`, which may be a coroutine function."""
-    deadline = time.monotonic() + WAIT_S
-    while True:
-        value = condition()
-        if value := await value if asyncio.iscoroutine(value) else value:
-            return value
-        assert time.monotonic() < deadline, f"waited {WAIT_S} s for {what}"
-        await asyncio.sleep(0.05)
+until = partial(polling.until, timeout_s=WAIT_S)
 
 
 class Driver:
