@@ -12,6 +12,7 @@ PROBE = "probe."  # begins the instance id of a gateway's own health probe, whic
 Id = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.:@~+=-]{1,128}$")]
 Code = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 ModelName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.:@~+=/-]{1,160}$")]
+RepoName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.~+/-]{1,128}$")]
 LabelName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_.-]{0,62}$")]
 LabelValue = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f-\x9f]{1,128}$")]
 Labels = Annotated[dict[LabelName, LabelValue], Field(max_length=MAX_LABELS)]
@@ -50,6 +51,16 @@ class Record(Model):
 def session_key(instance: str, session: str, created_at: int) -> str:
     """Session ids such as `main` recur, so the key holds the instance and the creation time too."""
     return f"{instance}/{session}/{created_at}"
+
+
+def with_repo(labels: dict[str, str], repo: str | None) -> dict[str, str]:
+    """A session's labels: those of its host's token, and the repository that the host reports.
+
+    The token wins, so a host cannot move its spend away from a repository that it was enrolled for.
+    """
+    if repo is None or len(labels) >= MAX_LABELS:
+        return labels
+    return {"repo": repo} | labels
 
 
 def pool_key(budget: str, scope: str) -> str:

@@ -2,10 +2,11 @@
 
 from pydantic import Field
 
-from goalguard_schemas.base import Count, Id, Labels, Record, Time
+from goalguard_schemas.base import Count, Id, Labels, Record, RepoName, Time
 from goalguard_schemas.wire import Hello
 
 PRESENCE_MS = 30_000
+MAX_REPOS = 32
 
 
 class Presence(Record):
@@ -18,6 +19,7 @@ class Presence(Record):
     connections: Count = Field(description="One for each harness process; 0 once the last has gone.")
     synced: Count = Field(description="The control version that all of them have confirmed.")
     hello: Hello | None = Field(description="Null in the record that says that the instance was enrolled.")
+    repos: tuple[RepoName, ...] = Field((), max_length=MAX_REPOS, description="The latest that its sessions reported.")
 
 
 class DeadLetter(Record):

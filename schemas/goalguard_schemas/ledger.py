@@ -48,6 +48,8 @@ class Spend(Record):
     )
     tokens: Buckets
     picos: int
+    calls: Count = Field(0, description="Connectors before 0.3 count none.")
+    goal: Id | None = Field(None, description="The goal that it was spent on, if there was one.")
     estimated: bool = Field(description="The provider gave no count of these tokens, or the model had no known price.")
 
 

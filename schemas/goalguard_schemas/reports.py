@@ -10,7 +10,7 @@ from pydantic import Field, StringConstraints
 from pydantic.dataclasses import dataclass
 
 from goalguard_schemas.amounts import Buckets
-from goalguard_schemas.base import CONFIG, Code, Count, Id, ModelName, Time
+from goalguard_schemas.base import CONFIG, Code, Count, Id, ModelName, RepoName, Time
 
 MAX_MODELS = 32
 MAX_WORK = 64
@@ -126,6 +126,10 @@ class Report:
         description="This meter's totals by `provider/model`, with children, compaction and titles. "
         f"Tokens that are only estimated stand apart, under the name with `{ESTIMATED}` added.",
     )
+    calls: dict[ModelName, Count] = Field(
+        default_factory=dict, max_length=MAX_MODELS, description="How many calls made up each entry of `usage`."
+    )
+    repo: RepoName | None = Field(default=None, description="The workspace's repository, after `connect --label-repo`.")
     last_call: Count = Field(default=0, description="Tokens of the session's latest model call; 0 before the first.")
     last_input: Count = Field(
         default=0, description="Input tokens, cached or not, of the call charged last. They choose its price tier."
