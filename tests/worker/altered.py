@@ -9,6 +9,8 @@ import sys
 import time
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.consumer.group_coordinator import GroupCoordinator
+from aiokafka.errors import KafkaError
 from faust.transport.drivers import aiokafka as stock
 
 from goalguard import logs
@@ -104,6 +106,35 @@ def rebalance_throws():
         raise ZeroDivisionError("unlucky")
 
     tables.FencedStore.on_rebalance = throw
+
+
+def join_throws():
+    async def throw(*_):
+        raise KafkaError("unlucky")
+
+    GroupCoordinator._do_rejoin_group = throw
+
+
+def fetch_throws_in_rebalance():
+    """The fetch under way fails as the worker gives up its partitions."""
+    getmany, hand_over = AIOKafkaConsumer.getmany, consumer.Consumer.hand_over
+    fetching = []
+
+    async def failing_getmany(self, *args, **options):
+        if not self._group_id:
+            return await getmany(self, *args, **options)
+        fetching.append(asyncio.ensure_future(getmany(self, *args, **options)))
+        await asyncio.wait(fetching[-1:])
+        if fetching[-1].cancelled():
+            raise KafkaError("unlucky")
+        return fetching[-1].result()
+
+    async def failing_hand_over(self):
+        if fetching:
+            fetching[-1].cancel()
+        await hand_over(self)
+
+    AIOKafkaConsumer.getmany, consumer.Consumer.hand_over = failing_getmany, failing_hand_over
 
 
 def changelog_fetch_kills():

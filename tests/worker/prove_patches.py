@@ -17,7 +17,7 @@ TESTS = {
     "no_own_recovery": "stopped_worker",
     "no_whole_fetches": "stopped_worker",
     "no_pause": "stopped_worker",
-    "no_exit_on_crash": "failure_inside_faust",
+    "no_exit_on_crash": "rebalance_throws",
 }
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 
+import pytest
 from aiokafka import AIOKafkaConsumer
 
 from goalguard.kafka.connection import client_options
@@ -88,8 +89,18 @@ async def test_a_stopped_worker_saves_and_leaves_and_the_next_reads_from_the_sav
     assert worker.alive
 
 
-async def test_a_failure_inside_faust_ends_the_worker(driver):
-    worker = driver.start("rebalance_throws", "patience=3600")
+@pytest.mark.parametrize("fault", ["rebalance_throws", "join_throws"])
+async def test_a_failure_inside_faust_or_the_kafka_client_ends_the_worker(driver, fault):
+    worker = driver.start(fault, "patience=3600")
+    await until(lambda: worker.exit_code is not None, "the exit")
+    assert worker.exit_code == EXIT_CODE
+    assert "unlucky" in worker.tail()
+
+
+async def test_a_fetch_that_fails_during_a_rebalance_ends_the_worker(driver):
+    worker = driver.start("fetch_throws_in_rebalance", "patience=3600")
+    await driver.ready(worker)
+    driver.start()
     await until(lambda: worker.exit_code is not None, "the exit")
     assert worker.exit_code == EXIT_CODE
     assert "unlucky" in worker.tail()

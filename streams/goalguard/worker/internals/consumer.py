@@ -1,13 +1,13 @@
 """Reading the source topics, and handing whole fetches to the agents."""
 
 import asyncio
-import contextlib
+import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
-from aiokafka.errors import KafkaError
+from aiokafka.errors import ConsumerStoppedError, KafkaError
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 from faust.types.tuples import Message
@@ -25,6 +25,8 @@ HEARTBEAT_MS = 1500  # a worker hears of a rebalance only in the answer to one
 REBALANCE_TIMEOUT_MS = 30_000
 FETCH_WAIT_MS = 1000  # a partition that has just been loaded waits for the fetch under way
 MAX_FETCH_RECORDS = 256  # the agents apply a fetch without a break
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
@@ -55,6 +57,13 @@ class Client(driver.AIOKafkaConsumerThread):
     @override
     async def maybe_start(self) -> bool:
         return await Service.maybe_start(self)
+
+    @override
+    async def on_start(self) -> None:
+        await super().on_start()
+        # After an error, aiokafka stops taking part in the group until a fetch has raised it. Before the first
+        # assignment nothing fetches, so the worker would wait in silence.
+        self._ensure_consumer()._coordinator._push_error_to_user = die
 
     @override
     async def call_thread(self, fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -139,9 +148,11 @@ class Consumer(driver.Consumer):
         offsets = {p.source: p.saved + 1 for p in self.app.partitions() if p.saved >= 0}
         moved = dict(offsets.items() - self._committed.items())
         if moved:
-            with contextlib.suppress(KafkaError):
+            try:
                 await self.kafka.commit(moved)
                 self._committed = offsets
+            except KafkaError as error:
+                log.info("the group's offsets were not published, and will be tried again: %r", error)
 
     async def _release(self, partition: Partition[Any]) -> None:
         await partition.loaded()
@@ -156,9 +167,11 @@ class Consumer(driver.Consumer):
             while True:
                 await self.app.context.outputs.room()
                 await self._hand_out(await self.kafka.getmany(timeout_ms=60_000, max_records=MAX_FETCH_RECORDS))
+        except ConsumerStoppedError:
+            log.info("stopped reading")  # only `leave` stops the consumer
         except Exception as error:
-            if self.joined:
-                die(error)
+            # Also during a rebalance. With this loop gone, the worker would be given partitions and read none.
+            die(error)
 
     async def _hand_out(self, fetched: dict[TopicPartition, list[ConsumerRecord]]) -> None:
         """One fetch at a time is with the agents, so Faust can only ever drop the last, which is then read again."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import faulthandler
+import logging
 import time
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ CHECK_S = 3.0
 UNREADY_AFTER_S = 10.0
 EXIT_AFTER_S = 60.0
 EXIT_LOADING_AFTER_S = 600.0
+
+log = logging.getLogger(__name__)
 
 
 class _Progress(NamedTuple):
@@ -57,8 +60,8 @@ class Watchdog:
                 try:
                     async with asyncio.timeout(UNREADY_AFTER_S / 2):
                         await self._look(observer)
-                except (KafkaError, TimeoutError):
-                    pass  # `_reached_at` stays where it was
+                except (KafkaError, TimeoutError) as error:
+                    log.warning("Kafka did not give the partitions' ends: %r", error)
                 stuck = self._stuck(EXIT_AFTER_S)
                 if stuck:
                     raise UserError(f"Exiting to be restarted: {stuck}.")
