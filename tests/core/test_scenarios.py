@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from goalguard.guard.rules.codes import STOP_CODES
 from goalguard_schemas.decisions import Answer
 from tests.core.story import Story, play
 
@@ -19,6 +20,13 @@ def test_scenario(path):
     if os.environ.get("REWRITE"):
         path.write_text(played, "utf-8")
     assert played == text
+
+
+def test_every_code_that_stops_work_is_listed():
+    text = "".join(path.read_text("utf-8") for path in SCENARIOS)
+    played = set(re.findall(r"^  (?:[^\s|]+ )*(block|pause|deny) ([\w-]+) after", text, re.MULTILINE))
+    assert ("block", "halted") in played
+    assert played <= {(action, code) for action, codes in STOP_CODES.items() for code in codes}
 
 
 @pytest.mark.parametrize("stop", ["halt", "order pause", "order block", "correct all/ tokens=2M"])

@@ -57,6 +57,7 @@ async def test_metrics_need_a_viewers_token_and_name_no_session(driver):
 
     metrics = driver.metrics(worker)
     assert 'goalguard_decisions_total{action="block",code="token-budget",dry_run="false"} 1.0' in metrics
+    assert 'goalguard_decisions_total{action="block",code="halted",dry_run="false"} 0.0' in metrics
     assert 'goalguard_budget_spent{budget="teams",scope="pay\\"ments",unit="usd"} 2.0' in metrics
     assert 'goalguard_budget_limit{budget="teams",scope="pay\\"ments",unit="usd"} 200.0' in metrics
     assert 'goalguard_worker_keys{table="pools"} 2.0' in metrics

@@ -8,6 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from goalguard.clock import now_ms, skew_ms
+from goalguard.guard.rules.codes import STOP_CODES
 from goalguard.ledger.balance import Balance, balance_of
 from goalguard.worker.app import POOLS
 from goalguard.worker.internals.app import App
@@ -16,6 +17,11 @@ from goalguard_schemas.amounts import PICOS_PER_USD
 
 MAX_POOLS_SHOWN = 1000
 UNBOUNDED = ("session", "instance")  # a budget per one of these has a pool for each
+
+# Prometheus's `rate()` sees an increase only in a series that it has scraped before, so these begin at zero.
+_NO_STOPS_YET = {
+    (action, code, dry_run): 0 for action, codes in STOP_CODES.items() for code in codes for dry_run in (False, True)
+}
 
 
 class Metrics(Collector):
@@ -42,7 +48,7 @@ class Metrics(Collector):
         decisions = CounterMetricFamily(
             "goalguard_decisions", "Decisions made, without restatements.", labels=["action", "code", "dry_run"]
         )
-        for (action, code, dry_run), count in context.decisions.items():
+        for (action, code, dry_run), count in (_NO_STOPS_YET | context.decisions).items():
             decisions.add_metric([action, code, str(dry_run).lower()], count)
         yield from (lag, keys, read, dead, decisions)
         yield from self._budgets()
