@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from goalguard.local import downloads
+from goalguard.local import downloads, ports
 from tests.services import cli, wait_for
 
 # What sets Windows apart for these commands: no Unix modules, and a code page for whatever is not a terminal.
@@ -53,3 +53,10 @@ def test_a_redis_on_the_path_is_used_only_if_it_is_recent(version, used, tmp_pat
     on_path.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     assert (downloads.redis_server() == on_path) == used
+
+
+def test_a_port_that_one_process_has_chosen_is_not_chosen_by_another():
+    mine, spare = ports.free_port(), ports.free_port()
+    ports._locks.pop().close()
+    choose = f"from goalguard.local import ports; ports._RANGE = [{mine}] * 50 + [{spare}]; print(ports.free_port())"
+    assert int(subprocess.check_output([sys.executable, "-c", choose])) == spare

@@ -78,7 +78,11 @@ def use_first_release(folder, cleanup):
     cleanup.callback(up.end)
     up.env["PYTHONPATH"] = f"{source / 'schemas'}:{source / 'streams'}"
     (folder / "policy.yaml").write_text(POLICY)
-    up.start("--port", free_port(), "--policy", folder / "policy.yaml")
+    # That release does not reserve the ports that it chooses, but it takes those of its last run.
+    up.home.mkdir(0o700)
+    ports = {part: free_port() for part in ("gateway", "kafka", "controller", "redis", "worker")}
+    (up.home / "ports.json").write_text(json.dumps(ports))
+    up.start("--policy", folder / "policy.yaml")
     old = SimpleNamespace(link=up.announced()["console"], variables=dotenv_values(up.home / "stack.env"))
 
     def create(role, **more):

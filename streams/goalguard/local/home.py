@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from goalguard.errors import UserError
-from goalguard.local.ports import free_port, is_free
+from goalguard.local.ports import free_port, is_free, reserve
 
 GATEWAY_PORT = 8750
 LOCK = "up.lock"
@@ -72,6 +72,8 @@ def choose_ports(home: Path, gateway: int | None) -> dict[str, int]:
         while not port or port in ports.values() or not is_free(port):
             port = free_port()
         ports[name] = port
+    for port in ports.values():
+        reserve(port)
     write_private(file, _NUMBERS.dump_json(ports))
     return ports
 
