@@ -113,4 +113,5 @@ def _print_plan(wanted: "Plan") -> None:
             if acl.part == part:
                 name = f"{acl.resource} {acl.name}{'*' if acl.pattern == 'prefixed' else ''}"
                 out.print(f"  {name:<{len(wanted.prefix) + 39}} {', '.join(acl.operations)}")
-    out.print("\n* marks a prefixed ACL. No part needs a right on the cluster, or the right to create topics.")
+    out.print("\n* marks a prefixed ACL. No part needs an ACL on the cluster, or the right to create topics.")
+    out.print("On Amazon MSK with IAM, also allow Connect and WriteDataIdempotently on the cluster.")
