@@ -2,7 +2,9 @@
 
 import json
 import re
+import sys
 import tomllib
+from importlib.metadata import packages_distributions
 from importlib.resources import files
 from pathlib import Path
 
@@ -12,6 +14,7 @@ import typer.main
 import yaml
 from aiokafka import AIOKafkaProducer
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from prometheus_client.parser import text_string_to_metric_families
 
 from goalguard.cli.main import app
@@ -24,6 +27,7 @@ from tests.services import COMPOSE, wait_for
 ROOT = Path(__file__).parents[2]
 INFRA = ROOT / "infra"
 RULES = yaml.safe_load((INFRA / "prometheus/alerts.yml").read_text())["groups"][0]["rules"]
+DEPENDENCIES = [*map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])]
 SETTINGS = from_variables({f"GOALGUARD_{name.upper()}": "set" for name in Settings.model_fields})
 VARIABLES = {f"GOALGUARD_{name.upper()}" for name in [*SETTINGS, *(f"{s}_file" for s in SECRETS)]}
 
@@ -75,9 +79,18 @@ def test_both_ways_of_scraping_give_the_jobs_that_the_rules_name():
 
 def test_the_images_lock_has_every_dependency_at_a_version_that_fits():
     locked = dict(re.findall(r"^([\w.-]+)==(\S+)", (INFRA / "requirements.txt").read_text(), re.MULTILINE))
-    wanted = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
-    unmet = {each.name for each in wanted if each.name not in locked or locked[each.name] not in each.specifier}
+    unmet = {each.name for each in DEPENDENCIES if each.name not in locked or locked[each.name] not in each.specifier}
     assert unmet == {"pip", "py-rattler"}, "run infra/lock"  # only `up` and `demo` use these
+
+
+def test_every_library_that_the_source_imports_is_declared():
+    source = "\n".join(file.read_text() for file in (ROOT / "streams").rglob("*.py"))
+    imported = set(re.findall(r"^ *(?:from (?=\S+ import )|import )(\w+)", source, re.MULTILINE))
+    # The demo and scripts bring the harness's SDK themselves.
+    libraries = imported - sys.stdlib_module_names - {"goalguard", "goalguard_schemas", "deepseek_harness"}
+    providers = packages_distributions()
+    needed = {canonicalize_name(providers[library][0]) for library in libraries}
+    assert {"fastapi"} <= needed <= {canonicalize_name(each.name) for each in DEPENDENCIES}
 
 
 @pytest.fixture(scope="module")
