@@ -107,7 +107,7 @@ def test_a_refused_token_is_said_plainly_and_a_new_one_needs_no_restart(own_desk
     with desk:
         chat = desk.chat()
         status = chat.wait(lambda: "refused" in (text := chat.command("/guard")) and text)
-        assert "Out of contact: the gateway refused this harness's token" in status
+        assert "The gateway refused this harness's token" in status
         assert "goalguard connect" in desk.stderr
         file.write_bytes(f"\ufeff{token}\r\n".encode())
         chat.rest()

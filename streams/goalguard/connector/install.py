@@ -17,6 +17,7 @@ PLUGIN = "plugins/goalguard"
 STATE = "goalguard"
 TOKEN = f"{STATE}/token"
 BRIEFING = f"{STATE}/briefing.json"
+CA = f"{STATE}/ca.pem"
 SPARE = f"{STATE}/spare"
 SPARE_BYTES = 128 * 1024
 # Tells a patch file that was not there before from one that was empty.
@@ -44,6 +45,7 @@ def install(home: Path, url: str, token: str, briefing: str | None = None, **con
         _replace(home / TOKEN, token.encode(), 0o600)
         if briefing:
             _replace(home / BRIEFING, briefing.encode(), 0o600)
+        _keep_authorities(home / CA, url)
         _set_space_aside(home / SPARE)
         _copy(plugin_files(), home / PLUGIN)
         # Last, since a running harness loads the plugin as soon as the row appears.
@@ -97,6 +99,19 @@ def _edited(home: Path, edit: Callable[[str], str]) -> str:
 def _write_patch(home: Path, text: str) -> None:
     if text != read_patch(home / PATCH):
         _replace((home / PATCH).resolve(), text.encode("utf-8", "surrogateescape"))  # a link stays a link
+
+
+def _keep_authorities(path: Path, url: str) -> None:
+    """Copies the certificates that httpx trusted the gateway by, as the harness's Node reads neither variable."""
+    sources: list[Path] = []
+    if file := os.environ.get("SSL_CERT_FILE"):
+        sources = [Path(file)]
+    elif folder := os.environ.get("SSL_CERT_DIR"):
+        sources = sorted(Path(folder).glob("*.[0-9]"))  # OpenSSL's names for them
+    if sources and url.lower().startswith("https:"):
+        _replace(path, b"\n".join(source.read_bytes() for source in sources if source.exists()), 0o600)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _set_space_aside(folder: Path) -> None:

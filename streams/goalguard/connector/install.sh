@@ -92,6 +92,15 @@ set_space_aside() {
   (umask 077 && mkdir "$1" && printf "%${SPARE_BYTES}s" '' >"$1/free-first")
 }
 
+# Copies the certificates that curl trusted the gateway by, as the harness's Node reads neither variable.
+keep_authorities() {
+  given=${CURL_CA_BUNDLE:-${SSL_CERT_FILE:-}}
+  case $URL in
+    https:*) if [ -r "$given" ]; then put "$1" 600 "$(cat "$given")"; return; fi ;;
+  esac
+  rm -f "$1"
+}
+
 check_harness() {
   version=$(DSH_HOME=$home dsh --version 2>/dev/null </dev/null || true)
   if [ -z "$version" ] && [ -r "$home/$LAST_STARTED" ]; then
@@ -121,6 +130,7 @@ main() {
   mkdir -p "$home/plugins/goalguard"
   put "$home/goalguard/token" 600 "$TOKEN"
   put "$home/goalguard/briefing.json" 600 "$BRIEFING"
+  keep_authorities "$home/goalguard/ca.pem"
   set_space_aside "$home/goalguard/spare"
   copy_plugin "$home/plugins/goalguard"
   put "$patch" "$mode" "$text"

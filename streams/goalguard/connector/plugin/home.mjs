@@ -2,6 +2,7 @@
 import { createHmac, randomBytes } from 'node:crypto'
 import fs from 'node:fs'
 import path from 'node:path'
+import tls from 'node:tls'
 import { safely } from './faults.mjs'
 
 const KEY_BYTES = 32
@@ -9,6 +10,7 @@ const PRIVATE = { mode: 0o600 }
 
 export class Home {
   #key = randomBytes(KEY_BYTES)
+  #trusted = ''
 
   /** @param {string} directory */
   constructor(directory) {
@@ -35,6 +37,18 @@ export class Home {
   keepEnrolment(url, token) {
     this.write('url', url)
     this.write('token', token)
+  }
+
+  /**
+   * Adds the authorities that the installer was given to those of this process, as NODE_EXTRA_CA_CERTS would.
+   * The standard WebSocket has no option for them.
+   */
+  trustItsCa() {
+    const text = this.read('ca.pem')?.toString() ?? ''
+    if (text === this.#trusted) return
+    this.#trusted = text
+    const certificates = text.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g) ?? []
+    tls.setDefaultCACertificates([...tls.getCACertificates(), ...certificates])
   }
 
   /** The key never leaves the host, so nobody else can test a guess against a hash. @param {string} text */

@@ -6,18 +6,19 @@
 //   checks.mjs     finds out if the harness works   enrol.mjs                  gets an identity with no Python
 //   decisions.mjs  pauses, resumes and blocks       harness.mjs                knows how versions differ
 //   offline.mjs    all that it decides by itself    memory.mjs                 keeps limits and counts on disk
+//   protect.mjs    keeps the agent's file tools away from the connector
 import fs from 'node:fs'
 import path from 'node:path'
 import { FAILED_TO_START, probe, watchSeams } from './checks.mjs'
 import { serveChip, view } from './chip.mjs'
 import { guardCommand } from './command.mjs'
-import { enrol, wordsFromEnvironment } from './enrol.mjs'
 import { safely, warn } from './faults.mjs'
 import { SERVICES, TESTED, homeOf, versionOf } from './harness.mjs'
 import { Home } from './home.mjs'
 import { Link } from './link.mjs'
 import { Memory } from './memory.mjs'
 import { Outbox } from './outbox.mjs'
+import { protectFiles } from './protect.mjs'
 import { CONTACT_MS, HEARTBEAT_MS, ID } from './protocol.mjs'
 import { Sessions } from './sessions.mjs'
 import { brokenText } from './status.mjs'
@@ -33,7 +34,7 @@ export function apply(ctx, { url, heartbeatMs = HEARTBEAT_MS, contactMs = CONTAC
   const memory = new Memory(home)
   const sessions = new Sessions(memory)
   const sessionOf = (/** @type {string | undefined} */ id) => sessions.of(id)
-  const link = new Link(url ?? home.url(), () => home.token(), new Outbox(path.join(home.directory, 'outbox')), sessions)
+  const link = new Link(url, home, new Outbox(path.join(home.directory, 'outbox')), sessions)
   const harness = versionOf(ctx)
   /** @type {import('./status.mjs').Host} */
   const host = { link, harness, tested: TESTED.includes(harness ?? '') }
@@ -49,21 +50,8 @@ export function apply(ctx, { url, heartbeatMs = HEARTBEAT_MS, contactMs = CONTAC
     warn(brokenText(host))
     connect()
   }
-  /** @param {string[]} words */
-  async function enrolAndConnect(words) {
-    try {
-      if (url && url !== words[0]?.replace(/\/+$/, ''))
-        throw new Error("The goalguard row in this home's cordis.patch.yml names another gateway. Change it there.")
-      const enrolled = await enrol(home, words)
-      link.url = enrolled.url
-      sessions.brief(enrolled.briefing)
-    } catch (error) {
-      host.notEnrolled = /** @type {Error} */ (error).message
-      throw error
-    }
-    host.notEnrolled = undefined
-    connect()
-  }
+
+  protectFiles(ctx, homeOf(ctx))
 
   // Not `export const inject`: with a service missing the harness would skip the plugin, and nobody would hear of it.
   ctx.inject(SERVICES, (/** @type {Context} */ scope) => {
@@ -73,11 +61,7 @@ export function apply(ctx, { url, heartbeatMs = HEARTBEAT_MS, contactMs = CONTAC
       return true
     })()
     fail(probe(scope) ?? (watching ? undefined : FAILED_TO_START))
-    safely('enrol', async () => {
-      const words = !home.token() && wordsFromEnvironment()
-      if (words) await enrolAndConnect(words).finally(() => link.hello || connect())
-      else if (!link.hello) connect()
-    })()
+    if (!link.hello) connect()
   })
   ctx.on(
     'agent/created',
@@ -98,10 +82,13 @@ export function apply(ctx, { url, heartbeatMs = HEARTBEAT_MS, contactMs = CONTAC
       async handler(/** @type {any} */ { agent, rawInput, signal }) {
         const [word, ...words] = rawInput.trim().split(/\s+/)
         if (word.toLowerCase() === 'connect') {
-          return enrolAndConnect(words).then(
-            () => ({ kind: 'success', text: 'This harness is enrolled.\n/guard shows where this session stands.' }),
-            error => ({ kind: 'error', text: `This harness was not enrolled.\n${error.message}` }),
-          )
+          try {
+            await link.enrol(words)
+          } catch (error) {
+            return { kind: 'error', text: `This harness was not enrolled.\n${/** @type {Error} */ (error).message}` }
+          }
+          connect()
+          return { kind: 'success', text: 'This harness is enrolled.\n/guard shows where this session stands.' }
         }
         const session = sessionOf(agent.id)
         if (session) return guardCommand(host, session, rawInput, signal)

@@ -1,16 +1,28 @@
 // The one WebSocket to the gateway: it reconnects, sends the outbox in order and hands on what comes back.
+//
+// `contact` says how the link stands, and the listener hears each change. The link never gives up: it retries in
+// every state, since a token may be replaced or a gateway mended at any time.
+//
+//   enrolling   the home has no identity yet, and the environment has what it needs to get one
+//   down        it has one, and there is no connection
+//   up          the gateway has welcomed it
+//   failed      no retry can succeed until somebody acts
 import { AsyncLocalStorage } from 'node:async_hooks'
 import diagnostics from 'node:diagnostics_channel'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { now } from './clock.mjs'
+import { NoContact, endOfIdentity, enrol, tlsFailure, wordsFromEnvironment } from './enrol.mjs'
 import { safely, warn } from './faults.mjs'
 import { PATH, PROTOCOL } from './protocol.mjs'
 import { hearAsked } from './request.mjs'
 
 /**
  * @typedef {import('./protocol.mjs').Report} Report
- * @typedef {{ socket?: WebSocket, wire?: import('node:net').Socket, status?: number }} Attempt
+ * @typedef {{ socket?: WebSocket, wire?: import('node:net').Socket, status?: number, error?: string,
+ *   token?: string }} Attempt
+ * @typedef {{ state: 'enrolling' | 'up' | 'down' | 'failed', code?: string, message?: string }} Contact
  * @typedef {object} Listener
+ * @property {(contact: Contact) => void} [contact]
  * @property {(control: number) => void} sync The guard wants to hear from every session.
  * @property {(answer: import('./protocol.mjs').Answer) => void} answer
  * @property {(briefing: import('./protocol.mjs').Briefing) => void} brief
@@ -25,15 +37,29 @@ const RETRY_MS = { first: 250, last: 5_000, refused: 30_000 }
 /** The SDK gives the harness one second to exit. */
 const FLUSH_MS = 700
 const REFUSALS = [401, 403, 4401, 4403]
+const TO_ENROL = 'To enrol it, run `goalguard connect`. In a session, `/guard connect URL TOKEN` does the same.'
+const LASTING = { lasting: true }
+const NOT_ENROLLED = new NoContact('not-enrolled', `This harness is not enrolled. ${TO_ENROL}`, LASTING)
+const EXPIRED = new NoContact('identity-expired', `This harness's identity has expired. ${TO_ENROL}`, LASTING)
+const BAD_URL = new NoContact('bad-url', `The gateway's URL cannot be used. ${TO_ENROL}`, LASTING)
+/** @param {string} reason May be empty. */
+function refusedIdentity(reason) {
+  const message = `The gateway refused this harness's token${reason && ` (${reason})`}. ${TO_ENROL}`
+  return new NoContact('identity-refused', message, LASTING)
+}
 
-// The standard WebSocket shows neither its TCP socket, which must not keep the process alive, nor the status of
-// a refused handshake. Node publishes both, and the async context tells ours from the harness's own requests.
+/** Node fires a longer timer at once. */
+const MAX_TIMER_MS = 2 ** 31 - 1
+
+// The standard WebSocket shows neither its TCP socket, which must not keep the process alive, nor why a
+// handshake failed. Node publishes both, and the async context tells ours from the harness's own requests.
 /** @type {AsyncLocalStorage<Attempt>} */
 const dialling = new AsyncLocalStorage()
 /** @type {Record<string, (attempt: Attempt, message: any) => void>} */
 const TAPS = {
   'net.client.socket': (attempt, { socket }) => (attempt.wire = socket.unref()),
   'undici:request:headers': (attempt, { response }) => (attempt.status = response.statusCode),
+  'undici:client:connectError': (attempt, { error }) => (attempt.error = error.code),
 }
 
 export class Link {
@@ -41,8 +67,16 @@ export class Link {
   hello
   /** Set while the gateway has welcomed us. @type {{ instance: string } | undefined} */
   welcome
-  /** Why no connection can succeed until somebody acts. @type {string | undefined} */
-  refusal
+  /** @type {Contact} */
+  contact
+  /** Why `/guard connect` last failed, which is why a home with no identity has none. @type {NoContact} */
+  #notEnrolled = NOT_ENROLLED
+  /** The request to enrol from the environment that is under way. @type {Promise<unknown> | undefined} */
+  #enrolling
+  /** @type {NodeJS.Timeout | undefined} */
+  #expiry
+  #home
+  #rowUrl
   /** @type {Attempt | undefined} */
   #attempt
   /** @type {NodeJS.Timeout | undefined} */
@@ -57,16 +91,39 @@ export class Link {
   #waitingSince = now()
 
   /**
-   * @param {string} url
-   * @param {() => string | undefined} token
+   * @param {string | undefined} rowUrl The gateway that the connector's row names, if it does.
+   * @param {import('./home.mjs').Home} home
    * @param {import('./outbox.mjs').Outbox} outbox
    * @param {Listener} listener
    */
-  constructor(url, token, outbox, listener) {
-    this.url = url
-    this.token = token
+  constructor(rowUrl, home, outbox, listener) {
+    this.#rowUrl = rowUrl
+    this.#home = home
+    this.url = rowUrl ?? safely('read its URL', () => home.url())() ?? ''
     this.outbox = outbox
     this.listener = listener
+    /** Whether the home had an identity at the latest attempt to connect. */
+    this.enrolled = Boolean(safely('read its token', () => home.token())())
+    this.contact = { state: this.enrolled ? 'down' : 'enrolling' }
+  }
+
+  get refusal() {
+    return this.contact.state === 'failed' ? this.contact.message : undefined
+  }
+
+  /** For `/guard connect`. Open the link again afterwards. @param {string[]} words */
+  async enrol(words) {
+    try {
+      const { url, briefing } = await enrol(this.#home, words, this.#rowUrl)
+      this.url = url
+      this.listener.brief(briefing)
+    } catch (error) {
+      if (error instanceof NoContact && this.contact.state === 'failed' && !this.enrolled) {
+        this.#notEnrolled = new NoContact(error.code, error.message, LASTING)
+        this.#announce(this.#notEnrolled)
+      }
+      throw error
+    }
   }
 
   /** Connects, or connects again to say something else. @param {object} hello */
@@ -82,7 +139,7 @@ export class Link {
       return () => diagnostics.unsubscribe(name, listen)
     })
     this.outbox.tend()
-    this.#dial()
+    void this.#start()
   }
 
   /** How long there has been no connection. */
@@ -105,7 +162,7 @@ export class Link {
   /** Called on a timer. A socket that died with the network, as in a laptop's sleep, never says so. */
   tend() {
     const expecting = !this.welcome || this.outbox.entries.some(entry => entry.sent)
-    if (this.#attempt && expecting && now() - this.#waitingSince > STALL_MS) this.#lost(this.#attempt)
+    if (this.#attempt?.socket && expecting && now() - this.#waitingSince > STALL_MS) this.#lost(this.#attempt)
     this.outbox.tend()
     if (this.welcome) this.outbox.readdress(this.welcome.instance, [])
     this.#pump()
@@ -124,60 +181,88 @@ export class Link {
     for (const untap of this.#untap) untap()
   }
 
-  #dial() {
+  /** One attempt at contact: it enrols if it must and can, and then dials. It never rejects. */
+  async #start() {
     /** @type {Attempt} */
     const attempt = (this.#attempt = {})
-    this.#waitingSince = now()
-    const { url, hello, token } = this
     try {
-      const secret = token()
-      if (!secret || !url) return this.#lost(attempt, 'this harness is not enrolled')
-      // A bad header would be quoted in the error, and so on standard error.
-      if (/[^\x21-\x7e]/.test(secret)) return this.#lost(attempt, 'the token file holds more than a token')
-      const address = url.replace(/^http/i, 'ws').replace(/\/*$/, PATH)
-      const options = { protocols: [PROTOCOL], headers: { authorization: `Bearer ${secret}` } }
-      const socket = (attempt.socket = dialling.run(
-        attempt,
-        () => new WebSocket(address, /** @type {any} */ (options)),
-      ))
-      const on = (/** @type {string} */ type, /** @type {(event: any) => void} */ handle) =>
-        socket.addEventListener(
-          type,
-          safely('talk to the gateway', event => {
-            if (this.#attempt === attempt) dialling.exit(handle, event)
-          }),
-        )
-      on('open', () => socket.send(JSON.stringify({ type: 'hello', ...hello })))
-      on('message', ({ data }) => this.#receive(JSON.parse(data)))
-      on('close', ({ code, reason }) => {
-        const refused = REFUSALS.includes(attempt.status ?? code)
-        this.#lost(attempt, refused ? `the gateway refused this harness's token${reason && ` (${reason})`}` : undefined)
-      })
+      const token = this.#home.token()
+      // An identity is renewed only before its first use, as on a runner whose home was cached.
+      const unusable = !token || (!this.#frames && endOfIdentity(token) <= Date.now())
+      const words = unusable && wordsFromEnvironment()
+      if (words) await (this.#enrolling ??= this.enrol(words).finally(() => (this.#enrolling = undefined)))
+      if (this.#attempt === attempt) this.#dial(attempt)
     } catch (error) {
-      warn(`cannot connect to ${url}: ${/** @type {Error} */ (error).message}`)
-      this.#lost(attempt, "the gateway's URL cannot be used")
+      if (error instanceof NoContact) return this.#lost(attempt, error)
+      const { code, name, message } = /** @type {NodeJS.ErrnoException} */ (error)
+      warn(`cannot connect to ${this.url}: ${message}`)
+      this.#lost(attempt, new NoContact('cannot-connect', `Connecting failed (${code ?? name}).`, { lasting: false }))
     }
   }
 
-  /** @param {Attempt} attempt @param {string} [refusal] */
-  #lost(attempt, refusal) {
+  /** @param {Attempt} attempt */
+  #dial(attempt) {
+    const token = (attempt.token = this.#home.token())
+    this.enrolled = Boolean(token)
+    if (!token || !this.url) throw this.#notEnrolled
+    // A bad header would be quoted in the error, and so on standard error.
+    if (/[^\x21-\x7e]/.test(token)) throw refusedIdentity('its file holds more than a token')
+    const address = this.url.replace(/^http/i, 'ws').replace(/\/*$/, PATH)
+    if (!/^wss?:/i.test(address) || !URL.canParse(address)) throw BAD_URL
+    this.#home.trustItsCa()
+    this.#waitingSince = now()
+    const options = /** @type {any} */ ({ protocols: [PROTOCOL], headers: { authorization: `Bearer ${token}` } })
+    const socket = (attempt.socket = dialling.run(attempt, () => new WebSocket(address, options)))
+    const on = (/** @type {string} */ type, /** @type {(event: any) => void} */ handle) =>
+      socket.addEventListener(
+        type,
+        safely('talk to the gateway', event => {
+          if (this.#attempt === attempt) dialling.exit(handle, event)
+        }),
+      )
+    on('open', () => socket.send(JSON.stringify({ type: 'hello', ...this.hello })))
+    on('message', ({ data }) => this.#receive(JSON.parse(data)))
+    on('close', ({ code, reason }) => {
+      if (!REFUSALS.includes(attempt.status ?? code)) return this.#lost(attempt, tlsFailure(attempt.error))
+      this.#lost(attempt, endOfIdentity(token) <= Date.now() ? EXPIRED : refusedIdentity(reason))
+    })
+  }
+
+  /** @param {Attempt} attempt @param {NoContact} [cause] */
+  #lost(attempt, cause) {
     if (this.#attempt !== attempt) return
     this.#hangUp()
-    this.refusal =
-      refusal && `${refusal}. To enrol it, run \`goalguard connect\` or type \`/guard connect URL TOKEN\`.`
-    if (this.refusal) warn(this.refusal)
-    const ceiling = Math.min(RETRY_MS.first * 2 ** this.#failures++, refusal ? RETRY_MS.refused : RETRY_MS.last)
+    const longest = cause?.lasting ? RETRY_MS.refused : RETRY_MS.last
+    const ceiling = Math.min(RETRY_MS.first * 2 ** this.#failures++, longest)
     // Jitter, so that a fleet does not come back all at once.
-    this.#retry = setTimeout(
-      safely('connect', () => this.#dial()),
-      ceiling * (0.25 + 0.75 * Math.random()),
-    ).unref()
+    this.#retry = setTimeout(() => void this.#start(), ceiling * (0.25 + 0.75 * Math.random())).unref()
+    this.#announce(cause)
+  }
+
+  /** Works out `contact`, and says so if it has changed. @param {NoContact} [cause] */
+  #announce(cause) {
+    /** @type {Contact['state']} */
+    let state = this.enrolled ? 'down' : 'enrolling'
+    if (this.welcome) state = 'up'
+    if (cause?.lasting) state = 'failed'
+    if (state === this.contact.state && cause?.message === this.contact.message) return
+    this.contact = { state, code: cause?.code, message: cause?.message }
+    if (cause) warn(cause.message)
+    safely('follow its contact', () => this.listener.contact?.(this.contact))()
+  }
+
+  /** The connection stays open past that moment, for the last reports. @param {number} timeOfDay The gateway's. */
+  #failWhenIdentityEnds(timeOfDay) {
+    clearTimeout(this.#expiry)
+    const leftMs = endOfIdentity(this.#attempt?.token) - timeOfDay
+    if (leftMs < MAX_TIMER_MS) this.#expiry = setTimeout(() => this.#announce(EXPIRED), Math.max(leftMs, 0)).unref()
   }
 
   #hangUp() {
     const { socket, wire } = this.#attempt ?? {}
     if (this.welcome) this.#downSince = now()
     this.#attempt = this.welcome = undefined
+    clearTimeout(this.#expiry)
     socket?.close()
     wire?.destroy()
     this.outbox.rewind()
@@ -189,16 +274,19 @@ export class Link {
     if (frame.type === 'pulse') return this.#pulse(frame)
     if (frame.type === 'answer') return this.listener.answer(frame)
     if (frame.type === 'asked') return hearAsked(frame)
-    if (frame.type === 'briefing') return this.listener.brief(frame)
+    if (frame.type === 'briefing') {
+      this.#failWhenIdentityEnds(frame.at)
+      return this.listener.brief(frame)
+    }
     if (frame.type === 'sync') return this.listener.sync(frame.control)
     this.#waitingSince = now()
     if (frame.type === 'welcome') {
       this.welcome = frame
-      this.refusal = undefined
       this.outbox.readdress(frame.instance, this.listener.enrolled(frame.instance))
       // These waited for a connection, and the heartbeats that follow ask the same.
       for (const entry of this.outbox.entries) entry.report = { ...entry.report, heartbeat: false }
       this.#pump()
+      this.#announce()
       return this.listener.sync(frame.control)
     }
     if (frame.type === 'refused') warn(`the gateway refused a report: ${frame.cause}`)
