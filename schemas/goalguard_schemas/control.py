@@ -24,15 +24,22 @@ class Audited(Record):
     reason: str = Field(max_length=500)
 
 
-class PolicyApplied(Audited):
+class Ranked(Audited):
+    """An entry that counts for more if an admin made it. Formats 1 and 2 tell that only by the role in `who`."""
+
+    by_admin: bool = Field(default_factory=lambda fields: fields.get("who", "").endswith(" (admin)"))
+
+
+class PolicyApplied(Ranked):
     type: Literal["policy"] = "policy"
     policy: Policy
     text: str = Field(description="The file as it was written, with its comments.")
     restores: Count | None = Field(None, description="For a rollback, the policy version that it puts back.")
+    replaces: Count | None = Field(None, description="The policy version that its author saw. A later one voids it.")
     first: bool = Field(False, description="It began the topic. Release 0.1 never says so, which dates its tokens.")
 
 
-class Halt(Audited):
+class Halt(Ranked):
     type: Literal["halt"] = "halt"
     labels: Labels = Field(description="All must match; none halts the fleet. `instance` names one instance.")
 
@@ -40,6 +47,10 @@ class Halt(Audited):
 class Release(Audited):
     type: Literal["release"] = "release"
     halt: Id
+
+    @property
+    def target(self) -> str:
+        return self.halt
 
 
 class Ceiling(Model):
@@ -62,6 +73,10 @@ class Grant(Audited):
 class GrantRevoked(Audited):
     type: Literal["grant-revoked"] = "grant-revoked"
     grant: Id
+
+    @property
+    def target(self) -> str:
+        return self.grant
 
 
 class Correction(Audited):
@@ -103,6 +118,7 @@ class OrderGiven(Audited):
     type: Literal["order"] = "order"
     session: str
     action: OrderAction
+    selection: str = Field("", description="Of an order to many goals: the filters that chose them.")
 
 
 class TokenIssued(Audited):
@@ -117,6 +133,10 @@ class TokenIssued(Audited):
 class TokenRevoked(Audited):
     type: Literal["token-revoked"] = "token-revoked"
     token: Id
+
+    @property
+    def target(self) -> str:
+        return self.token
 
 
 class PricesLoaded(Audited):
@@ -149,4 +169,5 @@ Entry = (
     | PricesLoaded
     | DataLost
 )
+Undo = Release | GrantRevoked | TokenRevoked
 ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="type")])

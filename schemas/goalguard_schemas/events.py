@@ -73,6 +73,7 @@ class Order(Stamped):
     action: OrderAction
     who: str = Field(max_length=200)
     reason: str = Field(max_length=500)
+    revision: Count | None = Field(None, description="As the operator saw the goal. A resume lifts no later stop.")
 
 
 class Lease(Stamped):

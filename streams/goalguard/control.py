@@ -115,6 +115,12 @@ class Control:
         most = entry.ceiling.amount.at_least(before)
         return after.tokens > most.tokens or after.picos > most.picos
 
+    def has_overtaken(self, entry: entries.Entry) -> bool:
+        """Whether the entry is a policy that would replace a later version than its author saw."""
+        if not isinstance(entry, entries.PolicyApplied) or entry.replaces is None:
+            return False
+        return self.policy_version > entry.replaces
+
     def after(self, entry: entries.Entry) -> Control:
         """The version that follows an entry. It is this very object if the entry can change no decision."""
         match entry:
@@ -123,12 +129,12 @@ class Control:
                 return replace(self, policy=entry.policy, policy_version=self.policy_version + 1)
             case entries.Halt():
                 return replace(self, halts=(*self.halts, entry))
-            case entries.Release():
+            case entries.Release() if any(halt.id == entry.halt for halt in self.halts):
                 return replace(self, halts=tuple(halt for halt in self.halts if halt.id != entry.halt))
             case entries.Grant():
                 # Expiry writes no entry, so expired grants are dropped here, or the list would grow for ever.
                 return replace(self, grants=(*(g for g in self.grants if g.expires > entry.at), entry))
-            case entries.GrantRevoked():
+            case entries.GrantRevoked() if any(grant.id == entry.grant for grant in self.grants):
                 return replace(self, grants=tuple(grant for grant in self.grants if grant.id != entry.grant))
             case entries.Correction():
                 return replace(self, corrections=(*self.corrections, entry))
@@ -163,6 +169,8 @@ class History:
         self.version = 0  # of the last entry read, which is its offset plus one
         self.entries: dict[str, tuple[int, entries.Entry]] = {}  # by id, in order, each with its version
         self.revoked: set[str] = set()
+        # The first entry that released each halt, or revoked each grant or token. Later ones changed nothing.
+        self.undone: dict[tuple[type[entries.Undo], str], entries.Undo] = {}
         self.prices: entries.PricesLoaded | None = None
         self.began = 0  # the time of the first entry, by which this topic is told from one that it has replaced
         self.from_first_release = False  # whether release 0.1 began it, whose tokens do not name their topic
@@ -186,13 +194,16 @@ class History:
         return self._controls[bisect_right(self._versions, version) - 1]
 
     def add(self, version: int, entry: entries.Entry) -> None:
-        """Takes the topic's next entry. One that repeats an id, or passes a lead's ceiling, has no effect."""
+        """Takes the topic's next entry. One that repeats an id, passes a ceiling or is overtaken has no effect."""
         self.version = version
-        # Two gateways can each find room under one ceiling. The topic's order decides, the same for every reader.
-        if entry.id in self.entries or self.latest.passes_ceiling(entry):
+        # Two gateways can each find room under one ceiling, or replace one version of the policy. The topic's order
+        # decides, the same for every reader.
+        if entry.id in self.entries or self.latest.passes_ceiling(entry) or self.latest.has_overtaken(entry):
             return
         self._follow_losses(entry)
         self.entries[entry.id] = version, entry
+        if isinstance(entry, entries.Undo):
+            self.undone.setdefault((type(entry), entry.target), entry)
         if isinstance(entry, entries.TokenRevoked):
             self.revoked.add(entry.token)
         if isinstance(entry, entries.PricesLoaded):
@@ -208,5 +219,5 @@ class History:
             self.from_first_release = isinstance(entry, entries.PolicyApplied) and not entry.first
         if isinstance(entry, entries.DataLost):
             self.lost, self.loss_unanswered = entry, True
-        elif isinstance(entry, entries.PolicyApplied) and entry.who.endswith(" (admin)"):
+        elif isinstance(entry, entries.PolicyApplied) and entry.by_admin:
             self.loss_unanswered = False

@@ -292,8 +292,9 @@ class Story:
         amount = Amount(number(tokens), to_picos(Decimal(usd)))
         self.enter(control.Correction, pool=pool, amount=amount, within=instant(within) if within else self.now)
 
-    def do_order(self, action, id=None):
+    def do_order(self, action, id=None, revision=None):
         stamps = {"received": self.now, "control": self.history.version, "who": "ops", "reason": "Incident."}
+        stamps["revision"] = revision
         self.feed(Order(key=self.host.key, id=id or f"o{len(self.transcript.lines)}", action=action, **stamps))
         self.do_show("order")
 

@@ -7,7 +7,6 @@ from goalguard.guard.quiet import quiet_ms
 from goalguard.guard.rules import LIMITS, ROUND_BLOCKS, withdrawal
 from goalguard.guard.standing import describe
 from goalguard.guard.state import GoalMoment, PastDecision
-from goalguard.ledger.windows import DAY
 from goalguard_schemas.decisions import Answer, Decision
 from goalguard_schemas.ledger import Alert
 from goalguard_schemas.reports import Gate, Goal
@@ -127,7 +126,7 @@ class AnswerWriter:
         what = "Work with no goal stopped" if session.stop else "Goal blocked"
         self.ctx.outputs.append(
             Alert(
-                key=f"block/{session.key}/{goal}/{verdict.code}/{session.now // DAY}",
+                key=f"block/{session.key}/{goal}/{verdict.code}/{self.ctx.alert_period}",
                 kind="block",
                 at=session.now,
                 title=f"{what}: {verdict.code} on {session.instance}{labels}",

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from goalguard.control import History, Terms, scope_of
 from goalguard.guard.state import Session
+from goalguard.ledger.windows import DAY
 from goalguard_schemas.base import PROBE, pool_key
 from goalguard_schemas.codes import AUTO_RESUMED_PAUSES
 from goalguard_schemas.decisions import Action, Answer, Figures
@@ -46,6 +47,17 @@ class RuleContext:
             pool_key(b.name, scope_of(b, session.key, session.labels)): b for b in terms.budgets
         }
         self.outputs: list[Output] = []
+
+    @property
+    def alert_period(self) -> str:
+        """Ends the key of an alert about a stop, so that one is sent a day, and one more after each resume.
+
+        The model's own resumes do not count, as it could make any number of them.
+        """
+        goal, day = self.session.report.goal, self.session.now // DAY
+        if goal and goal.resumed and goal.resumed.by in ("person", "operator"):
+            return f"{day}/{goal.resumed.revision}"
+        return str(day)
 
     @property
     def stoppable(self) -> bool:

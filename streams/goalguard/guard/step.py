@@ -208,7 +208,7 @@ def _decide_and_answer(writer: AnswerWriter, asked: Gate | None) -> None:
     """`asked` is the gate that this very event names. Any other open gate has been waiting for the ledger."""
     ctx = writer.ctx
     session = ctx.session
-    orders.update(ctx)
+    orders.update(ctx, lambda: judge(ctx, "round")[0])
     for kind, gate_id in list(session.gates.items()):
         if asked and asked.kind == kind:
             _decide_gate(writer, asked, just_asked=True)

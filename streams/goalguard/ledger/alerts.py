@@ -37,7 +37,8 @@ def _alert(totals: PoolTotals, balance: Balance, kind: Kind) -> Alert:
         key=f"{kind}/{totals.key}/{balance.starts_at}",
         kind=kind,
         at=totals.now,
-        title=f"Budget {pool_name(totals.key)} {_TITLES[kind]}",
+        title=f"{'Dry run, nothing is blocked: budget' if budget.dry_run else 'Budget'} "
+        f"{pool_name(totals.key)} {_TITLES[kind]}",
         message=f"{describe(budget, balance.spent, balance.limit)} spent.{'' if kind == 'budget-80' else effect} "
         f"It resets at {local_time(balance.resets_at, budget.time_zone)}. "
         f"To add to it: {grant_command(budget, totals.key)}",

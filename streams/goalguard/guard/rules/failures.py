@@ -7,7 +7,6 @@ and alerts an operator.
 from goalguard.formats.words import count, show_labels, span
 from goalguard.guard.context import RESUME, RuleContext, Verdict
 from goalguard.guard.state import Session
-from goalguard.ledger.windows import DAY
 from goalguard_schemas.ledger import Alert
 from goalguard_schemas.reports import Failure, Report
 
@@ -72,7 +71,7 @@ def update(ctx: RuleContext, before: Report) -> None:
     where = ", ".join(filter(None, [session.instance, show_labels(session.labels)]))
     ctx.outputs.append(
         Alert(
-            key=f"failed/{session.key}/{goal.id}/{code_of(failure)}/{session.now // DAY}",
+            key=f"failed/{session.key}/{goal.id}/{code_of(failure)}/{ctx.alert_period}",
             kind="failed",
             at=session.now,
             title=f"{what}: {code_of(failure)} on {where}",

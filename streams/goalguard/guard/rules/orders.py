@@ -1,6 +1,9 @@
 """An operator's pause, resume or block of one goal. It is done only once a report shows it."""
 
+from collections.abc import Callable
+
 from goalguard.guard.context import RESUME, RuleContext, Verdict
+from goalguard.guard.rules import budgets
 from goalguard.guard.state import OrderRecord, Session
 from goalguard_schemas.decisions import Figures
 from goalguard_schemas.events import Order
@@ -14,9 +17,12 @@ def take(session: Session, order: Order) -> None:
     target = (goal.id, goal.revision) if goal else (None, 0)
     session.order = OrderRecord(order.id, order.action, order.who, order.reason, *target)
     session.last_decisions.pop(order.action, None)
+    if goal and order.action == "resume" and order.revision not in (None, goal.revision):
+        session.order.status, session.order.cause = "refused", "goal-changed"
 
 
-def update(ctx: RuleContext) -> None:
+def update(ctx: RuleContext, next_round: Callable[[], Verdict]) -> None:
+    """`next_round` gives the verdict that the goal's next round would get."""
     order, report = ctx.session.order, ctx.session.report
     if order is None or order.status != "pending":
         return
@@ -24,7 +30,12 @@ def update(ctx: RuleContext) -> None:
     if goal is None or goal.id != order.goal:
         order.cause = "no-goal" if order.goal is None else "goal-changed"
     elif _shown(ctx.session, order, goal):
-        order.status = "done"
+        # A goal that is blocked again at once has not been resumed in any sense that the operator meant.
+        verdict = next_round() if order.action == "resume" and goal.phase != "complete" else None
+        if verdict and verdict.action == "block":
+            order.cause = "limit-reached" if verdict.limit else verdict.code
+        elif verdict is not budgets.UNDECIDED or not report.busy:
+            order.status = "done"
     elif outcome and outcome.error and outcome.decision == order.decision and goal.revision == order.revision:
         order.cause = outcome.error
     else:
@@ -34,8 +45,8 @@ def update(ctx: RuleContext) -> None:
 
 
 def between_gates(ctx: RuleContext) -> Verdict | None:
-    order = ctx.session.order
-    if order is None or order.status != "pending":
+    order, goal = ctx.session.order, ctx.session.report.goal
+    if order is None or order.status != "pending" or (goal and _shown(ctx.session, order, goal)):
         return None
     done = {"pause": "paused", "resume": "resumed", "block": "blocked"}[order.action]
     message = f"goalguard: an operator {done} this goal."
