@@ -18,6 +18,7 @@ def call(
     params: dict[str, Any] | None = None,
     body: object = None,
     using: settings.Settings | None = None,
+    anonymous: bool = False,
 ) -> Any:
     """The JSON answer to `/v1` + `path`. The API's errors are `{"detail": sentence}`."""
     # httpx loads its own command line, which is a third of its import, unless that is marked as missing.
@@ -27,26 +28,23 @@ def call(
     found = using or settings.load()
     if not found.url:
         raise UserError(
-            f"No stack in {settings.home()}. Start one with `goalguard up`, or set GOALGUARD_URL and GOALGUARD_TOKEN."
+            f"No stack in {settings.home()}. Start one with `goalguard up`, sign in to one with `goalguard login URL`, "
+            "or set GOALGUARD_URL and GOALGUARD_TOKEN."
         )
-    if not found.token:
-        raise UserError(found.denied or f"No token for {found.url}. Set GOALGUARD_TOKEN or GOALGUARD_TOKEN_FILE.")
-    token = found.token.get_secret_value()
-    if not re.fullmatch("[!-~]+", token):  # httpx would refuse it too, but quotes it
-        raise UserError("GOALGUARD_TOKEN holds a space, a line break or another character that no token has.")
+    headers = {} if anonymous else {"authorization": f"Bearer {_token(found)}"}
     try:
         url = httpx.URL(f"{found.url.rstrip('/')}/v1{path}")
         # Loading the authorities takes longer than the call, and plain HTTP has no certificate to check.
         verify = url.scheme != "http"
         # Given a transport, httpx ignores HTTP_PROXY. A proxy cannot reach this machine, and would get the token.
-        transport = httpx.HTTPTransport(verify=verify) if _is_this_machine(url.host) else None
+        transport = httpx.HTTPTransport(verify=verify) if is_this_machine(url.host) else None
         with httpx.Client(transport=transport, verify=verify) as client:
             response = client.request(
                 method,
                 url,
                 params={name: value for name, value in (params or {}).items() if value is not None},
                 json=body,
-                headers={"authorization": f"Bearer {token}"},
+                headers=headers,
                 timeout=TIMEOUT_S,
             )
         document = response.json()
@@ -59,7 +57,17 @@ def call(
     return document
 
 
-def _is_this_machine(host: str) -> bool:
+def _token(found: settings.Settings) -> str:
+    if not found.token:
+        advice = "Set GOALGUARD_TOKEN or GOALGUARD_TOKEN_FILE, or sign in with `goalguard login`."
+        raise UserError(found.denied or f"No token for {found.url}. {advice}")
+    token = found.token.get_secret_value()
+    if not re.fullmatch("[!-~]+", token):  # httpx would refuse it too, but quotes it
+        raise UserError("GOALGUARD_TOKEN holds a space, a line break or another character that no token has.")
+    return token
+
+
+def is_this_machine(host: str) -> bool:
     try:
         address = ipaddress.ip_address(host)
     except ValueError:

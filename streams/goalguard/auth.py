@@ -49,6 +49,8 @@ class Caller(Model):
     identity_ms: Count | None = Field(None, description="How long the identities that this token mints last.")
     issued: Time | None = Field(None, description="Release 0.1 left it out.")
     topic: Time | None = Field(None, description="When the control topic of its day began, if its maker could tell.")
+    signed_in: bool | None = Field(None, description="An identity provider vouched for this person.")
+    enrols: Labels | None = Field(None, description="A trust rule lets the holder enrol hosts with these labels too.")
 
     @property
     def who(self) -> str:
@@ -72,11 +74,19 @@ class Caller(Model):
 
     def lapsed(self, revoked: Set[str]) -> str | None:
         """Why the token is no longer good, if it is not."""
+        advice = "Sign in again." if self.signed_in else "Ask an admin for a new one."
         if self.revoked(revoked):
-            return "This token has been revoked. Ask an admin for a new one."
+            return f"This token has been revoked. {advice}"
         if self.expires is not None and self.expires <= now_ms():
-            return "This token has expired. Ask an admin for a new one."
+            return f"This token has expired. {advice}"
         return None
+
+    def as_enroller(self) -> "Caller":
+        """Whatever else a person may do, their hosts get the labels of the rule that lets them enrol."""
+        if self.enrols is None or self.role == "enrolment":
+            return self
+        enroller = describe("enrolment", self.name, self.enrols, None, self.identity_ms)
+        return enroller.model_copy(update={"signed_in": self.signed_in})
 
     def refusal(self, history: History) -> str | None:
         """Why a request with this token must be refused, if it must."""
@@ -212,6 +222,15 @@ def verified(settings: Settings, token: str) -> Caller | None:
     if claimed and (_hash_file(settings.local_home, token).exists() or _enrols_as_before(settings.local_home, claimed)):
         return claimed
     return None
+
+
+def issuer_of(token: str) -> str | None:
+    """The issuer that a token names, which proves nothing yet. The gateway's own tokens name none."""
+    try:
+        issuer = jwt.decode(token, options={"verify_signature": False}).get("iss")
+    except (jwt.InvalidTokenError, UnicodeError):
+        return None
+    return issuer if isinstance(issuer, str) else None
 
 
 def keep_from_first_release(home: Path, old_secret: str, caller: Caller) -> None:

@@ -3,8 +3,10 @@
 A local stack leaves its addresses in `stack.env`. Its secrets come from the running stack, through `handover`.
 """
 
+import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from io import StringIO
 from pathlib import Path
 from typing import Literal
@@ -18,6 +20,7 @@ from goalguard.errors import UserError
 SECRETS = ("secret", "token", "kafka_password", "redis", "alert_urls")  # each also as GOALGUARD_<NAME>_FILE
 DEFAULT_HOME = "~/.local/share/goalguard"
 HANDOVER_PORT = "GOALGUARD_HANDOVER_PORT"
+LOGIN = "login/address.json"  # in the home: the gateway of `goalguard login`, and the port that hands over its token
 _LOCAL_ONLY = ("local_home", "denied")  # found out, and never set by a variable
 
 
@@ -27,6 +30,7 @@ class Settings(BaseModel):
     secret: SecretStr | None = None
     redis: SecretStr | None = None
     alert_urls: SecretStr | None = None
+    trust: Path | None = None
     prefix: str = Field("goalguard", pattern=r"^[A-Za-z0-9._-]{1,100}$")
     kafka: str | None = None
     kafka_tls: bool = False
@@ -61,8 +65,11 @@ def home() -> Path:
 def load() -> Settings:
     """What this process was given, on top of the local stack's settings unless it was aimed at another."""
     given = from_variables(os.environ) | _from_files()
+    found = _stored_and_handed_over(home(), given) | given
+    if "token" not in given:
+        found |= _signed_in(home() / LOGIN, found.get("url"))
     try:
-        return Settings.model_validate(_stored_and_handed_over(home(), given) | given)
+        return Settings.model_validate(found)
     except ValidationError as error:
         problems = (f"GOALGUARD_{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors())
         raise UserError("\n".join(problems)) from None
@@ -98,6 +105,19 @@ def _stored_and_handed_over(folder: Path, given: Mapping[str, str]) -> dict[str,
         return stored | handover.ask(folder, int(port)) | {"local_home": str(folder)}
     except handover.Denied as denial:
         return stored | {"denied": str(denial), "local_home": str(folder)}
+
+
+def _signed_in(file: Path, url: str | None) -> dict[str, str]:
+    """The gateway of the last `goalguard login`, unless another is meant, with its token while that lasts."""
+    try:
+        address = json.loads(file.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    if url and url.strip().rstrip("/") != address["url"]:
+        return {}
+    with suppress(handover.Denied, KeyError):
+        return {"url": address["url"], "token": handover.ask(file.parent, address["port"])["token"]}
+    return {"url": address["url"]}
 
 
 def _from_files() -> dict[str, str]:

@@ -22,7 +22,7 @@ from goalguard_schemas import topics
 from tests.gateway.host import Host, dial
 from tests.services import cli, environment, wait_for
 
-OPEN = {"GET /healthz", "GET /readyz", "GET /", "GET /console/{name}"}
+OPEN = {"GET /healthz", "GET /readyz", "GET /", "GET /console/{name}", "GET /v1/login", "POST /v1/login"}
 READING = {"POST /v1/probe", "POST /v1/policy/preview"}
 ADMIN_ONLY = {
     "PUT /v1/policy",
@@ -62,7 +62,7 @@ def roles_for(route):
     if route in ADMIN_ONLY:
         return {"admin"}
     if route in ENROLLING:
-        return {"admin", "enrolment"}
+        return {"admin", "enrolment", "instance"}
     return {"admin", "lead", "viewer"} if route.startswith("GET") or route in READING else {"admin", "lead"}
 
 

@@ -21,6 +21,7 @@ from goalguard.errors import UserError
 MODULES = (
     "demo",
     "up",
+    "login",
     "connect",
     "policy",
     "status",

@@ -122,9 +122,14 @@ def remove(as_json: Json = False) -> None:
 
 def _home_to_run_in() -> Path:
     from goalguard import settings
+    from goalguard.gateway.trust import file as trust_file
     from goalguard.worker.alerts.destinations import destinations
 
-    destinations(settings.load())  # the worker would refuse a bad one, but only once Kafka is up
+    # The worker and the gateway would refuse bad ones too, but only once Kafka is up.
+    found = settings.load()
+    destinations(found)
+    if found.trust:
+        trust_file.read(found.trust)
     return settings.home()
 
 

@@ -8,7 +8,20 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from goalguard.errors import UserError
-from goalguard.gateway.api import audit, enrol, grants, halts, health, orders, policy, prices, read, requests, tokens
+from goalguard.gateway.api import (
+    audit,
+    enrol,
+    grants,
+    halts,
+    health,
+    login,
+    orders,
+    policy,
+    prices,
+    read,
+    requests,
+    tokens,
+)
 from goalguard.gateway.api.perimeter import Perimeter
 from goalguard.gateway.sockets import connection
 
@@ -19,6 +32,7 @@ ROUTES = (
     policy,
     prices,
     tokens,
+    login,
     enrol,
     halts,
     grants,

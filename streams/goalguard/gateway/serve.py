@@ -31,6 +31,7 @@ from goalguard.gateway.kafka.writer import Writer
 from goalguard.gateway.services import Services
 from goalguard.gateway.sockets.answer_router import AnswerRouter
 from goalguard.gateway.sockets.presence import Announcer
+from goalguard.gateway.trust.issuer import trusted_issuers
 from goalguard.gateway.view_agent import keep_view_agent
 from goalguard.kafka import provision
 from goalguard.kafka.control_feed import ControlFeed, Rewound
@@ -107,6 +108,7 @@ async def serve(settings: Settings, address: Address, policy: tuple[Policy, str]
 
 
 async def _start(settings: Settings, name: str, stack: AsyncExitStack, spawn: Spawn) -> Services:
+    issuers = trusted_issuers(settings.trust)
     partitions = await provision.verify(settings)
     writer = await stack.enter_async_context(Writer(settings, partitions))
     feed = await stack.enter_async_context(ControlFeed(settings))
@@ -138,7 +140,7 @@ async def _start(settings: Settings, name: str, stack: AsyncExitStack, spawn: Sp
     journal = ControlLog(feed, writer)
     losses = LossWatch(settings, feed.history, journal, writer)
     spawn(losses.follow_tokens())
-    return Services(settings, feed.history, journal, writer, switchboard, roster, probe, view, losses)
+    return Services(settings, feed.history, journal, writer, switchboard, roster, probe, view, losses, issuers)
 
 
 def _name(port: int) -> str:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from goalguard.gateway.kafka.roster import Roster
     from goalguard.gateway.kafka.writer import Writer
     from goalguard.gateway.sockets.answer_router import AnswerRouter
+    from goalguard.gateway.trust.issuer import Issuer
     from goalguard.settings import Settings
     from goalguard.views.model import ReadModel
 
@@ -28,3 +29,4 @@ class Services:
     probe: Probe
     view: ReadModel
     losses: LossWatch
+    issuers: dict[str, Issuer]  # by address

@@ -16,9 +16,16 @@ from goalguard.local.home import write_private
 
 RESTART_S = 10
 # A service does not inherit the shell's environment, so these are written into it.
-_CARRIED = ("PATH", "XDG_CACHE_HOME", "GOALGUARD_CACHE", "GOALGUARD_MAVEN_MIRROR")
+_CARRIED = (
+    "PATH",
+    "XDG_CACHE_HOME",
+    "GOALGUARD_CACHE",
+    "GOALGUARD_MAVEN_MIRROR",
+    "GOALGUARD_TRUST",
+    "GOALGUARD_METRIC_LABELS",
+)
 _CARRIED_PREFIX = "GOALGUARD_ALERT_"
-_PATHS = ("GOALGUARD_CACHE", "GOALGUARD_ALERT_URLS_FILE")
+_PATHS = ("GOALGUARD_CACHE", "GOALGUARD_ALERT_URLS_FILE", "GOALGUARD_TRUST")
 
 
 def service_for(home: Path) -> "Service":

@@ -12,6 +12,7 @@ from starlette.requests import HTTPConnection
 from goalguard import auth
 from goalguard.auth import Caller
 from goalguard.gateway.services import Services
+from goalguard.gateway.trust.rules import caller_of
 from goalguard_schemas.control import Role
 
 
@@ -24,11 +25,19 @@ Gateway = Annotated[Services, Depends(_parts)]
 
 
 def identify(connection: HTTPConnection, gateway: Services, roles: tuple[Role, ...]) -> Caller:
-    """The caller whose token the request carries. Raises 401 for a bad token, and 403 for a role not listed."""
+    """The holder of one of the gateway's own tokens. Raises 401 for a bad token, and 403 for a role not listed."""
+    return _in_role(_holder(bearer_token(connection), gateway), roles)
+
+
+def bearer_token(connection: HTTPConnection) -> str:
     scheme, _, token = connection.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
         raise _unknown("This needs a token, sent as `Authorization: Bearer TOKEN`.")
-    caller = auth.verified(gateway.settings, token.strip())
+    return token.strip()
+
+
+def _holder(token: str, gateway: Services) -> Caller:
+    caller = auth.verified(gateway.settings, token)
     if caller is None and gateway.settings.local_home:
         raise _unknown(
             "This gateway did not sign that token, or it has ended. A console link ends when the local stack stops, "
@@ -40,6 +49,21 @@ def identify(connection: HTTPConnection, gateway: Services, roles: tuple[Role, .
         gateway.losses.saw_token_of_another_topic()
     if refusal := caller.refusal(gateway.history):
         raise _unknown(refusal)
+    return caller
+
+
+async def _vouched_for(token: str, issuer_url: str, gateway: Services) -> Caller:
+    """The holder of an identity provider's token."""
+    issuer = gateway.issuers.get(issuer_url)
+    if issuer is None:
+        raise _unknown(f"No rule in this gateway's GOALGUARD_TRUST names the issuer {issuer_url[:200]!r}.")
+    claims = await issuer.verify(token)
+    return caller_of(issuer.rules, claims).model_copy(update={"expires": int(claims["exp"]) * 1000})
+
+
+def _in_role(caller: Caller, roles: tuple[Role, ...]) -> Caller:
+    if "enrolment" in roles:
+        caller = caller.as_enroller()
     if caller.role not in roles:
         raise HTTPException(403, f"This needs a token with the role {' or '.join(roles)}; yours has {caller.role}.")
     return caller
@@ -51,7 +75,10 @@ def _unknown(detail: str) -> HTTPException:
 
 def _with_role(*roles: Role) -> Callable[[HTTPConnection, Services], Awaitable[Caller]]:
     async def caller(connection: HTTPConnection, gateway: Gateway) -> Caller:
-        return identify(connection, gateway, roles)
+        token = bearer_token(connection)
+        if issuer_url := auth.issuer_of(token):
+            return _in_role(await _vouched_for(token, issuer_url, gateway), roles)
+        return _in_role(_holder(token, gateway), roles)
 
     return caller
 
@@ -60,4 +87,4 @@ def _with_role(*roles: Role) -> Callable[[HTTPConnection, Services], Awaitable[C
 Viewer = Annotated[Caller, Depends(_with_role("viewer", "lead", "admin"))]
 Operator = Annotated[Caller, Depends(_with_role("lead", "admin"))]
 Admin = Annotated[Caller, Depends(_with_role("admin"))]
-Enroller = Annotated[Caller, Depends(_with_role("enrolment", "admin"))]
+Enroller = Annotated[Caller, Depends(_with_role("enrolment", "admin", "instance"))]  # an instance, to upgrade

@@ -10,7 +10,7 @@ from goalguard import auth
 from goalguard.auth import ANY_VALUE, Caller
 from goalguard.clock import now_ms
 from goalguard.connector import script
-from goalguard.gateway.api.access import Enroller, Gateway
+from goalguard.gateway.api.access import Enroller, Gateway, bearer_token
 from goalguard.gateway.api.tokens import record_issue
 from goalguard.gateway.kafka.writer import NotWritten
 from goalguard.gateway.services import Services
@@ -38,9 +38,26 @@ class Enrolled(Model):
 
 
 @router.post("/enrol")
-async def enrol(caller: Enroller, gateway: Gateway, body: Enrolment | None = None) -> Enrolled:
-    """Gives a host an instance id and a token for it, with the labels that the caller may give."""
+async def enrol(request: Request, caller: Enroller, gateway: Gateway, body: Enrolment | None = None) -> Enrolled:
+    """Gives a host an instance id and a token for it, with the labels that the caller may give.
+
+    A host that only upgrades its connector calls with its own token, and gets that same token back.
+    """
     body = body or Enrolment()
+    if caller.role != "instance":
+        identity = await _mint(body, caller, gateway)
+        token = auth.hand_out(gateway.settings, identity, gateway.history.began)
+    elif body.labels.items() <= caller.labels.items():
+        identity, token = caller, bearer_token(request)
+    else:
+        raise HTTPException(403, "A host cannot change its own labels. Sign in, or give an enrolment token.")
+    briefing = Briefer(gateway.history, identity.name, identity.labels).first()
+    return Enrolled(
+        instance=identity.name, labels=identity.labels, token=token, expires=identity.expires, briefing=briefing
+    )
+
+
+async def _mint(body: Enrolment, caller: Caller, gateway: Services) -> Caller:
     previous = _previous(body.previous, caller, gateway)
     name = previous.name if previous else auth.mint_instance_id(body.name or caller.name)
     if refused := [f"{label}={value}" for label, value in body.labels.items() if not _may_give(caller, label, value)]:
@@ -49,22 +66,20 @@ async def enrol(caller: Enroller, gateway: Gateway, body: Enrolment | None = Non
     # The old token vouches for its labels, even those that this caller could not give.
     labels = previous.labels if previous and "labels" not in body.model_fields_set else body.labels
     identity = auth.describe("instance", name, _fixed(caller) | labels, caller.identity_ms)
-    if caller.role == "admin":
-        await record_issue(gateway, identity, caller, "enrolled")
-    else:
-        # Runners come by the thousand and every worker keeps each control entry, so these get none.
+    if caller.role != "admin":
         identity.parent = caller.id
-        if previous is None:
-            await _announce(gateway, identity)
-    token = auth.hand_out(gateway.settings, identity, gateway.history.began)
-    briefing = Briefer(gateway.history, name, identity.labels).first()
-    return Enrolled(instance=name, labels=identity.labels, token=token, expires=identity.expires, briefing=briefing)
+    if caller.role == "admin" or caller.signed_in:
+        await record_issue(gateway, identity, caller, "enrolled")
+    elif previous is None:
+        # Runners come by the thousand and every worker keeps each control entry, so these get none.
+        await _announce(gateway, identity)
+    return identity
 
 
 @router.post("/enrol/script", response_class=PlainTextResponse)
 async def enrol_by_script(request: Request, caller: Enroller, gateway: Gateway, body: Enrolment | None = None) -> str:
     """For a host with no Python: a shell script that holds the connector and a new identity."""
-    enrolled = await enrol(caller, gateway, body)
+    enrolled = await enrol(request, caller, gateway, body)
     url = request.base_url
     if request.headers.get("x-forwarded-proto", "").startswith("https"):
         url = url.replace(scheme="https")
