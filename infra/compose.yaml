@@ -35,10 +35,6 @@ services:
       KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: "1"
       KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: "1"
     volumes: ["kafka:/var/lib/kafka/data"]
-    healthcheck:
-      test: [CMD, bash, -c, "exec 3<>/dev/tcp/localhost/9092"]
-      interval: 5s
-      retries: 24
 
   redis:
     image: redis:8
@@ -49,11 +45,12 @@ services:
     <<: *goalguard
     build: {context: .., dockerfile: infra/Dockerfile}
     pull_policy: build
-    restart: on-failure:5
+    restart: "no"
+    # Kafka takes a while to start. This waits for it, since some engines run no health checks.
+    entrypoint: [sh, -c, 'for try in $$(seq 60); do goalguard "$$@" && exit; sleep 2; done; exit 1', sh]
     command: [topics, create]
     environment: *environment
-    depends_on:
-      kafka: {condition: service_healthy}
+    depends_on: [kafka]
 
   worker:
     <<: *goalguard
@@ -73,8 +70,7 @@ services:
     environment:
       <<: *environment
       GOALGUARD_REDIS: redis://redis:6379
-    ports: ["127.0.0.1:8750:8750"]
-    ulimits: {nofile: 65536}
+    ports: ["127.0.0.1:${GATEWAY_PORT:-8750}:8750"]
     depends_on:
       topics: {condition: service_completed_successfully}
       redis: {condition: service_started}
