@@ -40,7 +40,8 @@ def render_constants() -> str:
         for name, value in vars(module).items():
             if name.isupper() and isinstance(value, int | str | tuple):
                 lines.append(f"export const {name} = {json.dumps(value)}")
-    for name, kind in {"ID": base.Id, "CODE": base.Code, "MODEL_NAME": base.ModelName}.items():
+    patterns = {"ID": base.Id, "CODE": base.Code, "MODEL_NAME": base.ModelName, "REPO_NAME": base.RepoName}
+    for name, kind in patterns.items():
         lines.append(f"export const {name} = /{TypeAdapter(kind).json_schema()['pattern']}/")
     # What holds for a home whose token was put there by hand, until it first reaches its gateway.
     unbriefed = briefing(Control().terms("", {}), 0, {})

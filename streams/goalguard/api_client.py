@@ -11,6 +11,10 @@ from goalguard.errors import UserError
 TIMEOUT_S = 30
 
 
+class Unreachable(UserError):
+    """The gateway, or something that it needs, did not answer. A retry may succeed."""
+
+
 def call(
     method: str,
     path: str,
@@ -47,13 +51,17 @@ def call(
                 headers=headers,
                 timeout=TIMEOUT_S,
             )
-        document = response.json()
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise UserError(f"No answer from {found.url} ({error}). Is `goalguard up` or the gateway running?") from None
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            raise UserError(f"{found.url} is not trusted ({error}). For a private CA, set SSL_CERT_FILE.") from None
+        raise Unreachable(f"No answer from {found.url} ({error}). Is `goalguard up` or the gateway running?") from None
+    failure = Unreachable if response.status_code in (502, 503, 504) else UserError
+    try:
+        document = response.json()
     except ValueError:
-        raise UserError(f"{found.url} does not answer as a goalguard gateway. Check GOALGUARD_URL.") from None
+        raise failure(f"{found.url} does not answer as a goalguard gateway. Check GOALGUARD_URL.") from None
     if response.is_error:
-        raise UserError(str(document.get("detail", response.reason_phrase)))
+        raise failure(str(document.get("detail", response.reason_phrase)))
     return document
 
 

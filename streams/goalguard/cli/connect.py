@@ -24,13 +24,16 @@ DshHome = Annotated[
 def connect(
     dsh_home: DshHome = None,
     label: LabelOption = None,
+    label_repo: Annotated[
+        bool | None, typer.Option(help="Label each session with its Git repository.", show_default="as before")
+    ] = None,
     name: Annotated[str | None, typer.Option(help="How a new instance's id starts.", show_default="host name")] = None,
     json: Json = False,
 ) -> None:
     """Enrol a harness home as an instance, and install the connector in it.
 
-    Uses the local stack, or GOALGUARD_URL with an enrolment token in GOALGUARD_TOKEN or GOALGUARD_TOKEN_FILE.
-    Run it again to upgrade the connector or replace the labels; the instance stays the same.
+    Uses the local stack, your `goalguard login`, or GOALGUARD_URL with an enrolment token in GOALGUARD_TOKEN or
+    GOALGUARD_TOKEN_FILE. Run it again to replace the labels, or to upgrade the connector, which needs no token.
     """
     from goalguard.connector import install, survey
 
@@ -40,10 +43,17 @@ def connect(
     survey.refuse_if_harmful(harness)
     previous = install.stored_token(home)
     body = {"name": name or socket.gethostname().partition(".")[0], "labels": labels, "previous": previous}
-    enrolled = call("POST", "/enrol", body={key: value for key, value in body.items() if value})
-    url = str(settings.load().url).rstrip("/")
+    found = settings.load()
+    if previous and not found.token and not found.denied:
+        found = settings.Settings(url=found.url or install.stored_url(home), token=previous)
+    enrolled = call("POST", "/enrol", body={key: value for key, value in body.items() if value}, using=found)
+    url = str(found.url).rstrip("/")
     install.install(home, url, enrolled.pop("token"), dumps(enrolled.pop("briefing")))
     warnings = survey.warnings(home, harness)
+    if label_repo is not None:
+        install.label_repo(home, label_repo)
+    if label_repo and "repo" in enrolled["labels"]:
+        warnings.append(f"This host has the label repo={enrolled['labels']['repo']}, so all its sessions keep that.")
     if json:
         print_json({**enrolled, "home": str(home), "url": url, "harness": harness, "warnings": warnings})
         return

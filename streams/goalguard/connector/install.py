@@ -18,6 +18,7 @@ STATE = "goalguard"
 TOKEN = f"{STATE}/token"
 BRIEFING = f"{STATE}/briefing.json"
 CA = f"{STATE}/ca.pem"
+LABEL_REPO = f"{STATE}/label-repo"  # while this file is there, each session reports its repository
 SPARE = f"{STATE}/spare"
 SPARE_BYTES = 128 * 1024
 # Tells a patch file that was not there before from one that was empty.
@@ -73,6 +74,19 @@ def stored_token(home: Path) -> str | None:
     with _explained(home), suppress(FileNotFoundError):
         return (home / TOKEN).read_text("ascii", "replace").strip() or None
     return None
+
+
+def stored_url(home: Path) -> str | None:
+    with _explained(home):
+        return patch.url(read_patch(home / PATCH) or CREATED)
+
+
+def label_repo(home: Path, wanted: bool) -> None:
+    with _explained(home):
+        if wanted:
+            (home / LABEL_REPO).touch(0o600)
+        else:
+            (home / LABEL_REPO).unlink(missing_ok=True)
 
 
 def has_unsent_usage(home: Path) -> bool:

@@ -69,6 +69,14 @@ def remove(text: str) -> str:
     return text
 
 
+def url(text: str) -> str | None:
+    """The gateway that the connector's row names."""
+    for mount in _mounts(_parse(text.removeprefix(_BOM))):
+        if config := _get(mount.entry, "config"):
+            return _text(config, "url") or None
+    return None
+
+
 def plugins(text: str) -> list[tuple[str, str, bool]]:
     """The id and name of each plugin that the patch mounts, and whether the patch leaves it enabled."""
     rows = _parse(text.removeprefix(_BOM))

@@ -20,5 +20,6 @@ export const AUTO_RESUMED_PAUSES = ["jobs-pending", "subagents-pending", "pollin
 export const ID = /^[A-Za-z0-9_.:@~+=-]{1,128}$/
 export const CODE = /^[A-Za-z0-9_-]{1,64}$/
 export const MODEL_NAME = /^[A-Za-z0-9_.:@~+=/-]{1,160}$/
+export const REPO_NAME = /^[A-Za-z0-9_.~+/-]{1,128}$/
 /** @type {any} */
 export const UNBRIEFED = {"type":"briefing","at":0,"allowance":{"goal":null,"bounds":{},"fresh":{},"overrunPercent":10,"halted":false,"share":null,"shareUntil":0,"unspent":{},"notices":true,"offlineRounds":10,"attendedCalls":10,"deferJobs":true,"deferChildren":true,"deferMs":1800000,"jobGraceMs":null,"repeatedSteps":null,"quiescence":true},"counting":{"maxGoalRounds":{"code":"round-budget","label":"Rounds","unit":"rounds","stops":"rounds","restarts":"goal"},"maxUnattendedRounds":{"code":"unattended-budget","label":"Rounds since you last typed","unit":"rounds","stops":"rounds","restarts":"act"},"maxTokens":{"code":"token-budget","label":"Tokens","unit":"tokens","stops":"calls","restarts":"message"},"maxUsd":{"code":"cost-budget","label":"Cost","unit":"usd","stops":"calls","restarts":"message"},"maxGoalMs":{"code":"time-budget","label":"Time","unit":"ms","stops":"calls","restarts":"message"}},"reserves":{},"prices":{},"listed":{},"fallback":[15000000,75000000,1500000,18750000]}

@@ -4,6 +4,7 @@ import { confirmations, halt, reach, release } from "./actions.js";
 import { h } from "./dom.js";
 import { clock, moment, pairs, span } from "./format.js";
 import { href, prose } from "./parts.js";
+import { singleSignOn } from "./single-sign-on.js";
 
 const PLACES = {
   "": "Fleet",
@@ -69,6 +70,7 @@ export function signInForm(problem, enter) {
     "form.panel.sign-in",
     { onsubmit },
     h("h1", {}, "Sign in"),
+    singleSignOn(),
     h(
       "p",
       {},

@@ -15,6 +15,7 @@ import { href, nothing, prose, searchText } from "./parts.js";
 import * as policy from "./policy.js";
 import * as session from "./session.js";
 import * as sessions from "./sessions.js";
+import { findProvider, finishSignIn } from "./single-sign-on.js";
 import * as stops from "./stops.js";
 
 /**
@@ -178,4 +179,6 @@ document.addEventListener("visibilitychange", () => {
   draw();
   refresh();
 });
+await finishSignIn();
 navigate();
+findProvider().then(() => signedIn() || draw());

@@ -4,6 +4,8 @@
 import { get, post, signIn } from "./api.js";
 import { h } from "./dom.js";
 
+/** @typedef {import("./api.js").Refusal} Refusal */
+
 const PENDING = "goalguard-sign-in";
 const redirectUri = location.origin + location.pathname;
 
@@ -37,29 +39,34 @@ export async function finishSignIn() {
   history.replaceState(null, "", redirectUri + page);
   // Without this check, a link from someone else could sign this tab in as them.
   if (answer.get("state") !== state) problem = "That sign-in did not begin in this tab. Try again.";
-  else if (answer.has("error")) problem = `The sign-in was refused: ${answer.get("error_description") ?? answer.get("error")}`;
+  else if (answer.has("error"))
+    problem = `The sign-in was refused: ${answer.get("error_description") ?? answer.get("error")}.`;
   else {
     try {
       signIn((await post("/login", { code: answer.get("code"), verifier, redirectUri })).token);
     } catch (refusal) {
-      problem = refusal.message;
+      problem = /** @type {Refusal} */ (refusal).message;
     }
   }
 }
 
-/** Asks the gateway whether it has a provider. Most of what is shown does not wait for this. */
+/** Asks the gateway whether it has a provider. The page is drawn first, as a provider may be slow. */
 export async function findProvider() {
   try {
     provider = (await get("/login")).url;
-    if (!isSecureContext) [provider, problem] = [undefined, "Single sign-on needs the console to be served over HTTPS."];
   } catch (refusal) {
-    if (refusal.status !== 404) problem = refusal.message;
+    const { status, message } = /** @type {Refusal} */ (refusal);
+    if (status === 503) problem = message;
   }
+  // A browser gives no `crypto.subtle` to other pages.
+  if (provider && !isSecureContext) [provider, problem] = [undefined, "Single sign-on needs an https:// address."];
 }
 
 export function singleSignOn() {
+  // The keys keep these apart from the form's own elements, as they may appear after it was drawn.
+  const button = { type: "button", "data-key": "provider", onclick: leaveForProvider };
   return [
-    provider && h("button.primary", { type: "button", onclick: leaveForProvider }, "Sign in with single sign-on"),
-    problem && h("p.problem", { role: "alert" }, problem),
+    provider && h("button.primary", button, "Continue with single sign-on"),
+    problem && h("p.problem", { role: "alert", "data-key": "provider" }, problem),
   ];
 }
