@@ -155,6 +155,9 @@ class Report:
         max_length=MAX_LIMITS,
         description="By policy key: the connector's own count of each limit that is on. Dollars are microdollars.",
     )
+    limits: Annotated[dict[Code, Annotated[Count, Field(gt=0)]], Field(max_length=MAX_LIMITS)] | None = Field(
+        default=None, description="The session's own limits, in the keys and units of `used`. They can only tighten."
+    )
     refused: bool = Field(default=False, description="Out of contact, a limit stopped work that had no goal.")
     outcome: Outcome | None = None
     ended: bool = Field(default=False, description="The session was closed; this is the meter's last report.")

@@ -51,9 +51,11 @@ def allowance(ctx: RuleContext, bounds: SentBounds) -> Allowance:
     session, given = ctx.session, for_new_session(ctx.terms)
     given.goal = session.goal.id if session.goal else None
     for limit in _COUNTED_BY_HOSTS:
+        if limit.own(session.report):
+            given.fresh[limit.key] = (limit.allowed_in(ctx) or 0) // limit.host_unit
         used = limit.used(session) if limit.key in given.fresh else None
         if used is not None:
-            given.bounds[limit.key] = max(((limit.allowed(ctx.limits) or 0) - used) // limit.host_unit, -MAX_MARK)
+            given.bounds[limit.key] = max(((limit.allowed_in(ctx) or 0) - used) // limit.host_unit, -MAX_MARK)
     given.overrun_percent, given.share, given.notices = bounds.overrun_percent, bounds.share, bounds.notices
     if bounds.share_expires:
         given.share_until = max(session.report.clock + bounds.share_expires - session.at, 0)
@@ -109,7 +111,7 @@ def _count_has_strayed(ctx: RuleContext) -> bool:
         theirs = limit.hosts_count(session.report)
         if theirs is None:
             continue
-        allowed, ours = limit.allowed(ctx.limits), limit.used(session)
+        allowed, ours = limit.allowed_in(ctx), limit.used(session)
         if allowed is None or ours is None:
             continue
         if (ours - theirs) * UNDERCOUNT_PARTS > allowed or (theirs - ours) * OVERCOUNT_PARTS > allowed:

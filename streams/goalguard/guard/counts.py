@@ -114,7 +114,7 @@ def _ended_by(ctx: RuleContext, resumed: Resumed, readings: dict[str, int]) -> L
         return next((limit for limit in LIMITS if limit.code == resumed.code), None)
     # Out of contact the connector pauses at a limit, where the guard would have blocked.
     for limit in LIMITS:
-        allowed = limit.allowed(ctx.limits)
+        allowed = limit.allowed_in(ctx)
         if limit.offline and allowed and readings[limit.key] - ctx.session.bases.get(limit.key, 0) >= allowed:
             return limit
     return None

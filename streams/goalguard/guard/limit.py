@@ -55,6 +55,25 @@ class Limit:
             return to_picos(value)
         return value  # type: ignore[no-any-return]
 
+    def allowed_in(self, ctx: RuleContext) -> int | None:
+        """The number that the session is judged by: the lower of the policy's and its own."""
+        policy, own = self.allowed(ctx.limits), self.own(ctx.session.report)
+        if own is None:
+            return policy
+        if policy is None or ctx.limits.dry_run:
+            return own
+        return min(policy, own)
+
+    def own(self, report: Report) -> int | None:
+        """The number that the session has set for itself, with `/guard limit` or `goalguard run`."""
+        if report.limits and self.offline and self.key in report.limits:
+            return report.limits[self.key] * self.host_unit
+        return None
+
+    def is_dry(self, ctx: RuleContext) -> bool:
+        """A policy's dry run does not switch off a limit that the session has set for itself."""
+        return ctx.limits.dry_run and self.own(ctx.session.report) is None
+
     def used(self, session: Session) -> int | None:
         reading = self.reading(session)
         if reading is None:
@@ -62,7 +81,7 @@ class Limit:
         return reading - session.bases.get(self.key, 0)
 
     def reached(self, ctx: RuleContext, percent: int = 100) -> bool:
-        allowed = self.allowed(ctx.limits)
+        allowed = self.allowed_in(ctx)
         if allowed is None:
             return False
         used = self.used(ctx.session)
@@ -84,13 +103,15 @@ class Limit:
         """The rule itself: a block, once that much of the limit is used."""
         if not self.reached(ctx, percent):
             return None
-        used, allowed = self.used(ctx.session) or 0, self.allowed(ctx.limits) or 0
+        used, allowed = self.used(ctx.session) or 0, self.allowed_in(ctx) or 0
         figures = {self.unit: self._figure(used), "limit": self._figure(allowed)}
         message = f"goalguard: {self.explain(ctx.session, used, allowed)}"
-        return Verdict("block", self.code, self.key, figures, message, dry=ctx.limits.dry_run, limit=True)
+        if allowed == self.own(ctx.session.report):
+            message += " That limit was set for this goal, not by the policy."
+        return Verdict("block", self.code, self.key, figures, message, dry=self.is_dry(ctx), limit=True)
 
     def gauge(self, ctx: RuleContext) -> Gauge | None:
-        allowed, used = self.allowed(ctx.limits), self.used(ctx.session)
+        allowed, used = self.allowed_in(ctx), self.used(ctx.session)
         if used is None or (allowed is None and not self.always_shown):
             return None
         limit = None if allowed is None else self._figure(allowed)

@@ -11,10 +11,17 @@ from goalguard.guard.context import RuleContext, Verdict
 from goalguard.guard.limit import Limit
 from goalguard_schemas.reports import Report
 
+OWN_LIMIT_PERCENT = 10  # the most for a session with limits of its own, which a lax policy must not undo
+
 
 def percent(ctx: RuleContext) -> int | None:
     """The overrun that the session still has. None is no end to it."""
-    return 0 if ctx.session.overrun_ended else ctx.limits.max_overrun_percent
+    if ctx.session.overrun_ended:
+        return 0
+    policy = ctx.limits.max_overrun_percent
+    if ctx.session.report.limits and (policy is None or policy > OWN_LIMIT_PERCENT):
+        return OWN_LIMIT_PERCENT
+    return policy
 
 
 class Overrun:
@@ -38,16 +45,19 @@ class Overrun:
 
     def refuses_calls(self, ctx: RuleContext) -> bool:
         overrun = percent(ctx)
-        if overrun is None or ctx.limits.dry_run:
+        if overrun is None:
             return False
-        return any(limit.reached(ctx, 100 + overrun) for limit in self._limits)
+        return any(not limit.is_dry(ctx) and limit.reached(ctx, 100 + overrun) for limit in self._limits)
 
     def unrecorded_stop(self, ctx: RuleContext) -> Verdict | None:
         """A stop that the connector made alone, of work with no goal. No goal's block will ever show it."""
         session = ctx.session
-        if not session.report.refused or session.stop or stretch.in_force(session.report.goal) or ctx.limits.dry_run:
+        if not session.report.refused or session.stop or stretch.in_force(session.report.goal):
             return None
-        return self._first(ctx, 100)
+        verdict = self._first(ctx, 100)
+        return None if verdict and verdict.dry else verdict
 
     def _first(self, ctx: RuleContext, part: int) -> Verdict | None:
-        return next(filter(None, (limit(ctx, part) for limit in self._limits)), None)
+        """The first verdict that takes effect, or else the first dry run."""
+        verdicts = filter(None, (limit(ctx, part) for limit in self._limits))
+        return min(verdicts, key=lambda verdict: verdict.dry, default=None)

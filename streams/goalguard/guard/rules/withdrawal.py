@@ -8,7 +8,7 @@ from goalguard.guard.limit import Limit
 
 def note_block(ctx: RuleContext, limit: Limit) -> None:
     """Remembers the policy's number, as that limit blocks the goal."""
-    record, allowed = ctx.session.goal, limit.allowed(ctx.limits)
+    record, allowed = ctx.session.goal, limit.allowed_in(ctx)
     if record is None:
         return
     # A goal that was not going anywhere when it was blocked must not be set going.
@@ -28,13 +28,13 @@ def of(limits: Sequence[Limit]) -> Callable[[RuleContext], Verdict | None]:
         limit = next((each for each in limits if each.key in record.blocked_under and each.code == goal.held), None)
         if limit is None:
             return None
-        if not ctx.limits.dry_run:
+        if not limit.is_dry(ctx):
             # A count that has fallen is not enough. Typing resets that of unattended rounds, and asks for no resume.
-            allowed = limit.allowed(ctx.limits)
+            allowed = limit.allowed_in(ctx)
             if allowed is not None and allowed <= record.blocked_under[limit.key]:
                 return None
-            if any(each(ctx) for each in limits):
-                return None
+        if any(each.reached(ctx) and not each.is_dry(ctx) for each in limits):
+            return None
         return Verdict("resume", "limit-withdrawn", limit.key)
 
     return between_gates
