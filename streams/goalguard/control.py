@@ -13,10 +13,12 @@ under that one. A worker that is catching up, or a replay next week, therefore d
 
 from __future__ import annotations
 
-from bisect import bisect_right
+import math
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import attrgetter
 
 from goalguard_schemas import control as entries
 from goalguard_schemas.amounts import NOTHING, Amount
@@ -24,6 +26,9 @@ from goalguard_schemas.policy import Budget, Limits, Policy
 
 MAX_CACHED_TERMS = 4096
 UNLABELLED = "unlabelled"  # the pool of instances that lack the label which a budget is split by
+
+_EXPIRES = attrgetter("expires")
+_WITHIN = attrgetter("within")
 
 
 def label(name: str, instance: str, labels: Mapping[str, str]) -> str | None:
@@ -44,6 +49,8 @@ def reaches(match: Mapping[str, str], within: Mapping[str, str], own: Iterable[t
     """
     if within.items() <= match.items() or match.items() <= within.items():
         return True
+    if any(match.get(name, value) != value for name, value in within.items()):
+        return False  # it names another team, so there is no need to look through `own`
     return any(matches(match, instance, labels) for instance, labels in own)
 
 
@@ -68,6 +75,34 @@ class Terms:
     halt: entries.Halt | None
 
 
+@dataclass(slots=True)
+class Adjustments:
+    """Every grant and correction so far, by pool. All versions share it, and each ignores what came after it.
+
+    A copy for each version would take memory by the square of their number.
+    """
+
+    grants: dict[str, list[entries.Grant]] = field(default_factory=dict)  # in order of `expires`
+    corrections: dict[str, list[entries.Correction]] = field(default_factory=dict)  # in order of `within`
+    made: dict[str, int] = field(default_factory=dict)  # the version of each, by its id
+    revoked: dict[str, int] = field(default_factory=dict)  # the version that revoked a grant, by the grant's id
+
+    def add(self, version: int, entry: entries.Entry) -> bool:
+        """Takes an entry, and says whether it was a grant, a correction or a revocation that changes something."""
+        match entry:
+            case entries.Grant():
+                insort(self.grants.setdefault(entry.pool, []), entry, key=_EXPIRES)
+                self.made[entry.id] = version
+            case entries.Correction():
+                insort(self.corrections.setdefault(entry.pool, []), entry, key=_WITHIN)
+                self.made[entry.id] = version
+            case entries.GrantRevoked() if entry.grant in self.made and entry.grant not in self.revoked:
+                self.revoked[entry.grant] = version
+            case _:
+                return False
+        return True
+
+
 @dataclass(frozen=True)
 class Control:
     """The policy, halts, grants and corrections that stand at one version."""
@@ -75,8 +110,8 @@ class Control:
     policy: Policy = field(default_factory=Policy)
     policy_version: int = 0  # counts the policies applied
     halts: tuple[entries.Halt, ...] = ()
-    grants: tuple[entries.Grant, ...] = ()
-    corrections: tuple[entries.Correction, ...] = ()
+    adjustments: Adjustments = field(default_factory=Adjustments)
+    adjusted: int = 0  # the last version of `adjustments` that counts here
 
     def terms(self, instance: str, labels: Mapping[str, str]) -> Terms:
         """What this version means for an instance.
@@ -95,22 +130,38 @@ class Control:
     def budget(self, name: str) -> Budget | None:
         return next((budget for budget in self.policy.budgets if budget.name == name), None)
 
-    def added_by_leads(self, pool: str, since: int, now: int) -> Amount:
-        """The room that leads have made in a pool, in the window that began at `since`.
+    def grants_of(self, pool: str, now: int) -> list[entries.Grant]:
+        """The pool's grants that are in force at that time, the first to expire first."""
+        grants, made, revoked = self.adjustments.grants.get(pool, []), self.adjustments.made, self.adjustments.revoked
+        unexpired = grants[bisect_right(grants, now, key=_EXPIRES) :]
+        return [grant for grant in unexpired if made[grant.id] <= self.adjusted < revoked.get(grant.id, math.inf)]
+
+    def corrections_of(self, pool: str, since: int, until: float = math.inf) -> list[entries.Correction]:
+        """The corrections to what the pool spent in that period."""
+        corrections, made = self.adjustments.corrections.get(pool, []), self.adjustments.made
+        recent = corrections[bisect_left(corrections, since, key=_WITHIN) :]
+        return [each for each in recent if each.within < until and made[each.id] <= self.adjusted]
+
+    def added_by_leads(self, pool: str, since: int, now: int, proposed: entries.Entry | None = None) -> Amount:
+        """The room that leads have made in a pool, in the window that began at `since`, with any `proposed` entry.
 
         A grant that has ended does not count, as what was spent under it stays spent. Spend that a lead added offsets
         only spend that one took back: a grant can outlast the window, and the added spend cannot.
         """
-        granted = sum((g.amount for g in self.grants if g.ceiling and g.pool == pool and g.expires > now), NOTHING)
-        corrections = (c.amount for c in self.corrections if c.ceiling and c.pool == pool and c.within >= since)
-        return granted - sum(corrections, NOTHING).at_most(NOTHING)
+        grants, corrections = self.grants_of(pool, now), self.corrections_of(pool, since)
+        if isinstance(proposed, entries.Grant) and proposed.expires > now:
+            grants.append(proposed)
+        if isinstance(proposed, entries.Correction) and proposed.within >= since:
+            corrections.append(proposed)
+        granted = sum((grant.amount for grant in grants if grant.ceiling), NOTHING)
+        return granted - sum((each.amount for each in corrections if each.ceiling), NOTHING).at_most(NOTHING)
 
     def passes_ceiling(self, entry: entries.Entry) -> bool:
         """Whether a lead's grant or correction would add more than leads may."""
         if not isinstance(entry, entries.Grant | entries.Correction) or entry.ceiling is None:
             return False
         before = self.added_by_leads(entry.pool, entry.ceiling.since, entry.at)
-        after = self.after(entry).added_by_leads(entry.pool, entry.ceiling.since, entry.at)
+        after = self.added_by_leads(entry.pool, entry.ceiling.since, entry.at, entry)
         # A pool can be over a ceiling that was lowered. What adds nothing to it is still allowed.
         most = entry.ceiling.amount.at_least(before)
         return after.tokens > most.tokens or after.picos > most.picos
@@ -122,7 +173,7 @@ class Control:
         return self.policy_version > entry.replaces
 
     def after(self, entry: entries.Entry) -> Control:
-        """The version that follows an entry. It is this very object if the entry can change no decision."""
+        """The version that follows an entry. It is this very object if neither the policy nor the halts change."""
         match entry:
             # Gateways that start together each write the starter policy. It must not replace an operator's.
             case entries.PolicyApplied() if entry.id != entries.STARTER or not self.policy_version:
@@ -131,13 +182,6 @@ class Control:
                 return replace(self, halts=(*self.halts, entry))
             case entries.Release() if any(halt.id == entry.halt for halt in self.halts):
                 return replace(self, halts=tuple(halt for halt in self.halts if halt.id != entry.halt))
-            case entries.Grant():
-                # Expiry writes no entry, so expired grants are dropped here, or the list would grow for ever.
-                return replace(self, grants=(*(g for g in self.grants if g.expires > entry.at), entry))
-            case entries.GrantRevoked() if any(grant.id == entry.grant for grant in self.grants):
-                return replace(self, grants=tuple(grant for grant in self.grants if grant.id != entry.grant))
-            case entries.Correction():
-                return replace(self, corrections=(*self.corrections, entry))
         return self
 
     def _resolve(self, instance: str, labels: Mapping[str, str]) -> Terms:
@@ -168,6 +212,7 @@ class History:
     def __init__(self, first: Control | None = None) -> None:
         self.version = 0  # of the last entry read, which is its offset plus one
         self.entries: dict[str, tuple[int, entries.Entry]] = {}  # by id, in order, each with its version
+        self.by_kind: dict[type, list[entries.Entry]] = {}  # the same entries, so that a list reads only its own
         self.revoked: set[str] = set()
         # The first entry that released each halt, or revoked each grant or token. Later ones changed nothing.
         self.undone: dict[tuple[type[entries.Undo], str], entries.Undo] = {}
@@ -176,6 +221,8 @@ class History:
         self.from_first_release = False  # whether release 0.1 began it, whose tokens do not name their topic
         self.lost: entries.DataLost | None = None
         self.loss_unanswered = False  # until an admin applies a policy
+        self._field_sets: dict[frozenset[str], set[str]] = {}
+        self._label_sets: dict[tuple[tuple[str, str], ...], dict[str, str]] = {}
         # Two lists of one length: each `Control`, and the version from which it stood.
         self._versions = [0]
         self._controls = [first or Control()]
@@ -201,7 +248,9 @@ class History:
         if entry.id in self.entries or self.latest.passes_ceiling(entry) or self.latest.has_overtaken(entry):
             return
         self._follow_losses(entry)
+        self._share_parts(entry)
         self.entries[entry.id] = version, entry
+        self.by_kind.setdefault(type(entry), []).append(entry)
         if isinstance(entry, entries.Undo):
             self.undone.setdefault((type(entry), entry.target), entry)
         if isinstance(entry, entries.TokenRevoked):
@@ -209,9 +258,18 @@ class History:
         if isinstance(entry, entries.PricesLoaded):
             self.prices = entry
         control = self.latest.after(entry)
+        if control.adjustments.add(version, entry):
+            control = replace(control, adjusted=version)
         if control is not self.latest:
             self._versions.append(version)
             self._controls.append(control)
+
+    def _share_parts(self, entry: entries.Entry) -> None:
+        """Halves an entry's memory. Pydantic gives each object its own labels, and its own set of the given fields."""
+        given = entry.model_fields_set
+        entry.__pydantic_fields_set__ = self._field_sets.setdefault(frozenset(given), given)
+        if isinstance(entry, entries.TokenIssued | entries.Requested):
+            entry.labels = self._label_sets.setdefault(tuple(entry.labels.items()), entry.labels)
 
     def _follow_losses(self, entry: entries.Entry) -> None:
         if not self.entries:

@@ -31,7 +31,7 @@ def test_when_a_pool_of_200_runs_out(spent, hourly, grants, minutes):
         ledger.enter(Grant, pool="b/", amount=Amount(tokens), expires=MIDNIGHT + hours * HOUR)
     ledger.claim("a", spent=spent)
 
-    at = runs_out_at(ledger.balance(MIDNIGHT), Amount(hourly), ledger.history.latest.grants)
+    at = runs_out_at(ledger.balance(MIDNIGHT), Amount(hourly), ledger.history.latest.grants_of("b/", MIDNIGHT))
 
     assert (at and (at - MIDNIGHT) / MINUTE) == minutes
 

@@ -42,10 +42,8 @@ def balance_of(totals: PoolTotals, control: Control, now: int) -> Balance | None
     if budget is None:
         return None
     start, end = bounds(budget.window, budget.time_zone, now)
-    corrected = sum(
-        (c.amount for c in control.corrections if c.pool == totals.key and start <= c.within < end), NOTHING
-    )
-    granted = sum((g.amount for g in control.grants if g.pool == totals.key and now < g.expires), NOTHING)
+    corrected = sum((correction.amount for correction in control.corrections_of(totals.key, start, end)), NOTHING)
+    granted = sum((grant.amount for grant in control.grants_of(totals.key, now)), NOTHING)
     limit = Amount(budget.max_tokens or 0, to_picos(budget.max_usd) if budget.max_usd else 0) + granted
     spent = (booked_in(totals, (start, end)) + corrected).at_least(NOTHING)
     return Balance(budget, totals, now, start, end, spent, granted, limit)

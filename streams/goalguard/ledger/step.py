@@ -170,4 +170,4 @@ def headline(pool: Pool) -> object:
 
 
 def _grant_ends(totals: PoolTotals, control: Control) -> list[int]:
-    return [grant.expires for grant in control.grants if grant.pool == totals.key and grant.expires > totals.now]
+    return [grant.expires for grant in control.grants_of(totals.key, totals.now)]

@@ -140,7 +140,7 @@ class Pools:
     async def budget(self, budget: Budget, limit: int | None, *, series: bool = False) -> BudgetRow:
         """With its fullest pools. Those that must exist are listed before they have any spend."""
         keys = await self.store.redis.zrevrange(_keys(self.store, budget.name)[1], 0, -1)
-        keys += [grant.pool for grant in self.control.grants if grant.expires > self.now]
+        keys += [pool for pool in self.control.adjustments.grants if self.control.grants_of(pool, self.now)]
         if budget.per is None or budget.per in self.within:
             keys.append(pool_key(budget.name, self.within.get(budget.per or "", "")))
         keys = [key for key in dict.fromkeys(keys) if _belongs(key, budget) and self.sees(key)]
@@ -193,11 +193,10 @@ class Pools:
         head, budget = stands.head, stands.budget
         corrections = [
             (min(c.at, self.now), c.amount)
-            for c in self.control.corrections
-            if c.pool == head.key and stands.starts_at <= c.within < stands.resets_at
+            for c in self.control.corrections_of(head.key, stands.starts_at, stands.resets_at)
         ]
         empty, rate = is_spent(stands, refusing=head.waiting > 0), rates.get(head.key, NOTHING)
-        grants = [grant for grant in self.control.grants if grant.pool == head.key]
+        grants = self.control.grants_of(head.key, stands.now)
         return PoolRow(
             key=head.key,
             budget=budget.name,

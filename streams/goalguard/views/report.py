@@ -63,10 +63,11 @@ async def build(pools: Pools, by: Sequence[str], period: Period, budget: Budget 
             await asyncio.sleep(0)  # gates are answered on this loop
     corrections = [
         correction
-        for correction in pools.control.corrections
-        if since <= correction.within < until and pools.sees(correction.pool)
-        if budget is None or correction.pool.partition("/")[0] == budget.name
+        for pool in pools.control.adjustments.corrections
+        if pools.sees(pool) and (budget is None or pool.partition("/")[0] == budget.name)
+        for correction in pools.control.corrections_of(pool, since, until)
     ]
+    corrections.sort(key=lambda correction: correction.at)
     corrected: dict[str, Amount] = {}
     for correction in corrections:
         name = correction.pool.partition("/")[0]
