@@ -12,6 +12,7 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from deepseek_harness import Session
@@ -60,12 +61,17 @@ def run_goal(
     `timeout` is in seconds; the goal runs on after it, until the harness is closed. With `wait_for_budget`, a block
     by a shared budget or a halt is a wait, not an end. `on_wait` gets the code and the reason of each wait.
     """
-    watch = _Watch(session.id, wait_for_budget, on_wait)
+    watch = Watch(session.id, wait_for_budget, on_wait)
+    send = partial(session.harness.client.session_prompt, session.id, normalize_input(prompt))
+    return follow(session, watch, send, timeout)
+
+
+def follow(session: Session, watch: Watch, begin: Callable[[], str | None], timeout: float | None) -> End:
+    """Calls `begin`, and waits for the end. It returns the id of its prompt, or None if it has a plugin set the goal."""
     deadline = None if timeout is None else time.monotonic() + timeout
-    client = session.harness.client
-    with client.subscribe_session_notifications(session.id) as feed:
+    with session.harness.client.subscribe_session_notifications(session.id) as feed:
         try:
-            watch.prompt_id = client.session_prompt(session.id, normalize_input(prompt))
+            watch.prompt_id = begin()
             while True:
                 feed.drain(watch.see)
                 if (end := watch.end()) is not None:
@@ -80,7 +86,7 @@ def run_goal(
             return watch.ending("harness-exited", None, str(error))
 
 
-class _Watch:
+class Watch:
     """Follows one session's goal through its events."""
 
     def __init__(self, session: str, wait_for_budget: bool, on_wait: Callable[[str, str], None]) -> None:
@@ -154,6 +160,8 @@ class _Watch:
 
     def _see_change(self, data: dict[str, Any]) -> None:
         self.goal, self._rounds = data.get("goal", {}), data.get("roundsStarted", self._rounds)
+        if self.prompt_id is None and not self._received:  # the guard may stop this goal before any turn begins
+            self._received, self._idle_since = True, time.monotonic()
         if data["operation"] != "edit":  # an edit ends no wait and re-arms no goal
             self._stop = self.wait = None
         if data["operation"] == "clear":
@@ -172,12 +180,12 @@ class _Watch:
             self._stop, self.wait = ("paused", "disarmed", "The turn was stopped, which stops the goal too."), None
 
     def _see_guard_row(self, state: str, code: str, message: str) -> None:
-        """Notes what the connector has told the person: that the goal is waiting, paused or refused a call."""
+        """Notes what the connector has told the person: that the goal is waiting or paused, or that work is stopped."""
         if state == "waiting":
             if not self.goal and code in ("jobs-pending", "subagents-pending"):  # waiting since before the prompt
                 self.goal = {"phase": "paused"}
             self._begin_wait(code, message)
-        elif state in ("paused", "refused") and self.goal.get("phase") != "blocked":
+        elif state in ("paused", "refused", "stopped", "broken") and self.goal.get("phase") != "blocked":
             self._stop, self.wait = ("paused" if state == "paused" else "blocked", code or None, message), None
 
     def _begin_wait(self, code: str, message: str) -> None:

@@ -4,7 +4,7 @@ import os
 import socket
 from json import dumps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -38,31 +38,38 @@ def connect(
     from goalguard.connector import install, survey
 
     home, labels = _home(dsh_home), parse_labels(label)
-    install.check(home)
     harness = survey.harness_version(home)
     survey.refuse_if_harmful(harness)
-    previous = install.stored_token(home)
-    body = {"name": name or socket.gethostname().partition(".")[0], "labels": labels, "previous": previous}
-    found = settings.load()
-    if previous and not found.token and not found.denied:
-        found = settings.Settings(url=found.url or install.stored_url(home), token=previous)
-    enrolled = call("POST", "/enrol", body={key: value for key, value in body.items() if value}, using=found)
-    url = str(found.url).rstrip("/")
-    install.install(home, url, enrolled.pop("token"), dumps(enrolled.pop("briefing")))
+    enrolled = enrol(home, settings.load(), labels, name)
     warnings = survey.warnings(home, harness)
     if label_repo is not None:
         install.label_repo(home, label_repo)
     if label_repo and "repo" in enrolled["labels"]:
         warnings.append(f"This host has the label repo={enrolled['labels']['repo']}, so all its sessions keep that.")
     if json:
-        print_json({**enrolled, "home": str(home), "url": url, "harness": harness, "warnings": warnings})
+        print_json({**enrolled, "home": str(home), "harness": harness, "warnings": warnings})
         return
     tags = ", ".join(f"{key}={value}" for key, value in enrolled["labels"].items()) or "no labels"
-    out.print(f"Connected {home} to {url} as {enrolled['instance']} ({tags}).")
+    out.print(f"Connected {home} to {enrolled['url']} as {enrolled['instance']} ({tags}).")
     if harness:
         out.print(f"Start or restart the harness ({harness}) with that home. Type /guard in it to see where you stand.")
     for warning in warnings:
         out.print(f"Warning: {warning}", style="yellow")
+
+
+def enrol(home: Path, found: settings.Settings, labels: dict[str, str], name: str | None = None) -> dict[str, Any]:
+    """Gets the home an identity, and installs the connector. Returns the gateway's answer, with `url` and no token."""
+    from goalguard.connector import install
+
+    install.check(home)
+    previous = install.stored_token(home)
+    body = {"name": name or socket.gethostname().partition(".")[0], "labels": labels, "previous": previous}
+    if previous and not found.token and not found.denied:
+        found = settings.Settings(url=found.url or install.stored_url(home), token=previous)
+    enrolled = call("POST", "/enrol", body={key: value for key, value in body.items() if value}, using=found)
+    url = str(found.url).rstrip("/")
+    install.install(home, url, enrolled.pop("token"), dumps(enrolled.pop("briefing")))
+    return {**enrolled, "url": url}
 
 
 @app.command()
