@@ -3,22 +3,22 @@ import test from 'node:test'
 import zlib from 'node:zlib'
 import { PLUGIN } from './support.mjs'
 
-const { announced, billForCut } = await import(new URL('bill.mjs', PLUGIN))
+const { announced, billForUncounted } = await import(new URL('bill.mjs', PLUGIN))
 const { Exchange } = await import(new URL('tap.mjs', PLUGIN))
 
 const event = data => `data: ${JSON.stringify(data)}\r\n\r\n`
 const START = event({ type: 'message_start', message: { usage: { input_tokens: 5, cache_read_input_tokens: 900 } } })
 const END = event({ type: 'message_delta', usage: { output_tokens: 7 } })
-const CALL = { request: 'x'.repeat(3_998), replyCharacters: 40 }
+const ESTIMATE = { inputTokens: 1_000, outputTokens: 10 }
 
 test('a stream that the provider finished counting is exact', () => {
   const exact = { inputTokens: 5, cacheReadTokens: 900, outputTokens: 7 }
-  assert.deepEqual(billForCut(announced(START + END), CALL), { exact })
+  assert.deepEqual(billForUncounted(announced(START + END), ESTIMATE), { exact })
 })
 
 test('wherever a stream is cut after its start, the input is exact and the output an estimate', () => {
   for (let end = 0; end < END.trim().length; end++) {
-    assert.deepEqual(billForCut(announced(START + END.slice(0, end)), CALL), {
+    assert.deepEqual(billForUncounted(announced(START + END.slice(0, end)), ESTIMATE), {
       exact: { inputTokens: 5, cacheReadTokens: 900, outputTokens: 0 },
       estimated: { outputTokens: 10 },
     })
@@ -31,11 +31,10 @@ test('chat completions count cached tokens within the prompt', () => {
   assert.deepEqual(announced(text).counts, { inputTokens: 20, outputTokens: 3, cacheReadTokens: 80 })
 })
 
-test("with no count, the prompt is the last step's, or as long as its text if that is more", () => {
-  const estimate = previous => billForCut(announced(''), { ...CALL, previous }).estimated
-  assert.deepEqual(estimate(), { inputTokens: 1_000, outputTokens: 10 })
-  assert.deepEqual(estimate({ cacheReadTokens: 600 }), { inputTokens: 400, cacheReadTokens: 600, outputTokens: 10 })
-  assert.deepEqual(estimate({ inputTokens: 50_000, outputTokens: 9 }), { inputTokens: 50_000, outputTokens: 10 })
+test('with no count, or zeros, the whole call is an estimate', () => {
+  const zeros = event({ usage: { prompt_tokens: 0, completion_tokens: 0 } })
+  const outputAlone = event({ usage: { prompt_tokens: 0, completion_tokens: 10 } })
+  for (const text of ['', zeros, outputAlone]) assert.deepEqual(billForUncounted(announced(text), ESTIMATE), { estimated: ESTIMATE })
 })
 
 test('a compressed response is read though its end is missing', () => {

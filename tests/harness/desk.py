@@ -117,8 +117,11 @@ class Desk:
     def chat(self, script=None, session=None):
         """A new session in which a person has said hello."""
         chat = self.new_chat(session)
-        self.script = lambda call: say("hello", input_tokens=0, output_tokens=0)
+        # A call that reports zeros is estimated. So the greeting costs one token, which both sides' totals leave out.
+        greeting = say("hello", input_tokens=1, output_tokens=0)
+        self.script = lambda call: greeting
         chat.ask("hello")
+        chat.greeting_tokens, greeting.input_tokens = 1, 0
         self.script = script or (lambda call: say("ok"))
         return chat
 
@@ -189,6 +192,7 @@ class Chat:
 
     def __init__(self, desk, id):
         self.desk, self.id = desk, id
+        self.greeting_tokens = 0
 
     def ask(self, text):
         """Types a message, and returns the model call that carried it once that turn has ended."""
@@ -294,4 +298,6 @@ class Chat:
         """Tokens that the guard has booked to this session, or only those that it has marked as estimated."""
         run(until_saved(self.desk.stack.settings))
         parts = {spend.key: spend for spend in map(Spend.model_validate_json, self._records(SPEND))}
-        return sum(sum(spend.tokens) for spend in parts.values() if spend.estimated or not estimated)
+        if estimated:
+            return sum(sum(spend.tokens) for spend in parts.values() if spend.estimated)
+        return sum(sum(spend.tokens) for spend in parts.values()) - self.greeting_tokens

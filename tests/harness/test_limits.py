@@ -131,21 +131,23 @@ def test_dollars_are_priced_by_bucket(desk, guard):
 @pytest.mark.parametrize("kind", ["subagent", "subagent_fork"])
 def test_children_and_grandchildren_are_charged_once(desk, limits, kind):
     limits(maxGoalRounds=1)
-    free = {"input_tokens": 0, "output_tokens": 0}
+    cheap = {"input_tokens": 1, "output_tokens": 0}
 
     def others(call):
         asked = "".join(call.texts)
         if call.is_child and "TASK nest" in asked:
             return Reply(tools=delegate("TASK leaf").tools, input_tokens=300_000, output_tokens=0)
         cost = 350_000 if "TASK leaf" in asked else 300_000 if "TASK plain" in asked else 0
-        return say("done", input_tokens=cost * call.is_child, output_tokens=0)
+        return say("done", input_tokens=cost * call.is_child or 1, output_tokens=0)
 
     both = delegate("TASK nest", kind).tools + delegate("TASK plain", kind).tools
-    first = [Reply(tools=both, input_tokens=100_000, output_tokens=0), say("waiting", **free)]
+    first = [Reply(tools=both, input_tokens=100_000, output_tokens=0), say("waiting", **cheap)]
+    before = len(desk.rig.calls)
     chat = desk.goal(each_round(lambda n: first, others))
     assert blocked(chat, "round-budget") == 1
-    assert chat.charged() == 1_050_000
-    assert "Tokens: 1,050,000" in chat.command("/guard")
+    served = sum(call.reply.tokens for call in desk.rig.calls[before:])
+    assert chat.charged() == served == pytest.approx(1_050_000, abs=10)
+    assert "Tokens: 1,050,0" in chat.command("/guard")
 
 
 def test_compaction_is_charged(desk, limits):

@@ -61,7 +61,7 @@ def test_searches_stop_at_the_limit(desk, limits, served):
 def test_cut_and_empty_streams_are_charged_what_the_provider_announced(desk, limits, served):
     limits(maxGoalRounds=1)
     big = {"input_tokens": 100_000, "cache_read_tokens": 300_000}
-    cut = say("x" * 40, cut=True, **big)
+    cut = say("x" * 45, cut=True, **big)
     replies = iter([cut, Reply(status=500), Reply(**big), step(1, **big), cut, say("done", **big)])
     chat = desk.goal(lambda call: next(replies))
     stopped(chat, "round-budget")

@@ -15,7 +15,7 @@ from tests.harness.desk import bash, delegate, set_policy, step, workflow
 from tests.services import wait_for
 
 CALL_USD, PROMISED_USD = 3, 30.5
-PRICES = {"deepseek-v4-flash": {"input": 100, "output": 0, "cacheRead": 1}}
+PRICES = {"deepseek-v4-flash": {"input": 100, "output": 0, "cacheRead": 1, "cacheWrite": 0}}
 _labels = itertools.count()
 
 
@@ -38,7 +38,8 @@ def dear(reply):
 
 
 def free(reply):
-    return replace(reply, input_tokens=0, output_tokens=0)
+    """A call that reports zeros is estimated, so this one reports a token that `Bill` leaves out."""
+    return replace(reply, input_tokens=0, output_tokens=0, cache_write_tokens=1)
 
 
 def work(call=None):

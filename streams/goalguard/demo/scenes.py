@@ -75,11 +75,11 @@ def _loop_in_a_turn() -> Script:
 def _runaway_spend() -> Script:
     def script(call: Call) -> Reply:
         if call.text == PROMPT:
-            # The limit counts from the prompt, and the demo from the goal. They agree if this call is free.
             opening = tool("create_goal", objective="Review every module", max_goal_rounds=ROUND_CAP)
-            return replace(opening, input_tokens=0, output_tokens=0)
+            return replace(opening, input_tokens=1, output_tokens=0)
         reply = tool("glob", pattern=f"module-{call.round}/*") if call.round else say("There is more to review.")
-        reply.input_tokens = TOKENS_A_CALL - reply.output_tokens
+        # The first round makes up for the opening's one token, so that the totals are round numbers.
+        reply.input_tokens = TOKENS_A_CALL - reply.output_tokens - (call.round == 1)
         return reply
 
     return script

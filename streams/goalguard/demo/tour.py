@@ -69,7 +69,7 @@ def _take(rig: Rig, scene: Scene) -> Take:
     end = run_goal(rig.harness.start_session(scene.name), PROMPT, timeout=SCENE_TIMEOUT_S, on_wait=waits.__setitem__)
     if end.state not in ("complete", "blocked"):
         raise UserError(f"The demo's {scene.title.lower()} did not play to its end: {end}")
-    # The first call creates the goal, and is no part of what the goal took.
-    _, *replies = (call.reply for call in rig.calls if call.session == scene.name and call.reply)
-    spent = sum(reply.tokens for reply in replies)
+    # The first call creates the goal, so it is not one of the goal's calls. The limit on tokens does count it.
+    opening, *replies = (call.reply for call in rig.calls if call.session == scene.name and call.reply)
+    spent = opening.tokens + sum(reply.tokens for reply in replies)
     return Take(len(replies), end.rounds, spent, end.state, end.code, end.message, waits)

@@ -8,7 +8,6 @@
  *   `final` means that the provider has counted the output too.
  */
 
-const CHARACTERS_PER_TOKEN = 4
 /** A guess at one search query, whose model reads several pages of results. @type {Counts} */
 export const SEARCH = { inputTokens: 9_500, outputTokens: 500 }
 
@@ -54,19 +53,19 @@ function countsOf(usage) {
   return Object.fromEntries(Object.entries(counts).filter(([, tokens]) => Number.isFinite(tokens)))
 }
 
+/** Whether the provider counted the call. No prompt is empty, so zeros are no count. @param {Counts} [counts] */
+export function isCounted(counts) {
+  return sum({ ...counts, outputTokens: 0 }) > 0
+}
+
 /**
- * The bill for a stream that the provider began, and that ended with no count from the harness.
+ * The bill for a call that the provider served, and that ended with no count from the harness.
  * @param {Announced} said
- * @param {{ request: unknown, replyCharacters: number, previous?: Counts }} call
- *   `previous` is the same agent's last step, whose whole prompt this one repeats.
+ * @param {Counts} estimate
  * @returns {Bill}
  */
-export function billForCut(said, { request, replyCharacters, previous }) {
+export function billForUncounted(said, estimate) {
+  if (!isCounted(said.counts)) return { estimated: estimate }
   if (said.final) return { exact: said.counts }
-  const outputTokens = Math.ceil(replyCharacters / CHARACTERS_PER_TOKEN)
-  if (said.counts) return { exact: { ...said.counts, outputTokens: 0 }, estimated: { outputTokens } }
-  const prompt = { ...previous, outputTokens: 0 }
-  const bySize = Math.ceil(JSON.stringify(request).length / CHARACTERS_PER_TOKEN)
-  const inputTokens = (prompt.inputTokens ?? 0) + Math.max(bySize - sum(prompt), 0)
-  return { estimated: { ...prompt, inputTokens, outputTokens } }
+  return { exact: { ...said.counts, outputTokens: 0 }, estimated: { outputTokens: estimate.outputTokens } }
 }

@@ -2,7 +2,8 @@
 //
 // A step's first attempt has passed `agent/pre-step`. Retries, compaction, titles and reviews are checked where they
 // enter `llm/stream`. A web search calls its model without that seam, so it is checked and charged around its tool.
-import { SEARCH, announced, billForCut, sum } from './bill.mjs'
+import { SEARCH, announced, billForUncounted, isCounted, sum } from './bill.mjs'
+import { calibrate, estimateInput, textTokens } from './estimate.mjs'
 import { safely } from './faults.mjs'
 import { ESTIMATED, MODEL_NAME } from './protocol.mjs'
 import { checkRetry, checkSideCall } from './step.mjs'
@@ -12,16 +13,14 @@ import { Tap, listen } from './tap.mjs'
  * @typedef {import('./session.mjs').Session} Session
  * @typedef {import('./harness.mjs').Agent} Agent
  * @typedef {import('./tap.mjs').Exchange} Exchange
- * @typedef {{ sessionId?: string, purpose?: string, provider: string, model: string, signal?: AbortSignal,
- *   system?: unknown, messages?: unknown, tools?: unknown }} Request
- * @typedef {{ usage?: import('./bill.mjs').Counts, finish?: any, replyCharacters: number }} Seen
+ * @typedef {import('./estimate.mjs').Prompt
+ *   & { sessionId?: string, purpose?: string, provider: string, model: string, signal?: AbortSignal }} Request
+ * @typedef {{ usage?: import('./bill.mjs').Counts, finish?: any, reply: string }} Seen
  */
 
 const SEARCH_PROVIDER = 'deepseek-official'
 /** The harness refuses a search tool call with more queries than this. */
 const MAX_QUERIES = 4
-/** The counts of each agent's latest step. @type {WeakMap<Agent, import('./bill.mjs').Counts>} */
-const lastStep = new WeakMap()
 
 /** @param {import('./harness.mjs').Context} ctx @param {(id: string | undefined) => Session | undefined} sessionOf */
 export function watchCalls(ctx, sessionOf) {
@@ -64,21 +63,21 @@ async function* streamed(session, agent, request, next) {
   meter.streams += 1
   const tap = new Tap()
   /** @type {Seen} */
-  const seen = { replyCharacters: 0 }
+  const seen = { reply: '' }
   try {
     for await (const chunk of tap.around(next())) {
       if (chunk.type === 'usage') seen.usage = chunk.usage
       else if (chunk.type === 'finish') seen.finish = chunk.reason
-      else seen.replyCharacters += (chunk.text ?? chunk.argumentsDelta ?? '').length
+      else seen.reply += chunk.text ?? chunk.argumentsDelta ?? ''
       yield chunk
     }
   } finally {
     meter.streams -= 1
     safely('count a model call', () => {
       // Uploads of images come first, and the model's request is the last.
-      const bill = billForStream(request, seen, tap.take().at(-1), isStep ? lastStep.get(agent) : undefined)
-      if (isStep && bill.exact) lastStep.set(agent, bill.exact)
-      if (isStep && bill.exact && agent !== session.agent) meter.childCallEnded = true
+      const bill = billForStream(agent, request, seen, tap.take().at(-1))
+      if (isStep && bill.exact) calibrate(agent, request, bill.exact)
+      if (isStep && (bill.exact || bill.estimated) && agent !== session.agent) meter.childCallEnded = true
       meter.charge(modelName(session, request.provider, request.model), bill, isStep)
       session.touch()
     })()
@@ -86,19 +85,19 @@ async function* streamed(session, agent, request, next) {
 }
 
 /**
+ * @param {Agent} agent
  * @param {Request} request
  * @param {Seen} seen
  * @param {Exchange | undefined} exchange
- * @param {import('./bill.mjs').Counts | undefined} previous
  * @returns {import('./bill.mjs').Bill}
  */
-function billForStream({ system, messages, tools }, { usage, finish, replyCharacters }, exchange, previous) {
+function billForStream(agent, request, { usage, finish, reply }, exchange) {
+  if (isCounted(usage)) return { exact: usage }
   const endedWell = finish !== undefined && !finish.failure
-  // Some adapters report zeros for a stream that failed.
-  if (usage && (endedWell || sum(usage) > 0)) return { exact: usage }
   const gaveUp = finish?.kind !== 'error' || finish.failure?.code === 'TIMEOUT'
-  if (!endedWell && replyCharacters === 0 && !wasServed(exchange, gaveUp)) return {}
-  return billForCut(announcedIn(exchange), { request: [system, messages, tools], replyCharacters, previous })
+  if (!endedWell && !reply && !wasServed(exchange, gaveUp)) return {}
+  const outputTokens = usage?.outputTokens || textTokens(reply)
+  return billForUncounted(announcedIn(exchange), { ...estimateInput(agent, request), outputTokens })
 }
 
 /**
