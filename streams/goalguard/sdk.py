@@ -66,8 +66,17 @@ def run_goal(
     return follow(session, watch, send, timeout)
 
 
-def follow(session: Session, watch: Watch, begin: Callable[[], str | None], timeout: float | None) -> End:
-    """Calls `begin`, and waits for the end. It returns the id of its prompt, or None if it has a plugin set the goal."""
+def follow(
+    session: Session,
+    watch: Watch,
+    begin: Callable[[], str | None],
+    timeout: float | None,
+    check: Callable[[], object] = lambda: None,
+) -> End:
+    """Waits for the end of what `begin` starts. That returns the id of its prompt, or None if a plugin sets the goal.
+
+    `check` is called again and again meanwhile, and may end the wait by raising.
+    """
     deadline = None if timeout is None else time.monotonic() + timeout
     with session.harness.client.subscribe_session_notifications(session.id) as feed:
         try:
@@ -79,6 +88,7 @@ def follow(session: Session, watch: Watch, begin: Callable[[], str | None], time
                 if deadline is not None and time.monotonic() >= deadline:
                     code, reason = watch.wait or (None, "")
                     return watch.ending("timeout", code, f"The goal had not ended after {timeout:g} s. {reason}")
+                check()
                 time.sleep(POLL_S)
         except TransportClosedError as error:
             if watch.goal.get("phase") == "complete":

@@ -68,8 +68,8 @@ export function apply(ctx, { url, heartbeatMs = HEARTBEAT_MS, contactMs = CONTAC
     safely('check the harness', ({ agent }) => fail(probe(ctx, agent))),
   )
 
-  // For the chip, and for any other plugin that wants to show what it shows.
-  ctx.provide('goalguard', { view: (/** @type {string} */ id) => view(host, sessionOf(id)) })
+  // `view` is for any plugin that wants to show what the chip shows. The rest is for that of `goalguard run`.
+  ctx.provide('goalguard', { view: (/** @type {string} */ id) => view(host, sessionOf(id)), host, sessionOf })
   ctx.inject(['connection', 'commands'], (/** @type {Context} */ scope) => serveChip(scope, host, sessionOf))
 
   ctx.inject(['commands'], (/** @type {Context} */ scope) => {
