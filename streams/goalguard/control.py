@@ -22,10 +22,16 @@ from operator import attrgetter
 
 from goalguard_schemas import control as entries
 from goalguard_schemas.amounts import NOTHING, Amount
-from goalguard_schemas.policy import Budget, Limits, Policy
+from goalguard_schemas.policy import Budget, Limits, Override, Policy
 
 MAX_CACHED_TERMS = 4096
 UNLABELLED = "unlabelled"  # the pool of instances that lack the label which a budget is split by
+# The value that turns each limit or switch off, `dryRun` included. The other keys only tune those.
+_OFF = {
+    name: None if key.default is None else False
+    for name, key in Limits.model_fields.items()
+    if key.default is None or isinstance(key.default, bool)
+}
 
 _EXPIRES = attrgetter("expires")
 _WITHIN = attrgetter("within")
@@ -64,6 +70,34 @@ def scope_of(budget: Budget, session: str, labels: Mapping[str, str]) -> str:
     return label(budget.per, instance, labels) or UNLABELLED
 
 
+def overridden(limits: Limits, overrides: Iterable[Override]) -> tuple[Limits, Limits | None]:
+    """The limits in force after these overrides, and the same with the keys that are only tried, if there are any.
+
+    Later overrides win, key by key. `dryRun` beside other keys applies to those keys alone, so a trial never lifts a
+    limit, not even that of the same key. By itself, `dryRun` applies to every key.
+    """
+    tried: dict[str, object] = {}
+    enforced: set[str] = set()  # even if the rest is a dry run
+    for override in overrides:
+        given = {name: getattr(override.limits, name) for name in override.limits.model_fields_set}
+        dry_run = given.pop("dry_run", None)
+        if dry_run is not None and not given:
+            given, enforced = {"dry_run": dry_run}, set()
+        elif dry_run:
+            tried |= given
+            continue
+        elif dry_run is False:
+            enforced |= given.keys()
+            tried = {name: value for name, value in tried.items() if name not in given}
+        limits = limits.model_copy(update=given)
+    trial = limits.model_copy(update=tried | {"dry_run": True})
+    if limits.dry_run and enforced:
+        return limits.model_copy(update={name: off for name, off in _OFF.items() if name not in enforced}), trial
+    if limits.dry_run:
+        return trial, None
+    return limits, trial if tried else None
+
+
 @dataclass(frozen=True, slots=True)
 class Terms:
     """What one control version means for one instance."""
@@ -73,6 +107,7 @@ class Terms:
     limits: Limits
     budgets: tuple[Budget, ...]
     halt: entries.Halt | None
+    trial: Limits | None = None  # `limits` with the keys that are tried in a dry run, if there are any
 
 
 @dataclass(slots=True)
@@ -186,14 +221,11 @@ class Control:
 
     def _resolve(self, instance: str, labels: Mapping[str, str]) -> Terms:
         """Works the terms out. Later overrides win, key by key, and the oldest halt is the one that is named."""
-        limits = self.policy.limits
-        for override in self.policy.overrides:
-            if matches(override.match, instance, labels):
-                given = override.limits
-                limits = limits.model_copy(update={name: getattr(given, name) for name in given.model_fields_set})
+        matching = (override for override in self.policy.overrides if matches(override.match, instance, labels))
+        limits, trial = overridden(self.policy.limits, matching)
         budgets = tuple(budget for budget in self.policy.budgets if matches(budget.match, instance, labels))
         halt = next((halt for halt in self.halts if matches(halt.labels, instance, labels)), None)
-        return Terms(self.policy, self.policy_version, limits, budgets, halt)
+        return Terms(self.policy, self.policy_version, limits, budgets, halt, trial)
 
     @cached_property
     def _matched_labels(self) -> tuple[str, ...]:

@@ -46,7 +46,7 @@ For example, a round starts a build and ends:
 """
 
 from goalguard.control import History
-from goalguard.guard import allowance, counts, goals, metering, session_clock, shares
+from goalguard.guard import allowance, counts, goals, metering, session_clock, shares, trial
 from goalguard.guard.answers import AnswerWriter
 from goalguard.guard.context import Output, RuleContext, Verdict
 from goalguard.guard.rules import (
@@ -133,7 +133,7 @@ def _on_report(ctx: RuleContext, event: Reported) -> None:
     counts.follow_resets(session)
     _update_gates(session, before)
     shares.claim(ctx, charged, event.at, refresh=report.heartbeat and not report.routine)
-    for stop in (OVERRUN.unrecorded_stop(ctx), steps.update(ctx)):
+    for stop in (OVERRUN.unrecorded_stop(ctx), steps.update(ctx) or trial.repeated_steps(ctx, before)):
         if stop:
             writer.decide(stop)
     # What waited in an outbox is history. The heartbeat that follows it gets the guard's word.
@@ -242,7 +242,7 @@ def judge(ctx: RuleContext, kind: GateKind) -> tuple[Verdict, Verdict | None]:
     """The verdict that would take effect at such a gate, and the first of any dry runs that came before it."""
     dry_run = None
     for rule in AT_GATE[kind]:
-        verdict = rule(ctx)
+        verdict = rule(ctx) or trial.verdict(ctx, rule)
         if verdict and not verdict.dry:
             return verdict, dry_run
         dry_run = dry_run or verdict

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from goalguard.control import overridden
 from goalguard.formats.quantities import show_duration
 from goalguard.guard.rules import LIMITS
 from goalguard.policy.writer import show
@@ -29,6 +30,9 @@ def warnings(policy: Policy) -> Iterator[str]:
         yield f"This policy enforces nothing: {why}, so no goal will be stopped.{rest}"
     elif policy.limits.dry_run:
         yield "limits.dryRun is on: what those limits decide is recorded, not applied."
+    for override in policy.overrides:
+        if override.limits.dry_run and override.limits.model_fields_set == {"dry_run"}:
+            yield f"The override for {show('', override.match)} has dryRun alone, so no limit is enforced there."
     # An explicit null is a choice, and gets no advice.
     if "max_repeated_steps" not in policy.limits.model_fields_set:
         yield "maxRepeatedSteps is not set, so a loop inside one turn is not stopped. The starter policy has 6."
@@ -50,11 +54,8 @@ def warnings(policy: Policy) -> Iterator[str]:
 def _possible_limits(policy: Policy) -> Iterator[Limits]:
     """For an instance that no override matches, and for the fewest labels that each override matches."""
     for labels in ({}, *(override.match for override in policy.overrides)):
-        given: dict[str, object] = {}
-        for override in policy.overrides:
-            if override.match.items() <= labels.items():
-                given |= override.limits.model_dump(by_alias=False)
-        yield policy.limits.model_copy(update=given)
+        matching = (override for override in policy.overrides if override.match.items() <= labels.items())
+        yield from filter(None, overridden(policy.limits, matching))
 
 
 def _sets_a_limit(limits: Limits) -> bool:
