@@ -71,6 +71,7 @@ services:
       <<: *environment
       GOALGUARD_REDIS: redis://redis:6379
     ports: ["127.0.0.1:${GATEWAY_PORT:-8750}:8750"]
+    tmpfs: [/tmp]  # for replays and exports
     depends_on:
       topics: {condition: service_completed_successfully}
       redis: {condition: service_started}

@@ -44,6 +44,7 @@ spec:
             - {name: GOALGUARD_REDIS, value: "redis://:$(REDIS_PASSWORD)@goalguard-redis:6379"}
           volumeMounts:
             - {name: secrets, mountPath: /secrets, readOnly: true}
+            - {name: scratch, mountPath: /tmp}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
@@ -65,6 +66,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
       volumes:
+        - {name: scratch, emptyDir: {}}  # for replays and exports
         - name: secrets
           secret:
             secretName: goalguard

@@ -6,7 +6,7 @@ resources: [worker.yaml, gateway.yaml, redis.yaml]
 images:
   - name: goalguard
     newName: registry.example.com/goalguard
-    newTag: 0.2.0
+    newTag: 0.3.0
 configMapGenerator:
   - name: goalguard
     literals:
