@@ -5,6 +5,7 @@ A local stack leaves its addresses in `stack.env`. Its secrets come from the run
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from io import StringIO
@@ -21,6 +22,7 @@ SECRETS = ("secret", "token", "kafka_password", "redis", "alert_urls")  # each a
 DEFAULT_HOME = "~/.local/share/goalguard"
 HANDOVER_PORT = "GOALGUARD_HANDOVER_PORT"
 LOGIN = "login/address.json"  # in the home: the gateway of `goalguard login`, and the port that hands over its token
+MAX_METRIC_LABELS = 4
 _LOCAL_ONLY = ("local_home", "denied")  # found out, and never set by a variable
 
 
@@ -31,6 +33,7 @@ class Settings(BaseModel):
     redis: SecretStr | None = None
     alert_urls: SecretStr | None = None
     trust: Path | None = None
+    metric_labels: str = "team env"
     prefix: str = Field("goalguard", pattern=r"^[A-Za-z0-9._-]{1,100}$")
     kafka: str | None = None
     kafka_tls: bool = False
@@ -56,6 +59,16 @@ class Settings(BaseModel):
     def _trim(cls, value: object) -> object:
         """A value that was pasted, or came from a file or a secret store, often ends in a line break."""
         return value.strip() or None if isinstance(value, str) else value
+
+    @field_validator("metric_labels")
+    @classmethod
+    def _fit_for_prometheus(cls, value: str) -> str:
+        names = dict.fromkeys(value.replace(",", " ").split())
+        if len(names) > MAX_METRIC_LABELS or not all(re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name) for name in names):
+            raise ValueError(f"give up to {MAX_METRIC_LABELS} names of letters, digits and _, such as team,repo")
+        if taken := names.keys() & {"model", "kind", "instance", "session", "job"}:
+            raise ValueError(f"`{min(taken)}` cannot be one of them, as it has another meaning in the metrics")
+        return " ".join(names)
 
 
 def home() -> Path:

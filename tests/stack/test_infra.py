@@ -96,7 +96,7 @@ def test_every_library_that_the_source_imports_is_declared():
 @pytest.fixture(scope="module")
 def stack(make_stack):
     policy = "limits: {maxGoalRounds: 3}\nbudgets:\n  - {name: daily, window: day, maxTokens: 1000000000}\n"
-    with make_stack(policy=policy, redis=False) as running:
+    with make_stack(policy=policy) as running:
         yield running
 
 
@@ -110,6 +110,8 @@ def queries():
 
 
 def test_each_metric_and_label_in_the_rules_and_the_dashboard_is_exported(stack):
+    late = {"goalguard_budget_limit", "goalguard_worker_lag_records", "goalguard_spend_usd_total"}
+
     def exported():
         labels = {}
         for part in stack.parts:
@@ -117,11 +119,11 @@ def test_each_metric_and_label_in_the_rules_and_the_dashboard_is_exported(stack)
             for family in text_string_to_metric_families(page.raise_for_status().text):
                 for sample in family.samples:
                     labels.setdefault(sample.name, set()).update(sample.labels)
-        return {"goalguard_budget_limit", "goalguard_worker_lag_records"} <= labels.keys() and labels
+        return late <= labels.keys() and labels
 
     with Host(stack.url, stack.token("instance")) as host:
         host.send({"type": "nonsense"})  # refusals have no sample until there is one
-        host.session().goal().gate()
+        host.session().goal().gate(usage={"own/one": [1000, 0, 0, 0]})
         labels = wait_for(exported, "the metrics that appear with a budget and the first lag reading")
     labels["up"] = set()  # Prometheus makes this one itself
     for title, query, shown in queries():

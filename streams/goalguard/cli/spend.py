@@ -21,7 +21,7 @@ from goalguard.terminal import Json, errors, out, print_json, table
 app = typer.Typer()
 
 SHOWN_POOLS = 25
-_FIGURES = ("input", "output", "cacheRead", "cacheWrite", "tokens", "usd", "estimatedUsd")
+_CSV_COLUMNS = ("input", "output", "cacheRead", "cacheWrite", "tokens", "usd", "estimatedUsd", "correctionTo", "calls")
 _FORMULA = ("=", "+", "-", "@")
 
 
@@ -108,7 +108,8 @@ def _show(amount: Document, unit: str) -> str:
 @app.command()
 def report(
     by: Annotated[
-        list[str] | None, typer.Option(help="A label's name, model, instance, session or day. May be repeated.")
+        list[str] | None,
+        typer.Option(help="A label's name, model, instance, session, goal, day or month. May be repeated."),
     ] = None,
     since: Annotated[
         str | None, typer.Option(help="Such as 15m, 7d or 2026-03-01. By default, the month's start.")
@@ -120,7 +121,7 @@ def report(
     json: Json = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
 ) -> None:
-    """Add up spend by any label, model, instance or day."""
+    """Add up spend by any label, model, instance, goal, day or month."""
     if json and as_csv:
         raise UserError("Give --json or --csv, not both.")
     names = [name.strip() for names in by or () for name in names.split(",")]
@@ -140,13 +141,14 @@ def report(
 def _print_report(document: Document) -> None:
     out.print(f"Spend from {moment(document['since'])} to {moment(document['until'])}", style="bold")
     by = document["by"]
-    rows = table(*by, "Tokens", "Cost")
+    rows = table(*by, "Calls", "Tokens", "Cost")
     for column in rows.columns[len(by) :]:
         column.justify = "right"
     total = document["total"] | {"group": dict.fromkeys(by, "") | {by[0]: "total"}}
     for row in (*document["groups"], total):
         rows.add_row(
             *map(plain, row["group"].values()),
+            f"{row['calls']:,}",
             f"{row['tokens']:,}",
             dollars(row["usd"], estimated=bool(Decimal(row["estimatedUsd"]))),
             style="bold" if row is total else None,
@@ -168,11 +170,12 @@ def _amount(row: Document) -> str:
 def _print_csv(document: Document) -> None:
     """Prints no row of totals, so that a column's sum in a spreadsheet is the total."""
     rows = csv.writer(sys.stdout, lineterminator="\n")
-    rows.writerow([*document["by"], *_FIGURES, "correctionTo"])
+    rows.writerow([*document["by"], *_CSV_COLUMNS])
     for row in document["groups"]:
-        rows.writerow([*map(_cell, row["group"].values()), *(row[name] for name in _FIGURES), ""])
+        rows.writerow([*map(_cell, row["group"].values()), *(row.get(name, "") for name in _CSV_COLUMNS)])
     for row in document["corrections"]:
-        rows.writerow([*("" for _ in document["by"]), *(row.get(name, "") for name in _FIGURES), _cell(row["pool"])])
+        cells = row | {"correctionTo": _cell(row["pool"])}
+        rows.writerow([*("" for _ in document["by"]), *(cells.get(name, "") for name in _CSV_COLUMNS)])
 
 
 def _cell(text: str) -> str:

@@ -29,6 +29,7 @@ def open_meter(session: Session, event: Reported) -> Meter | None:
     if report.seq > 1 and event.at - report.clock <= session.epoch - SESSION_MS:
         # The meter has outlived an earlier record of this session, which was charged for these totals.
         meter.usage, meter.tokens = dict(report.usage), sum(map(sum, report.usage.values()))
+        meter.calls = dict(report.calls)
     return meter
 
 
@@ -43,7 +44,12 @@ def charge(ctx: RuleContext, meter: Meter, event: Reported) -> Amount:
         more = max(now[0] - was[0], 0), max(now[1] - was[1], 0), max(now[2] - was[2], 0), max(now[3] - was[3], 0)
         if any(more):
             meter.usage[model] = _add(was, more)
-            charged += _book(ctx, event, model, more)
+            calls = max(event.report.calls.get(model, 0) - meter.calls.get(model, 0), 0)
+            meter.calls[model] = meter.calls.get(model, 0) + calls
+            charged += _book(ctx, event, model, more, calls)
+    goal = event.report.goal
+    if goal and goal.phase == "complete" and not event.report.busy:
+        ctx.session.tokens.finished_goal = goal.id
     if charged:
         meter.tokens += charged.tokens
         ctx.session.tokens.total += charged
@@ -67,24 +73,26 @@ def reprice_last_charge(ctx: RuleContext) -> None:
         last.worth, last.policy = Amount(last.worth.tokens, cost(last.tokens, rates)), terms.policy_version
 
 
-def _book(ctx: RuleContext, event: Reported, model: str, tokens: Buckets) -> Amount:
+def _book(ctx: RuleContext, event: Reported, model: str, tokens: Buckets, calls: int) -> Amount:
     session = ctx.session
     rates, unpriced = rates_for(model, ctx.terms.policy, event.rates.get(model))
     name = model.removesuffix(ESTIMATED)
     estimated = unpriced or name != model
     picos = cost(tokens, rates)
     hour = event.at - event.at % HOUR
+    goal, repo = _goal_to_book(session, event), session.labels.get("repo")
     part = session.tokens.slices.get(model)
-    if part is None or (part.hour, part.estimated) != (hour, estimated):
+    if part is None or (part.hour, part.estimated, part.goal, part.repo) != (hour, estimated, goal, repo):
         if len(session.tokens.slices) >= MAX_MODELS:
             session.tokens.slices.clear()
         session.tokens.slice_count += 1
-        part = session.tokens.slices[model] = Slice(session.tokens.slice_count, hour, estimated)
+        part = session.tokens.slices[model] = Slice(session.tokens.slice_count, hour, estimated, goal, repo)
         session.tokens.estimated |= estimated
         if unpriced:
             _alert_unpriced(ctx, name, event.at)
     part.tokens = _add(part.tokens, tokens)
     part.picos += picos
+    part.calls += calls
     ctx.outputs.append(
         Spend(
             key=f"{session.key}/{session.epoch}.{part.number}",
@@ -96,6 +104,8 @@ def _book(ctx: RuleContext, event: Reported, model: str, tokens: Buckets) -> Amo
             at=event.at,
             tokens=part.tokens,
             picos=part.picos,
+            calls=part.calls,
+            goal=goal,
             estimated=estimated,
         )
     )
@@ -108,6 +118,12 @@ def _book(ctx: RuleContext, event: Reported, model: str, tokens: Buckets) -> Amo
     ):
         session.tokens.last_charge = Charge(model, tokens, event.rates.get(model), worth, ctx.terms.policy_version)
     return worth
+
+
+def _goal_to_book(session: Session, event: Reported) -> str | None:
+    """The reply with which the model ends a completed goal is still a part of that goal's cost."""
+    goal = event.report.goal
+    return goal.id if goal and goal.id != session.tokens.finished_goal else None
 
 
 def _alert_unpriced(ctx: RuleContext, model: str, at: int) -> None:

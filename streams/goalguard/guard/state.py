@@ -42,6 +42,7 @@ class Meter:
     at: int = 0
     tokens: int = 0
     usage: dict[str, Buckets] = field(default_factory=dict)
+    calls: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -62,8 +63,11 @@ class Slice:
     number: int
     hour: int
     estimated: bool
+    goal: str | None = None
+    repo: str | None = None
     tokens: Buckets = (0, 0, 0, 0)
     picos: int = 0
+    calls: int = 0
 
 
 @dataclass(slots=True)
@@ -78,6 +82,7 @@ class TokenTotals:
     last_charge: Charge | None = None
     slices: dict[str, Slice] = field(default_factory=dict)  # by model
     slice_count: int = 0
+    finished_goal: str | None = None  # it is complete and its last turn is over, so later spend is not booked to it
 
 
 @dataclass(slots=True)

@@ -26,6 +26,7 @@ from goalguard.views import (
     rates,
     report,
     sessions,
+    spend,
     stops,
     timeline,
     timeline_store,
@@ -269,6 +270,11 @@ class ReadModel:
             by = by or [budget.per if budget and budget.per else "model"]
             built = await report.build(pools, by, span, budget, reading.view.now)
             return SpendReport(**dict(built), view=reading.view)
+
+    async def spend_totals(self) -> list[Charge]:
+        async with self._reading() as reading:
+            reading.require_spend()
+            return await spend.totals(reading.store)
 
     async def _instances(self, reading: _Reading, within: Within) -> list[InstanceRow]:
         rows = await instances.read(reading.store, self._history, reading.view.as_of)

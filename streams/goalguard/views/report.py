@@ -1,4 +1,4 @@
-"""Spend added up by labels, model, instance, session or day."""
+"""Spend added up by labels, model, instance, session, goal, day or month."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +18,9 @@ from goalguard_schemas.base import Model
 from goalguard_schemas.policy import Budget
 
 MAX_GROUPS = 20_000
-_INPUT, _OUTPUT, _CACHE_READ, _CACHE_WRITE, _PICOS, _ESTIMATED = range(6)
+NO_GOAL = "no goal"
+_INPUT, _OUTPUT, _CACHE_READ, _CACHE_WRITE, _PICOS, _ESTIMATED, _CALLS = _COLUMNS = range(7)
+_DATES = {"day": "%Y-%m-%d", "month": "%Y-%m"}
 
 
 class Total(Sum):
@@ -27,6 +29,7 @@ class Total(Sum):
     cache_read: int
     cache_write: int
     estimated_usd: str  # the part of `usd` that had no known price, or no count from its provider
+    calls: int
 
 
 class Group(Total):
@@ -54,8 +57,8 @@ class Report(Model):
 async def build(pools: Pools, by: Sequence[str], period: Period, budget: Budget | None, now: int) -> Report:
     since, until, _ = period
     sums = await _add_up(pools, by, period, budget.match if budget else {}, now)
-    ranked = sorted(sums.items(), key=lambda item: item[0] if by[0] == "day" else (-item[1][_PICOS], item[0]))
-    overall = [sum(row[index] for row in sums.values()) for index in range(6)]
+    ranked = sorted(sums.items(), key=lambda item: item[0] if by[0] in _DATES else (-item[1][_PICOS], item[0]))
+    overall = [sum(row[index] for row in sums.values()) for index in _COLUMNS]
     groups = []
     for count, (names, row) in enumerate(ranked, 1):
         groups.append(Group(**dict(_total(row)), group=dict(zip(by, names, strict=True))))
@@ -94,25 +97,27 @@ async def _add_up(
     """Reads the coarsest sums that can tell the groups apart."""
     since, until, zone = period
     labels = [name.removeprefix("label:") for name in (*by, *pools.within, *match)]
-    detail = Detail.SESSION if "session" in by else Detail.for_labels(labels)
-    longest = HOUR if "day" in by and zone.key != "UTC" else DAY  # the days that are kept are UTC's
+    detail = Detail.SESSION if "session" in by or "goal" in by else Detail.for_labels(labels)
+    longest = HOUR if _DATES.keys() & set(by) and zone.key != "UTC" else DAY  # the days that are kept are UTC's
     sums: dict[tuple[str, ...], list[int]] = {}
     buckets = spend.cover(since, until, now, detail, longest)
     async for bucket, charges in spend.charges(pools.store, buckets, pools.within):
         names = [_namer(name, bucket.start, zone) for name in by]
         for charge in charges:
             if charge.carries(match):
-                row = sums.setdefault(tuple([name(charge) for name in names]), [0] * 6)
-                row[:] = map(add, row, (*charge.tokens, charge.picos, charge.picos * charge.estimated))
+                row = sums.setdefault(tuple([name(charge) for name in names]), [0] * len(_COLUMNS))
+                row[:] = map(add, row, (*charge.tokens, charge.picos, charge.picos * charge.estimated, charge.calls))
         if len(sums) > MAX_GROUPS:
             raise QueryError(f"This report has over {MAX_GROUPS:,} rows. Shorten its period, or group it by less.")
     return sums
 
 
 def _namer(name: str, start: int, zone: ZoneInfo) -> Callable[[Charge], str]:
-    if name == "day":
-        day = datetime.fromtimestamp(start // 1000, zone).date().isoformat()
-        return lambda _: day
+    if name in _DATES:
+        date = datetime.fromtimestamp(start // 1000, zone).strftime(_DATES[name])
+        return lambda _: date
+    if name == "goal":
+        return lambda charge: charge.goal or NO_GOAL
     if name == "model":
         return lambda charge: charge.model
     if name == "session":
@@ -130,4 +135,5 @@ def _total(row: Sequence[int]) -> Total:
         cache_read=row[_CACHE_READ],
         cache_write=row[_CACHE_WRITE],
         estimated_usd=to_usd(row[_ESTIMATED]),
+        calls=row[_CALLS],
     )

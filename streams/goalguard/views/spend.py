@@ -4,6 +4,7 @@ The spend topic says what a session has spent on a model within an hour. Each re
 before it, and what it adds goes into several tables. They hold the same money at different lengths of time and levels
 of detail: a month's report by team reads thirty days of sums by label set, and a report of the last 15 minutes by
 session reads fifteen minutes of sessions. The latest additions are also kept one by one, for the present rate.
+And they go into totals that never expire, which Prometheus reads as counters.
 """
 
 import asyncio
@@ -12,7 +13,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from operator import add, sub
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from goalguard.clock import now_ms
 from goalguard.control import UNLABELLED, label, matches
@@ -23,6 +24,8 @@ from goalguard_schemas.amounts import Amount
 from goalguard_schemas.base import PROBE
 from goalguard_schemas.ledger import Spend
 from goalguard_schemas.topics import DAY_MS, SPEND
+
+K = TypeVar("K")
 
 KEEP_MS = {DAY: (SPEND.retention_days or 0) * DAY_MS, MINUTE: SPEND.whole_days * DAY}
 KEEP_MS[HOUR] = KEEP_MS[DAY]
@@ -72,6 +75,8 @@ class Charge(NamedTuple):
     tokens: list[int]
     picos: int
     estimated: bool
+    calls: int = 0
+    goal: str | None = None  # only where the table tells sessions apart
 
     @property
     def instance(self) -> str:
@@ -88,10 +93,12 @@ class Charge(NamedTuple):
         return label(name, self.instance, self.labels) or UNLABELLED
 
     def plus(self, other: "Charge") -> "Charge":
-        return self._replace(tokens=list(map(add, self.tokens, other.tokens)), picos=self.picos + other.picos)
+        tokens = list(map(add, self.tokens, other.tokens))
+        return self._replace(tokens=tokens, picos=self.picos + other.picos, calls=self.calls + other.calls)
 
     def minus(self, other: "Charge") -> "Charge":
-        return self._replace(tokens=list(map(sub, self.tokens, other.tokens)), picos=self.picos - other.picos)
+        tokens = list(map(sub, self.tokens, other.tokens))
+        return self._replace(tokens=tokens, picos=self.picos - other.picos, calls=self.calls - other.calls)
 
 
 Cells = dict[Bucket, dict[str, Charge]]
@@ -121,6 +128,7 @@ async def write(store: Store, pipe: Any, records: Sequence[Record]) -> None:
     if estimated := [spend.hour for spend, _ in additions if spend.estimated]:
         pipe.zadd(store.spend_estimated, {"latest": max(estimated)}, gt=True)
     _keep_latest(store, pipe, additions, now)
+    await _add_to_totals(store, pipe, [more for _, more in additions])
 
 
 async def _additions(store: Store, spends: list[Spend]) -> list[tuple[Spend, Charge]]:
@@ -131,7 +139,8 @@ async def _additions(store: Store, spends: list[Spend]) -> list[tuple[Spend, Cha
     largest = {key: charge for stored in (await _stored(store, keys)).values() for key, charge in stored.items()}
     additions = []
     for spend in spends:
-        charge = Charge(spend.session, spend.labels, spend.model, list(spend.tokens), spend.picos, spend.estimated)
+        figures = list(spend.tokens), spend.picos, spend.estimated, spend.calls
+        charge = Charge(spend.session, spend.labels, spend.model, *figures, spend.goal)
         more = charge.minus(largest[spend.key]) if spend.key in largest else charge
         if (sum(more.tokens), more.picos) > (0, 0):
             largest[spend.key] = charge
@@ -144,8 +153,8 @@ def _cells(spend: Spend, more: Charge, now: int) -> Iterator[tuple[Bucket, str, 
     at = spend.at or spend.hour
     kind = _encode([spend.labels, spend.model, spend.estimated])
     cells = {
-        Detail.LABELS: (kind, more._replace(session="")),
-        Detail.INSTANCE: (spend.instance + kind, more._replace(session=spend.instance)),
+        Detail.LABELS: (kind, more._replace(session="", goal=None)),
+        Detail.INSTANCE: (spend.instance + kind, more._replace(session=spend.instance, goal=None)),
         Detail.SESSION: (spend.key, more),
     }
     for length, details in TABLES.items():
@@ -154,7 +163,7 @@ def _cells(spend: Spend, more: Charge, now: int) -> Iterator[tuple[Bucket, str, 
                 yield Bucket(detail, length, at - at % length), *cells[detail]
 
 
-def add_to(cells: dict[str, Charge], field: str, charge: Charge) -> None:
+def add_to(cells: dict[K, Charge], field: K, charge: Charge) -> None:
     cells[field] = cells[field].plus(charge) if field in cells else charge
 
 
@@ -179,6 +188,22 @@ def _keep_latest(store: Store, pipe: Any, additions: list[tuple[Spend, Charge]],
     if members:
         pipe.zadd(store.spend_latest, members)
         pipe.zremrangebyscore(store.spend_latest, 0, now - LATEST_KEEP_MS)
+
+
+async def _add_to_totals(store: Store, pipe: Any, additions: list[Charge]) -> None:
+    """The tables cannot serve as counters: their sums fall whenever a day expires."""
+    added: dict[str, Charge] = {}
+    for more in additions:
+        labels = {name: more.labels[name] for name in store.metric_labels if name in more.labels}
+        add_to(added, _encode([labels, more.model]), more._replace(session="", labels=labels, goal=None))
+    for field, row in zip(list(added), await store.redis.hmget(store.spend_total, list(added)), strict=True):
+        if row:
+            add_to(added, field, Charge(*json.loads(row)))
+    pipe.hset(store.spend_total, mapping={field: _encode(charge) for field, charge in added.items()})
+
+
+async def totals(store: Store) -> list[Charge]:
+    return [charge async for rows in store.scan(store.spend_total) for charge in _parse(rows.values())]
 
 
 async def latest(store: Store, since: int, until: int) -> AsyncIterator[Charge]:

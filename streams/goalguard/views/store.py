@@ -41,6 +41,7 @@ class Store:
         except (TypeError, ValueError):
             raise UserError(BAD_URL) from None
         self.prefix = f"{settings.prefix}:"
+        self.metric_labels = settings.metric_labels.split()
         self.lease = self.key("lease")  # the id of the active view agent
         self.progress = self.key("progress")  # hash: offsets, and how far in time each lane has read
         self.wanted = self.key("wanted")  # sorted set: has a member once someone has read, until the agent takes it
@@ -56,6 +57,7 @@ class Store:
         self.spend_written = self.key("spend-written")  # sorted set: buckets of spend, by when they last changed
         self.spend_latest = self.key("spend-latest")  # sorted set: the last minutes' charges, by time
         self.spend_estimated = self.key("spend-estimated")  # sorted set: one member, at the last hour with an estimate
+        self.spend_total = self.key("spend-total")  # hash: all spend so far, by model and the metrics' labels
         self.stops = self.key("stops")  # sorted set: the blocks that rules decided on, by time
         self.resumes = self.key("resumes")  # sorted set: people's resumes, by time
         self.dead_letters = self.key("dead-letters")  # sorted set, by time

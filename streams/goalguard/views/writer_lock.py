@@ -17,7 +17,7 @@ LEASE_MS = 8_000  # an agent that cannot reach Kafka writes nothing, and so give
 RETRY_S = 1
 # Kafka drops tombstones after a time, and an agent that missed one would keep the row.
 MAX_ABSENCE_MS = int(SESSIONS_TABLE.config["delete.retention.ms"]) // 2
-LAYOUT = "3"  # raise it when a key or row changes shape: the next agent then rebuilds
+LAYOUT = "4"  # raise it when a key or row changes shape: the next agent then rebuilds
 
 
 class LockLost(Exception):

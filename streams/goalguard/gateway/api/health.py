@@ -1,11 +1,15 @@
 """Health, readiness and metrics."""
 
+import asyncio
+from contextlib import suppress
+
 from fastapi import APIRouter, HTTPException, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from goalguard.gateway import metrics
 from goalguard.gateway.api.access import Gateway, Viewer
 from goalguard.gateway.kafka.probe import DOCTOR_WAIT_S, Result
+from goalguard.views.errors import Unavailable
 
 router = APIRouter()
 
@@ -39,4 +43,9 @@ async def scrape(caller: Viewer, gateway: Gateway) -> Response:
     if caller.labels:
         raise HTTPException(403, "Metrics cover the whole fleet, so they need a token with no labels.")
     metrics.READY.set((await gateway.probe.ready()).ok)
-    return Response(generate_latest(metrics.REGISTRY), media_type=CONTENT_TYPE_LATEST)
+    page = generate_latest(metrics.REGISTRY)
+    # While Redis is down or being rebuilt these are left out, since Prometheus would take lower ones for a reset.
+    with suppress(Unavailable):
+        spend = metrics.SpendCounters(await gateway.view.spend_totals(), gateway.settings.metric_labels.split())
+        page += await asyncio.to_thread(generate_latest, spend)  # there may be thousands, and gates share this loop
+    return Response(page, media_type=CONTENT_TYPE_LATEST)
