@@ -33,6 +33,8 @@ def read(path: Path) -> list[Rule]:
     rules = [rule for document in documents for rule in reader.rules(document)]
     if reader.mistakes:
         raise InvalidPolicy(reader.mistakes, str(path))
+    if not rules:
+        raise UserError(f"{path} has no trust rules. To trust no issuer, unset GOALGUARD_TRUST.")
     if len({(rule.issuer, rule.audience) for rule in rules if rule.sign_in}) > 1:
         raise UserError(f"{path}: all rules with signIn need the same issuer and audience, as there is one sign-in.")
     return rules
