@@ -145,6 +145,7 @@ class Report:
     runs: tuple[Run, ...] = Field(default=(), max_length=MAX_RUNS)
     repeated_steps: Count = Field(default=0, description="The root agent's steps in a row that brought nothing new.")
     child_repeated_steps: Count = Field(default=0, description="The highest such count among its children.")
+    files_unseen: bool = Field(default=False, description="Made from a log, whose repeats may have changed files.")
     failure: Failure | None = None
     acts: Count = Field(default=0, description="Messages, commands and goal changes by a person under this meter.")
     messages: Count | None = Field(

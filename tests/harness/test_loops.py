@@ -117,10 +117,15 @@ def test_turns_that_each_start_the_job_whose_notice_wakes_the_next_are_stopped(d
 
 
 def test_of_200_copies_of_a_command_in_each_reply_at_most_15_run(desk):
-    copies = Reply(tools=bash("echo ran >> copies.log").tools * 200)
+    copies = Reply(tools=bash("mkdir -p .cache; echo ran >> .cache/copies").tools * 200)
     chat = desk.goal(lambda call: copies)
     chat.until("block:repeating")
-    assert 1 < len((desk.cwd / "copies.log").read_text().split()) <= 15
+    assert 1 < len((desk.cwd / ".cache/copies").read_text().split()) <= 15
+    assert {event["data"].get("error", {}).get("code") for event in chat.events("tool/result")} == {
+        None,
+        "GOALGUARD_COPY",
+    }
+    assert stops(chat) == replayed(chat)
 
 
 @pytest.mark.parametrize("command", ['echo "1 failed in 0.$RANDOM"s; exit 1', "echo Still on it, try number {}"])

@@ -1,83 +1,69 @@
-"""Whether a tool call brought an agent anything new. This is the twin of the connector's novelty.mjs.
+"""Whether a step brought an agent anything new. This is the twin of the connector's novelty.mjs.
 
-A call is new if it is a change that the agent has not made before, or if its result is one that the agent has not seen
-since its last such change. Results are compared without times, durations, ids, temporary names and what the command
-only echoes. A step that brings nothing new, and does not wait on purpose, is a repeat.
-
-novelty.mjs gives the reason for each pattern and bound. Both pass `schemas/json/cases/steps.json`.
+novelty.mjs states the rule, and gives the reason for each pattern and bound. Both pass `schemas/json/cases/steps.json`.
 """
 
 import json
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import TypeVar
 
-MAX_CALLS = 4096
-MAX_RESULTS = 128
+MAX_SEEN = 4096
+MAX_TRENDS = 64
 EDGE = 4000
 SHORT_ANSWER = 80
-SHORT_FAILURE = 2000
-MIN_WAIT_MS = 1000
-SLOW_MS = 60_000
+LONG_MESSAGE = 600
+FREE_MESSAGES = 7
+WAIT_MS = 1000
+SCRIPT_WAIT_MS = 5000
 
 BOOKKEEPING = frozenset({"get_goal", "todo_write", "goal_quiescence_status"})
 _SHELLS = frozenset({"bash", "pwsh"})
 _EDITORS = frozenset({"edit", "write"})
-_WATCHERS = frozenset({"job_output", "job_list", "list_agents"})
+_DELEGATORS = frozenset({"subagent", "subagent_fork"})
+_WATCHERS = frozenset({"job_output", "job_list", "list_agents", "terminal_read"})
 _READERS = BOOKKEEPING | _WATCHERS | {"read", "read_image", "grep", "glob"}
 
-_STATEMENT = re.compile(r"""#[^\n]*|(?:"(?:[^"\\]|\\[\s\S])*"|'[^']*'|[<>]&|[^;&|\n#]|(?<=\S)#)+""", re.A)
-_ECHO = re.compile(r"(?:echo|printf|Write-Output|Write-Host)(?: +-[neE]+)* +([^$`]*)$")
-_READS = re.compile(
-    r"(?:sudo +)?(?:awk|cat|cd|cut|date|df|du|echo|false|file|find|grep|head|ls|nl|pgrep|printf|ps|pwd|rg|sed|sleep"
-    r"|sort|stat|tail|tree|true|uniq|wc|which|git +(?:diff|log|show|status))(?![\w-])",
+_ECHO = re.compile(
+    r"""\b(?:echo|printf|Write-Output|Write-Host)(?: -[neE]+)? ((?:"[^"\n]*"|'[^'\n]*'|[^"';&|>\n])+)"""
+    r"(?=>&2|[;&\n]|\|\||$)",
     re.A,
 )
-_WRITES = re.compile(
-    r""">(?<![-=2]>)\s*(?!/dev/)[\w/.~$"']|\bsed +-[a-zA-Z]*i|\b(?:cp|git apply|mkdir|mv|patch|rm|tee|touch) """
-    r"| -delete\b|\.write",
-    re.A,
-)
-_SLEEPS = re.compile(r"\b[sS]leep[ (]+[1-9]", re.A)
-_MAY_WAIT = re.compile(r"\b(?:sleep|wait|watch)\b", re.A | re.I)
+_COMMENT = re.compile(r"""(?:^| )# [^"'\n]*$""", re.M)
+_SLEEPS = re.compile(r"\b[sS]leep[ (]+[1-9]|\bsetTimeout\(", re.A)
+_READS_LOG = re.compile(r"\w+ \S* (?:cat|grep|head|ls|ps|tail|wc) [^;&>\n]*$", re.A)
 _RUNNING = re.compile(r"\[status: (?:running|stopping)")
-_FAILED = re.compile(r"exit code: -?[1-9]|\[(?:killed by|timed out|status: failed)|sh: (?:-c: )?(?:line )?\d+: ", re.A)
-_NOT_FOUND = re.compile(r"not found|no such file|no (?:matches|files) found", re.A | re.I)
-_WORD = re.compile(r"[\w.*/-]+", re.A)
+_FAILED = re.compile(r"exit code:? -?[1-9]|\[(?:killed by|timed out|status: failed)", re.A)
+_SHELL_ERROR = re.compile(
+    r"(?:\[stderr\]\n)?[\w/]*sh: (?:-c: )?(?:line \d+: )?"
+    r"(.*(?:command not found|syntax error|unexpected EOF).*)",
+    re.A,
+)
+_NUMBERED_LINE = re.compile(r"^\d+:.*", re.A | re.M)
 _NOISE = [
     re.compile(pattern, re.A)
     for pattern in (
-        r"/(?:tmp|var/folders/\w+/\w+/T)/[\w.-]+",
-        r"tmp[._-]?\w{6,}",
-        r"-(?:(?<=bash-)|(?<=pwsh-)|(?<=pytest-))[0-9a-f]+\b",
-        r"sh: (?:-c: )?line \d+",
-        r"""d(?:(?<=[^a-z]id)|(?<=^id)|(?<=pid)|(?<=Id)|(?<=seed))["':= ]+[\w-]{0,40}\d[\w-]*""",
-        r"""ID["':= ]+[\w-]{0,40}\d[\w-]*""",
-        r"[0-9a-f](?<!\w\w)(?:x[0-9a-f]{6,}|[0-9a-f]{7}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-        r"|(?!\d*\b)[0-9a-f]{6,}\b)",
-        r"\d(?<![\d.:]\d)(?:\d{3}[-/]\d\d[-/]\d\dT?|\d?:\d\d(?::\d\d)?(?:[.,]\d+)?(?![\d:])|(?<=1)[6-9]\d{8,17}(?:\.\d+)?"
-        r"|\d*(?:\.\d+)?(?:[hm] ?[\d.]+){0,2} ?(?:[nuµm]?s|secs?|(?:milli)?seconds?|mins?|minutes?|[kKMG]i?B/s)\b)",
-        r"(?:duration|Duration|elapsed|Elapsed|took|Time|time)(?:_ms|Ms)?[\"':= ]+\d[\d.]*",
+        r"tmp(?:/[\w.-]+|[._-]?\w{6,})",
+        r"sh(?:-[0-9a-f]+\b|: (?:-c: )?line \d+)",
+        r"\d(?<![\d.:]\d)(?:\d?:\d\d:\d\d(?:[.,]\d+)?|\d*(?:[.,]\d+)?(?:[hm] ?[\d.]+){0,2} ?"
+        r"(?:(?:[nuµm]?s|secs?|(?:mill?i)?[sS]e[ckg][ou]nd\w*|mins?|[mM]inut\w*|[kKMG]i?B/s)\b"
+        r"|[毫ミリ]*秒|分钟|[밀리]*초|сек|мин|м?с(?![а-я])))",  # noqa: RUF001 (the letters are Cyrillic on purpose)
     )
 ]
-# No pattern of noise matches a line end or one of these marks, so texts that differ in them differ in more than noise.
-_ALL_BUT_OUTLINE = bytes(set(range(256)) - set(b"\n()[]{}<>;!?|&*+\\%@$^~`"))
-_MAX_KEPT_TEXT = 16 * EDGE
+_FAILURE_NOISE = re.compile(r"""\d+(?:\.\d+|,\d\d?)(?![\d%])|(?:\bid|_id|pid|PID|seed)["':= ]+\d+|[\w-]{6,}""", re.A)
+_PLAIN = re.compile(r"\D+|\d{1,9}", re.A)
+_NUMBER = re.compile(r"\d{1,9}", re.A)
 
 Value = TypeVar("Value")
-Verdict = Literal["new", "wait", "repeat"]
 
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """A tool call, as far as it can be understood before it has run."""
-
     name: str
     text: str  # the same for two calls that ask for the same thing
-    effect: Literal["reads", "acts", "writes"]
-    echoes: tuple[str, ...] = ()
-    blocks: bool = False
+    blocks: bool = False  # it asks to wait for a job's output
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,9 +75,10 @@ class Result:
 
 @dataclass(frozen=True, slots=True)
 class Judged:
-    verdict: Verdict
     mark: str  # a repeat has the mark of the call that it repeats
-    polls: bool  # it waited on purpose, or read a job that still runs
+    failed: bool
+    works: bool  # it is not talk, and its result was never seen before
+    polls: bool  # it waited, or read a job that still runs
     watches: bool  # it is what an agent does that has no work but to watch a job
 
 
@@ -101,34 +88,30 @@ def understand(name: str, arguments: str) -> Call:
         given = json.loads(arguments)
     except (ValueError, RecursionError):
         given = None
-    effect: Literal["reads", "acts"] = "reads" if name in _READERS else "acts"
     if not isinstance(given, dict):
-        return Call(name, f"{name} {arguments}", effect)
-    command = given.get("command")
-    if name in _SHELLS and isinstance(command, str):
-        return _understand_command(name, command, str(given.get("workdir") or ""))
+        return Call(name, f"{name} {arguments}")
+    if name in _SHELLS:
+        return Call(name, f"{name} {given.get('workdir') or ''} {given.get('command')}")
+    if name == "run_code" or name in _DELEGATORS:
+        given.pop("description", None)
     text = json.dumps(given, sort_keys=True, ensure_ascii=False)
-    return Call(name, f"{name} {text}", effect, blocks=name == "job_output" and given.get("wait") is True)
-
-
-def _understand_command(name: str, command: str, folder: str) -> Call:
-    if len(command) > EDGE or _WRITES.search(command):
-        return Call(name, f"{name} {folder} {command}", "writes")
-    echoes, statements = [], []
-    for found in _STATEMENT.finditer(command):
-        statement = found[0].strip()
-        # After `||` or before `|`, an echo says something: which way a test went, or what a program is given.
-        echo = None if "|" in command else _ECHO.match(statement)
-        if echo:
-            echoes.append(_unquoted(echo[1]))
-        elif statement and not statement.startswith("#"):
-            statements.append(statement)
-    reads = all(_READS.match(statement) for statement in statements)
-    return Call(name, f"{name} {folder} {'; '.join(statements)}", "reads" if reads else "acts", tuple(echoes))
+    return Call(name, f"{name} {text}", blocks=name == "job_output" and given.get("wait") is True)
 
 
 def _unquoted(text: str) -> str:
     return text.replace('"', "").replace("'", "").replace("\\n", "").strip()
+
+
+def _without_echoes(command: str, output: str) -> tuple[str, str]:
+    if len(command) > EDGE or len(output) > 4 * EDGE:
+        return command, output
+    command = _COMMENT.sub("", command)
+    lines = output.split("\n")
+    for echo in _ECHO.finditer(command):
+        others = [line for line in lines if _unquoted(line) != _unquoted(echo[1])]
+        if len(others) < len(lines):
+            command, lines = command.replace(echo[0], "echo", 1), others
+    return command, "\n".join(lines)
 
 
 def _without_noise(text: str) -> str:
@@ -138,146 +121,152 @@ def _without_noise(text: str) -> str:
         return f"{start[:EDGE]} {lines} {end[-EDGE:]}"
     for pattern in _NOISE:
         text = pattern.sub("#", text)
-    return text
+    return text.strip()
 
 
-def _outline(text: str) -> str | None:
-    """What two texts must share if they differ only in noise. None for one that is short, or too long to keep."""
-    if len(text) > _MAX_KEPT_TEXT:
-        return None
-    if len(text) > 4 * EDGE:
-        return str(text.count("\n"))
-    outline = text.strip().encode(errors="surrogatepass").translate(None, _ALL_BUT_OUTLINE)
-    return outline.decode() if len(outline) > SHORT_ANSWER else None
+def _without_ids(text: str) -> str:
+    return _FAILURE_NOISE.sub(lambda found: found[0] if _PLAIN.fullmatch(found[0]) else "#", text)
 
 
-def _without_echoes(text: str, call: Call) -> str:
-    if not call.echoes or len(text) > 4 * EDGE:
-        return text
-    return "\n".join(line for line in text.split("\n") if _unquoted(line) not in call.echoes)
-
-
-def _without_words_of(call: Call, text: str) -> str:
-    words = {word for word in _WORD.findall(call.text[:EDGE]) if not word.isdigit()}
-    return _WORD.sub(lambda found: "" if found[0] in words else found[0], text)
-
-
-def _failed(call: Call, result: Result) -> bool:
-    if result.is_error:
-        return True
-    if call.name not in _SHELLS and call.effect != "reads":
-        return False
-    if _FAILED.search(result.text[-SHORT_FAILURE:]):
-        return True
-    return len(result.text) <= 4 * SHORT_ANSWER and _NOT_FOUND.search(result.text) is not None
-
-
-def _waited(call: Call, running: bool, ms: int) -> bool:
-    if ms > SLOW_MS or (call.blocks and running):
-        return True
-    if call.name not in _SHELLS:
-        return False
-    return bool(_SLEEPS.search(call.text) or (ms >= MIN_WAIT_MS and _MAY_WAIT.search(call.text)))
+def _refusal(name: str, result: Result) -> str | None:
+    """Why the call could not run at all, if it could not."""
+    if result.is_error and name in _EDITORS:
+        return result.text.partition("\n")[0]
+    if result.is_error and len(result.text) > SHORT_ANSWER:
+        return result.text
+    complaint = _SHELL_ERROR.match(result.text[:EDGE])
+    return complaint[1] if complaint else None
 
 
 class Novelty:
     """What one agent has done and seen, and how many of its steps in a row brought nothing new."""
 
     def __init__(self, digest: Callable[[str], str]) -> None:
-        self.repeats = 0
+        self.messages = 0  # the steps in which it has talked since any agent of the session last worked
+        self.may_have_written = False  # in the repeats that are counted now; only the files could tell
+        self._repeats = 0
         self._digest = digest
-        self._calls: dict[str, bool] = {}  # whether each has changed anything
-        self._results: dict[str, str] = {}  # the mark of the call that first brought each
-        self._outlines: dict[str, str] = {}  # the first long result that had each
-        self._last_change = ""
-        self._step: set[Verdict] = set()
+        self._calls: dict[str, bool] = {}
+        self._seen: dict[str, tuple[str, str]] = {}  # the change after which each was last seen, and its mark
+        self._trends: dict[str, tuple[list[int], list[float], int]] = {}
+        self._change = ""
+        self._learned = False
+        self._page = self._page_form = ""
+        self._step: set[str] = set()
 
-    def judge(self, call: Call, result: Result, ms: int) -> Judged:
-        """Takes in a call that has returned after `ms` milliseconds."""
-        key = self._digest(call.text)
-        known, changed = key in self._calls, self._calls.get(key, False)
-        failed = _failed(call, result)
-        changes = call.effect == "writes" or (call.effect == "acts" and not failed)
-        _remember(self._calls, key, changed or changes, MAX_CALLS)
-        forms = self._forms(call, result, failed)
-        if changes and not changed:
-            self._start_from(key)
-            earlier, mark = None, key
-        else:
-            earlier = next((self._results[form] for form in forms if form in self._results), None)
-            mark = earlier or self._digest(self._last_change + forms[0])
-        for form in forms:
-            _remember(self._results, form, mark, MAX_RESULTS)
+    @property
+    def repeats(self) -> int:
+        return max(self._repeats, self.messages - FREE_MESSAGES)
 
-        running = call.name == "job_output" and _RUNNING.search(result.text[-SHORT_FAILURE:]) is not None
-        waited = _waited(call, running, ms)
-        verdict: Verdict = "new" if earlier is None else "wait" if waited else "repeat"
-        self._step.add(verdict)
-        if call.effect == "reads":
-            watches = known or waited or call.name in _WATCHERS
+    def judge(self, call: Call, result: Result, ms: int, inner: Sequence[bool] = ()) -> Judged:
+        """Takes in a call that took `ms`. For a script, `inner` says whether each of the calls inside it failed."""
+        name, ending, key = call.name, result.text[-EDGE:], self._digest(call.text)
+        known = key in self._calls
+        _remember(self._calls, key, True, MAX_SEEN)
+        acts = name not in _READERS and not inner
+        refusal = _refusal(name, result)
+        failed = bool(result.is_error or refusal or any(inner) or (acts and _FAILED.search(ending)))
+        forms = [self._form(call, result, failed, inner)]
+        if refusal:
+            forms.append(self._digest(refusal))
+        first = not any(form in self._seen for form in forms)
+        is_new, mark = self._see(forms, changes=first and acts and not result.is_error and not refusal)
+
+        running = name == "job_output" and _RUNNING.search(ending) is not None
+        sleeps = (name in _SHELLS or name == "run_code") and _SLEEPS.search(call.text) is not None
+        waited = sleeps or ms >= (SCRIPT_WAIT_MS if name == "run_code" else WAIT_MS)
+        talks = name == "send_message" and len(call.text) < LONG_MESSAGE
+        kinds = {"new": is_new, "wait": waited or (call.blocks and running), "talk": talks, "act": acts, "call": True}
+        self._step.update(kind for kind, applies in kinds.items() if applies)
+        if not acts or _READS_LOG.match(call.text):
+            watches = known or waited or name in _WATCHERS
         else:
-            watches = known and (waited or verdict != "new")
-        return Judged(verdict, mark, waited or running, watches)
+            watches = known and (waited or not is_new)
+        return Judged(mark, failed, first and not talks and not inner, waited or running, watches)
 
     def hear(self, text: str) -> None:
-        """Takes in a job's or another agent's message. A new one counts as a change, since someone else has worked."""
-        key = self._digest(_without_noise(text))
-        if key not in self._calls:
-            self._start_from(key)
-            self.start_again()
-        _remember(self._calls, key, True, MAX_CALLS)
+        """Takes in a job's or an agent's message. A new one is a change, since someone else has worked."""
+        form = self._digest(_without_ids(_without_noise(text)))
+        if form in self._seen:
+            return
+        self._see([form], changes=True)
+        self.start_round()
+        if len(text) >= LONG_MESSAGE:
+            self.messages = 0
 
     def end_step(self) -> None:
-        """Counts the calls of one model reply as one step. A reply with no call leaves the count as it is."""
-        if self._step:
-            self.repeats = self.repeats + 1 if self._step == {"repeat"} else 0
-        self._step.clear()
+        """Counts the calls of one model reply as one step. A reply with no call leaves the counts as they are."""
+        step, self._step = self._step, set()
+        self.messages += "talk" in step
+        if "new" in step or "wait" in step:
+            self.start_round()
+        elif step:
+            self._repeats += 1
+            self.may_have_written |= "act" in step
+
+    def start_round(self) -> None:
+        self._repeats, self.may_have_written = 0, False
 
     def start_again(self) -> None:
-        """Sets the count to zero, as a new round or a person's message does."""
-        self.repeats = 0
-        self._step.clear()
+        self.start_round()
+        self.messages = 0
 
-    def forget_results(self) -> None:
-        """After a compaction the model no longer has what it read, so reading it again is news."""
-        self._results.clear()
+    def asked(self) -> None:
+        """A person or a schedule has asked for work, so any result is news once more."""
+        self.start_again()
+        self._change = self._digest(self._change)
 
-    def _start_from(self, change: str) -> None:
-        self._last_change = change
-        self._results.clear()
+    def compacted(self) -> None:
+        """The model no longer has what it read. Reading it again is news, unless that is all it did since last time."""
+        if self._learned:
+            self._change = self._digest(self._change)
+        self._learned = False
 
-    def _forms(self, call: Call, result: Result, failed: bool) -> list[str]:
-        """The digests under which a result is remembered. It is a repeat if any of them is known."""
-        if call.name in _EDITORS and not failed:
-            return [self._digest(call.text)]
-        text = _without_echoes(result.text, call)
-        text = _without_noise(text).strip() if failed else self._standard_form(text)
-        if text == "(no output)":
-            text = ""
-        forms = [text + result.media]
-        if call.name in _EDITORS:
-            forms.append(_without_words_of(call, text.partition("\n")[0][:SHORT_FAILURE]))
-        elif failed and len(text) <= SHORT_FAILURE:
-            forms.append(_without_words_of(call, text))
-        elif not failed and 0 < len(text) <= SHORT_ANSWER and call.name not in BOOKKEEPING:
-            forms = [f"{call.text} {forms[0]}"]
-        return [self._digest(form) for form in forms]
+    def _see(self, forms: list[str], *, changes: bool) -> tuple[bool, str]:
+        """Returns whether none of the forms was seen since the last change, and their mark."""
+        if changes:
+            self._change = forms[0]
+        earlier = [self._seen[form] for form in forms if form in self._seen]
+        self._learned |= not earlier
+        same = next((mark for change, mark in earlier if change == self._change), None)
+        mark = same or self._digest(self._change + forms[0])
+        for form in forms:
+            _remember(self._seen, form, (self._change, mark), MAX_SEEN)
+        return same is None, mark
 
-    def _standard_form(self, text: str) -> str:
-        """Returns one text for all that differ only in noise.
+    def _form(self, call: Call, result: Result, failed: bool, inner: Sequence[bool]) -> str:
+        name, asked, text = call.name, call.text, result.text
+        if not failed and (name in _EDITORS or name in _DELEGATORS):
+            return self._digest(asked)
+        if not failed and name == "read":
+            return self._form_of_page(text)
+        if name in _SHELLS:
+            asked, text = _without_echoes(asked, text)
+        elif inner or name in BOOKKEEPING:
+            asked = name
+        text = _without_noise(text) + result.media
+        return self._form_of_failure(asked, _without_ids(text)) if failed else self._digest(f"{asked}\n{text}")
 
-        Taking the noise out would be a third of a replay's work. So the first text with an outline stands for itself,
-        and is cleaned only if another has the same outline. Node's patterns are fast enough to do without this.
-        """
-        outline = _outline(text)
-        if outline is None:
-            return _without_noise(text).strip()
-        first = self._outlines.get(outline, text)
-        _remember(self._outlines, outline, first, MAX_RESULTS)
-        if text == first:
-            return first
-        cleaned = _without_noise(text).strip()
-        return first if cleaned == _without_noise(first).strip() else cleaned
+    def _form_of_page(self, text: str) -> str:
+        if len(text) > 2 * EDGE:
+            return self._digest(text)
+        lines = self._page.startswith(text.partition("\n")[0] + "\n") and _NUMBERED_LINE.findall(text)
+        if not lines or not all(f"\n{line}\n" in self._page for line in lines):
+            self._page, self._page_form = text, self._digest(text)
+        return self._page_form
+
+    def _form_of_failure(self, asked: str, text: str) -> str:
+        shape = self._digest(f"{asked}\n{_NUMBER.sub('0', text)}")
+        numbers = [int(number) for number in _NUMBER.findall(text)]
+        before, directions, advances = self._trends.get(shape, (numbers, [0.0] * len(numbers), 0))
+        for index, number in enumerate(numbers):
+            move = number - before[index]
+            steady = move * directions[index] >= 0
+            if move:
+                directions[index] = math.copysign(1, move) if steady else math.nan
+            advances += steady and move not in (0, 1)
+        _remember(self._trends, shape, (numbers, directions, advances), MAX_TRENDS)
+        return f"{shape}{advances}"
 
 
 def _remember(memory: dict[str, Value], key: str, value: Value, most: int) -> None:

@@ -12,13 +12,14 @@ class RoundLog:
         self.novelty = Novelty(fingerprint)
         self._round: Round | None = None  # only a root agent has rounds
         self._frozen = False
-        self._open: dict[str, tuple[Call, int]] = {}  # the calls that have no result yet, and when each began
+        # The calls that have no result yet: when each began, and whether each of the calls inside it failed.
+        self._open: dict[str, tuple[Call, int, list[bool]]] = {}
         self._counted_until = 0
 
     def start(self, number: int) -> None:
         self._round, self._frozen = Round(number=number, calls=0), False
         self._open.clear()
-        self.novelty.start_again()
+        self.novelty.start_round()
 
     def forget(self) -> None:
         """The goal was replaced or cleared."""
@@ -30,9 +31,7 @@ class RoundLog:
         return self._round
 
     def called(self, call_id: str, name: str, arguments: str, at: int) -> None:
-        self._open[call_id] = understand(name, arguments), at
-        if self._round and not self._frozen and name not in BOOKKEEPING:
-            self._round.calls += 1
+        self._open[call_id] = understand(name, arguments), at, []
 
     def turn_failed(self) -> None:
         """A round that an error ended before its first call says nothing about the agent."""
@@ -43,21 +42,27 @@ class RoundLog:
         """The call was not run, so its result says nothing."""
         self._open.pop(call_id, None)
 
-    def returned(self, call_id: str, result: Result, at: int) -> None:
+    def returned(self, call_id: str, result: Result, at: int, script_id: str = "") -> Judged | None:
+        """`script_id` is the call of the script that made this one."""
         if call_id not in self._open:
-            return
-        call, began = self._open.pop(call_id)
-        judged = self.novelty.judge(call, result, at - began)
-        if self._round and not self._frozen and call.name not in BOOKKEEPING:
+            return None
+        call, began, inner = self._open.pop(call_id)
+        judged = self.novelty.judge(call, result, at - began, inner)
+        if script_id in self._open:
+            self._open[script_id][2].append(judged.failed)
+        # A script that has only kept the books leaves its round as empty as those calls would.
+        if self._round and not self._frozen and call.name not in BOOKKEEPING and (self._round.calls or not inner):
+            self._round.calls += not inner
             # Calls that ran side by side count their time once.
             self._round.tool_ms += max(at - max(began, self._counted_until), 0)
             self._counted_until = at
-            self._add(self._round, judged)
+            self._add(self._round, judged, judged.watches or bool(inner))
+        return judged
 
-    def _add(self, summary: Round, judged: Judged) -> None:
+    def _add(self, summary: Round, judged: Judged, watches: bool) -> None:
         known = summary.fingerprints
         summary.polled |= judged.polls
-        summary.watched = judged.watches and (summary.watched or not known)
+        summary.watched = watches and (summary.watched or not known)
         if judged.mark in known:
             return
         if len(known) < MAX_FINGERPRINTS:

@@ -1,31 +1,51 @@
-// `maxRepeatedSteps`: warns an agent whose steps bring nothing new, and then stops it. This never asks the guard,
-// which learns of the stop from the count in the next report. What is being repeated is told to the model alone.
-import { fromPerson, isNews, notice, parentOf, resultOf, textOf } from './harness.mjs'
+// `maxRepeatedSteps`: warns an agent whose steps bring nothing new, and then stops it. One that polls is slowed down.
+// This never asks the guard, which learns of a stop from the count in the next report. What is being repeated is told
+// to the model alone.
+import { randomUUID } from 'node:crypto'
+import path from 'node:path'
+import { warn } from './faults.mjs'
+import { fromPerson, isNews, notice, opensRound, parentOf, resultOf, textOf } from './harness.mjs'
 import { understand } from './novelty.mjs'
 import { RoundLog } from './round.mjs'
+import { lookAt } from './workspace.mjs'
 
 /**
  * @typedef {import('./harness.mjs').Agent} Agent
  * @typedef {import('./harness.mjs').Message} Message
- * @typedef {import('./protocol.mjs').Decision} Decision
+ * @typedef {{ warning?: Message, waitMs?: number, stop?: { code: 'repeating', message: string } }} Verdict
  */
 
 /** The warning leaves the model this many steps in which to change course. */
 const CHANCES = 2
 const MAX_QUOTED = 3
 const MAX_QUOTE_LENGTH = 120
-/** replay/logs/steps.py knows a refused copy by these words. */
-const COPY_REFUSED = 'goalguard did not run this call'
+/** After this many polls that see nothing new, they get the gaps that guard/rules/polling.py gives to rounds. */
+const FREE_POLLS = 6
+const FIRST_GAP_MS = 5000
+const LONGEST_GAP_MS = 300_000
+/** A file's time can lag the clock by a tick of the kernel. */
+const CLOCK_TICK_MS = 20
+const COPY_REFUSED = {
+  kind: 'deny',
+  reason: 'goalguard did not run this call: your reply asks for the same one again and again. Read its result, then go on.',
+  // The harness logs this with the result, and replay/logs/steps.py knows a refused copy by its code.
+  info: { name: 'GoalguardRefusal', code: 'GOALGUARD_COPY' },
+}
 
 /** What is kept for one agent, beside its log. */
 class Watch {
   warned = false
   /** The latest calls that brought nothing new. @type {string[]} */
   repeated = []
-  /** How often the current reply has asked for each call. @type {Map<string, number>} */
-  asked = new Map()
+  /** The calls that the current reply has asked for. @type {Set<string>} */
+  asked = new Set()
   /** Calls let through since the last news, although their reply had already asked for the same. */
   copies = 0
+  /** When the current step made its first call. */
+  began = 0
+  hasLooked = false
+  /** Where it has moved to, if it has left the folder that it began in. @type {string | undefined} */
+  folder
 
   /** @param {RoundLog} log */
   constructor(log) {
@@ -62,65 +82,75 @@ export class Loops {
   /** An event in the log of any of the session's agents. @param {string} id @param {any} event */
   follow(id, { type, time, data }) {
     const watch = this.#watchOf(id)
-    const { log } = watch
     if (type === 'tool/call') {
-      log.called(data.callId, data.name, data.arguments, time)
+      watch.began ||= time
+      watch.log.called(data.callId, data.name, data.arguments, time)
+    } else if (type === 'tool/ptc-dispatch-start') {
+      watch.log.called(data.subCallId, data.name, JSON.stringify(data.arguments), time)
     } else if (type === 'tool/result') {
-      this.#returned(watch, data, time)
-    } else if (type === 'step/end') {
-      log.novelty.endStep()
-      watch.asked.clear()
-    } else if (type === 'user/message' && isNews(data)) {
-      log.novelty.hear(textOf(data.content))
-    } else if (type === 'compaction/summary') {
-      log.novelty.forgetResults()
+      this.#returned(watch, resultOf(data), time)
+    } else if (type === 'tool/ptc-dispatch') {
+      this.#returned(watch, { ...data, callId: data.subCallId }, time)
+    } else if (type === 'compaction/summary' || type === 'compaction/prune') {
+      watch.log.novelty.compacted()
+    } else if (type === 'working-directory/change') {
+      watch.folder = data.cwd
     }
   }
 
   /**
-   * Judges an agent's next step. It may give the step a warning, or a refusal.
-   * @param {import('./step.mjs').Step} step
-   * @returns {boolean} Whether the agent is stopped.
+   * Counts the agent's last step, and judges its next. The count waits until now, so that no report carries a repeat
+   * that the files or a message would have cleared.
+   * @param {{ agent: Agent, messages: Message[] }} step
+   * @returns {Promise<Verdict>}
    */
-  stops(step) {
-    const watch = this.#watchOf(step.agent.id)
+  async check({ agent, messages }) {
+    const watch = this.#watchOf(agent.id)
     const { novelty } = watch.log
-    // For a child, this is a new task from its parent.
-    if (step.messages.some(fromPerson)) {
-      novelty.startAgain()
-      novelty.forgetResults()
-    }
-    if (!novelty.repeats) Object.assign(watch, { warned: false, repeated: [] })
     const limit = this.#limit
-    if (!limit || !novelty.repeats || step.round) return false
-    if (novelty.repeats >= limit) {
-      if (step.root) this.#stopRoot(step, limit)
-      else this.#stopChild(step, watch)
-      return true
-    }
-    if (novelty.repeats >= limit - CHANCES && !watch.warned) {
+    // For a child, a person's message is a new task from its parent.
+    const isAsked = messages.some(message => fromPerson(message) || message.source.kind === 'schedule')
+    // This is done with no limit on steps too, since the limit on rounds and a dry run go by the same evidence.
+    if (novelty.dependsOnFiles && !isAsked) await this.#look(agent, watch)
+    const polled = novelty.endStep()
+    const spentMs = Date.now() - watch.began
+    watch.began = 0
+    watch.asked.clear()
+    if (isAsked) novelty.asked()
+    for (const message of messages.filter(isNews)) novelty.hear(textOf(message.content))
+
+    const { repeats, polls } = novelty
+    if (!repeats) Object.assign(watch, { warned: false, repeated: [] })
+    if (!limit || messages.some(opensRound)) return {}
+    if (repeats >= limit) return { stop: { code: 'repeating', message: this.#whyStopped(agent, watch, limit) } }
+    if (repeats && repeats >= limit - CHANCES && !watch.warned) {
       watch.warned = true
-      step.warning = notice(step.agent, warning(watch, limit))
+      return { warning: notice(agent, warning(watch, limit)) }
     }
-    return false
+    const waitMs = Math.min(FIRST_GAP_MS * 2 ** (polls - FREE_POLLS), LONGEST_GAP_MS) - spentMs
+    return polled && polls >= FREE_POLLS && waitMs > 0 ? { waitMs } : {}
+  }
+
+  /** A stopped child may be given another task. The root's count stays until it hears news. @param {Agent} agent */
+  stopped(agent) {
+    if (agent !== this.#session.agent) this.#watchOf(agent.id).log.novelty.startAgain()
   }
 
   /**
-   * One reply can hold hundreds of copies of a call, and no step comes between them.
-   * @param {{ agent: Agent, name: string, arguments: unknown, parent?: unknown }} exec
-   * @returns {string | undefined} Why this call must not run.
+   * One reply can hold hundreds of copies of a call, and no step comes between them. Those in a script cost no tokens.
+   * @param {{ agent: Agent, callId: string, name: string, arguments: unknown, parent?: unknown }} exec
+   * @returns {typeof COPY_REFUSED | undefined}
    */
-  admitCall({ agent, name, arguments: given, parent }) {
+  admitCall({ agent, callId, name, arguments: given, parent }) {
     const limit = this.#limit
-    if (!limit || parent !== undefined) return
+    if (!limit || parent !== undefined) return undefined
     const watch = this.#watchOf(agent.id)
     const { text } = understand(name, JSON.stringify(given))
-    const times = (watch.asked.get(text) ?? 0) + 1
-    watch.asked.set(text, times)
-    if (times === 1) return
-    watch.copies += 1
-    if (watch.copies > limit)
-      return `${COPY_REFUSED}: your reply asks for the same one again and again. Read its result, then go on.`
+    const isCopy = watch.asked.has(text)
+    watch.asked.add(text)
+    if (!isCopy || ++watch.copies <= limit) return undefined
+    watch.log.dropped(callId)
+    return COPY_REFUSED
   }
 
   get #limit() {
@@ -134,54 +164,65 @@ export class Loops {
     return watch
   }
 
-  /** @param {Watch} watch @param {any} data @param {number} time */
-  #returned(watch, data, time) {
-    const { callId, content, isError } = resultOf(data)
-    const text = textOf(content)
-    if (isError && text.includes(COPY_REFUSED)) return watch.log.dropped(callId)
+  /** @param {Agent} agent @param {Watch} watch */
+  async #look(agent, watch) {
+    const { cwd = process.cwd() } = agent.session.header
+    const hasLeft = watch.folder && !(watch.folder + path.sep).startsWith(cwd + path.sep)
+    const folder = hasLeft ? String(watch.folder) : cwd
+    const files = await lookAt(folder, path.dirname(this.#session.home.directory))
+    if (!files) warn(`${folder} is too large or slow to look through, so a command that repeats there is not stopped.`)
+    // The first look has no earlier one to compare with, so it goes by the files' times.
+    const touched = !files || watch.hasLooked || files.changedAt >= watch.began - CLOCK_TICK_MS
+    watch.hasLooked = true
+    if (watch.log.sawFiles(files?.state ?? randomUUID(), touched)) watch.copies = 0
+  }
+
+  /** @param {Watch} watch @param {any} result @param {number} time */
+  #returned(watch, { callId, content, isError, parentCallId }, time) {
     const others = content.filter((/** @type {any} */ block) => block.type !== 'text')
-    const outcome = watch.log.returned(callId, { text, isError, media: others.length ? JSON.stringify(others) : '' }, time)
-    if (outcome?.verdict === 'new') watch.copies = 0
-    if (outcome?.verdict !== 'repeat') return
-    const { text: asked, echoes } = outcome.call
-    const whole = echoes.length ? `${asked} echo ${echoes[0]}` : asked
-    const quote = whole.slice(0, MAX_QUOTE_LENGTH).replace(/\s+/g, ' ').toWellFormed()
+    const result = { text: textOf(content), isError, media: others.length ? JSON.stringify(others) : '' }
+    const judged = watch.log.returned(callId, result, time, parentCallId)
+    if (!judged) return
+    if (judged.works) for (const { log } of this.#watches.values()) log.novelty.messages = 0
+    if (judged.isNew) watch.copies = 0
+    if (judged.isNew && judged.call.name !== 'send_message') return
+    const quote = judged.call.text.slice(0, MAX_QUOTE_LENGTH).replace(/\s+/g, ' ').toWellFormed()
     watch.repeated = [...watch.repeated.filter(other => other !== quote), quote].slice(-MAX_QUOTED)
   }
 
-  /** @param {import('./step.mjs').Step} step @param {number} limit */
-  #stopRoot(step, limit) {
-    const { channel, decisions, goal, round } = this.#session
+  /** For the person, or for a child's parent. @param {Agent} agent @param {Watch} watch @param {number} limit */
+  #whyStopped(agent, watch, limit) {
+    const why = `${steps(watch.log.novelty.repeats)} in a row brought nothing new`
+    if (agent === this.#session.agent) return `goalguard: ${why}, and maxRepeatedSteps is ${limit}.`
+    return (
+      `goalguard: subagent ${agent.id} was stopped, because ${why}. It was repeating:${watch.quoted}\n` +
+      'Its task is not done. Do it another way, or go on without it.'
+    )
+  }
+
+  /** Applies `check` to a step. @param {import('./step.mjs').Step} step @returns {Promise<boolean>} */
+  async stops(step) {
+    const { warning: advice, stop } = await this.check(step)
+    const { channel, ctx, decisions, goal } = this.#session
+    step.warning = advice
+    if (!stop) return false
+    channel.report()
+    this.stopped(step.agent)
+    if (!step.root) {
+      channel.report()
+      // The harness's own notice says only that the child was aborted, and wakes the parent, which then reads both.
+      const parent = ctx.agents.get(parentOf(step.agent))
+      parent?.inject(notice(parent, stop.message))
+      step.cause = stop.code
+      return true
+    }
     const view = goal.current()
     // A goal that is finished, or that a person paused, is not what this turn was working on.
     const blocks = view?.phase === 'active' || (view?.phase === 'paused' && goal.held !== undefined)
     const next = blocks ? 'then /goal resume' : 'in your next message'
-    /** @type {Decision} */
-    const decision = {
-      action: 'block',
-      code: 'repeating',
-      message:
-        `goalguard: ${steps(round.novelty.repeats)} in a row brought nothing new, and maxRepeatedSteps is ${limit}. ` +
-        `Tell the agent what to do differently, ${next}.`,
-    }
-    channel.report()
-    if (blocks) decisions.apply(decision)
-    step.refusal = decision
-  }
-
-  /** @param {import('./step.mjs').Step} step @param {Watch} watch */
-  #stopChild(step, watch) {
-    const { channel, ctx } = this.#session
-    const message =
-      `goalguard: subagent ${step.agent.id} was stopped, because ${steps(watch.log.novelty.repeats)} in a row brought ` +
-      `nothing new. It was repeating:${watch.quoted}\nIts task is not done. Do it another way, or go on without it.`
-    channel.report()
-    watch.log.novelty.startAgain()
-    channel.report()
-    // The harness's own notice says only that the child was aborted, and wakes the parent, which then reads both.
-    const parent = ctx.agents.get(parentOf(step.agent))
-    parent?.inject(notice(parent, message))
-    step.cause = 'repeating'
+    step.refusal = { ...stop, action: 'block', message: `${stop.message} Tell the agent what to do differently, ${next}.` }
+    if (blocks) decisions.apply(step.refusal)
+    return true
   }
 }
 

@@ -1,192 +1,171 @@
-// Whether a tool call brought an agent anything new. It has no clock and does no I/O.
+// Whether a step brought an agent anything new. It has no clock and does no I/O.
 //
-// A call is new if it is a change that the agent has not made before, or if its result is one that the agent has not
-// seen since its last such change. Results are compared without times, durations, ids, temporary names and what the
-// command only echoes. A step that brings nothing new, and does not wait on purpose, is a repeat.
+// A step repeats if each of its calls was made before with the same result, nothing that could have changed that result
+// has happened since, and it leaves the workspace as it has been before. Different calls repeat each other only if they
+// could not run at all, for the same reason. A repeat that blocks for a second is a wait, and is not counted.
 //
-// Wherever the text leaves it open, the answer is "new": a wrong stop costs more than a late one.
+// Nothing here guesses from a command whether it writes. A call that was never seen with its result is taken to have
+// changed something, and for the others loops.mjs looks at the files. Wherever the evidence is unclear, the answer is
+// "new": a wrong stop costs more than a late one.
 // client/novelty.py is its twin for replay. Both pass schemas/json/cases/steps.json.
 
 /**
- * @typedef {object} Call A tool call, as far as it can be understood before it has run.
+ * @typedef {object} Call
  * @property {string} name
  * @property {string} text The same for two calls that ask for the same thing.
- * @property {'reads' | 'acts' | 'writes'} effect One that `acts` may have changed something, if it succeeded.
- *   One that `writes` counts as a change even if it failed, as when a command edits a file and then runs a test.
- * @property {string[]} echoes The lines that it prints whatever happens.
- * @property {boolean} blocks It reads a job, and waits for its output.
+ * @property {boolean} [blocks] It asks to wait for a job's output.
  *
- * @typedef {{ text: string, isError?: boolean, media?: string }} Result `media` is whatever is not text.
- * @typedef {'new' | 'wait' | 'repeat'} Verdict
+ * @typedef {object} Result
+ * @property {string} text
+ * @property {boolean} [isError]
+ * @property {string} [media] Whatever is not text.
+ * @property {boolean[]} [inner] For a script, whether each of the calls inside it failed.
  *
  * @typedef {object} Judged
- * @property {Verdict} verdict
  * @property {string} mark A repeat has the mark of the call that it repeats.
- * @property {boolean} polls It waited on purpose, or read a job that still runs.
+ * @property {boolean} isNew
+ * @property {boolean} failed
+ * @property {boolean} works It is not talk, and its result was never seen before.
+ * @property {boolean} reads It is known to do nothing but read.
+ * @property {boolean} polls It waited, or read a job that still runs.
  * @property {boolean} watches It is what an agent does that has no work but to watch a job.
  */
 
-const MAX_CALLS = 4096
-const MAX_RESULTS = 128
+const MAX_SEEN = 4096
+const MAX_TRENDS = 64
 /** Of a long result, only this many characters at each end are compared, and its number of lines. */
 const EDGE = 4000
-/** An answer such as "0" or "ok" means something only together with its question. */
+/** An error such as "not found" is an answer, and means something only together with its question. */
 const SHORT_ANSWER = 80
-const SHORT_FAILURE = 2000
-const MIN_WAIT_MS = 1000
-/** A call that takes this long spends few tokens however often it repeats, and is most likely waiting for something. */
-const SLOW_MS = 60_000
+/** A message this long is a piece of work, such as a review or a translation. A shorter one is talk. */
+const LONG_MESSAGE = 600
+/** An agent may talk for this many steps while no agent works. Each further one counts as a repeat. */
+const FREE_MESSAGES = 7
+const WAIT_MS = 1000
+/** A script's own time includes the start of its process. */
+const SCRIPT_WAIT_MS = 5000
 
 export const BOOKKEEPING = new Set(['get_goal', 'todo_write', 'goal_quiescence_status'])
 const SHELLS = new Set(['bash', 'pwsh'])
 const EDITORS = new Set(['edit', 'write'])
-const WATCHERS = new Set(['job_output', 'job_list', 'list_agents'])
+const DELEGATORS = new Set(['subagent', 'subagent_fork'])
+const WATCHERS = new Set(['job_output', 'job_list', 'list_agents', 'terminal_read'])
+/** The tools that are known to change nothing. Any other may. */
 const READERS = new Set([...BOOKKEEPING, ...WATCHERS, 'read', 'read_image', 'grep', 'glob'])
 
-/** A comment, or a simple command with its quotes kept whole. */
-const STATEMENT = /#[^\n]*|(?:"(?:[^"\\]|\\[\s\S])*"|'[^']*'|[<>]&|[^;&|\n#]|(?<=\S)#)+/g
-const ECHO = /^(?:echo|printf|Write-Output|Write-Host)(?: +-[neE]+)* +([^$`]*)$/
-const READS = new RegExp(
-  '^(?:sudo +)?(?:awk|cat|cd|cut|date|df|du|echo|false|file|find|grep|head|ls|nl|pgrep|printf|ps|pwd|rg|sed|sleep' +
-    '|sort|stat|tail|tree|true|uniq|wc|which|git +(?:diff|log|show|status))(?![\\w-])',
-)
-const WRITES =
-  />(?<![-=2]>)\s*(?!\/dev\/)[\w/.~$"']|\bsed +-[a-zA-Z]*i|\b(?:cp|git apply|mkdir|mv|patch|rm|tee|touch) | -delete\b|\.write/
-const SLEEPS = /\b[sS]leep[ (]+[1-9]/
-const MAY_WAIT = /\b(?:sleep|wait|watch)\b/i
+/** An echo whose words go to the output, and not to a file or a pipe. */
+const ECHO =
+  /\b(?:echo|printf|Write-Output|Write-Host)(?: -[neE]+)? ((?:"[^"\n]*"|'[^'\n]*'|[^"';&|>\n])+)(?=>&2|[;&\n]|\|\||$)/g
+const COMMENT = /(?:^| )# [^"'\n]*$/gm
+/** For scripts, and for recordings that do not say how long a call took. */
+const SLEEPS = /\b[sS]leep[ (]+[1-9]|\bsetTimeout\(/
+/** This decides only whether a round watched a job, and never whether an agent is stopped. */
+const READS_LOG = /^\w+ \S* (?:cat|grep|head|ls|ps|tail|wc) [^;&>\n]*$/
+/** The harness's own markers. */
 const RUNNING = /\[status: (?:running|stopping)/
-/** The harness's own markers, and the shell's complaints. */
-const FAILED = /exit code: -?[1-9]|\[(?:killed by|timed out|status: failed)|sh: (?:-c: )?(?:line )?\d+: /
-const NOT_FOUND = /not found|no such file|no (?:matches|files) found/i
-const WORD = /[\w.*/-]+/g
+const FAILED = /exit code:? -?[1-9]|\[(?:killed by|timed out|status: failed)/
+/** The shell's complaint about a command that it could not start. */
+const SHELL_ERROR = /^(?:\[stderr\]\n)?[\w/]*sh: (?:-c: )?(?:line \d+: )?(.*(?:command not found|syntax error|unexpected EOF).*)/
 
-/**
- * What differs from one run of a command to the next, whatever happened. Other numbers stay, since "11 failed" after
- * "12 failed" is progress. Some patterns look behind from a later character, which makes the twin's search far quicker.
- */
+/** What differs from one run of a command to the next, whatever happened. Ids stay, since one may be the work done. */
 const NOISE = [
   // Temporary names. Only the first folder is random, and the workspace may lie below it.
-  /\/(?:tmp|var\/folders\/\w+\/\w+\/T)\/[\w.-]+/g,
-  /tmp[._-]?\w{6,}/g,
-  // The ids of jobs, the numbers of pytest's folders, and the line count of a shell that stays open.
-  /-(?:(?<=bash-)|(?<=pwsh-)|(?<=pytest-))[0-9a-f]+\b/g,
-  /sh: (?:-c: )?line \d+/g,
-  // Whatever is labelled as an id, a pid or a seed.
-  /d(?:(?<=[^a-z]id)|(?<=^id)|(?<=pid)|(?<=Id)|(?<=seed))["':= ]+[\w-]{0,40}\d[\w-]*/g,
-  /ID["':= ]+[\w-]{0,40}\d[\w-]*/g,
-  // Addresses, UUIDs and hashes.
-  /[0-9a-f](?<!\w\w)(?:x[0-9a-f]{6,}|[0-9a-f]{7}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?!\d*\b)[0-9a-f]{6,}\b)/g,
-  // Dates, times of day, Unix times, durations and speeds.
+  /tmp(?:\/[\w.-]+|[._-]?\w{6,})/g,
+  // The ids of jobs, and the line count of a shell that stays open.
+  /sh(?:-[0-9a-f]+\b|: (?:-c: )?line \d+)/g,
+  // Times of day, durations and speeds. Looking behind from the first digit makes the twin's search far quicker.
   new RegExp(
-    String.raw`\d(?<![\d.:]\d)(?:\d{3}[-/]\d\d[-/]\d\dT?|\d?:\d\d(?::\d\d)?(?:[.,]\d+)?(?![\d:])|(?<=1)[6-9]\d{8,17}(?:\.\d+)?` +
-      String.raw`|\d*(?:\.\d+)?(?:[hm] ?[\d.]+){0,2} ?(?:[nuµm]?s|secs?|(?:milli)?seconds?|mins?|minutes?|[kKMG]i?B/s)\b)`,
+    String.raw`\d(?<![\d.:]\d)(?:\d?:\d\d:\d\d(?:[.,]\d+)?|\d*(?:[.,]\d+)?(?:[hm] ?[\d.]+){0,2} ?` +
+      String.raw`(?:(?:[nuµm]?s|secs?|(?:mill?i)?[sS]e[ckg][ou]nd\w*|mins?|[mM]inut\w*|[kKMG]i?B/s)\b` +
+      '|[毫ミリ]*秒|分钟|[밀리]*초|сек|мин|м?с(?![а-я])))',
     'g',
   ),
-  /(?:duration|Duration|elapsed|Elapsed|took|Time|time)(?:_ms|Ms)?["':= ]+\d[\d.]*/g,
 ]
+/** A failure has more noise: fractions, labelled ids, and any long token that is not a plain word or number. */
+const FAILURE_NOISE = /\d+(?:\.\d+|,\d\d?)(?![\d%])|(?:\bid|_id|pid|PID|seed)["':= ]+\d+|[\w-]{6,}/g
+const PLAIN = /^(?:\D+|\d{1,9})$/
+const NUMBER = /\d{1,9}/g
 
 /**
  * Reads a call from its tool's name and its arguments as the model wrote them.
- * @param {string} name
- * @param {string} args
- * @returns {Call}
+ * @param {string} name @param {string} args @returns {Call}
  */
 export function understand(name, args) {
-  const effect = READERS.has(name) ? 'reads' : 'acts'
-  const given = parsed(args)
-  if (!given) return { name, text: `${name} ${args}`, effect, echoes: [], blocks: false }
-  // Models reword the `description` of the same command from one call to the next, so it is left out.
-  if (SHELLS.has(name) && typeof given.command === 'string')
-    return understandCommand(name, given.command, String(given.workdir ?? ''))
-  const blocks = name === 'job_output' && given.wait === true
-  return { name, text: `${name} ${JSON.stringify(given)}`, effect, echoes: [], blocks }
-}
-
-/** The arguments with their keys in order, if they are a JSON object. @param {string} args @returns {any} */
-function parsed(args) {
+  let given
   try {
-    const given = JSON.parse(args, (_, part) => {
-      if (part?.constructor !== Object) return part
-      return Object.fromEntries(Object.entries(part).toSorted(([a], [b]) => (a < b ? -1 : 1)))
-    })
-    return given?.constructor === Object ? given : undefined
+    given = JSON.parse(args, withKeysInOrder)
   } catch {
-    return undefined
+    // The harness refuses such a call, and its text alone tells it from another.
   }
+  if (given?.constructor !== Object) return { name, text: `${name} ${args}` }
+  // Models reword the `description` of the same command, script or task from one call to the next, so it is left out.
+  if (SHELLS.has(name)) return { name, text: `${name} ${given.workdir ?? ''} ${given.command}` }
+  if (name === 'run_code' || DELEGATORS.has(name)) delete given.description
+  return { name, text: `${name} ${JSON.stringify(given)}`, blocks: name === 'job_output' && given.wait === true }
 }
 
-/** @param {string} name @param {string} command @param {string} folder @returns {Call} */
-function understandCommand(name, command, folder) {
-  if (command.length > EDGE || WRITES.test(command))
-    return { name, text: `${name} ${folder} ${command}`, effect: 'writes', echoes: [], blocks: false }
-  const echoes = []
-  const statements = []
-  for (const found of command.match(STATEMENT) ?? []) {
-    const statement = found.trim()
-    // After `||` or before `|`, an echo says something: which way a test went, or what a program is given.
-    const echo = command.includes('|') ? null : ECHO.exec(statement)
-    if (echo) echoes.push(unquoted(echo[1]))
-    else if (statement && !statement.startsWith('#')) statements.push(statement)
-  }
-  const effect = statements.every(statement => READS.test(statement)) ? 'reads' : 'acts'
-  return { name, text: `${name} ${folder} ${statements.join('; ')}`, effect, echoes, blocks: false }
+/** @param {string} _ @param {any} part */
+function withKeysInOrder(_, part) {
+  if (part?.constructor !== Object) return part
+  return Object.fromEntries(Object.entries(part).toSorted(([a], [b]) => (a < b ? -1 : 1)))
 }
 
 /** @param {string} text */
-function unquoted(text) {
-  return text.replace(/["']|\\n/g, '').trim()
+const unquoted = text => text.replace(/["']|\\n/g, '').trim()
+
+/** Words that a command only says back are no news. @param {string} command @param {string} output */
+function withoutEchoes(command, output) {
+  if (command.length > EDGE || output.length > 4 * EDGE) return [command, output]
+  command = command.replace(COMMENT, '')
+  let lines = output.split('\n')
+  for (const [echo, words] of command.matchAll(ECHO)) {
+    const others = lines.filter(line => unquoted(line) !== unquoted(words))
+    if (others.length < lines.length) command = command.replace(echo, 'echo')
+    lines = others
+  }
+  return [command, lines.join('\n')]
 }
 
 /** @param {string} text @returns {string} */
 function withoutNoise(text) {
-  if (text.length > 4 * EDGE) {
-    // Noise varies in length, so each end is cut to size only after it has been cleaned.
-    const [start, end] = [withoutNoise(text.slice(0, 2 * EDGE)), withoutNoise(text.slice(-2 * EDGE))]
-    let lines = 0
-    for (let at = text.indexOf('\n'); at >= 0; at = text.indexOf('\n', at + 1)) lines += 1
-    return `${start.slice(0, EDGE)} ${lines} ${end.slice(-EDGE)}`
-  }
-  return NOISE.reduce((cleaned, pattern) => cleaned.replace(pattern, '#'), text)
+  if (text.length <= 4 * EDGE) return NOISE.reduce((cleaned, pattern) => cleaned.replace(pattern, '#'), text).trim()
+  // Noise varies in length, so each end is cut to size only after it has been cleaned.
+  const [start, end] = [withoutNoise(text.slice(0, 2 * EDGE)), withoutNoise(text.slice(-2 * EDGE))]
+  return `${start.slice(0, EDGE)} ${text.split('\n').length} ${end.slice(-EDGE)}`
 }
 
-/** @param {string} text @param {Call} call */
-function withoutEchoes(text, { echoes }) {
-  if (!echoes.length || text.length > 4 * EDGE) return text
-  return text
-    .split('\n')
-    .filter(line => !echoes.includes(unquoted(line)))
-    .join('\n')
-}
+/** @param {string} text */
+const withoutIds = text => text.replace(FAILURE_NOISE, found => (PLAIN.test(found) ? found : '#'))
 
-/** "a.txt not found" and "b.txt not found" are one failure. @param {Call} call @param {string} text */
-function withoutWordsOf(call, text) {
-  const words = new Set(call.text.slice(0, EDGE).match(WORD))
-  return text.replace(WORD, word => (words.has(word) && /\D/.test(word) ? '' : word))
-}
-
-/** @param {Call} call @param {Result} result */
-function hasFailed(call, { text, isError }) {
-  if (isError) return true
-  if (!SHELLS.has(call.name) && call.effect !== 'reads') return false
-  return FAILED.test(text.slice(-SHORT_FAILURE)) || (text.length <= 4 * SHORT_ANSWER && NOT_FOUND.test(text))
-}
-
-/** @param {Call} call @param {boolean} running @param {number} ms */
-function hasWaited(call, running, ms) {
-  if (ms > SLOW_MS || (call.blocks && running)) return true
-  return SHELLS.has(call.name) && (SLEEPS.test(call.text) || (ms >= MIN_WAIT_MS && MAY_WAIT.test(call.text)))
+/** Why the call could not run at all, if it could not. @param {string} name @param {Result} result */
+function refusalOf(name, { text, isError }) {
+  // The first line says why an edit was refused, and the rest only quotes it.
+  if (isError && EDITORS.has(name)) return text.split('\n', 1)[0]
+  if (isError && text.length > SHORT_ANSWER) return text
+  return SHELL_ERROR.exec(text.slice(0, EDGE))?.[1]
 }
 
 /** What one agent has done and seen, and how many of its steps in a row brought nothing new. */
 export class Novelty {
-  repeats = 0
+  /** The steps that have waited since the last news. */
+  polls = 0
+  /** The steps in which it has talked since any agent of the session last worked. */
+  messages = 0
+  #repeats = 0
   #digest
-  /** Whether each call has changed anything. @type {Map<string, boolean>} */
+  /** The calls made so far. @type {Map<string, boolean>} */
   #calls = new Map()
-  /** The mark of the call that first brought each result. @type {Map<string, string>} */
-  #results = new Map()
-  #lastChange = ''
-  /** @type {Set<Verdict>} */
+  /** For each result, message and workspace: the change after which it was last seen, and its mark. */
+  #seen = /** @type {Map<string, { change: string, mark: string }>} */ (new Map())
+  /** @type {Map<string, { numbers: number[], directions: number[], advances: number }>} */
+  #trends = new Map()
+  /** Names the latest thing after which any result is worth seeing once more. */
+  #change = ''
+  /** It has seen something for the first time since the last compaction. */
+  #learned = false
+  /** The last short file that it read. */
+  #page = { text: '', form: '' }
+  /** What the calls of the current step were. @type {Set<'new' | 'repeat' | 'wait' | 'poll' | 'talk' | 'act'>} */
   #step = new Set()
 
   /** @param {(text: string) => string} digest */
@@ -194,107 +173,168 @@ export class Novelty {
     this.#digest = digest
   }
 
+  get repeats() {
+    return Math.max(this.#repeats, this.messages - FREE_MESSAGES)
+  }
+
+  /** Whether the current step would count against the agent, unless it has changed the files. */
+  get dependsOnFiles() {
+    return this.#step.has('act') && (!this.#step.has('new') || this.messages >= FREE_MESSAGES)
+  }
+
   /**
    * Takes in a call that has returned after `ms` milliseconds.
-   * @param {Call} call
-   * @param {Result} result
-   * @param {number} ms
-   * @returns {Judged}
+   * @param {Call} call @param {Result} result @param {number} ms @returns {Judged}
    */
   judge(call, result, ms) {
-    const key = this.#digest(call.text)
-    const [known, changed] = [this.#calls.has(key), this.#calls.get(key) ?? false]
-    const failed = hasFailed(call, result)
-    const changes = call.effect === 'writes' || (call.effect === 'acts' && !failed)
-    remember(this.#calls, key, changed || changes, MAX_CALLS)
-    const forms = this.#forms(call, result, failed)
-    let earlier
-    let mark = key
-    if (changes && !changed) {
-      this.#startFrom(key)
-    } else {
-      earlier = forms.map(form => this.#results.get(form)).find(Boolean)
-      mark = earlier ?? this.#digest(this.#lastChange + forms[0])
-    }
-    for (const form of forms) remember(this.#results, form, mark, MAX_RESULTS)
+    const { name, text } = call
+    const { isError, inner = [] } = result
+    const ending = result.text.slice(-EDGE)
+    const key = this.#digest(text)
+    const known = this.#calls.has(key)
+    remember(this.#calls, key, true, MAX_SEEN)
+    // The calls inside a script have been judged already, so only what it prints is left.
+    const acts = !READERS.has(name) && !inner.length
+    const refusal = refusalOf(name, result)
+    const failed = Boolean(isError || refusal || inner.includes(true) || (acts && FAILED.test(ending)))
+    const forms = [this.#form(call, result, failed), ...(refusal ? [this.#digest(refusal)] : [])]
+    const first = !forms.some(form => this.#seen.has(form))
+    const { isNew, mark } = this.#see(forms, first && acts && !isError && !refusal)
 
-    const running = call.name === 'job_output' && RUNNING.test(result.text.slice(-SHORT_FAILURE))
-    const waited = hasWaited(call, running, ms)
-    /** @type {Verdict} */
-    let verdict = 'new'
-    if (earlier) verdict = waited ? 'wait' : 'repeat'
-    this.#step.add(verdict)
+    const running = name === 'job_output' && RUNNING.test(ending)
+    const sleeps = (SHELLS.has(name) || name === 'run_code') && SLEEPS.test(text)
+    const waited = sleeps || ms >= (name === 'run_code' ? SCRIPT_WAIT_MS : WAIT_MS)
+    const talks = name === 'send_message' && text.length < LONG_MESSAGE
+    this.#step.add(isNew ? 'new' : 'repeat')
+    if (waited) this.#step.add('poll')
+    if (waited || (call.blocks && running)) this.#step.add('wait')
+    if (talks) this.#step.add('talk')
+    if (!READERS.has(name)) this.#step.add('act')
+    const reads = !acts || READS_LOG.test(text)
     // A command that may change something, and keeps printing news, could be the work itself.
-    let watches = known && (waited || verdict !== 'new')
-    if (call.effect === 'reads') watches = known || waited || WATCHERS.has(call.name)
-    return { verdict, mark, polls: waited || running, watches }
+    const watches = reads ? known || waited || WATCHERS.has(name) : known && (waited || !isNew)
+    return { mark, isNew, failed, works: first && !talks && !inner.length, reads, polls: waited || running, watches }
   }
 
-  /**
-   * Takes in a job's or another agent's message. A new one counts as a change, since someone else has worked.
-   * @param {string} text
-   */
+  /** Takes in a job's or an agent's message. A new one is a change, since someone else has worked. @param {string} text */
   hear(text) {
-    const key = this.#digest(withoutNoise(text))
-    if (!this.#calls.has(key)) {
-      this.#startFrom(key)
-      this.startAgain()
-    }
-    remember(this.#calls, key, true, MAX_CALLS)
-  }
-
-  /** Counts the calls of one model reply as one step. A reply with no call leaves the count as it is. */
-  endStep() {
-    if (this.#step.has('new') || this.#step.has('wait')) this.repeats = 0
-    else if (this.#step.size) this.repeats += 1
-    this.#step.clear()
-  }
-
-  /** Sets the count to zero, as a new round or a person's message does. */
-  startAgain() {
-    this.repeats = 0
-    this.#step.clear()
-  }
-
-  /** After a compaction the model no longer has what it read, so reading it again is news. */
-  forgetResults() {
-    this.#results.clear()
-  }
-
-  /** After a change, any result is worth seeing once more. @param {string} change */
-  #startFrom(change) {
-    this.#lastChange = change
-    this.#results.clear()
+    const form = this.#digest(withoutIds(withoutNoise(text)))
+    if (this.#seen.has(form)) return
+    this.#see([form], true)
+    this.startRound()
+    if (text.length >= LONG_MESSAGE) this.messages = 0
   }
 
   /**
-   * The digests under which a result is remembered. It is a repeat if any of them is known.
-   * @param {Call} call
-   * @param {Result} result
-   * @param {boolean} failed
+   * Takes in the workspace as the current step has left it.
+   * @param {string} state
+   * @param {boolean} touched False if it is known that the step wrote nothing.
+   * @returns {string | undefined} A mark, if the step has made it as it never was before.
    */
-  #forms(call, result, failed) {
-    // The same edit made again is no progress, even though the file grows each time.
-    if (EDITORS.has(call.name) && !failed) return [this.#digest(call.text)]
-    let text = withoutNoise(withoutEchoes(result.text, call)).trim()
-    if (text === '(no output)') text = ''
-    let forms = [text + (result.media ?? '')]
-    // The first line says why an edit was refused, and the rest only quotes it.
-    if (EDITORS.has(call.name)) forms.push(withoutWordsOf(call, text.split('\n', 1)[0].slice(0, SHORT_FAILURE)))
-    else if (failed && text.length <= SHORT_FAILURE) forms.push(withoutWordsOf(call, text))
-    else if (!failed && text && text.length <= SHORT_ANSWER && !BOOKKEEPING.has(call.name))
-      forms = [`${call.text} ${forms[0]}`]
-    return forms.map(form => this.#digest(form))
+  seeFiles(state, touched) {
+    const changed = touched && !this.#seen.has(state)
+    const { mark } = this.#see([state], changed)
+    if (!changed) return undefined
+    this.#step = new Set(['new'])
+    this.messages = 0
+    return mark
+  }
+
+  /**
+   * Counts the calls of one model reply as one step. A reply with no call leaves the counts as they are.
+   * @returns {boolean} Whether the step waited.
+   */
+  endStep() {
+    const step = this.#step
+    this.#step = new Set()
+    if (step.has('talk')) this.messages += 1
+    if (step.has('poll')) this.polls += 1
+    if (step.has('new')) this.startRound()
+    else if (step.has('wait')) this.#repeats = 0
+    else if (step.size) this.#repeats += 1
+    return step.has('poll')
+  }
+
+  /** Talk goes on counting, since two agents can trade words across rounds. */
+  startRound() {
+    this.#repeats = this.polls = 0
+  }
+
+  startAgain() {
+    this.#repeats = this.polls = this.messages = 0
+  }
+
+  /** A person or a schedule has asked for work, so any result is news once more. */
+  asked() {
+    this.startAgain()
+    this.#change = this.#digest(this.#change)
+  }
+
+  /** The model no longer has what it read. Reading it again is news, unless that is all it did since the last time. */
+  compacted() {
+    if (this.#learned) this.#change = this.#digest(this.#change)
+    this.#learned = false
+  }
+
+  /**
+   * Remembers something under each of its forms. It is new unless one of them was seen since the last change.
+   * @param {string[]} forms @param {boolean} changes
+   */
+  #see(forms, changes) {
+    if (changes) this.#change = forms[0]
+    const earlier = forms.flatMap(form => this.#seen.get(form) ?? [])
+    this.#learned ||= !earlier.length
+    const same = earlier.find(({ change }) => change === this.#change)
+    const mark = same?.mark ?? this.#digest(this.#change + forms[0])
+    for (const form of forms) remember(this.#seen, form, { change: this.#change, mark }, MAX_SEEN)
+    return { isNew: !same, mark }
+  }
+
+  /** The digest of a call with its result. @param {Call} call @param {Result} result @param {boolean} failed */
+  #form({ name, text: asked }, { text, media = '', inner = [] }, failed) {
+    // These return only a receipt.
+    if (!failed && (EDITORS.has(name) || DELEGATORS.has(name))) return this.#digest(asked)
+    if (!failed && name === 'read') return this.#formOfPage(text)
+    if (SHELLS.has(name)) [asked, text] = withoutEchoes(asked, text)
+    else if (inner.length || BOOKKEEPING.has(name)) asked = name
+    text = withoutNoise(text) + media
+    return failed ? this.#formOfFailure(asked, withoutIds(text)) : this.#digest(`${asked}\n${text}`)
+  }
+
+  /** Lines of the short file that was just read are that same read. The first line names the file. @param {string} text */
+  #formOfPage(text) {
+    if (text.length > 2 * EDGE) return this.#digest(text)
+    const page = this.#page.text
+    const lines = page.startsWith(`${text.split('\n', 1)[0]}\n`) && text.match(/^\d+:.*/gm)
+    if (!lines || !lines.every(line => page.includes(`\n${line}\n`))) this.#page = { text, form: this.#digest(text) }
+    return this.#page.form
+  }
+
+  /**
+   * A failure that differs only in its numbers is news while one of them moves steadily, as in "12 failed", "11 failed".
+   * One that goes up by one counts attempts, and one that has gone both ways is a duration or an id, in any language.
+   * @param {string} asked @param {string} text
+   */
+  #formOfFailure(asked, text) {
+    const shape = this.#digest(`${asked}\n${text.replace(NUMBER, '0')}`)
+    const numbers = (text.match(NUMBER) ?? []).map(Number)
+    const trend = this.#trends.get(shape) ?? { numbers, directions: numbers.map(() => 0), advances: 0 }
+    for (const [index, number] of numbers.entries()) {
+      const move = number - trend.numbers[index]
+      // A direction is 0 until its number has moved, and NaN once that has moved both ways.
+      const steady = move * trend.directions[index] >= 0
+      if (move) trend.directions[index] = steady ? Math.sign(move) : NaN
+      if (steady && move !== 0 && move !== 1) trend.advances += 1
+    }
+    remember(this.#trends, shape, { ...trend, numbers }, MAX_TRENDS)
+    return `${shape}${trend.advances}`
   }
 }
 
 /**
  * Keeps the `most` entries that were last used.
  * @template Value
- * @param {Map<string, Value>} memory
- * @param {string} key
- * @param {Value} value
- * @param {number} most
+ * @param {Map<string, Value>} memory @param {string} key @param {Value} value @param {number} most
  */
 function remember(memory, key, value, most) {
   memory.delete(key)

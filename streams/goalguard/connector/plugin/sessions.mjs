@@ -96,8 +96,7 @@ export class Sessions {
     ctx.on('tools/pre-execute', (/** @type {any} */ exec, /** @type {() => unknown} */ next) => {
       const session = this.of(exec.agent?.id)
       if (session?.channel.allowance.halted) return { kind: 'deny', reason: NO_TOOLS }
-      const reason = safely('check a tool call', () => session?.loops.admitCall(exec))()
-      return reason ? { kind: 'deny', reason } : next()
+      return safely('check a tool call', () => session?.loops.admitCall(exec))() ?? next()
     })
     gateCompletion(ctx, id => this.of(id))
 

@@ -124,7 +124,7 @@ export class Step {
     if (this.root) person.inTurn = (!this.first && person.inTurn) || this.messages.some(fromPerson)
     if (this.root && person.count(this.messages)) this.session.beginAfresh()
     if (this.first && !this.messages.length) return 'go' // the harness ends such a turn with no call
-    if (this.session.loops.stops(this)) return 'refuse'
+    if (await this.session.loops.stops(this)) return 'refuse'
     if (this.round) {
       const verdict = await roundGate(this)
       if (verdict !== 'go') return verdict

@@ -4,10 +4,11 @@ from goalguard.formats.words import count
 from goalguard.guard.context import RESUME, RuleContext, Verdict
 from goalguard.guard.limit import Limit
 from goalguard.guard.rules import polling, waiting
+from goalguard.guard.rules.steps import RepeatLimit
 from goalguard_schemas.reports import Round
 
 REMEMBERED_ROUNDS = 20
-POLLING_MS = 60_000  # calls that take this long are taken to wait for something, whatever they say
+POLLING_MS = 60_000  # calls that take this long in all are taken to wait for something
 
 _ADVICE = f"The count resets when you resume. Tell the agent what to do differently, then {RESUME}."
 
@@ -24,7 +25,7 @@ BARREN_ROUNDS = Limit(
     least_suggested=3,
 )
 
-REPEATED_ROUNDS = Limit(
+REPEATED_ROUNDS = RepeatLimit(
     key="maxRepeatedRounds",
     code="repeating",
     label="Rounds in a row that repeat earlier ones",

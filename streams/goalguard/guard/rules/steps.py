@@ -11,7 +11,19 @@ from goalguard.formats.words import count
 from goalguard.guard.context import RuleContext, Verdict
 from goalguard.guard.limit import Limit
 
-REPEATED_STEPS = Limit(
+
+class RepeatLimit(Limit):
+    """Marks a stop that was found in a log, if the files, which no log shows, might have prevented it."""
+
+    def __call__(self, ctx: RuleContext, percent: int = 100) -> Verdict | None:
+        block = super().__call__(ctx, percent)
+        if block and ctx.session.report.files_unseen:
+            block.figures["files"] = "unseen"
+            block.detail = "A log does not show the files. If these calls changed any, there would have been no stop."
+        return block
+
+
+REPEATED_STEPS = RepeatLimit(
     key="maxRepeatedSteps",
     code="repeating",
     label="Steps in a row with nothing new",

@@ -1,8 +1,9 @@
 """The shapes of the log entries that bear on the guard, in formats 0 to 4. All else in them is dropped on reading."""
 
+import json
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from goalguard_schemas.amounts import Buckets
@@ -141,6 +142,19 @@ class ToolCalled(ContentPart):
 
 class ToolReturned(ContentPart):
     message: Message
+    error: Failure = Failure()
+
+
+class InnerCalled(ToolCalled):
+    """A call inside a `run_code` script."""
+
+    call_id: str = Field(validation_alias="subCallId")
+    arguments: Annotated[str, BeforeValidator(json.dumps)] = ""
+
+
+class InnerReturned(Message):
+    parent_call_id: str
+    sub_call_id: str
 
 
 class Blocked(ContentPart):
@@ -197,6 +211,7 @@ DATA: dict[str, type[ContentPart]] = {
     "agent/inbox/spliced": Spliced,
     "command/done": ContentPart,
     "command/run": Command,
+    "compaction/prune": ContentPart,
     "compaction/summary": Compacted,
     "goal/change": GoalChanged,
     "job/registered": JobEvent,
@@ -205,6 +220,8 @@ DATA: dict[str, type[ContentPart]] = {
     "step/end": ContentPart,
     "tool-workflow/agent-start": WorkflowAgent,
     "tool/call": ToolCalled,
+    "tool/ptc-dispatch": InnerReturned,
+    "tool/ptc-dispatch-start": InnerCalled,
     "tool/result": ToolReturned,
     "turn/end": TurnEnded,
     "turn/start": ContentPart,

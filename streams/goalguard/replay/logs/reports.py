@@ -147,10 +147,12 @@ class Level:
                 self._messages_read += 1
             case "goal/change":
                 self._goal_changed(data)
-            case "tool/call":
+            case "tool/call" | "tool/ptc-dispatch-start":
                 self._called(data)
             case "tool/result":
-                self._returned(data.message)
+                self._returned(data.message.source.call_id, data.message)
+            case "tool/ptc-dispatch":
+                self._returned(data.sub_call_id, data)
             case "job/registered":
                 call = data.tool_call.root_call_id
                 self._work.job_started(data.job_id, call if call in self._calls else None)
@@ -193,7 +195,7 @@ class Level:
 
     def _goal_changed(self, change: log.GoalChanged) -> None:
         at_gate, work = self._offered and self._running, self._work
-        in_tool = any(call.name in (*_GOAL_TOOLS, "run_code") for call in self._calls.values())
+        in_tool = any(call.name in _GOAL_TOOLS for call in self._calls.values())
         by = self._watch.author(change, in_tool=in_tool, in_command=self._in_command, at_gate=at_gate)
         if by == "guard" and at_gate and change.operation != "resume":
             self._report(gate="round")
@@ -213,8 +215,7 @@ class Level:
         if call.name == "update_goal" and _argument(call, "action") == "complete":
             self._report(gate="completion")
 
-    def _returned(self, result: log.Message) -> None:
-        call_id = result.source.call_id
+    def _returned(self, call_id: str, result: log.Message) -> None:
         self._work.returned(call_id)
         if (call := self._calls.pop(call_id, None)) is None:
             return
@@ -252,6 +253,7 @@ class Level:
             "last_input": self._last_input,
             "repeated_steps": self._steps.root.novelty.repeats,
             "child_repeated_steps": self._steps.most_in_a_child,
+            "files_unseen": self._steps.files_unseen,
             "acts": self._watch.acts,
             "messages": self._messages_read,
             "busy": self._running or driven or bool(children),

@@ -7,57 +7,56 @@ from goalguard.client.rounds import RoundLog
 from goalguard.replay.logs import entries as log
 from goalguard.replay.logs.names import fingerprint
 
-ABOUT_STEPS = frozenset({"tool/call", "tool/result", "step/end", "user/message", "compaction/summary"})
-_FROM_PERSON = ("user", "user-question-reply")  # for a child, that is a task from its parent
+_COMPACTIONS = ("compaction/summary", "compaction/prune")
+_CALLS = ("tool/call", "tool/result", "tool/ptc-dispatch-start", "tool/ptc-dispatch")
+ABOUT_STEPS = frozenset({*_CALLS, *_COMPACTIONS, "step/end", "user/message"})
+_ASKS_FOR_WORK = ("user", "user-question-reply", "schedule")  # for a child, `user` is a task from its parent
 _NEWS = ("tool-jobs", "subagent-settled", "agent-message")
-_COPY_REFUSED = "goalguard did not run this call"
+_COPY_REFUSED = "GOALGUARD_COPY"
 
 
 class Steps:
     def __init__(self) -> None:
         self.root = RoundLog(fingerprint)
         self.most_in_a_child = 0  # the highest count of repeats among the children that run
-        self._children: dict[str, RoundLog] = {}
+        self.files_unseen = False  # the highest count of all has steps that the files might have cleared
+        self._agents: dict[str | None, RoundLog] = {None: self.root}
 
     def forget(self, child: str) -> None:
-        self._children.pop(child, None)
-        self._count_children()
+        self._agents.pop(child, None)
+        self._count()
 
     def follow(self, at: int, kind: str, data: Any, child: str | None) -> None:
         """Takes an entry whose type is in `ABOUT_STEPS`, from the root's log or from a child's."""
-        agent = self._log_of(child)
-        if kind == "tool/call":
+        if child not in self._agents:
+            self._agents[child] = RoundLog(fingerprint)
+        agent, judged = self._agents[child], None
+        if kind in ("tool/call", "tool/ptc-dispatch-start"):
             agent.called(data.call_id, data.name, data.arguments, at)
+        elif kind == "tool/ptc-dispatch":
+            judged = agent.returned(data.sub_call_id, _result_of(data), at, data.parent_call_id)
+        elif kind == "tool/result" and data.error.code == _COPY_REFUSED:
+            agent.dropped(data.message.source.call_id)
         elif kind == "tool/result":
-            _returned(agent, data.message, at)
+            judged = agent.returned(data.message.source.call_id, _result_of(data.message), at)
         elif kind == "step/end":
             agent.novelty.end_step()
-            self._count_children()
-        elif kind == "compaction/summary":
-            agent.novelty.forget_results()
-        elif data.source.kind in _FROM_PERSON:
-            agent.novelty.start_again()
-            agent.novelty.forget_results()
+            self._count()
+        elif kind in _COMPACTIONS:
+            agent.novelty.compacted()
+        elif data.source.kind in _ASKS_FOR_WORK:
+            agent.novelty.asked()
         elif (data.source.plugin or data.source.kind) in _NEWS:
             agent.novelty.hear(log.text_of(data.content))
+        if judged and judged.works:
+            for other in self._agents.values():
+                other.novelty.messages = 0
 
-    def _count_children(self) -> None:
-        self.most_in_a_child = max((child.novelty.repeats for child in self._children.values()), default=0)
-
-    def _log_of(self, child: str | None) -> RoundLog:
-        if child is None:
-            return self.root
-        if child not in self._children:
-            self._children[child] = RoundLog(fingerprint)
-        return self._children[child]
-
-
-def _returned(agent: RoundLog, message: log.Message, at: int) -> None:
-    result = _result_of(message)
-    if result.is_error and _COPY_REFUSED in result.text:
-        agent.dropped(message.source.call_id)
-    else:
-        agent.returned(message.source.call_id, result, at)
+    def _count(self) -> None:
+        root, *children = (agent.novelty for agent in self._agents.values())
+        worst = max(children, key=lambda child: child.repeats, default=None)
+        self.most_in_a_child = worst.repeats if worst else 0
+        self.files_unseen = (worst if worst and worst.repeats > root.repeats else root).may_have_written
 
 
 def _result_of(message: log.Message) -> Result:
