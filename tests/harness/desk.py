@@ -82,7 +82,7 @@ class Desk:
         self.untooled = title
         self.chats, self.latches = [], []
         self.patience_s = 60
-        self._model = model
+        self.rig_options = {"model": model} if model else {}
         self._patches = [*patches, *([NESTING] if version == harness.CURRENT else [])]
         token = stack.token("instance", self.instance, labels or {})
         install(self.home, url or stack.url, token, **{"heartbeatMs": HEARTBEAT_MS} | config)
@@ -91,8 +91,7 @@ class Desk:
         self._port_file = self.folder / f"port-{next(_numbers)}"
         keyboard = plugin(Path(__file__).with_name("keyboard.mjs"), {"portFile": str(self._port_file)})
         options = {"version": self.version, "home": self.home, "cwd": self.cwd, "patches": [keyboard, *self._patches]}
-        options |= {"model": self._model} if self._model else {}
-        self.rig = Rig(self._reply, **options).__enter__()
+        self.rig = Rig(self._reply, **options, **self.rig_options).__enter__()
         return self
 
     def _reply(self, call):

@@ -59,6 +59,13 @@ export function apply(ctx, { portFile }) {
         source: { kind: 'user' },
       })
     },
+    // These three are for the web profile, whose sessions the SDK cannot drive.
+    open: (_, request) => ctx.get('sessionController').create(request),
+    send: (agent, text) =>
+      ctx
+        .get('sessionController')
+        .prompt({ sessionId: agent.id, requestId: text, content: [{ type: 'text', text }] }, new AbortController().signal),
+    schedule: (agent, prompt) => ctx.get('schedule').create(agent.id, { prompt, title: prompt, after_seconds: 1 }),
     sharedJob: () => startJob(),
     stoppingJob: agent => ctx.get('jobs').kill(startJob(caller(agent)), caller(agent)),
     endJobs: () => jobs.splice(0).forEach(job => job.resolve({ status: 'completed' })),
