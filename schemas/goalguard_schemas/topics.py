@@ -42,10 +42,10 @@ EVENTS = Topic(
     "events", "Reports, ticks, orders and leases", ("gateway", "worker"), ("worker", "gateway", "replay"), 14
 )
 DECISIONS = Topic("decisions", "The guard's answers", ("worker",), ("gateway", "replay"), 14)
-LEDGER = Topic("ledger", "Claims on budgets, and ticks", ("worker",), ("worker", "replay"), 45)
+LEDGER = Topic("ledger", "Claims on budgets, and ticks", ("worker",), ("worker", "gateway", "replay"), 45)
 # Only the earlier records of an hour say in which minutes it was spent.
 SPEND = Topic("spend", "Spend by session, model and hour", ("worker",), ("gateway",), 400, compact=True, whole_days=2)
-ALERTS = Topic("alerts", "Alerts to deliver", ("worker", "gateway"), ("worker", "gateway"), 45, single=True)
+ALERTS = Topic("alerts", "Alerts to deliver", ("worker", "gateway"), ("worker", "gateway", "replay"), 45, single=True)
 CONTROL = Topic("control", "Operator actions", ("gateway",), ("worker", "gateway", "replay"), compact=True, single=True)
 INSTANCES = Topic("instances", "Who is connected", ("gateway",), ("gateway",), 30, compact=True, single=True)
 DEAD_LETTERS = Topic(

@@ -3,12 +3,13 @@
 import ipaddress
 import re
 import sys
-from typing import Any
+from typing import IO, Any
 
 from goalguard import settings
 from goalguard.errors import UserError
 
 TIMEOUT_S = 30
+FILE_TIMEOUT_S = 660  # longer than a gateway works on a bundle
 
 
 class Unreachable(UserError):
@@ -23,8 +24,12 @@ def call(
     body: object = None,
     using: settings.Settings | None = None,
     anonymous: bool = False,
+    into: IO[bytes] | None = None,
 ) -> Any:
-    """The JSON answer to `/v1` + `path`. The API's errors are `{"detail": sentence}`."""
+    """The JSON answer to `/v1` + `path`. The API's errors are `{"detail": sentence}`.
+
+    With `into`, a good answer is written to that file instead. It may take as long as the gateway needs to make it.
+    """
     # httpx loads its own command line, which is a third of its import, unless that is marked as missing.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     import httpx  # slow to import, and most commands that could call the API are only being listed
@@ -42,15 +47,16 @@ def call(
         verify = url.scheme != "http"
         # Given a transport, httpx ignores HTTP_PROXY. A proxy cannot reach this machine, and would get the token.
         transport = httpx.HTTPTransport(verify=verify) if is_this_machine(url.host) else None
-        with httpx.Client(transport=transport, verify=verify) as client:
-            response = client.request(
-                method,
-                url,
-                params={name: value for name, value in (params or {}).items() if value is not None},
-                json=body,
-                headers=headers,
-                timeout=TIMEOUT_S,
-            )
+        query = {name: value for name, value in (params or {}).items() if value is not None}
+        timeout = httpx.Timeout(TIMEOUT_S, read=FILE_TIMEOUT_S if into else TIMEOUT_S)
+        with (
+            httpx.Client(transport=transport, verify=verify) as client,
+            client.stream(method, url, params=query, json=body, headers=headers, timeout=timeout) as response,
+        ):
+            if into and response.is_success:
+                into.writelines(response.iter_bytes())
+                return None
+            response.read()
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
             raise UserError(f"{found.url} is not trusted ({error}). For a private CA, set SSL_CERT_FILE.") from None

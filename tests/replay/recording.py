@@ -32,7 +32,7 @@ class Recording(Simulation):
     def __init__(self, history=None):
         super().__init__(history or History())
         self.streams = {"events": [], "ledger": [], "decisions": []}
-        self.extent, self.findings = Extent(), Findings()
+        self.extent, self.findings, self.scope, self.alerts = Extent(), Findings(), Scope(), []
 
     def _run(self, first, *, to_ledger):
         self.streams["ledger" if to_ledger else "events"].append(first)
@@ -51,7 +51,7 @@ class Recording(Simulation):
         return [a for a in answers if action in (None, a.decision.action)]
 
     def save(self, folder):
-        export(self, Scope(), folder, quiet)
+        export(self, folder, quiet)
         return folder
 
 

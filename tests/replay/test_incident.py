@@ -94,7 +94,7 @@ def test_a_goal_that_a_grant_freed_names_the_grant_and_no_other(tmp_path):
 
     result, why = resumes(bundle)
 
-    assert why == {"It went on because test granted 1,000,000,000 tokens to daily (a): test."}
+    assert why == {"It went on because test granted 1,000,000,000 tokens to daily (a): “test”."}
     assert (result.totals.stopped.total(), result.totals.resumed) == (2, 1)
     assert "test granted 1,000,000,000 tokens" in services.cli("replay", bundle).stderr
 
@@ -106,7 +106,7 @@ def test_a_goal_that_a_release_freed_names_it(tmp_path):
 
     live = record_fleet("", Habits(rounds=(50, 50), **QUIET), instances=1, seconds=40, midway=halt)
 
-    assert resumes(live.save(tmp_path))[1] == {"It went on because test released the halt: test."}
+    assert resumes(live.save(tmp_path))[1] == {"It went on because test released the halt: “test”."}
 
 
 def test_a_stop_with_no_goal_is_in_the_record_and_in_a_what_if(tmp_path):

@@ -4,9 +4,12 @@ import copy
 import json
 import random
 import re
+from collections import Counter
+from types import SimpleNamespace
 
 from goalguard.guard.step import step
-from goalguard.replay.source import Extent, Scope
+from goalguard.replay import steps
+from goalguard.replay.source import Extent, Findings, Scope
 from goalguard_schemas.decisions import Answer
 from goalguard_schemas.events import EVENT
 from goalguard_schemas.ledger import Claim
@@ -159,3 +162,23 @@ def test_a_range_is_replayed_on_state_from_before_it(original, recording):
 
     expected = [a.decision for a in recording.decisions() if a.key == key and since <= a.at <= until]
     assert expected and [decision for _, at, decision in told if at >= since] == expected
+
+
+@pytest.mark.parametrize("failing", [3, 45, 90])
+def test_a_step_that_raises_is_undone_as_a_worker_undoes_it(recording, monkeypatch, failing):
+    events = recording.streams["events"]
+    key = Counter(event.key for event in events).most_common(1)[0][0]
+    own = [event for event in events if event.key == key]
+
+    def half_done(session, event, history):
+        if event is own[failing]:
+            session.serial += 1000
+            raise ValueError("a bug")
+        return step(session, event, history)
+
+    def outputs(step, events):
+        monkeypatch.setattr(steps, "session_step", step)
+        replaying = steps.Steps(SimpleNamespace(history=recording.history, findings=Findings()), None)
+        return [each for event in events for each in replaying.session(key, (event.received, "events", event, "", 0))]
+
+    assert outputs(half_done, own) == outputs(step, own[:failing] + own[failing + 1 :])

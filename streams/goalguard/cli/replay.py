@@ -1,7 +1,7 @@
 """`goalguard replay` and `goalguard export`.
 
-Unlike the other commands, these read Kafka or files themselves, and call no gateway. Decisions go to standard output
-and the summary to standard error, so that the decisions can be piped.
+They read files, or Kafka if its address is set, or else a bundle that the gateway makes for the token. Decisions go to
+standard output and the summary to standard error, so that the decisions can be piped.
 """
 
 from pathlib import Path
@@ -74,11 +74,20 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write an incident bundle: events, policies, ledger records and decisions, to replay with no Kafka."""
-    from goalguard.replay import run, terminal
+    from goalguard import settings
+    from goalguard.replay import bundle, download, run, terminal
 
+    scope = _scope(since, until, label, session)
     with terminal.progress_bar(errors) as progress:
-        manifest, findings = run.export_topics(_scope(since, until, label, session), folder, progress)
-    terminal.print_findings(errors, findings)
+        if download.is_needed(settings.load()):
+            download.bundle(scope, folder)
+        else:
+            run.export_topics(scope, folder, progress)
+    written = bundle.Bundle(folder, str(folder))
+    terminal.print_findings(errors, written.findings)
+    manifest = written.manifest
+    if manifest is None:
+        raise typer.Exit(1)
     records = {name.removesuffix(".jsonl"): digest.records for name, digest in manifest.files.items()}
     if as_json:
         print_json({"out": str(folder), "records": records, "gaps": list(manifest.gaps)})

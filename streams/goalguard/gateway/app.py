@@ -14,6 +14,7 @@ from goalguard.gateway.api import (
     grants,
     halts,
     health,
+    incident,
     login,
     orders,
     policy,
@@ -39,6 +40,7 @@ ROUTES = (
     requests,
     orders,
     audit,
+    incident,
     read,
 )
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -28,9 +28,11 @@ from goalguard.replay.source import (
 )
 from goalguard_schemas.base import Count, Model, Time
 from goalguard_schemas.control import Entry
+from goalguard_schemas.ledger import Alert
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+FILES = ("control.jsonl", "events.jsonl", "ledger.jsonl", "decisions.jsonl", MANIFEST)
 MAX_LINE_BYTES = 4 * 2**20
 MAX_MANIFEST_BYTES = 32 * 2**20
 
@@ -49,6 +51,7 @@ class Manifest(Model):
     extent: Extent
     gaps: tuple[str, ...] = ()
     remarks: tuple[str, ...] = ()
+    alerts: tuple[Alert, ...] = ()
     files: dict[str, Digest]
 
 
@@ -58,22 +61,26 @@ class ControlLine(Model):
 
 
 class Bundle:
-    def __init__(self, folder: Path) -> None:
-        self.name = str(folder)
+    def __init__(self, folder: Path, name: str | None = None) -> None:
+        """`name` is for a bundle that the user never sees, and says where it came from."""
+        self.name = name or str(folder)
         self.findings = Findings()
         self._folder = folder
         self._done = 0
         self.manifest = self._read_manifest()
-        self.extent = self.manifest.extent if self.manifest else Extent(tail={})
-        for gap in self.manifest.gaps if self.manifest else ():
-            self.findings.gaps.add(gap)
-        for remark in self.manifest.remarks if self.manifest else ():
-            self.findings.remarks.add(remark)
-        if self.manifest and (filters := self.manifest.scope.describe()):
-            self.findings.remarks.add(f"This bundle holds only the sessions that match {filters}, each from its start.")
-        if self.manifest and self.manifest.goalguard != (ours := version("goalguard")):
-            theirs = self.manifest.goalguard
-            self.findings.remarks.add(f"goalguard {theirs} exported this, and {ours} may decide differently.")
+        self.extent, self.scope = Extent(tail={}), Scope()
+        self.alerts: Sequence[Alert] = ()
+        if manifest := self.manifest:
+            self.extent, self.scope, self.alerts = manifest.extent, manifest.scope, manifest.alerts
+            for gap in manifest.gaps:
+                self.findings.gaps.add(gap)
+            remarks = self.findings.remarks
+            for remark in manifest.remarks:
+                remarks.add(remark)
+            if name is None and (filters := manifest.scope.describe()):
+                remarks.add(f"This bundle holds only the sessions that match {filters}, each from its start.")
+            if manifest.goalguard != (ours := version("goalguard")):
+                remarks.add(f"goalguard {manifest.goalguard} exported this, and {ours} may decide differently.")
         self.history = History()
         for number, line in self._records("control.jsonl", TypeAdapter(ControlLine).validate_json, lambda: None):
             if line.version <= self.history.version:
@@ -170,6 +177,5 @@ def _parse(line: bytes, parse: Callable[[bytes], Any]) -> tuple[Any, str | None]
 
 def find(path: Path) -> Path | None:
     """The bundle's folder, if `path` is one or a file of one."""
-    names = (MANIFEST, "control.jsonl", "events.jsonl", "ledger.jsonl", "decisions.jsonl")
-    folder = path.parent if path.name in names and path.is_file() else path
-    return folder if folder.is_dir() and sum((folder / name).is_file() for name in names) > 1 else None
+    folder = path.parent if path.name in FILES and path.is_file() else path
+    return folder if folder.is_dir() and sum((folder / name).is_file() for name in FILES) > 1 else None

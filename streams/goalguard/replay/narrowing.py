@@ -1,23 +1,32 @@
 """Cuts the topics down to the sessions asked for, with all that is needed to rebuild their state."""
 
+import re
+from collections.abc import Iterator
+
+from aiokafka import ConsumerRecord
+from pydantic_core import to_json
+
 from goalguard.formats.times import show_time
 from goalguard.replay.source import Progress, Scope, Stream
-from goalguard.replay.topics import Topics
+from goalguard.replay.topics import Prefilter, Topics
 from goalguard_schemas.events import Reported
 from goalguard_schemas.ledger import Claim
 
 # Kafka finds offsets by the producer's clock, and records carry the gateway's.
 CLOCK_SLACK_MS = 60_000
+_TIMES = re.compile(rb'"received":(\d{1,15}).*?"at":(\d{1,15})')  # of a report
 _BY_SESSION: tuple[Stream, ...] = ("events", "decisions")
 
 
-def narrow(topics: Topics, scope: Scope, progress: Progress, *, whole_fleet: bool, pools: bool) -> None:
-    """`whole_fleet` keeps every session, for a what-if on budgets that they share. `pools` narrows the ledger too."""
+def narrow(topics: Topics, scope: Scope, progress: Progress, *, pools: bool) -> None:
+    """`pools` narrows the ledger too."""
+    topics.scope = scope
     _name_expired(topics, scope)
+    topics.read_alerts(scope.since and scope.since - CLOCK_SLACK_MS, scope.until and scope.until + CLOCK_SLACK_MS)
     if scope.until:
         topics.extent.end = _last_arrival(topics, scope, scope.until, progress)
         topics.end_at(topics.extent.end + CLOCK_SLACK_MS)
-    if whole_fleet or not (scope.labels or scope.session or scope.since):
+    if not (scope.labels or scope.session or scope.since):
         return
     for stream in _BY_SESSION:
         topics.start_at(stream, scope.since and scope.since - CLOCK_SLACK_MS)
@@ -38,25 +47,44 @@ def narrow(topics: Topics, scope: Scope, progress: Progress, *, whole_fleet: boo
 
 def _last_arrival(topics: Topics, scope: Scope, until: int, progress: Progress) -> int:
     """Returns when the last report of the period arrived. One from a host that was offline can be days late."""
+    may_match = _may_match(scope)
+
+    def may_be_late(message: ConsumerRecord) -> bool:
+        # The delay is measured, and not the time itself, because the writer's clock may have been wrong.
+        times = may_match(message) and _TIMES.search(message.value or b"")
+        return bool(times and message.timestamp - (int(times[1]) - int(times[2])) <= until + CLOCK_SLACK_MS)
+
     topics.start_at("events", until - CLOCK_SLACK_MS)
-    last = until
-    for received, _, event, _, _ in topics.read(["events"], progress):
-        if isinstance(event, Reported) and scope.covers(event.at):
-            last = max(last, received)
+    last = max([until, *(event.received for event in _reports(topics, scope, progress, may_be_late))])
     topics.start_at("events", None)
     return last
 
 
 def _select(topics: Topics, scope: Scope, progress: Progress) -> tuple[frozenset[str], int]:
-    sessions: set[str] = set()
-    start = scope.since or 0
-    for _, _, event, _, _ in topics.read(["events"], progress):
-        if not isinstance(event, Reported) or not scope.covers(event.at) or (key := event.key) in sessions:
-            continue
-        if scope.selects(key, event.instance, event.labels):
-            sessions.add(key)
-            start = min(start, event.report.created_at, event.at - event.report.clock)
-    return frozenset(sessions), start
+    """Returns the keys of the sessions in the scope, and when the first of them began."""
+    keys: set[bytes] = set()
+    start, may_match = scope.since or 0, _may_match(scope)
+    for event in _reports(topics, scope, progress, lambda message: message.key not in keys and may_match(message)):
+        keys.add(event.key.encode())
+        start = min(start, event.report.created_at, event.at - event.report.clock)
+    return frozenset(key.decode() for key in keys), start
+
+
+def _reports(topics: Topics, scope: Scope, progress: Progress, worth_parsing: Prefilter) -> Iterator[Reported]:
+    for _, _, event, _, _ in topics.read(["events"], progress, worth_parsing):
+        if (
+            isinstance(event, Reported)
+            and scope.covers(event.at)
+            and scope.selects(event.key, event.instance, event.labels)
+        ):
+            yield event
+
+
+def _may_match(scope: Scope) -> Prefilter:
+    """Looks for one label's value among a record's bytes, which takes far less time than parsing it."""
+    longest = max(scope.labels.values(), key=len, default="")
+    value, session = to_json(longest) if longest else b"", (scope.session or "").encode(errors="replace")
+    return lambda message: value in (message.value or b"") and session in (message.key or b"")
 
 
 def _name_expired(topics: Topics, scope: Scope) -> None:

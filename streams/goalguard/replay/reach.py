@@ -6,7 +6,7 @@ from goalguard.replay.matching import Name
 from goalguard.replay.source import Source
 from goalguard_schemas.base import PROBE
 
-SETTLE_MS = 5 * MINUTE  # by when every share that was held has been claimed again or taken back
+SETTLE_MS = 5 * MINUTE  # by when every share that was reserved has been claimed again or taken back
 
 
 class Reach:
@@ -23,6 +23,9 @@ class Reach:
     def lost(self, name: Name, at: int) -> bool:
         """Whether its cause, its recorded copy or the state behind it is gone."""
         extent = self._extent
+        if name.kind == "lease" and name.pool in extent.shared_pools:
+            self._gaps.add(f"Pool {name.pool} is shared beyond the token's labels, so its leases are not checked.")
+            return True
         if not extent.expired and not extent.start:
             return False
         events = max(extent.whole_from("events", name.session), extent.start - 1)
@@ -34,7 +37,7 @@ class Reach:
         if name.epoch <= events and name.session not in self._headless:
             self._headless.add(name.session)
             self._gaps.add(
-                f"Session {name.session} began at {show_time(name.epoch)}, but its events are held only from "
+                f"Session {name.session} began at {show_time(name.epoch)}, but its events are kept only from "
                 f"{show_time(events)}. Its state cannot be rebuilt, so its decisions are not checked."
             )
         return name.session in self._headless

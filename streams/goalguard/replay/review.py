@@ -11,10 +11,12 @@ from goalguard.control import History
 from goalguard.formats.times import show_time
 from goalguard.guard import stretch
 from goalguard.guard.state import Session
-from goalguard.replay import resumes
+from goalguard.ledger.balance import pool_name
+from goalguard.replay import actions
+from goalguard.replay.charges import Charges, Stopped
 from goalguard.replay.source import Scope, Source
 from goalguard.replay.spill_dict import SpillDict
-from goalguard.replay.story import Block, Mark, Stop, Story, Timeline
+from goalguard.replay.story import MAX_RESUMES, Block, Resume, Stop, Story
 from goalguard.replay.tally import Tally
 from goalguard_schemas.amounts import NOTHING, Amount, to_picos
 from goalguard_schemas.codes import AUTO_RESUMED_PAUSES
@@ -44,7 +46,11 @@ class Track:
 
 
 class Review:
-    def __init__(self, source: Source, scope: Scope, sink: Sink, *, timelines: bool = False) -> None:
+    def __init__(
+        self, source: Source, scope: Scope, sink: Sink, *, timelines: bool = False, charges: Charges | None = None
+    ) -> None:
+        """`timelines` keeps one for each goal. `charges` is given every charge in the period."""
+        self._charges = charges
         self.history: History = source.history
         self._source, self._scope, self._sink, self._timelines = source, scope, sink, timelines
         self._tracks: SpillDict[Track] = SpillDict()
@@ -66,17 +72,22 @@ class Review:
         in_period = self._scope.covers(at)
         if in_period:
             self._count(track, at, charged, session)
-        self._follow_request(track, session, goal, at, charged)
+        request = self._follow_request(track, session, goal, at, charged)
         story = self._story_of(track, session, goal, at)
-        if story is None or goal is None or story.phase == "complete":
-            return story
-        more = NOTHING if spent is None else story.count_up_to(spent)
-        if in_period:
-            story.charge(charged.at_most(more))
-            if not story.shown and story.stop:  # before the period, but the goal's part in it has to be read with that
-                self._tell(story.session, story.stop.at, story.stop.decision, None)
-            story.shown = True
-        self._follow(story, at, session, goal, story.spent + more)
+        after_stop = charged if request.has_real_stop else NOTHING
+        if story and goal and story.phase != "complete":
+            more = NOTHING if spent is None else story.count_up_to(spent)
+            after_stop = charged.at_most(more) if story.has_real_stop else after_stop
+            if in_period:
+                story.charge(charged.at_most(more))
+                if not story.shown and story.stop:  # before the period, but the goal's part in it is read with that
+                    self._tell(story.session, story.stop.at, story.stop.decision, None)
+                story.shown = True
+            self._follow(story, at, session, goal, story.spent + more)
+        if self._charges and in_period:
+            self._charges.labels[session.key] = session.labels
+            if charged:
+                self._charges.add(at, session.key, goal.id if goal else None, charged.picos, after_stop.picos)
         return story
 
     def selects(self, session: Session) -> bool:
@@ -90,8 +101,11 @@ class Review:
             return
         if resumed.revision <= story.resumed_revision:
             return
-        why = resumes.explain(resumed, story.block, session, self.history)
-        story.resume(resumed.revision, Mark(session.at, resumed.round, "resume", f"by {resumed.by}", why))
+        story.resumed_revision = resumed.revision
+        if len(story.resumes) < MAX_RESUMES:
+            story.resumes.append(
+                Resume(session.at, actions.explain_resume(resumed, story.block, session, self.history))
+            )
 
     def decided(self, key: str, at: int, decision: Decision, cause: str | None) -> None:
         track = self._tracks.get(key)
@@ -100,14 +114,19 @@ class Review:
         story = track.request if decision.goal is None and not track.has_goal_in_force else track.story
         of_subagent = decision.figures.get("agent") == "subagent"  # its parent goes on
         self._tally.totals.stopped_subagents += of_subagent and not decision.dry_run and self._scope.covers(at)
-        if story and decision.code != "ok" and (decision.goal == story.goal or of_subagent):
+        story = story if story and (decision.goal == story.goal or of_subagent) else None
+        if story and story.timeline:
+            story.timeline.decided(at, decision)
+        if story and decision.code != "ok":
             if decision.action == "block" and not of_subagent:
+                if self._charges and not (decision.dry_run or story.has_real_stop):
+                    pool = decision.figures.get("pool")
+                    rule = f"the budget {pool_name(str(pool))}" if pool else decision.rule or decision.code
+                    self._charges.stops.append(Stopped(at, key, rule))
                 _block(story, at, decision, track.control)
             story.waits += decision.action == "pause" and decision.code in AUTO_RESUMED_PAUSES and not decision.dry_run
             story.last = max(story.last, at)
             story.shown |= self._scope.covers(at)
-            if story.timeline:
-                story.timeline.mark(Mark.of(at, decision))
         if self._scope.covers(at):
             self._tell(key, at, decision, cause)
 
@@ -154,9 +173,14 @@ class Review:
         return track.story
 
     def _begin(self, session: Session, goal: str | None, at: int) -> Story:
-        return Story(session.key, session.labels, goal, at, at, Timeline() if self._timelines else None)
+        story = Story(session.key, session.labels, goal, at, at, None)
+        if self._timelines:
+            from goalguard.replay.goal_timeline import GoalTimeline  # late, because the views import Redis's client
 
-    def _follow_request(self, track: Track, session: Session, goal: Goal | None, at: int, charged: Amount) -> None:
+            story.timeline = GoalTimeline()
+        return story
+
+    def _follow_request(self, track: Track, session: Session, goal: Goal | None, at: int, charged: Amount) -> Story:
         request, track.has_goal_in_force = track.request, stretch.in_force(goal)
         if request and (
             track.stretch_began_at != session.stretch_began_at or (request.stop and track.has_goal_in_force)
@@ -167,32 +191,27 @@ class Review:
             request = track.request = self._begin(session, None, at)
             track.stretch_began_at = session.stretch_began_at
         if not charged:
-            return
+            return request
         if self._scope.covers(at):
             request.charge(charged)
             request.shown = True
         request.spent, request.estimated = request.spent + charged, session.tokens.estimated
         request.last = max(request.last, at)
-        if request.timeline:
-            self._draw(request.timeline, request.last, request.spent, session)
+        if not track.has_goal_in_force:
+            self._draw(request, at, session, None, request.spent)
+        return request
 
-    def _draw(self, timeline: Timeline, at: int, spent: Amount, session: Session) -> None:
-        timeline.spend(at, spent)
-        limits = self.history.at(session.control).terms(session.instance, session.labels).limits
-        timeline.limit = Amount(limits.max_tokens or 0, to_picos(limits.max_usd) if limits.max_usd else 0)
+    def _draw(self, story: Story, at: int, session: Session, goal: Goal | None, spent: Amount) -> None:
+        if story.timeline:
+            story.timeline.reported(at, session.report, goal, spent)
+            limits = self.history.at(session.control).terms(session.instance, session.labels).limits
+            story.timeline.limit = Amount(limits.max_tokens or 0, to_picos(limits.max_usd) if limits.max_usd else 0)
 
     def _follow(self, story: Story, at: int, session: Session, goal: Goal, spent: Amount) -> None:
-        timeline = story.timeline
-        waiting = session.residency.waiting_since is not None
         moved = spent.tokens != story.spent.tokens or goal.rounds != story.rounds or goal.phase != story.phase
-        if moved or waiting:
+        if moved or session.residency.waiting_since is not None:
             story.last = max(story.last, at)
-        if timeline:
-            if moved or not timeline.points:
-                self._draw(timeline, story.last, spent, session)
-            if goal.rounds > story.rounds:
-                timeline.round(story.last, goal.rounds)
-            timeline.wait(at, waiting or goal.held == "budget-wait")
+        self._draw(story, at, session, goal, spent)
         story.phase, story.code, story.rounds = goal.phase, goal.code, goal.rounds
         story.spent, story.estimated = spent, session.tokens.estimated
 
@@ -209,7 +228,7 @@ def _advance(track: Track, session: Session, withheld: Amount) -> Amount:
 
 def _block(story: Story, at: int, decision: Decision, control: int) -> None:
     """A goal's stop is its first real block, or failing that, the first of a dry run."""
-    if story.stop is None or (story.stop.decision.dry_run and not decision.dry_run):
+    if story.stop is None or not (story.has_real_stop or decision.dry_run):
         story.stop = Stop(at, decision, story.spent)
     if not decision.dry_run:
         story.block = Block(decision, control)

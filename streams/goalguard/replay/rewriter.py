@@ -1,8 +1,45 @@
-"""Stands in for a session's connector in a what-if.
+"""Rewrites a session's real reports into those that it would have sent under the policy being tried.
 
-The past did not obey the policy being tried, so its reports cannot be shown to the guard as they are. This shows
-them as a connector that obeyed would have: without the marks of the guard that really ran, held where the new one
-says to wait, and with no spend from a goal that it has stopped.
+Theory of operation
+===================
+
+The guard judges a goal by its reports, and expects its decisions to show in the next ones. The past obeyed another
+policy, so its reports cannot be shown as they are: the guard would block a goal, see it work on, and block it again.
+So `WhatIf` keeps a `ReportRewriter` for each session, which plays a connector that obeys the new guard.
+
+There are two versions of each session, the *real* one that was recorded and the one that is *shown* to the guard.
+`RealMeter` remembers the real token totals, and `WhatIfGoal` how the shown goal differs from the real one. `show`
+changes a report in four ways:
+
+1. It removes what the real guard caused: its waits and blocks, the outcomes of its decisions, and the counts against
+   its limits. Reports and gates get new numbers, since `again` adds reports that were never sent.
+2. It applies the new guard's waits. The goal is shown as paused, and each pause and resume raises its revision, as the
+   harness would. Otherwise the guard would say the same thing again.
+3. It leaves out rounds that only passed the time. The real goal went on with rounds during such a wait. One that did
+   nothing new would never have run, so it counts towards no limit. One that did real work would have run after the
+   wait, so it still counts. The tokens of both are charged.
+4. It withholds spend after a stop. Once the new guard blocks a goal, the goal is shown as gone, and its later tokens
+   are taken out of every total. They are what the policy would have saved, and no budget is charged for them.
+
+A connector also decides by itself, from its allowance, whether a call must ask first. The real reports have gates only
+where the real allowance ran out. So the rewriter runs the connector's own `AllowanceKeeper` on the shown reports, and
+`again` makes the report of a gate wherever the new allowance would have run out.
+
+These always hold:
+
+* The shown totals and rounds never go down, since the guard takes a lower figure for a late report.
+* Shown spend plus withheld spend is the real spend.
+* A stop is final. Nobody can know whether a person would have resumed the goal.
+
+For example, the real goal had no wait for jobs, and the policy being tried has one and a limit of $2:
+
+    real                               shown                              the new guard
+    round 1 ends, build running        the same                           pause jobs-pending
+                                       paused, revision 2 (`again`)
+    round 2 ends with no tool call     still paused, still round 1
+    build ends                         the same, paused                   resume work-settled
+    round 3 ends at $2.10              round 2 ends, revision 3           block cost-budget
+    round 4 ends at $3.00              no goal, $2.10                     nothing; $0.90 is withheld
 """
 
 from dataclasses import dataclass, field, replace
@@ -21,28 +58,28 @@ _UNUSED = (0, 0, 0, 0)
 
 
 @dataclass(slots=True)
-class Reading:
-    """One meter as it really stood."""
+class RealMeter:
+    """The latest real figures of one meter, which is one attachment of the connector to the session."""
 
     seq: int = 0
-    gate: int = 0
+    gate: int = 0  # the id of the last real gate, since reports repeat a gate for as long as it is open
     usage: dict[str, Buckets] = field(default_factory=dict)
-    withheld: dict[str, Buckets] = field(default_factory=dict)
+    withheld: dict[str, Buckets] = field(default_factory=dict)  # the part of `usage` that followed a stop
 
 
 @dataclass(slots=True)
 class WhatIfGoal:
-    """How the what-if has parted from the real goal."""
+    """How the shown goal differs from the real one."""
 
-    goal: Goal  # as it really stood
-    held: str | None = None  # the code of the wait that it would be in
+    goal: Goal  # the real one, as last reported
+    wait: str | None = None  # the code of the wait that it would be in
     changes: int = 0  # pauses and resumes, each of which raises the revision
     gated: int = -1  # rounds started at the last round gate
     early: bool = False  # the round under way began during a wait
     waited: int = 0  # rounds left out
     rounds: int = 0  # as shown
     person: tuple[int | None, int | None] = (None, None)  # the real round of a person's last act, and as shown
-    spent: Amount | None = None  # set once it is stopped
+    spent: Amount | None = None  # set once the new guard has blocked it, and then raised by what is withheld
     acts: int = 0  # by a person, when it was last unfinished
 
     def ended(self, report: Report) -> bool:
@@ -53,28 +90,28 @@ class WhatIfGoal:
 @dataclass(slots=True)
 class ReportRewriter:
     keeper: AllowanceKeeper  # follows the reports as shown
-    readings: dict[str, Reading] = field(default_factory=dict)
-    course: WhatIfGoal | None = None
+    meters: dict[str, RealMeter] = field(default_factory=dict)
+    what_if: WhatIfGoal | None = None
     last: Reported | None = None  # as shown
     withheld: Amount = NOTHING
     seq: int = 0
     call: int = 0  # the last call gate
     request_stopped: bool = False  # work with no goal was stopped, and no person has asked for more since
 
-    def reading(self, report: Report) -> Reading:
-        if (found := self.readings.get(report.meter)) is None:
-            if len(self.readings) >= MAX_METERS:
-                del self.readings[next(iter(self.readings))]
-            found = self.readings[report.meter] = Reading()
+    def real_meter(self, report: Report) -> RealMeter:
+        if (found := self.meters.get(report.meter)) is None:
+            if len(self.meters) >= MAX_METERS:
+                del self.meters[next(iter(self.meters))]
+            found = self.meters[report.meter] = RealMeter()
         return found
 
-    def withhold(self, event: Reported, reading: Reading, policy: Policy) -> Amount:
+    def withhold(self, event: Reported, meter: RealMeter, policy: Policy) -> Amount:
         """Takes what is new in the report out of all that the guard will be shown, and prices it."""
         amount = NOTHING
         for model, now in event.report.usage.items():
-            if any(more := _less(now, reading.usage.get(model, _UNUSED))):
-                a, b, c, d = reading.withheld.get(model, _UNUSED)
-                reading.withheld[model] = a + more[0], b + more[1], c + more[2], d + more[3]
+            if any(more := _less(now, meter.usage.get(model, _UNUSED))):
+                a, b, c, d = meter.withheld.get(model, _UNUSED)
+                meter.withheld[model] = a + more[0], b + more[1], c + more[2], d + more[3]
                 amount += Amount(sum(more), cost(more, rates_for(model, policy, event.rates.get(model))[0]))
         self.withheld += amount
         return amount
@@ -86,9 +123,12 @@ class ReportRewriter:
         return self.keeper.decide_call(Call(clock=report.clock)) != "go"
 
     def starts_round(self, report: Report) -> bool:
-        goal, course = report.goal, self.course
+        goal, what_if = report.goal, self.what_if
         return (
-            goal is not None and course is not None and goal.id == course.goal.id and goal.rounds > course.goal.rounds
+            goal is not None
+            and what_if is not None
+            and goal.id == what_if.goal.id
+            and goal.rounds > what_if.goal.rounds
         )
 
     def resumes_goal(self, report: Report) -> bool:
@@ -96,12 +136,12 @@ class ReportRewriter:
         resumed = report.goal.resumed if report.goal else None
         if resumed is None or resumed.by not in ("person", "operator"):
             return False
-        return self.course is None or resumed != self.course.goal.resumed
+        return self.what_if is None or resumed != self.what_if.goal.resumed
 
     def skips_ahead(self, report: Report) -> bool:
         """Whether more than one round or call lies between the last report and this. An outbox keeps only some."""
-        rounds = self.course.goal.rounds if self.course else 0
-        tokens = sum(map(sum, report.usage.values())) - sum(map(sum, self.reading(report).usage.values()))
+        rounds = self.what_if.goal.rounds if self.what_if else 0
+        tokens = sum(map(sum, report.usage.values())) - sum(map(sum, self.real_meter(report).usage.values()))
         return tokens > report.last_call or (report.goal is not None and report.goal.rounds > rounds + 1)
 
     def limit_reached(self, gate: GateKind) -> str | None:
@@ -124,31 +164,32 @@ class ReportRewriter:
         keeper.note(event.report, event.at)
         self.last = event
 
-    def show(self, event: Reported, reading: Reading, seen: str) -> Reported:
+    def show(self, event: Reported, meter: RealMeter, seen: str) -> Reported:
         """Rewrites `event` in place. `seen` holds the fingerprints of the rounds that the guard remembers."""
-        report, course = event.report, self.course
+        report, what_if = event.report, self.what_if
         self.seq += 1
         changes: dict[str, Any] = {"seq": self.seq, "heartbeat": False, "in_flight": 0, "outcome": None}
         changes |= {"used": {}, "refused": False}  # those were of the policy that really ran
         changes["failure"] = None  # what a retry would have brought cannot be known
-        if course and course.ended(report):
+        if what_if and what_if.ended(report):
             changes |= {"repeated_steps": 0, "child_repeated_steps": 0}
-        if reading.withheld:
-            changes["usage"] = {m: _less(now, reading.withheld.get(m, _UNUSED)) for m, now in report.usage.items()}
-        gate = report.gate if report.gate and report.gate.id > reading.gate else None
-        reading.gate = gate.id if gate else reading.gate
-        if course and report.goal and report.goal.id == course.goal.id:
+        if meter.withheld:
+            changes["usage"] = {m: _less(now, meter.withheld.get(m, _UNUSED)) for m, now in report.usage.items()}
+        gate = report.gate if report.gate and report.gate.id > meter.gate else None
+        meter.gate = gate.id if gate else meter.gate
+        if what_if and report.goal and report.goal.id == what_if.goal.id:
             ended = report.round
-            if report.goal.rounds > course.gated and (ended or (gate and gate.kind == "round")):
-                if ended and course.early and _nothing_new(ended, seen):
-                    course.waited, ended = course.waited + 1, None
-                    gate = None if course.held else gate
-                course.gated, course.early = report.goal.rounds, course.held is not None
-                course.rounds = max(course.rounds, report.goal.rounds - course.waited)
+            # Only the first report of a round's end counts. A real wait makes the same gate come again later.
+            if report.goal.rounds > what_if.gated and (ended or (gate and gate.kind == "round")):
+                if ended and what_if.early and _nothing_new(ended, seen):
+                    what_if.waited, ended = what_if.waited + 1, None
+                    gate = None if what_if.wait else gate
+                what_if.gated, what_if.early = report.goal.rounds, what_if.wait is not None
+                what_if.rounds = max(what_if.rounds, report.goal.rounds - what_if.waited)
             else:
                 ended = None
-            gate = None if course.ended(report) else gate
-            changes["round"], changes["goal"] = ended, self._goal(course, reading)
+            gate = None if what_if.ended(report) else gate
+            changes["round"], changes["goal"] = ended, self._goal(what_if, meter)
         changes["gate"] = Gate(id=self.seq, kind=gate.kind) if gate else None
         self.call = self.seq if gate and gate.kind == "call" else self.call
         for name, value in changes.items():
@@ -158,10 +199,10 @@ class ReportRewriter:
     def again(self, at: int, *, gate: GateKind | None = None) -> Reported:
         """The last report once more, with the goal as it now stands: after a decision, or to ask at a gate."""
         assert self.last is not None
-        last, course = self.last, self.course
+        last, what_if = self.last, self.what_if
         self.seq += 1
         self.call = self.seq if gate == "call" else self.call
-        goal = self._goal(course, self.reading(last.report)) if course else None
+        goal = self._goal(what_if, self.real_meter(last.report)) if what_if else None
         changes: dict[str, Any] = {
             "seq": self.seq,
             "clock": last.report.clock + max(at - last.at, 0),
@@ -173,26 +214,27 @@ class ReportRewriter:
         at = max(at, last.at)
         return last.model_copy(update={"received": at, "at": at, "report": replace(last.report, **changes)})
 
-    def _goal(self, course: WhatIfGoal, reading: Reading) -> Goal | None:
-        goal = course.goal
-        if course.spent is not None:
+    def _goal(self, what_if: WhatIfGoal, meter: RealMeter) -> Goal | None:
+        """Returns the goal as the guard is to see it."""
+        goal = what_if.goal
+        if what_if.spent is not None:
             return None
-        if not course.early:
-            course.rounds = max(course.rounds, goal.rounds - course.waited)
-        if not (course.changes or goal.held or goal.resumed or reading.withheld):
+        if not what_if.early:
+            what_if.rounds = max(what_if.rounds, goal.rounds - what_if.waited)
+        if not (what_if.changes or goal.held or goal.resumed or meter.withheld):
             return goal
-        if goal.person_round != course.person[0]:
-            course.person = goal.person_round, min(goal.person_round or 0, course.rounds)
+        if goal.person_round != what_if.person[0]:
+            what_if.person = goal.person_round, min(goal.person_round or 0, what_if.rounds)
         changes: dict[str, Any] = {
-            "revision": goal.revision + course.changes,
-            "rounds": course.rounds,
-            "person_round": course.person[1],
-            "base_tokens": max(goal.base_tokens - sum(map(sum, reading.withheld.values())), 0),
+            "revision": goal.revision + what_if.changes,
+            "rounds": what_if.rounds,
+            "person_round": what_if.person[1],
+            "base_tokens": max(goal.base_tokens - sum(map(sum, meter.withheld.values())), 0),
             "resumed": None,
         }
-        if course.held:
-            changes |= {"phase": "paused", "armed": False, "code": None, "held": course.held}
-        elif goal.held:
+        if what_if.wait:
+            changes |= {"phase": "paused", "armed": False, "code": None, "held": what_if.wait}
+        elif goal.held:  # the real guard had stopped it, and the new one has not
             changes |= {"phase": "active", "armed": False, "code": None, "held": None}
         return replace(goal, **changes)
 

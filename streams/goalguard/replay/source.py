@@ -1,7 +1,7 @@
 """What replay reads, wherever it comes from."""
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from operator import itemgetter
@@ -15,7 +15,7 @@ from goalguard.formats.words import show_labels
 from goalguard_schemas.base import PROBE, Labels, Model, Time
 from goalguard_schemas.decisions import Answer
 from goalguard_schemas.events import EVENT
-from goalguard_schemas.ledger import LEDGER_RECORD
+from goalguard_schemas.ledger import LEDGER_RECORD, Alert
 
 MAX_NOTES = 50
 MAX_CACHED_KEYS = 32_768
@@ -124,8 +124,9 @@ class Extent(Model):
     expired: dict[Stream, dict[int, Time]] = Field(default_factory=dict)  # by partition: older records are gone
     start: Time = 0  # events and decisions from before then were not needed, and are left out
     end: Time | None = None  # the streams were cut soon after this
-    sessions: frozenset[str] | None = None  # if only some sessions' events are held, their keys
+    sessions: frozenset[str] | None = None  # if it has only some sessions' events, their keys
     partitions: int = Field(1, ge=1)
+    shared_pools: frozenset[str] = frozenset()  # those whose other sessions' claims a token may not see
     # Outputs that were still on their way when the topics were read: the first such number of each series.
     # None on the live topics, where the verifier works them out.
     tail: dict[str, tuple[int, int]] | None = None
@@ -151,5 +152,7 @@ class Source(Protocol):
     history: History
     extent: Extent
     findings: Findings
+    scope: Scope = Scope()  # what it was cut down to
+    alerts: Sequence[Alert] = ()  # of spikes and budgets
 
     def read(self, streams: Iterable[Stream], progress: Progress) -> Iterator[Item]: ...

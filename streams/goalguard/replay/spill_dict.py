@@ -31,9 +31,9 @@ class SpillDict(MutableMapping[str, V]):
         if self._disk is None:
             self._disk = sqlite3.connect("")  # a private file, which is gone once closed
             weakref.finalize(self, self._disk.close)
-            self._disk.execute("create table shelf (key text primary key, value blob)")
+            self._disk.execute("create table spilled (key text primary key, value blob)")
         rows = ((key, pickle.dumps(value)) for key, value in self._quiet.items())
-        self._disk.executemany("insert into shelf values (?, ?)", rows)
+        self._disk.executemany("insert into spilled values (?, ?)", rows)
         self._quiet, self._busy = self._busy, {}
 
     def __getitem__(self, key: str) -> V:
@@ -55,25 +55,25 @@ class SpillDict(MutableMapping[str, V]):
         self._absent = key
 
     def __iter__(self) -> Iterator[str]:
-        stored = [key for (key,) in self._disk.execute("select key from shelf")] if self._disk else []
+        stored = [key for (key,) in self._disk.execute("select key from spilled")] if self._disk else []
         return iter([*self._busy, *self._quiet, *stored])
 
     def __len__(self) -> int:
-        stored: int = self._disk.execute("select count(*) from shelf").fetchone()[0] if self._disk else 0
+        stored: int = self._disk.execute("select count(*) from spilled").fetchone()[0] if self._disk else 0
         return len(self._busy) + len(self._quiet) + stored
 
     def drain(self) -> Iterator[V]:
         """Every value, one at a time."""
         yield from self._busy.values()
         yield from self._quiet.values()
-        for (row,) in self._disk.execute("select value from shelf") if self._disk else ():
+        for (row,) in self._disk.execute("select value from spilled") if self._disk else ():
             yield pickle.loads(row)
 
     def _take(self, key: str) -> V | None:
         value = self._quiet.pop(key, None)
         if value is not None or self._disk is None:
             return value
-        if row := self._disk.execute("select value from shelf where key = ?", (key,)).fetchone():
-            self._disk.execute("delete from shelf where key = ?", (key,))
+        if row := self._disk.execute("select value from spilled where key = ?", (key,)).fetchone():
+            self._disk.execute("delete from spilled where key = ?", (key,))
             value = pickle.loads(row[0])
         return value

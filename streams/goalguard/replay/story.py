@@ -1,15 +1,15 @@
 """What became of one goal, or of one request: the work that followed a person's message, with no goal in force."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from goalguard_schemas.amounts import NOTHING, Amount
-from goalguard_schemas.decisions import Action, Decision
+from goalguard_schemas.decisions import Decision
+
+if TYPE_CHECKING:
+    from goalguard.replay.goal_timeline import GoalTimeline
 
 MAX_NAME = 18
-MAX_POINTS = 400
-MAX_MARKS = 400  # of rounds, and of waits
-MAX_DECISIONS = 40
 MAX_RESUMES = 5
 
 
@@ -19,27 +19,9 @@ def short_name(key: str) -> str:
     return f"{instance}/{session[:MAX_NAME]}"
 
 
-class Point(NamedTuple):
+class Resume(NamedTuple):
     at: int
-    tokens: int
-    picos: int
-
-
-class Mark(NamedTuple):
-    """Something that was decided about the goal, by the guard or by whoever resumed it."""
-
-    at: int
-    round: int | None
-    action: Action
-    code: str
     why: str
-
-    @classmethod
-    def of(cls, at: int, decision: Decision) -> "Mark":
-        why = f"{decision.message} {decision.detail}".strip().removeprefix("goalguard: ")
-        figures = ", ".join(f"{name} {value}" for name, value in decision.figures.items())
-        code = f"{decision.code} (dry run)" if decision.dry_run else decision.code
-        return cls(at, decision.round, decision.action, code, why or figures)
 
 
 class Block(NamedTuple):
@@ -58,61 +40,13 @@ class Stop:
 
 
 @dataclass(slots=True)
-class Timeline:
-    """Bounded, so a long goal is drawn more coarsely and not cut short."""
-
-    points: list[Point] = field(default_factory=list)
-    rounds: list[tuple[int, int]] = field(default_factory=list)  # when each began, and its number
-    waits: list[tuple[int, int | None]] = field(default_factory=list)
-    decisions: list[Mark] = field(default_factory=list)
-    decisions_left_out: int = 0
-    limit: Amount = NOTHING
-    spacing: int = 0
-    stride: int = 1
-
-    def spend(self, at: int, spent: Amount) -> None:
-        points, point = self.points, Point(at, spent.tokens, spent.picos)
-        if len(points) > 1 and at - points[-2].at < self.spacing:
-            points[-1] = point
-        else:
-            points.append(point)
-        if len(points) > MAX_POINTS:
-            self.points, self.spacing = points[::2], 2 * (at - points[0].at) // MAX_POINTS
-
-    def round(self, at: int, number: int) -> None:
-        if not number % self.stride:
-            self.rounds.append((at, number))
-        if len(self.rounds) > MAX_MARKS:
-            self.stride *= 2
-            self.rounds = [mark for mark in self.rounds if not mark[1] % self.stride]
-
-    def wait(self, at: int, waiting: bool) -> None:
-        waits = self.waits
-        if waits and waits[-1][1] is None:
-            if not waiting:
-                waits[-1] = waits[-1][0], at
-        elif waiting:
-            if len(waits) >= MAX_MARKS:
-                waits.remove(min(waits, key=lambda wait: (wait[1] or at) - wait[0]))
-            waits.append((at, None))
-
-    def mark(self, mark: Mark) -> None:
-        """Keeps the first and the latest, and of those between, the blocks for as long as it can."""
-        self.decisions.append(mark)
-        if len(self.decisions) > MAX_DECISIONS:
-            middle = range(MAX_DECISIONS // 2, MAX_DECISIONS)
-            del self.decisions[next((i for i in middle if self.decisions[i].action != "block"), middle[0])]
-            self.decisions_left_out += 1
-
-
-@dataclass(slots=True)
 class Story:
     session: str
     labels: dict[str, str]
     goal: str | None  # None for a request
     began: int
     last: int
-    timeline: Timeline | None
+    timeline: "GoalTimeline | None"
     phase: str = "active"  # or `cleared`, once the session has gone on without it
     code: str | None = None
     rounds: int = 0
@@ -124,7 +58,7 @@ class Story:
     rounds_waited: int = 0  # in a what-if: those that did nothing new while the guard would have waited
     stop: Stop | None = None
     block: Block | None = None  # the latest
-    resumes: list[Mark] = field(default_factory=list)  # the first few
+    resumes: list[Resume] = field(default_factory=list)  # the first few
     resumed_revision: int = 0
     passed: str | None = None  # in a what-if: the key of a limit that it passed between two reports far apart
     shown: bool = False  # something of it lies within what was asked for
@@ -140,17 +74,9 @@ class Story:
         if self.stop:
             self.stop.after_in_period += amount
 
-    def resume(self, revision: int, mark: Mark) -> None:
-        self.resumed_revision = revision
-        if len(self.resumes) < MAX_RESUMES:
-            self.resumes.append(mark)
-        if self.timeline is None:
-            return
-        marks = self.timeline.decisions
-        if marks and marks[-1].action == "resume" and marks[-1].round == mark.round:  # the decision that brought it
-            marks[-1] = marks[-1]._replace(why=mark.why)
-        else:
-            self.timeline.mark(mark)
+    @property
+    def has_real_stop(self) -> bool:
+        return self.stop is not None and not self.stop.decision.dry_run
 
     @property
     def after(self) -> Amount:

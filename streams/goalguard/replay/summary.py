@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from goalguard.formats.times import show_time
 from goalguard.formats.words import count
+from goalguard.replay.incident import Period
 from goalguard.replay.source import Findings, Scope
 from goalguard.replay.story import Story
 from goalguard.replay.tally import Totals
@@ -23,6 +24,7 @@ class Result:
     findings: Findings
     policy: str | None  # the name of the one that was tried
     verdict: str | None = None
+    period: Period | None = None  # logs have none, as they hold no alerts and no operators' actions
 
     @property
     def is_unreadable(self) -> bool:

@@ -97,12 +97,13 @@ class Tally:
             self._kept = self.stories
 
 
-def _rank(story: Story) -> tuple[bool, bool, int, int, int, str]:
+def _rank(story: Story) -> tuple[bool, bool, int, int, int, int, str]:
     after = story.stop.after_in_period if story.stop else NOTHING
     return (
         story.stop is None,
         not (story.stop or story.passed),
-        -after.tokens,
+        -after.picos,
+        -story.in_period.picos,
         -story.in_period.tokens,
         story.began,
         story.session,

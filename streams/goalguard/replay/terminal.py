@@ -10,9 +10,11 @@ from contextlib import contextmanager
 from rich import progress as bars
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 from goalguard.formats.times import show_time
-from goalguard.replay import summary
+from goalguard.replay import incident_text, summary
+from goalguard.replay.incident import Period
 from goalguard.replay.source import Findings, Progress
 from goalguard.replay.story import Story, short_name
 from goalguard.replay.whatif import CAVEAT
@@ -72,6 +74,7 @@ def progress_bar(console: Console) -> Iterator[Progress]:
 def print_result(console: Console, result: summary.Result) -> None:
     if result.totals.decisions:
         console.print()
+    print_findings(console, result.findings)  # first, so that many of them cannot push the summary off the screen
     console.print(plain(summary.overview(result)))
     if result.stories:
         console.print()
@@ -86,7 +89,25 @@ def print_result(console: Console, result: summary.Result) -> None:
                 console.print(plain(f"  {short_name(story.session)}, {show_time(resume.at)}: {resume.why}"))
         if result.policy:
             console.print(CAVEAT, style="dim", soft_wrap=False)
-    print_findings(console, result.findings)
+    if result.period:
+        _print_incident(console, result.period, result.policy)
+
+
+def _print_incident(console: Console, period: Period, policy: str | None) -> None:
+    incident = period.incident
+    console.print(f"\n{plain(incident_text.title(incident))}.", style="bold red" if incident else "bold")
+    console.print(plain(incident_text.culprits(incident)), soft_wrap=False)
+    if incident is None:
+        return
+    moments = Table.grid(padding=(0, 2))
+    moments.add_column(no_wrap=True)
+    for at, _, text, delay in incident_text.moments(period, incident, policy):
+        moments.add_row(show_time(at), Text.assemble(plain(text), (f"\n{delay}" if delay else "", "dim")))
+    console.print(moments, soft_wrap=False)
+    for name, value, note in incident_text.figures(incident):
+        console.print(Text.assemble(f"{name}: ", (value, "bold"), f", {note}." if note else "."))
+    if policy and incident.spent:
+        console.print(plain(" ".join(incident_text.what_if(incident, policy))), soft_wrap=False)
 
 
 def print_findings(console: Console, findings: Findings) -> None:

@@ -1,11 +1,11 @@
 """The topics as a source. It only fetches: no producer, no consumer group, no committed offset."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.errors import KafkaError, OffsetOutOfRangeError
 from pydantic import ValidationError
 
@@ -14,17 +14,20 @@ from goalguard.control import History
 from goalguard.errors import UserError
 from goalguard.kafka.append_time import restamp
 from goalguard.kafka.connection import client_options
-from goalguard.replay.source import PARSERS, Extent, Findings, Item, Progress, Stream, cause, merge
+from goalguard.replay.source import PARSERS, Extent, Findings, Item, Progress, Scope, Stream, cause, merge
 from goalguard.settings import Settings
 from goalguard_schemas.control import ENTRY
-from goalguard_schemas.topics import CONTROL, DECISIONS, EVENTS, LEDGER
+from goalguard_schemas.ledger import Alert
+from goalguard_schemas.topics import ALERTS, CONTROL, DECISIONS, EVENTS, LEDGER
 
 STALL_S = 30
 FETCH_BYTES = 512 * 1024  # for each partition, and so the most that is buffered for one
 # An output is written after its input. With the ends taken in this order, only a lease can lack its cause.
-TOPICS = {"decisions": DECISIONS, "ledger": LEDGER, "events": EVENTS, "control": CONTROL}
+TOPICS = {"decisions": DECISIONS, "ledger": LEDGER, "events": EVENTS, "control": CONTROL, "alerts": ALERTS}
+MAX_ALERTS = 2000
 
 T = TypeVar("T")
+Prefilter = Callable[[ConsumerRecord], bool]  # a quick look at the bytes, which may let too much through
 
 
 class Topics:
@@ -32,13 +35,14 @@ class Topics:
 
     def __init__(self, settings: Settings, runner: asyncio.Runner, consumer: AIOKafkaConsumer) -> None:
         self.name = f"the {settings.prefix}-* topics"
-        self.findings = Findings()
+        self.findings, self.scope = Findings(), Scope()
+        self.alerts: Sequence[Alert] = ()
         self.keep: dict[Stream, frozenset[str]] = {}  # by Kafka key, so the others are never parsed
         self._runner, self._consumer = runner, consumer
         self._partitions = self._assign(settings)
         self._first: dict[TopicPartition, int] = {}
         self._end: dict[TopicPartition, int] = {}
-        for partitions in self._partitions.values():
+        for partitions in filter(None, self._partitions.values()):
             self._end |= self._run(consumer.end_offsets(partitions))
             self._first |= self._run(consumer.beginning_offsets(partitions))
         self._retained = dict(self._first)
@@ -55,13 +59,33 @@ class Topics:
         for stream in PARSERS:
             self._end |= self._offsets_at(stream, at)
 
-    def read(self, streams: Iterable[Stream], progress: Progress) -> Iterator[Item]:
+    def read(
+        self, streams: Iterable[Stream], progress: Progress, worth_parsing: Prefilter | None = None
+    ) -> Iterator[Item]:
         parts = [(stream, partition) for stream in streams for partition in self._partitions[stream]]
         total = sum(self._end[partition] - self._first[partition] for _, partition in parts)
         self._done = 0
-        return merge([self._items(*part, lambda: progress(self._done, total)) for part in parts])
+        return merge([self._items(*part, worth_parsing, lambda: progress(self._done, total)) for part in parts])
 
-    def _items(self, stream: Stream, partition: TopicPartition, advanced: Callable[[], None]) -> Iterator[Item]:
+    def read_alerts(self, since: int | None, until: int | None) -> None:
+        """Keeps the first copy of each alert about a spike or a budget, as only that one was delivered."""
+        if not self._partitions["alerts"]:
+            self.findings.remarks.add("This Kafka user may not read alerts. `goalguard topics plan` lists the rights.")
+            return
+        self._first |= self._offsets_at("alerts", since or 0)
+        self._end |= self._offsets_at("alerts", until) if until else {}
+        found: dict[str, Alert] = {}
+        for batch in self._batches(self._partitions["alerts"][0]):
+            for message in batch:
+                with suppress(ValidationError):  # the workers have skipped it too
+                    alert = Alert.model_validate_json(message.value or b"")
+                    if alert.kind in ("spike", "budget-80", "budget-100"):
+                        found.setdefault(alert.key, alert)
+        self.alerts = list(found.values())[-MAX_ALERTS:]
+
+    def _items(
+        self, stream: Stream, partition: TopicPartition, worth_parsing: Prefilter | None, advanced: Callable[[], None]
+    ) -> Iterator[Item]:
         parse, keep = PARSERS[stream], self.keep.get(stream)
         partition_of = self.extent.partition
         place = f"{partition.topic}, partition {partition.partition}, offset"
@@ -70,6 +94,8 @@ class Topics:
             advanced()
             for message in batch:
                 if keep is not None and (message.key or b"").decode(errors="replace") not in keep:
+                    continue
+                if worth_parsing and not worth_parsing(message):
                     continue
                 try:
                     record = parse(message.value or b"")
@@ -116,13 +142,15 @@ class Topics:
         async def assign() -> dict[str, list[TopicPartition]]:
             cluster = await self._consumer._client.fetch_all_metadata()
             names = {stream: topic.name(settings.prefix) for stream, topic in TOPICS.items()}
-            if missing := [name for name in names.values() if not cluster.partitions_for_topic(name)]:
+            # The replay user of an earlier release has no right to read alerts, and can do all else without them.
+            needed = (name for stream, name in names.items() if stream != "alerts")
+            if missing := [name for name in needed if not cluster.partitions_for_topic(name)]:
                 raise UserError(
                     f"Kafka at {settings.kafka} shows no topic {', '.join(missing)}. Check GOALGUARD_PREFIX, "
                     "and that this user may read them (`goalguard topics plan` lists the rights)."
                 )
             found = {
-                stream: [TopicPartition(name, number) for number in sorted(cluster.partitions_for_topic(name))]
+                stream: [TopicPartition(name, number) for number in sorted(cluster.partitions_for_topic(name) or ())]
                 for stream, name in names.items()
             }
             everything = [partition for partitions in found.values() for partition in partitions]
@@ -143,7 +171,7 @@ class Topics:
                     self.findings.remarks.add(f"Control entry {history.version}: {cause(error)}. It is skipped.")
         return history
 
-    def _offsets_at(self, stream: Stream, at: int) -> dict[TopicPartition, int]:
+    def _offsets_at(self, stream: str, at: int) -> dict[TopicPartition, int]:
         found = self._run(self._consumer.offsets_for_times(dict.fromkeys(self._partitions[stream], at)))
         return {each: min(hit.offset, self._end[each]) if hit else self._end[each] for each, hit in found.items()}
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from goalguard.replay.logs.source import Logs
 
 
-def together(source: Source, policy: Policy, scope: Scope, sink: Sink, progress: Progress, timelines: bool) -> Tally:
+def _together(source: Source, policy: Policy, scope: Scope, sink: Sink, progress: Progress, timelines: bool) -> Tally:
     review = Review(source, scope, sink, timelines=timelines)
     WhatIf(policy, review).run(source, progress)
     return review.finish()
@@ -24,7 +24,7 @@ def together(source: Source, policy: Policy, scope: Scope, sink: Sink, progress:
 def on_logs(logs: "Logs", policy: Policy, scope: Scope, sink: Sink, progress: Progress, timelines: bool) -> Tally:
     """Only a budget lets one session bear on another."""
     if policy.budgets:
-        return together(logs, policy, scope, sink, progress, timelines)
+        return _together(logs, policy, scope, sink, progress, timelines)
     whole, arrival = Tally(), count()
     waiting: list[tuple[int, int, Told]] = []
     dates_charges = timelines or scope.has_period
@@ -43,5 +43,5 @@ def on_logs(logs: "Logs", policy: Policy, scope: Scope, sink: Sink, progress: Pr
 
 def _alone(policy: Policy, scope: Scope, timelines: bool, session: Source) -> tuple[Tally, list[Told]]:
     decisions: list[Told] = []
-    tally = together(session, policy, scope, lambda *told: decisions.append(told), lambda *_: None, timelines)
+    tally = _together(session, policy, scope, lambda *told: decisions.append(told), lambda *_: None, timelines)
     return tally, decisions

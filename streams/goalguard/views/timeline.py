@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Literal
 
+from pydantic import Field
+
 from goalguard.views.orders import OrderOutcome
 from goalguard.views.timeline_store import Decided, Level, Ordered, TimelineRecord, routine
 from goalguard_schemas.base import Model
@@ -22,6 +24,7 @@ class Entry(Model):
     kind: Kind
     text: str
     tokens: int = 0  # spent in this round, or outside any round
+    picos: int = Field(0, exclude=True)  # what those cost, which only a replay knows
     until: int | None = None  # when the last of those was reported, or the round ended
     rounds: tuple[int, int] | None = None  # the first and the last that it stands for
     calls: int | None = None  # a round's tool calls, once it has ended
@@ -77,6 +80,7 @@ def _as_one(run: list[Entry]) -> Entry:
         kind="round",
         text=f"rounds {numbers[0]} to {numbers[-1]}",
         tokens=sum(entry.tokens for entry in run),
+        picos=sum(entry.picos for entry in run),
         until=run[-1].until,
         rounds=(numbers[0], numbers[-1]),
         calls=sum(entry.calls or 0 for entry in run),
@@ -135,7 +139,7 @@ class _Changes:
             self._open.rounds = before.rounds + 1, goal.rounds
             if not several:
                 self._rounds[goal.id, goal.rounds] = self._open
-        self._spend(level, level.tokens - last.tokens)
+        self._spend(level, level.tokens - last.tokens, level.picos - last.picos)
         if goal and level.calls and (ended := self._rounds.get((goal.id, level.calls[0]))):
             ended.calls = level.calls[1]
         for text in _work("job", last.jobs, level.jobs):
@@ -151,11 +155,11 @@ class _Changes:
         if self._open and (level.at_gate or not goal or goal.phase != "active"):
             self._open.until, self._open = level.at, None
 
-    def _spend(self, level: Level, tokens: int) -> None:
+    def _spend(self, level: Level, tokens: int, picos: int) -> None:
         if tokens > 0:
             latest = self._entries[-1] if self._entries and self._entries[-1].kind == "spend" else None
             entry = self._open or latest or self._say(level, "spend", "model calls outside a round")
-            entry.tokens, entry.until = entry.tokens + tokens, level.at
+            entry.tokens, entry.picos, entry.until = entry.tokens + tokens, entry.picos + picos, level.at
 
     def _say(self, level: Level, kind: Kind, text: str) -> Entry:
         self._entries.append(entry := Entry(at=level.at, kind=kind, text=text))
@@ -175,7 +179,7 @@ def _first_seen(goal: Goal) -> str:
     return f"found goal {goal.id}, {goal.phase} at round {goal.rounds}"
 
 
-def _held(code: str) -> str:
+def _paused_by_guard(code: str) -> str:
     return f"goal waiting: {code}" if code in AUTO_RESUMED_PAUSES else f"goal paused by the guard: {code}"
 
 
@@ -183,10 +187,14 @@ def _goal_change(last: Level, level: Level) -> str | None:
     before, goal = last.goal, level.goal
     if before and not goal:
         return f"goal {before.id} cleared"
-    if not before or not goal or goal.id != before.id or goal.phase == before.phase:
+    if not before or not goal or goal.id != before.id:
+        return None
+    if goal.phase != "active" and before.held and not goal.held and goal.phase in (before.phase, "paused"):
+        return "a person took the stop over, so the goal stays stopped"
+    if goal.phase == before.phase:
         return None
     if goal.phase == "active":
         return f"goal resumed by {_ACTORS[goal.resumed.by]}" if goal.resumed else "goal active"
     if goal.phase == "paused":
-        return _held(goal.held) if goal.held else "goal paused on the host"
+        return _paused_by_guard(goal.held) if goal.held else "goal paused on the host"
     return f"goal {goal.phase}: {goal.code}" if goal.code else f"goal {goal.phase}"

@@ -12,10 +12,11 @@ from pydantic import Field, TypeAdapter
 from goalguard.views import stops
 from goalguard.views.records import Record, parsed
 from goalguard.views.store import Store
+from goalguard_schemas.amounts import Amount
 from goalguard_schemas.base import PROBE, Model
 from goalguard_schemas.decisions import Answer, Decision
 from goalguard_schemas.events import EVENT, Order, Reported
-from goalguard_schemas.reports import Goal, Outcome
+from goalguard_schemas.reports import Goal, Outcome, Report
 from goalguard_schemas.topics import DAY_MS, EVENTS
 
 MAX_MARKS = 300  # of each of the two kinds: routine never pushes out a decision that stopped something
@@ -31,6 +32,7 @@ class Level(Model):
     meter: str
     seq: int
     tokens: int = 0
+    picos: int = 0  # only a replay knows it, as reports carry no cost
     goal: Goal | None = None
     at_gate: bool = False
     calls: tuple[int, int] | None = None  # a round that has ended, and its tool calls
@@ -63,6 +65,24 @@ def routine(decision: Decision) -> bool:
     return decision.action == "allow" and not decision.message
 
 
+def level_of(report: Report, at: int, goal: Goal | None, spent: Amount) -> Level:
+    return Level(
+        type="level",
+        at=at,
+        meter=report.meter,
+        seq=report.seq,
+        tokens=spent.tokens,
+        picos=spent.picos,
+        goal=goal,
+        at_gate=report.gate is not None and report.gate.kind == "round",
+        calls=report.round and (report.round.number, report.round.calls),
+        jobs=report.jobs,
+        children=report.children,
+        failed=report.outcome if report.outcome and report.outcome.error else None,
+        ended=report.ended,
+    )
+
+
 class Trail:
     def __init__(self) -> None:
         # Only saves writes: an unchanged level adds nothing to a timeline.
@@ -87,7 +107,7 @@ class Trail:
         tokens = sum(map(sum, report.usage.values()))
         at_gate = report.gate is not None and report.gate.kind == "round"
         failed = report.outcome if report.outcome and report.outcome.error else None
-        moved = goal and (goal.id, goal.revision, goal.phase, goal.rounds)
+        moved = goal and (goal.id, goal.revision, goal.phase, goal.rounds, goal.held)
         work = report.jobs, report.children, report.busy, report.ended
         shape = hash((report.meter, moved, at_gate, work, failed and failed.decision))
         last_shape, last_tokens, last_at = self._last.get(event.key, (0, 0, 0))
@@ -96,20 +116,7 @@ class Trail:
         if len(self._last) >= MAX_REMEMBERED:
             self._last.clear()
         self._last[event.key] = shape, tokens, event.at
-        return Level(
-            type="level",
-            at=event.at,
-            meter=report.meter,
-            seq=report.seq,
-            tokens=tokens,
-            goal=goal,
-            at_gate=at_gate,
-            calls=report.round and (report.round.number, report.round.calls),
-            jobs=report.jobs,
-            children=report.children,
-            failed=failed,
-            ended=report.ended,
-        )
+        return level_of(report, event.at, goal, Amount(tokens))
 
 
 async def write_decisions(store: Store, pipe: Any, records: Sequence[Record]) -> None:

@@ -43,8 +43,9 @@ def roots(path: Path, findings: Findings) -> list[Log]:
             parent.children.append(log)
         elif name in given:
             found.append(log)
-            if log.header.origin == "subagent":
-                findings.gaps.add(f"{log.path} is a subagent's log, and its parent's is not here. It is read alone.")
+    if orphans := [log.path for log in found if log.header.origin == "subagent"]:
+        others = f" So are {len(orphans) - 1:,} more." if len(orphans) > 1 else ""
+        findings.gaps.add(f"{orphans[0]} is a subagent's log, and its parent's is not here. It is read alone.{others}")
     return sorted(found, key=lambda log: (log.header.created_at, log.header.id))
 
 

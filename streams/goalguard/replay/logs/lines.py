@@ -49,21 +49,21 @@ def _content(path: Path) -> Iterator[Data]:
 
 def _split(pieces: Iterator[bytes | None]) -> Iterator[bytes | None]:
     """Takes None for a break in the text, and gives None for a line that is too long."""
-    held: list[bytes] = []
+    pending: list[bytes] = []
     size = 0
     for piece in pieces:
         if piece is None:
-            held, size = [], 0
+            pending, size = [], 0
             continue
         for part in BytesIO(piece):
             size += len(part)
             if size <= MAX_LINE_BYTES:
-                held.append(part)
+                pending.append(part)
             if part.endswith(b"\n"):
-                yield b"".join(held) if size <= MAX_LINE_BYTES else None
-                held, size = [], 0
+                yield b"".join(pending) if size <= MAX_LINE_BYTES else None
+                pending, size = [], 0
     if size:
-        yield b"".join(held) if size <= MAX_LINE_BYTES else None
+        yield b"".join(pending) if size <= MAX_LINE_BYTES else None
 
 
 def _decompress(data: Data, path: Path, findings: Findings) -> Iterator[bytes | None]:
@@ -73,7 +73,7 @@ def _decompress(data: Data, path: Path, findings: Findings) -> Iterator[bytes | 
     while start < end:
         frame, at = decompressor.decompressobj(), start
         # A frame's checksum comes last, so its text waits for that unless it is too large to hold.
-        held: list[bytes] = []
+        pending: list[bytes] = []
         size, torn = 0, True
         try:
             while not frame.eof and at < end:
@@ -81,7 +81,7 @@ def _decompress(data: Data, path: Path, findings: Findings) -> Iterator[bytes | 
                 at += FEED_BYTES
                 if not piece:
                     continue
-                held.append(piece)
+                pending.append(piece)
                 size, expanded = size + len(piece), expanded + len(piece)
                 if expanded > MIN_EXPANDED_BYTES + MAX_EXPANSION * at:
                     findings.damage.add(
@@ -90,12 +90,12 @@ def _decompress(data: Data, path: Path, findings: Findings) -> Iterator[bytes | 
                     )
                     return
                 if size > MAX_LINE_BYTES:
-                    yield from held
-                    held, size = [], 0
+                    yield from pending
+                    pending, size = [], 0
         except zstandard.ZstdError:
             torn = False
         if frame.eof:
-            yield from held
+            yield from pending
             start = min(at, end) - len(frame.unused_data)
             continue
         following = data.find(MAGIC, start + 1)
@@ -103,7 +103,7 @@ def _decompress(data: Data, path: Path, findings: Findings) -> Iterator[bytes | 
             findings.damage.add(f"{path}, byte {start}: a damaged frame; reading goes on at byte {following}.")
         elif torn:
             findings.damage.add(f"{path}, byte {start}: the last frame is cut short, as after a crash.")
-            yield from held
+            yield from pending
         else:
             findings.damage.add(f"{path}, byte {start}: damaged from here to the end.")
         yield None

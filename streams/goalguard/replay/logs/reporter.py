@@ -58,7 +58,7 @@ class Reporter:
         self._headroom = headroom
         self._meters = self._seq = self._minted = self._began = self._sent_at = 0
         self._levels: Levels = {}
-        self._held: _Moment | None = None
+        self._unsent: _Moment | None = None
         self._may_wait = False  # the session has had something that the guard could make a goal wait for
 
     def attach(self, now: int) -> None:
@@ -78,7 +78,7 @@ class Reporter:
             return
         self._may_wait |= "jobs" in levels or (ended_round is not None and ended_round.polled)
         moment = self._move_to(now, levels)
-        self._settle_held(moment, makes_up=gate == "round" and self._has_headroom(now))
+        self._send_or_drop_unsent(moment, makes_up=gate == "round" and self._has_headroom(now))
         self._send(moment, gate, ended_round, ended)
 
     def report_call(self, now: int, levels: Levels, model: str, tokens: Buckets) -> None:
@@ -89,25 +89,25 @@ class Reporter:
         if self._headroom:
             self._headroom.charge(model, tokens, moment.rates.get(model))
         can_wait = self._has_headroom(now)
-        self._settle_held(moment, makes_up=can_wait)
+        self._send_or_drop_unsent(moment, makes_up=can_wait)
         if can_wait:
-            self._held = moment
+            self._unsent = moment
         else:
             self._send(moment)
 
     def report_round_start(self, now: int, levels: Levels) -> None:
         """For the levels just after a round gate. A wait can end at any moment, and that decision names the round."""
         if self._has_headroom(now) and not self._may_wait:
-            self._held = self._move_to(now, levels)
+            self._unsent = self._move_to(now, levels)
         else:
             self.report(now, levels)
 
     def _move_to(self, now: int, levels: Levels) -> _Moment:
         if self._levels and now - self._sent_at >= SESSION_MS:
             # The guard has forgotten the session, and will take the next report's totals for ones that it has charged.
-            held, self._held = self._held, None
-            if held:
-                self._send(held)
+            unsent, self._unsent = self._unsent, None
+            if unsent:
+                self._send(unsent)
             self._send(_Moment(now, self._levels, {}))
         self._levels = levels
         return _Moment(now, levels, list_prices.of_models(levels["usage"], now, levels["last_input"]))
@@ -115,10 +115,10 @@ class Reporter:
     def _has_headroom(self, now: int) -> bool:
         return self._headroom is not None and self._headroom.remains(now - self._began)
 
-    def _settle_held(self, following: _Moment, *, makes_up: bool) -> None:
-        held, self._held = self._held, None
-        if held and not (makes_up and held.rates == following.rates):
-            self._send(held)
+    def _send_or_drop_unsent(self, following: _Moment, *, makes_up: bool) -> None:
+        unsent, self._unsent = self._unsent, None
+        if unsent and not (makes_up and unsent.rates == following.rates):
+            self._send(unsent)
 
     def _send(
         self, moment: _Moment, gate: GateKind | None = None, ended_round: Round | None = None, ended: bool = False

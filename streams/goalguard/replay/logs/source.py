@@ -22,7 +22,7 @@ _PREFIX = struct.Struct("<QI")  # before each event in the spool: its time and i
 Result = TypeVar("Result")
 
 
-class Logs:
+class Logs(Source):
     """All the sessions under a path."""
 
     def __init__(self, path: Path, labels: dict[str, str]) -> None:
@@ -67,7 +67,7 @@ class Logs:
             yield from _in_order(spool, sorted(spans), progress)
 
 
-class _OneSession:
+class _OneSession(Source):
     """A root session with its subagents."""
 
     def __init__(self, root: Log, labels: dict[str, str], headroom: Headroom | None) -> None:

@@ -1,34 +1,28 @@
-"""The report's HTML. Every value passes through `_tag`, which escapes all that is not already markup."""
+"""The report's page: the incident, then the whole period, and then each goal, folded."""
 
-from collections.abc import Sequence
-from html import escape
+from collections.abc import Callable
 from importlib.resources import files
 from pathlib import Path
 
 from goalguard.errors import UserError
 from goalguard.formats.times import show_span, show_time
-from goalguard.formats.words import count
+from goalguard.formats.words import count, show_labels
 from goalguard.replay import summary
-from goalguard.replay.report.chart import chart
-from goalguard.replay.story import Story, Timeline, short_name
+from goalguard.replay.goal_timeline import GoalTimeline
+from goalguard.replay.incident_text import Figure, clock
+from goalguard.replay.report import first_screen
+from goalguard.replay.report.markup import Markup, element, tag
+from goalguard.replay.story import Story, short_name
 from goalguard.replay.whatif import CAVEAT
+from goalguard.views import timeline_chart
+from goalguard.views.timeline import Entry, summarise
 from goalguard_schemas.amounts import show_usd
-from goalguard_schemas.codes import AUTO_RESUMED_PAUSES
 
+MAX_ACTIONS = 200
 _HEAD = (
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
 )
-_LEGEND = (
-    ("spend", "spend"),
-    ("after", "spend after the first block"),
-    ("limit", "limit"),
-    ("wait", "waiting"),
-)
-
-
-class Markup(str):
-    __slots__ = ()
 
 
 def check_target(path: Path) -> None:
@@ -42,115 +36,84 @@ def check_target(path: Path) -> None:
 def write(result: summary.Result, path: Path) -> None:
     title = f"What-if: {result.policy}" if result.policy else "Incident report"
     style = Markup(files(__package__).joinpath("style.css").read_text("utf-8"))
-    head = _tag("head", Markup(_HEAD), _tag("title", f"goalguard: {title}"), _tag("style", style))
-    body = _tag("main", _header(result, title), _findings(result), _index(result), *_goals(result))
+    head = tag("head", Markup(_HEAD), tag("title", f"goalguard: {title}"), tag("style", style))
+    body = tag("main", _header(result, title), _whole_period(result), _goals(result))
     try:
-        path.write_text(f'<!doctype html>\n<html lang="en">{head}{_tag("body", body)}</html>\n', "utf-8", "replace")
+        path.write_text(f'<!doctype html>\n<html lang="en">{head}{tag("body", body)}</html>\n', "utf-8", "replace")
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def _tag(name: str, *children: str, kind: str = "", **attributes: str) -> Markup:
-    given = {"class": kind, **attributes}
-    opening = name + "".join(f' {key}="{escape(value)}"' for key, value in given.items() if value)
-    inner = "".join(child if isinstance(child, Markup) else escape(child) for child in children)
-    return Markup(f"<{opening}>{inner}</{name}>")
-
-
 def _header(result: summary.Result, title: str) -> Markup:
-    totals, stopped = result.totals, result.totals.stopped.total()
-    figures = [
-        ("Goals", f"{totals.goals:,}", f"{totals.completed:,} completed"),
-        ("Spent", show_usd(totals.spent.picos), count(totals.spent.tokens, "token")),
-        ("Would be stopped" if result.policy else "Blocked", f"{stopped:,}", f"and {count(totals.waits, 'wait')}"),
-        ("Spent after that", show_usd(totals.after.picos), count(totals.after.tokens, "token")),
-        ("Completed after that", f"{totals.stopped_yet_completed:,}", "the policy's cost" if result.policy else ""),
-    ]
-    if totals.dry_stopped:
-        figures.append(("Blocked in a dry run", f"{totals.dry_stopped.total():,}", "and so not stopped"))
-    tiles = (_tag("div", _tag("dt", name), _tag("dd", value, _tag("small", note))) for name, value, note in figures)
-    return _tag(
-        "header",
-        _tag("p", f"goalguard replay of {result.source}", kind="over"),
-        _tag("h1", title),
-        _tag("p", summary.overview(result)),
-        _tag("p", _tag("b", " ".join(summary.stops(result)))),
-        _tag("dl", *tiles, kind="tiles"),
-        _tag("p", CAVEAT, kind="quiet") if result.policy else "",
-    )
-
-
-def _findings(result: summary.Result) -> Markup:
-    found = result.findings
+    period, found = result.period, result.findings
+    if period is None:
+        top: list[str] = [tag("h1", title)]
+    else:
+        day = show_time(period.incident.began if period.incident else period.start)[:10]
+        about = filter(None, ("Incident report", show_labels(result.scope.labels), f"{day}, times in UTC"))
+        top = [tag("p.quiet", " · ".join(about)), *first_screen.draw(period, result.policy)]
     notes = [("Damaged", "bad", note) for note in found.damage] + [("Missing", "warn", note) for note in found.gaps]
-    notes += [("Note", "", note) for note in found.remarks]
+    notes += [("Note", "calm", note) for note in found.remarks]
     if result.verdict:
         word, _, rest = result.verdict.partition(": ")
         notes.insert(0, (word, "good" if word == "Verified" else "bad", rest))
-    return _tag("div", *(_tag("p", _tag("b", f"{word}: "), note, kind=f"note {kind}") for word, kind, note in notes))
+    return tag("header", *top, *(tag(f"p.note.{kind}", tag("b", f"{word}: "), note) for word, kind, note in notes))
 
 
-def _index(result: summary.Result) -> Markup:
-    if not result.stories:
-        return _tag("p", "There is no goal to show.", kind="quiet")
-    amounts = ("Cost in period", "Cost in all") if result.scope.has_period else ("Tokens", "Cost")
-    stop = "Would stop" if result.policy else "First block"
-    rows = [
-        (
-            _tag("a", short_name(story.session), href=f"#goal-{number}"),
-            show_time(story.began)[5:16],
-            story.rounds_in_brief,
-            show_usd(story.in_period.picos) if result.scope.has_period else f"{story.spent.tokens:,}",
-            show_usd(story.spent.picos),
-            show_usd(story.stop.after_in_period.picos) if story.stop else "",
-            story.stop_in_brief + (", then resumed" if story.stop and story.resumes else ""),
-            story.outcome,
-        )
-        for number, story in enumerate(result.stories, 1)
+def _whole_period(result: summary.Result) -> Markup:
+    totals = result.totals
+    stopped = "Would be stopped" if result.policy else "Blocked"
+    figures = [
+        Figure("Goals", f"{totals.goals:,}", f"{totals.completed:,} completed"),
+        Figure("Spent", show_usd(totals.spent.picos), count(totals.spent.tokens, "token")),
+        Figure(stopped, f"{totals.stopped.total():,}", f"{show_usd(totals.after.picos)} spent after that"),
     ]
-    some = f"The first {len(rows)} of {result.totals.stories:,}. " if len(rows) < result.totals.stories else ""
-    return _tag(
+    actions = result.period.actions[-MAX_ACTIONS:] if result.period else []
+    rows = [tag("li", tag("time", show_time(action.at)[5:19]), tag("span", action.text)) for action in actions]
+    return tag(
         "section",
-        _tag("h2", "Goals"),
-        _tag(
-            "p",
-            f"{some}Stopped goals come first, by what they spent afterwards; then the rest, by spend.",
-            kind="quiet",
-        ),
-        _table(("Session", "Began", "Rounds", *amounts, "After block", stop, "Ended"), rows, "index"),
+        tag("h2", "The whole period"),
+        tag("p", summary.overview(result)),
+        tag("p", tag("b", " ".join(summary.stops(result)))),
+        first_screen.tiles(figures),
+        tag("details", tag("summary", "Alerts and operators' actions"), tag("ol", *rows)) if rows else "",
+        tag("p.quiet", f"Replayed from {result.source}. {CAVEAT if result.policy else ''}"),
     )
 
 
-def _goals(result: summary.Result) -> list[Markup]:
-    numbered = enumerate(result.stories, 1)
-    return [_goal(number, story, story.timeline, result) for number, story in numbered if story.timeline]
+def _goals(result: summary.Result) -> Markup:
+    stories = result.stories
+    some = f"The first {len(stories)} of {result.totals.stories:,}. " if len(stories) < result.totals.stories else ""
+    order = "Stopped goals come first, by what they spent afterwards. The rest follow, by cost."
+    goals = (_goal(story, story.timeline, result) for story in stories if story.timeline)
+    return tag("section", tag("h2", "Goals"), tag("p.quiet", some + order if stories else "There is none."), *goals)
 
 
-def _goal(number: int, story: Story, timeline: Timeline, result: summary.Result) -> Markup:
-    labels = (_tag("span", f"{name}={value}", kind="label") for name, value in story.labels.items())
-    work = count(story.rounds, "round") + " in" if story.goal else "The work that followed a message, with no goal:"
-    facts = (
-        f"{work} {show_span(story.last - story.began)}, {summary.show_amount(story.spent)}"
-        f"{', partly estimated' if story.estimated else ''}."
+def _goal(story: Story, timeline: GoalTimeline, result: summary.Result) -> Markup:
+    stop = story.stop_in_brief and f"{'would stop' if result.policy else 'first block'}: {story.stop_in_brief}"
+    work = count(story.rounds, "round") if story.goal else "no goal"
+    brief = filter(
+        None,
+        (show_time(story.began)[5:16], work, story.outcome.partition(" ")[0], stop, story.resumes and "then resumed"),
     )
-    if story.goal:
-        facts += f" Ended: {story.outcome}."
+    facts = f"In {show_span(story.last - story.began)} it spent {summary.show_amount(story.spent)}"
+    facts += ", partly estimated." if story.estimated else "."
     if story.in_period != story.spent and result.scope.has_period:
         facts += f" In the period it spent {summary.show_amount(story.in_period)}."
     if story.rounds_waited:
         facts += f" Waiting would have replaced {count(story.rounds_waited, 'round')}."
-    shown = {"spend": True, "after": bool(story.after), "limit": bool(timeline.limit), "wait": bool(timeline.waits)}
-    legend = (_tag("span", _tag("i", kind=f"key-{kind}"), text) for kind, text in _LEGEND if shown[kind])
-    return _tag(
-        "article",
-        _tag("h3", short_name(story.session), *labels),
-        _tag("p", f"{story.goal} in {story.session}" if story.goal else story.session, kind="ids"),
-        _tag("p", facts),
+    if timeline.decisions_left_out:
+        facts += f" {count(timeline.decisions_left_out, 'decision')} from its middle are left out."
+    entries = timeline.entries()
+    cost = tag("b", show_usd(story.in_period.picos))
+    return tag(
+        "details.goal",
+        tag("summary", short_name(story.session), cost, tag("small", " · ".join(map(str, brief)))),
+        tag("p.quiet", " · ".join(filter(None, (story.goal, story.session, show_labels(story.labels))))),
+        tag("p", facts),
         _stop(story, result),
-        _tag("div", Markup(chart(story, timeline)), kind="scroll"),
-        _tag("p", *legend, kind="legend"),
-        _decisions(timeline, opened=number == 1),
-        id=f"goal-{number}",
+        _chart(story, timeline, entries) if entries else "",
+        tag("ol", *map(_entry, summarise(entries))),
     )
 
 
@@ -159,7 +122,7 @@ def _stop(story: Story, result: summary.Result) -> str:
         why = (
             f"It passed {story.passed} while its host was out of contact, between reports too far apart to tell where."
         )
-        return _tag("p", _tag("b", "It cannot be judged. "), why, kind="note warn")
+        return tag("p.note.warn", tag("b", "It cannot be judged. "), why)
     if story.stop is None:
         return ""
     decision = story.stop.decision
@@ -167,41 +130,31 @@ def _stop(story: Story, result: summary.Result) -> str:
     if decision.dry_run:
         verb = "But for dryRun, it would have been blocked"
     where = "" if decision.round is None else f" after round {decision.round}"
-    lead = f"{verb}{where} by {decision.rule}. "
-    resumes = (_tag("span", f"{show_time(mark.at)}: {mark.why} ", kind="resumed") for mark in story.resumes)
+    resumes = (f"{show_time(resume.at)}: {resume.why} " for resume in story.resumes)
     rest = f"After that point it spent {summary.show_amount(story.after)}" if story.after else "It spent nothing more"
     rest += ", and completed." if story.phase == "complete" else "."
-    return _tag("p", _tag("b", lead), *resumes, rest, kind="note warn" if decision.dry_run else "note bad")
+    lead = tag("b", f"{verb}{where} by {decision.rule}. ")
+    return tag("p.note.calm" if decision.dry_run else "p.note.bad", lead, *resumes, rest)
 
 
-def _decisions(timeline: Timeline, *, opened: bool) -> str:
-    if not timeline.decisions:
-        return _tag("p", "Every gate was allowed.", kind="quiet")
-    rows = [
-        (
-            show_time(mark.at),
-            "" if mark.round is None else str(mark.round),
-            _tag("span", "wait" if mark.code in AUTO_RESUMED_PAUSES else mark.action, kind=f"action {mark.action}"),
-            mark.code,
-            mark.why,
-        )
-        for mark in timeline.decisions
-    ]
-    left_out = f", and {timeline.decisions_left_out:,} left out" if timeline.decisions_left_out else ""
-    return _tag(
-        "details",
-        _tag("summary", f"{count(len(rows), 'decision')} other than a plain allow{left_out}"),
-        _table(("Time", "Round", "Action", "Code", "Why"), rows, "decisions"),
-        open="open" if opened else "",
+def _chart(story: Story, timeline: GoalTimeline, entries: list[Entry]) -> Markup:
+    """Draws the goal in dollars, unless a limit on tokens is nearer."""
+    limit, spent = timeline.limit, story.spent
+    dollars = not limit.tokens or 0 < spent.tokens * limit.picos < spent.picos * limit.tokens
+    show: Callable[[int], str] = show_usd if dollars else summary.show_tokens
+    used, bound = (spent.picos, limit.picos) if dollars else (spent.tokens, limit.tokens)
+    end = max(story.last, entries[-1].at)
+    return tag(
+        "figure.lanes.info",
+        tag("span", "Cost" if dollars else "Tokens", tag("b", show(used)), f"limit {show(bound)}" if bound else ""),
+        *map(element, timeline_chart.draw(entries, end, dollars=dollars, limit=bound)),
+        tag("span"),
+        tag("div.axis", tag("span", clock(entries[0].at)), tag("span", clock(end))),
     )
 
 
-def _table(headings: tuple[str, ...], rows: Sequence[Sequence[str]], kind: str) -> Markup:
-    """Each cell carries its heading, since on a phone a row is laid out as a card."""
-
-    def cells(row: Sequence[str]) -> list[Markup]:
-        return [_tag("td", cell, **{"data-heading": heading}) for heading, cell in zip(headings, row, strict=True)]
-
-    head = _tag("thead", _tag("tr", *(_tag("th", heading) for heading in headings)))
-    body = _tag("tbody", *(_tag("tr", *cells(row)) for row in rows))
-    return _tag("div", _tag("table", head, body, kind=kind), kind="scroll")
+def _entry(entry: Entry) -> Markup:
+    note = show_usd(entry.picos) if entry.picos else ""
+    if decision := entry.decision:
+        note = f"{decision.message} {decision.detail}".strip().removeprefix("goalguard: ")
+    return tag("li", tag("time", clock(entry.at)), tag("span", entry.text, tag("small", note)))

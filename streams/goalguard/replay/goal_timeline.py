@@ -1,0 +1,45 @@
+"""Collects one goal's timeline during a replay, from the same records as the console's."""
+
+from goalguard.views.timeline import Entry, tell
+from goalguard.views.timeline_store import Decided, Level, level_of
+from goalguard_schemas.amounts import NOTHING, Amount
+from goalguard_schemas.decisions import Decision
+from goalguard_schemas.reports import Goal, Report
+
+MAX_LEVELS = 400
+MAX_DECISIONS = 80
+
+
+class GoalTimeline:
+    """It is bounded, so a long goal is drawn more coarsely and is not cut short."""
+
+    def __init__(self) -> None:
+        self.limit = NOTHING
+        self.levels: list[Level] = []
+        self.decisions_left_out = 0
+        self._decisions: list[Decided] = []
+        self._spacing_ms = 0
+
+    def reported(self, at: int, report: Report, goal: Goal | None, spent: Amount) -> None:
+        """`spent` counts from the goal's start, over any restarts of its harness, so all levels share one meter."""
+        levels = self.levels
+        level = level_of(report, at, goal, spent)
+        level.meter, level.seq = "", levels[-1].seq + 1 if levels else 1
+        if len(levels) > 1 and at - levels[-2].at < self._spacing_ms:
+            levels.pop()
+        levels.append(level)
+        if len(levels) > MAX_LEVELS:
+            self.levels, self._spacing_ms = levels[::2], 2 * (at - levels[0].at) // MAX_LEVELS
+
+    def decided(self, at: int, decision: Decision) -> None:
+        """Keeps the first and the latest decisions. A plain allow matters only where it ends a wait."""
+        kept = self._decisions
+        if decision.code == "ok" and not (kept and kept[-1].decision.action == "pause"):
+            return
+        kept.append(Decided(type="decided", at=at, epoch=0, serial=0, cause="", decision=decision))
+        if len(kept) > MAX_DECISIONS:
+            del kept[MAX_DECISIONS // 2]
+            self.decisions_left_out += 1
+
+    def entries(self) -> list[Entry]:
+        return [entry for entry in tell([*self.levels, *self._decisions]) if entry.kind != "session"]

@@ -1,0 +1,89 @@
+"""The top of the report, which tells the incident within one screen of a phone."""
+
+from goalguard.formats.times import show_time
+from goalguard.ledger.windows import MINUTE
+from goalguard.replay import incident_text as text
+from goalguard.replay.incident import Incident, Period
+from goalguard.replay.report.markup import Markup, tag
+
+BARS = 48
+MIN_BAR_MS = 10_000  # a shorter bar would show single model calls, and not a rate
+
+
+def draw(period: Period, policy: str | None) -> list[str]:
+    incident = period.incident
+    parts: list[str] = [tag("h1", text.title(incident)), tag("p", text.culprits(incident))]
+    if incident is None:
+        return [*parts, _chart(period, None, [], policy)]
+    moments = text.moments(period, incident, policy)
+    rows = (
+        tag("li", tag(f"i.{moment.kind}", str(number)), tag("time", text.clock(moment.at)), _sentence(moment))
+        for number, moment in enumerate(moments, 1)
+    )
+    parts += [tiles(text.figures(incident)), _chart(period, incident, moments, policy), tag("ol.moments", *rows)]
+    if policy and incident.spent:
+        saving, when = text.what_if(incident, policy)
+        parts.append(tag("p.note.good" if incident.saved else "p.note.warn", tag("b", saving), " ", when))
+    return parts
+
+
+def tiles(figures: list[text.Figure]) -> Markup:
+    each = (tag("div", tag("dt", name), tag("dd", value, tag("small", note))) for name, value, note in figures)
+    return tag("dl.tiles", *each)
+
+
+def _sentence(moment: text.Moment) -> Markup:
+    return tag("span", moment.text, tag("small", moment.delay))
+
+
+def _chart(period: Period, incident: Incident | None, moments: list[text.Moment], policy: str | None) -> Markup:
+    """Spend a minute as bars, under the numbers of the moments. A long period is cut to the time round the incident."""
+    start, end, sessions = period.start, period.end, set(period.charges.labels)
+    if incident:
+        margin = max(incident.ended - incident.began, 3 * MINUTE)
+        start, end, sessions = max(start, incident.began - margin), min(end, incident.ended + margin), incident.sessions
+    count = max(min((end - start) // MIN_BAR_MS, BARS), 1)
+    length = end - start + 1
+    rates, saved = [0.0] * count, [0.0] * count
+    for charge in period.charges.between(start, end, sessions):
+        rates[(charge.at - start) * count // length] += charge.picos * count * MINUTE / length
+        saved[(charge.at - start) * count // length] += charge.after_stop * count * MINUTE / length if policy else 0
+    top = max(*rates, 1)
+
+    def x(at: int) -> str:
+        return f"{100 * (at - start) / length:.1f}%"
+
+    def bar(kind: str, index: int, rate: float) -> Markup:
+        height = 100 * rate / top
+        box = {"x": f"{100 * index / count:.2f}%", "width": f"{88 / count:.2f}%", "y": f"{100 - height:.1f}%"}
+        return tag(
+            f"rect.{kind}", tag("title", f"{text.usd(round(rates[index]))} a minute"), **box, height=f"{height:.1f}%"
+        )
+
+    shapes = [bar("saved", index, rate) for index, rate in enumerate(rates) if saved[index]]
+    shapes += [bar("spent", index, rate - saved[index]) for index, rate in enumerate(rates) if rate > saved[index]]
+    keys = [tag("span.spent", "spend")]
+    if incident and incident.usual is not None:
+        y = f"{100 - 100 * incident.usual / top:.1f}%"
+        shapes.append(tag("line.usual", x1=0, x2="100%", y1=y, y2=y))
+        keys.append(tag("span.usual", "usual rate"))
+    if any(saved):
+        keys.append(tag("span.saved", "saved by the policy"))
+    number_at = start - length
+    for number, moment in enumerate(moments, 1):
+        if moment.at <= end:
+            number_at = max(moment.at, number_at + length // 18)  # so that two numbers do not cover each other
+            line = tag("line", x1=x(moment.at), x2=x(moment.at), y1=-4, y2="100%")
+            label = tag("circle", cx=x(number_at), cy=-12, r=8), tag("text", str(number), x=x(number_at), y=-8)
+            shapes.append(tag(f"g.{moment.kind}", line, *label))
+    times = [
+        text.clock(at) if length < 720 * MINUTE else show_time(at)[5:16] for at in (start, (start + end) // 2, end)
+    ]
+    plot = tag("svg", *shapes, role="img", **{"aria-label": "Spend a minute"})
+    return tag(
+        "figure.rate",
+        tag("div.scale", tag("span", text.usd(round(top)), tag("small", "a minute")), tag("span", "$0")),
+        plot,
+        tag("div.axis", *(tag("span", time) for time in times)),
+        tag("figcaption", *keys),
+    )

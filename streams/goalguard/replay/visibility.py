@@ -1,0 +1,88 @@
+"""Cuts a bundle down to what a token with labels may see.
+
+The sessions are already the token's own. What could tell of another team is the rest: control entries, the policy's
+overrides and budgets, alerts, and other sessions' claims on a shared pool. Everything that the guard used to judge the
+token's sessions stays, so they replay to the same decisions.
+"""
+
+from collections.abc import Iterator, Mapping
+
+from goalguard.control import History, reaches
+from goalguard.ledger.balance import pool_labels
+from goalguard_schemas import control
+from goalguard_schemas.events import Reported
+from goalguard_schemas.ledger import Claim
+from goalguard_schemas.policy import Policy
+
+
+class Visibility:
+    """`within` is the token's labels. It must be shown the bundle's events before it is asked about anything else."""
+
+    def __init__(self, within: Mapping[str, str], history: History) -> None:
+        self.shared_pools: set[str] = set()  # those from which a claim was left out
+        self._within, self._history = within, history
+        self._sessions: set[str] = set()
+        self._hosts: dict[str, list[dict[str, str]]] = {}  # each set of labels that an instance has reported under
+
+    def sees(self, labels: Mapping[str, str]) -> bool:
+        return self._within.items() <= labels.items()
+
+    def admit(self, record: object) -> bool:
+        """Takes note of a record of any stream, and returns whether the token may see it."""
+        if isinstance(record, Reported):
+            self._sessions.add(record.key)
+            if record.labels not in self._hosts.setdefault(record.instance, []):
+                self._hosts[record.instance].append(record.labels)
+        elif isinstance(record, Claim) and not (
+            record.session in self._sessions or self._owns(record.key, record.control)
+        ):
+            self.shared_pools.add(record.key)
+            return False
+        return True
+
+    def entries(self) -> Iterator[tuple[int, control.Entry]]:
+        """Yields the control entries that the token may see, with their versions."""
+        shown: set[str] = set()
+        before = None
+        for version, entry in self._history.entries.values():
+            match entry:
+                case control.PolicyApplied():
+                    # Decisions count the policies, so each one stays. Its comments may be about anyone.
+                    own = self._own_part(entry.policy)
+                    hidden = {"text": ""} if own != before else {"text": "", "who": "", "reason": ""}
+                    entry, before, visible = entry.model_copy(update={"policy": own, **hidden}), own, True
+                case control.Halt():
+                    visible = self._reaches(entry.labels)
+                case control.Grant() | control.Correction():
+                    visible = self._owns(entry.pool, version)
+                case control.Requested() | control.OrderGiven():
+                    visible = entry.session in self._sessions
+                case control.Release() | control.GrantRevoked():
+                    visible = entry.target in shown
+                case control.Declined():
+                    visible = entry.request in shown
+                case _:
+                    visible = False
+            if visible:
+                shown.add(entry.id)
+                yield version, entry
+
+    def _owns(self, pool: str, version: int) -> bool:
+        """Whether only the token's own sessions drew on the pool, under the policy of that control version."""
+        name, _, scope = pool.partition("/")
+        budget = self._history.at(version).budget(name)
+        if budget is None:
+            return False
+        labels = pool_labels(budget, scope)
+        if budget.per == "instance" and scope in self._hosts:
+            # A repo is a session's own label, and the host's sessions in other repos draw on the same pool.
+            labels |= {name: value for name, value in self._hosts[scope][-1].items() if name != "repo"}
+        return scope in self._sessions or self.sees(labels)
+
+    def _own_part(self, policy: Policy) -> Policy:
+        overrides = tuple(override for override in policy.overrides if self._reaches(override.match))
+        budgets = tuple(budget for budget in policy.budgets if self._reaches(budget.match))
+        return policy.model_copy(update={"overrides": overrides, "budgets": budgets})
+
+    def _reaches(self, match: Mapping[str, str]) -> bool:
+        return reaches(match, self._within, ((host, labels) for host, each in self._hosts.items() for labels in each))
