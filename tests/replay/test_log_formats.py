@@ -11,6 +11,7 @@ from goalguard.demo import harness
 from goalguard.demo.model import Reply, say, tool
 from goalguard.demo.rig import Rig, plugin
 from goalguard.errors import UserError
+from tests import services
 from tests.harness.desk import bash, delegate, step
 from tests.replay.playing import UNCONFINED, log_of, notable, play, text_of, wait_for_a_job
 from tests.replay.recording import imported, replay
@@ -159,3 +160,15 @@ def test_half_a_surrogate_pair_costs_no_line(days, tmp_path):
         path.write_bytes(path.read_bytes().replace(b'"text":"ok"', rb'"text":"ok\ud83d"'))
 
     assert_read_whole(plain, served)
+
+
+def test_many_subagents_with_no_parent_take_one_line_above_the_summary(days, tmp_path):
+    texts = (text_of(path) for path in days[4][0].glob("*/*/*.zstd"))
+    header, *rest = next(text for text in texts if b'"origin":"subagent"' in text.partition(b"\n")[0]).splitlines()
+    for number in range(51):
+        own = json.dumps(json.loads(header) | {"id": f"child-{number}"}).encode()
+        (tmp_path / f"{number}.jsonl").write_bytes(b"\n".join([own, *rest]))
+
+    said = services.cli("replay", tmp_path).stderr
+
+    assert said.count("Missing") == 1 and said.index("So are 50 more.") < said.index("51 sessions")

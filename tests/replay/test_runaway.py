@@ -39,7 +39,7 @@ def calls(host, team, seconds, cents):
 
 
 def record(folder, *, runaway=range(600, 786, 5), alert=True, halt=True, released=False):
-    """Two teams spend 6 cents a minute. Then two hosts of one spend $6 a minute each, and are halted 3 minutes later."""
+    """Two teams spend 6 cents a minute. Then two hosts of one spend $6 a minute each, until a halt."""
     steady = range(5, 900, 10)
     events = [*calls("laptop", "docs", steady, 1), *calls("desktop", "search", steady, 1)]
     for host in ("batch-1", "batch-2") if runaway else ():

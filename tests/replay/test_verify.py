@@ -7,6 +7,8 @@ import re
 from collections import Counter
 from types import SimpleNamespace
 
+import pytest
+
 from goalguard.guard.step import step
 from goalguard.replay import steps
 from goalguard.replay.source import Extent, Findings, Scope

@@ -91,3 +91,10 @@ def test_freshness_names_the_part_that_is_behind(behind_s, state, cause):
     view = freshness({name: str(now - 1000 * seconds) for name, seconds in behind_s.items()}, now)
     assert (view.state, view.as_of) == (state, now - 1000 * behind_s["guard"])
     assert cause in (view.message or "")
+
+
+def test_a_person_who_takes_a_halt_s_stop_over_is_in_the_timeline():
+    halted = {"phase": "blocked", "code": "halted", "held": "halted"}
+    marks = [level(1, "a", 2, goal=halted), level(2, "a", 3, goal=halted | {"held": None})]
+
+    assert tell(marks)[-1].text == "a person took the stop over, so the goal stays stopped"
