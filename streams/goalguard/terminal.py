@@ -1,15 +1,28 @@
 """Printing. Markup is off, so users' text stays text."""
 
 import json
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
 from rich import box
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.segment import Segment
 from rich.table import Table
 
-out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-errors = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+from goalguard.formats.words import CONTROLS
+
+
+class _Screen(Console):
+    """Drops control characters from all that is printed, so that no command has to remember to."""
+
+    def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterable[Segment]:
+        for text, style, control in super().render(renderable, options):
+            yield Segment(text if control else CONTROLS.sub("", text), style, control)
+
+
+out = _Screen(markup=False, highlight=False, emoji=False, soft_wrap=True)
+errors = _Screen(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 JsonLogs = Annotated[bool, typer.Option("--json", help="Log JSON lines even on a terminal.")]

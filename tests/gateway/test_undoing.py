@@ -154,7 +154,10 @@ def test_an_order_selects_by_label_and_code_and_is_one_line_of_the_audit_log(sta
     assert blocked[2].heartbeat().decision is None
 
     [entry] = stack.api("GET", "/audit?limit=1").json()["entries"]
-    assert (entry["id"], entry["what"]) == ("bulk", "ordered 2 goals to resume (2 done)")
+    assert (entry["id"], entry["what"]) == (
+        "bulk",
+        "ordered 2 goals to resume, selected by team=bulk, cost-budget (2 done)",
+    )
     assert stack.api("GET", f"/audit?kind=order&before={entry['version']}").json()["entries"] == []
     assert {each["session"] for each in stack.api("GET", "/audit?q=bulk~").json()["entries"]} == set(keys[:2])
     assert "halt its instance" in post(stack, "/orders", session=chat.key, action="block", waitMs=25_000).text

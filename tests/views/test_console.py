@@ -79,7 +79,7 @@ def test_a_lead_grants_halts_and_releases_within_their_team(visit, stack):
     page = visit(stack.token("lead", "lead", {"team": "payments"}), "budgets?budget=team-monthly")
     expect(page.get_by_role("article")).to_have_count(1)
     dialog = act(page, "Grant", Dollars="1,250", Reason="release day")
-    expect(dialog.get_by_role("alert")).to_contain_text("Write dollars like")
+    expect(dialog.get_by_role("alert")).to_contain_text("could be thousands or a fraction")
     dialog.get_by_label("Dollars").fill("$12.50")
     page.keyboard.press("Enter")
     expect(page.get_by_role("article")).to_contain_text("$0.23 of $212.50")

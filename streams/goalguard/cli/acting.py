@@ -12,8 +12,6 @@ from goalguard.formats.quantities import duration
 from goalguard.gateway.limits import MAX_WAIT_MS
 from goalguard.terminal import errors
 
-MAX_NAMED = 10
-
 EntryId = Annotated[str | None, typer.Option("--id", help="An id of your own. Sent twice with one id, it acts once.")]
 Wait = Annotated[str, typer.Option(help="How long to wait for confirmation, up to 25s.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
@@ -27,14 +25,6 @@ def path_part(name: str) -> str:
 def moment(at: int) -> str:
     """A time in the reader's own time zone."""
     return f"{datetime.fromtimestamp(at // 1000).astimezone():%Y-%m-%d %H:%M %Z}"
-
-
-def some_of(names: list[str]) -> str:
-    """The first few names, and how many more there are."""
-    first = ", ".join(names[:MAX_NAMED])
-    if len(names) > MAX_NAMED:
-        return f"{first} and {len(names) - MAX_NAMED} more"
-    return first
 
 
 def wait_ms(wait: str) -> int:

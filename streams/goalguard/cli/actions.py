@@ -3,17 +3,18 @@
 A halt is previewed and asked about first, since one wrong label can stop a whole team. None of these needs Redis.
 """
 
-from typing import Annotated, Any
+from textwrap import indent
+from typing import Annotated
 
 import typer
 
 from goalguard.api_client import call
-from goalguard.cli.acting import EntryId, Wait, Yes, confirm, moment, path_part, some_of, wait_ms, warn_if_stale
+from goalguard.cli.acting import EntryId, Wait, Yes, confirm, moment, path_part, wait_ms, warn_if_stale
 from goalguard.cli.options import LabelOption, Reason, parse_labels
 from goalguard.clock import now_ms
 from goalguard.errors import UserError
 from goalguard.formats.quantities import duration
-from goalguard.formats.words import show_labels
+from goalguard.formats.words import show_reach
 from goalguard.terminal import Json, errors, out, print_json, table
 
 app = typer.Typer()
@@ -38,7 +39,7 @@ def halt(
     if bool(labels) == everything:
         raise UserError("Say what to halt: either --label team=payments, or --all.")
     preview = call("POST", "/halts/preview", body={"labels": labels})
-    (errors if json else out).print(_preview(preview))
+    (errors if json else out).print(preview["message"])
     confirm("Halt those that connect later?" if preview["warning"] else "Halt them?", "Nothing was halted.", yes=yes)
     result = call("POST", "/halts", body={"id": entry_id, "labels": labels, "reason": reason, "waitMs": patience})
     made = result["halt"]
@@ -47,14 +48,7 @@ def halt(
     if json:
         print_json(result)
         return
-    if result["matched"]:
-        out.print(f"Halted ({made['id']}). {_confirmations(result)}")
-    else:
-        out.print(f"Nothing has stopped. The halt ({made['id']}) binds only instances that connect later.")
-    if result["pending"]:
-        out.print(f"Connected, but not confirmed yet: {some_of(result['pending'])}. `goalguard halts` shows progress.")
-    if result["outOfReach"]:
-        out.print(f"Out of reach, and halted once they connect: {some_of(result['outOfReach'])}.")
+    out.print(result["message"])
     out.print(f"To lift it: goalguard release {made['id']} --reason TEXT")
 
 
@@ -69,12 +63,8 @@ def halts(json: Json = False) -> None:
         out.print("No halt stands.")
     for row in result["halts"]:
         made = row["halt"]
-        out.print(f"{made['id']}  {_target(made)}")
-        out.print(f"  By {made['who']}, {moment(made['at'])}: {made['reason']}")
-        out.print(f"  {_confirmations(row)}")
-        for key, heading in (("pending", "Not confirmed yet"), ("outOfReach", "Out of reach")):
-            if row[key]:
-                out.print(f"  {heading}: {some_of(row[key])}.")
+        out.print(f"{made['id']}  By {made['who']}, {moment(made['at'])}: {made['reason']}")
+        out.print(indent(row["message"], "  "))
 
 
 @app.command()
@@ -91,10 +81,8 @@ def release(
     result = call("POST", f"/halts/{path_part(halt_id)}/release", body={"reason": reason})
     if json:
         print_json(result)
-        return
-    out.print(f"Released {halt_id} ({_target(result['halt'])}).")
-    for other in result["stillHalting"]:
-        out.print(f"{other['id']} ({_target(other)}) still halts some of the same instances: {other['reason']}")
+    else:
+        out.print(result["message"])
 
 
 @app.command()
@@ -127,35 +115,13 @@ def audit(
 def _only_halt(labels: dict[str, str]) -> str:
     """The id of the one standing halt with these labels, or of the only one if none are given."""
     standing = [row["halt"] for row in call("GET", "/halts")["halts"]]
-    fitting = [made for made in standing if not labels or made["labels"] == labels]
+    narrowed = call("GET", "/me")["labels"] | labels  # as a lead's halt was, when it was made
+    fitting = [made for made in standing if not labels or made["labels"] == narrowed]
+    fitting = fitting or [made for made in standing if made["labels"] == labels]
     if len(fitting) == 1:
         return str(fitting[0]["id"])
     if not standing:
         raise UserError("No halt stands.")
-    lines = [f"  {made['id']}  {_target(made)}: {made['reason']}" for made in fitting or standing]
+    lines = [f"  {made['id']}  {show_reach(made['labels'])}: {made['reason']}" for made in fitting or standing]
     problem = "Several halts stand" if fitting else "No halt has exactly those labels"
     raise UserError("\n".join([f"{problem}. Name one by its id:", *lines]))
-
-
-def _preview(preview: dict[str, Any]) -> str:
-    """Says which instances and sessions a halt would stop."""
-    online, offline = preview["online"], preview["offline"]
-    if preview["warning"]:
-        return f"{_target(preview)}: {preview['warning']}"
-    lines = [f"Instances that match {_target(preview)}:"]
-    for names, state in ((online, "connected"), (offline, "not connected")):
-        if names:
-            lines.append(f"  {len(names)} {state}: {some_of(names)}")
-    if counts := [f"{count} {state}" for state, count in (preview["sessions"] or {}).items() if count]:
-        lines.append(f"Their sessions: {', '.join(counts)}.")
-    return "\n".join(lines)
-
-
-def _confirmations(progress: dict[str, Any]) -> str:
-    if not progress["matched"]:
-        return "Matches no instance."
-    return f"Confirmed by {len(progress['confirmed'])} of {progress['matched']}."
-
-
-def _target(made: dict[str, Any]) -> str:
-    return show_labels(made["labels"]) or "the whole fleet"

@@ -1,6 +1,6 @@
 """`goalguard grant`, `grants` and `correct`.
 
-Amounts are read here as people type them (`2M`, `$50`), and sent as whole tokens or as exact decimal text.
+A grant's terms are sent as they were typed (`2M`, `$50`), for the gateway to read.
 """
 
 from decimal import Decimal
@@ -40,27 +40,9 @@ def grant(
     json: Json = False,
 ) -> None:
     """Add to a budget for a time. Goals that it alone had blocked go on."""
-    body = {"id": entry_id, "budget": budget, "scope": scope, "reason": reason, **read_terms(tokens, usd, lasts)}
-    print_granted(call("POST", "/grants", body=body), json)
-
-
-def read_terms(tokens: str | None, usd: str | None, lasts: str | None) -> dict[str, object]:
-    """A grant's amount and lifetime as the API takes them."""
-    return {
-        "tokens": quantities.count(tokens) if tokens else None,
-        "usd": f"{quantities.dollars(usd):f}" if usd else None,
-        "forMs": quantities.duration(lasts) if lasts else None,
-    }
-
-
-def print_granted(result: dict[str, Any], json: bool) -> None:
-    """Says what a grant did. An approved request is a grant too."""
-    row = result["grant"]
-    what = f"{show_change(row)} until {moment(row['expires'])}"
-    if result["repeated"]:
-        _finish(result, json, f"{row['id']} already granted {what}, and is {row['state']}. Nothing was added.")
-    else:
-        _finish(result, json, f"Granted {what} ({row['id']}).")
+    typed = {"tokens": tokens, "usd": usd, "lasts": lasts}
+    body = {"id": entry_id, "budget": budget, "scope": scope, "reason": reason, "typed": typed}
+    print_effect(call("POST", "/grants", body=body), json)
 
 
 @grants.callback()
@@ -83,6 +65,8 @@ def listing(
         shown.columns[0].no_wrap = True
         for row in result["grants"]:
             until = moment(row["expires"]) if row["state"] == "active" else row["state"]
+            if row["revokedBy"]:
+                until += f" by {row['revokedBy']}: {row['revokedBecause']}"
             shown.add_row(row["id"], _pool(row), _amount(row), until, row["who"], row["reason"])
         out.print(shown)
 
@@ -90,10 +74,7 @@ def listing(
 @grants.command()
 def revoke(grant_id: Annotated[str, typer.Argument(metavar="ID")], reason: Reason, json: Json = False) -> None:
     """Take a grant back before it expires."""
-    result = call("POST", f"/grants/{path_part(grant_id)}/revoke", body={"reason": reason})
-    row = result["grant"]
-    done = "Already revoked:" if result["repeated"] else "Revoked"
-    _finish(result, json, f"{done} {row['id']}, {show_change(row)}.")
+    print_effect(call("POST", f"/grants/{path_part(grant_id)}/revoke", body={"reason": reason}), json)
 
 
 @app.command()
@@ -115,13 +96,7 @@ def correct(
         "usd": f"{_sign(usd) * quantities.correction(usd.strip()[1:]):f}" if usd else None,
         "reason": reason,
     }
-    result = call("POST", "/corrections", body=body)
-    row = result["correction"]
-    what = f"the spend of {_pool(row)} by {_amount(row)}"
-    if result["repeated"]:
-        _finish(result, json, f"{row['id']} already corrected {what}. Nothing was changed.")
-    else:
-        _finish(result, json, f"Corrected {what} ({row['id']}).")
+    print_effect(call("POST", "/corrections", body=body), json)
 
 
 def _sign(amount: str) -> int:
@@ -131,12 +106,12 @@ def _sign(amount: str) -> int:
     return 1 if sign == "+" else -1
 
 
-def _finish(result: dict[str, Any], json: bool, done: str) -> None:
+def print_effect(result: dict[str, Any], json: bool) -> None:
     """Prints what was done, and the gateway's notes on where that leaves the pool."""
     if json:
         print_json(result)
     else:
-        out.print("\n".join([done, *result["notes"]]))
+        out.print("\n".join([result["message"], *result["commands"]]))
 
 
 def show_change(row: dict[str, Any]) -> str:

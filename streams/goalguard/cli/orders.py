@@ -4,7 +4,6 @@ The exit status tells a script what came of it: 0 if every harness has confirmed
 one still stands unconfirmed.
 """
 
-from collections import Counter
 from typing import Annotated, Any
 
 import typer
@@ -18,7 +17,6 @@ from goalguard.terminal import Json, errors, out, print_json
 app = typer.Typer()
 
 NOT_CONFIRMED = 3  # the exit status of an order that stands, but that no connector has confirmed
-MAX_LISTED = 10
 
 _HELP = {
     "pause": "Pause goals until someone resumes them. The round that is running finishes.",
@@ -50,7 +48,7 @@ def _add_command(action: str) -> None:
             raise UserError("--preview shows a selection. For one session, see `goalguard explain SESSION`.")
         if not reason and not preview:
             raise UserError("Say why with --reason, for the audit log.")
-        body = {"id": entry_id, "action": action, "reason": reason, "waitMs": wait_ms(wait)}
+        body: dict[str, Any] = {"id": entry_id, "action": action, "reason": reason, "waitMs": wait_ms(wait)}
         if not selects:
             raise typer.Exit(_order_one(body | {"session": session}, json))
 
@@ -59,14 +57,13 @@ def _add_command(action: str) -> None:
         if preview and json:
             print_json(found)
             return
-        if found["note"]:
-            errors.print(found["note"], style="yellow")
         if not found["total"] and not preview:
-            raise UserError(f"{found['warning']} Nothing was changed.")
-        (errors if json else out).print(found["warning"] or _selection(action, found))
+            raise UserError(f"{found['message']} Nothing was changed.")
+        (errors if json else out).print(found["message"])
         if not preview:
             confirm(f"{action.capitalize()} them?", "Nothing was changed.", yes=yes)
-            raise typer.Exit(_order_many(body | {"sessions": found["sessions"]}, json))
+            body |= {"sessions": found["sessions"], "revisions": found["revisions"], "selection": selection}
+            raise typer.Exit(_order_many(body, json))
 
 
 for _action in _HELP:
@@ -89,20 +86,14 @@ def _order_one(body: dict[str, Any], json: bool) -> int:
 def _order_many(body: dict[str, Any], json: bool) -> int:
     """Gives the order to the sessions that the preview listed, and returns the exit status."""
     result = call("POST", "/orders/many", body=body)
-    orders = result["orders"]
+    status = _exit_status(result["orders"])
     if json:
         print_json(result)
-        return _exit_status(orders)
-    out.print(f"Ordered {len(orders):,} to {body['action']}: {_counted(Counter(each['status'] for each in orders))}.")
-    others = [each for each in orders if each["status"] != "done"]
-    for each in others[:MAX_LISTED]:
-        if each["status"] == "pending":  # the other messages name their session or instance themselves
-            out.print(f"  {each['session']}: {each['message']}")
-        else:
-            out.print(f"  {each['message']}")
-    if others:
-        out.print(f"`goalguard audit --search {result['id']}` shows what comes of each.")
-    return _exit_status(orders)
+    else:
+        out.print(result["message"])
+        if status:
+            out.print(f"`goalguard audit --search {result['id']}` shows what comes of each.")
+    return status
 
 
 def _exit_status(orders: list[dict[str, Any]]) -> int:
@@ -110,25 +101,3 @@ def _exit_status(orders: list[dict[str, Any]]) -> int:
     if "refused" in statuses:
         return 1
     return 0 if statuses == {"done"} else NOT_CONFIRMED
-
-
-def _selection(action: str, found: dict[str, Any]) -> str:
-    """Says which goals a selection takes."""
-    total, keys = found["total"], found["sessions"]
-    lines = [
-        f"{total:,} {'goal' if total == 1 else 'goals'} to {action}:",
-        f"  By team: {_counted(found['teams'])}",
-        f"  By code: {_counted(found['codes'])}",
-        *(f"    {key}" for key in keys[:MAX_LISTED]),
-    ]
-    if total > MAX_LISTED:
-        lines.append(f"    and {total - MAX_LISTED:,} more")
-    if total > len(keys):
-        lines.append(f"One order takes the first {len(keys):,}. Run it again for the rest.")
-    if found["view"]["message"]:
-        lines.append(f"Warning: {found['view']['message']}")
-    return "\n".join(lines)
-
-
-def _counted(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in counts.items())

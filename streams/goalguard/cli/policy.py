@@ -63,7 +63,7 @@ def apply(
     change = PolicyChange(str(file), {"text": text})
     if not preview:
         change.ask_first(yes=yes)
-        change.record(call("PUT", "/policy", body={"text": text, "reason": reason or "policy applied"}))
+        change.send("PUT", "/policy", {"text": text, "reason": reason or "policy applied"})
     warnings = list(advice.warnings(policy))
     if json:
         print_json({"valid": True, **change.summary(), "warnings": warnings})
@@ -86,7 +86,7 @@ def rollback(
     change = PolicyChange(None, {"to": to})
     if not preview:
         change.ask_first(yes=yes)
-        change.record(call("POST", "/policy/rollback", body={"to": change.preview["to"], "reason": reason}))
+        change.send("POST", "/policy/rollback", {"to": change.preview["to"], "reason": reason})
     if json:
         print_json({**change.summary(), "restores": change.preview["to"]})
     else:

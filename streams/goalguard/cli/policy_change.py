@@ -41,8 +41,9 @@ class PolicyChange:
             confirm("Apply it?", "Nothing was changed.", yes=False)
             self._asked = True
 
-    def record(self, result: dict[str, Any]) -> None:
-        """Takes the gateway's answer to the change itself."""
+    def send(self, method: str, path: str, body: dict[str, Any]) -> None:
+        """Makes the change. It is refused if somebody has applied a policy since the preview."""
+        result = call(method, path, body=body | {"replaces": self.preview["version"]})
         self._applied, self._version = result["changed"], result["version"]
 
     def summary(self) -> dict[str, Any]:

@@ -52,8 +52,8 @@ def approve(
     json: Json = False,
 ) -> None:
     """Grant what was asked for, or another amount. The goal goes on."""
-    body = {"reason": reason, **grants.read_terms(tokens, usd, lasts)}
-    grants.print_granted(call("POST", f"/requests/{path_part(request_id)}/approve", body=body), json)
+    body = {"reason": reason, "typed": {"tokens": tokens, "usd": usd, "lasts": lasts}}
+    grants.print_effect(call("POST", f"/requests/{path_part(request_id)}/approve", body=body), json)
 
 
 @requests.command()
@@ -63,4 +63,4 @@ def decline(request_id: RequestId, reason: Reason, json: Json = False) -> None:
     if json:
         print_json(row)
     else:
-        out.print(f"Declined {row['id']}, {grants.show_change(row)}.")
+        out.print(f"Declined by {row['answeredBy']}: {row['id']}, {grants.show_change(row)}.")

@@ -16,7 +16,6 @@ from goalguard.cli.figures import (
     labels,
     local,
     moment,
-    plain,
     read,
     session_state,
     tokens,
@@ -50,24 +49,27 @@ def status(
         out.print(document["lost"], style="bold red")
     for halt in document["halts"]:
         target = labels(halt["labels"]) or "the whole fleet"
-        out.print(plain(f"Halted: {target}, by {halt['who']}: {halt['reason']} ({halt['id']})"), style="red")
-    _print_instances(document, None if everything else SHOWN_INSTANCES)
+        out.print(f"Halted: {target}, by {halt['who']}: {halt['reason']} ({halt['id']})", style="red")
+    _print_instances(document, label, None if everything else SHOWN_INSTANCES)
     _print_sessions(document)
     if document["deadLetters"]:
         latest = document["deadLetters"][0]
-        out.print(plain(f"\nRecords were skipped. The latest, {latest['key']}: {latest['cause']}"))
+        out.print(f"\nRecords were skipped. The latest, {latest['key']}: {latest['cause']}")
 
 
 def _counts(counts: dict[str, int]) -> Text:
     return Text(", ").join(Text.assemble(f"{n:,} ", coloured(state)) for state, n in counts.items() if n)
 
 
-def _print_instances(document: Document, most: int | None) -> None:
+def _print_instances(document: Document, label: list[str] | None, most: int | None) -> None:
     """Lists the instances. If there are more than `most`, it lists only those that need a look."""
     counts, now = document["instanceCounts"], document["view"]["now"]
     total = sum(counts.values())
     if not total:
-        out.print("No instances. Run `goalguard connect` where a harness is installed.")
+        if label:
+            out.print("No instance has those labels. `goalguard status` shows the ones that exist.")
+        else:
+            out.print("No instances. Run `goalguard connect` where a harness is installed.")
         return
     out.print(Text.assemble(("Instances: ", "bold"), _counts(counts)))
     rows = table("Instance", "State", "Labels", "Harness", "Heard")
@@ -168,6 +170,8 @@ def _summary(document: Document) -> Table:
     """Where the session stands now, above its timeline."""
     row, now, grid = document["session"], document["view"]["now"], _grid()
     grid.add_row("State", Text.assemble(session_state(row), f", heard {show_span(now - row['seen'])} ago"))
+    if document["reason"]:
+        grid.add_row("Why", document["reason"])
     if row["labels"]:
         grid.add_row("Labels", labels(row["labels"]))
     grid.add_row("Spent", f"{row['tokens']:,} tokens, {dollars(row['usd'], estimated=row['estimated'])}")
@@ -184,7 +188,8 @@ def _summary(document: Document) -> Table:
                 gauge["label"] or gauge["name"], Text.assemble(f"{used} of {limit}", (f"  {gauge['name']}", "dim"))
             )
     for pool in document["pools"]:
-        grid.add_row("Budget", plain(f"{pool['key'].removesuffix('/')}: {pool['percent']}% spent"))
+        dry_run = ", in a dry run that blocks nothing" if pool["dryRun"] else ""
+        grid.add_row("Budget", f"{pool['key'].removesuffix('/')}: {pool['percent']}% spent{dry_run}")
     return grid
 
 
@@ -198,9 +203,9 @@ def _entry(entry: Document) -> Text:
     if not (decision := entry["decision"]):
         calls = [] if entry["calls"] is None else [f"{entry['calls']} tool call{'s' * (entry['calls'] != 1)}"]
         figures = ", ".join([*calls, f"{entry['tokens']:,} tokens"] if entry["tokens"] else calls)
-        return Text.assemble(plain(entry["text"]), (f": {figures}" if figures else "", "dim"))
+        return Text.assemble(entry["text"], (f": {figures}" if figures else "", "dim"))
     text = Text(entry["text"], "" if entry["routine"] else f"bold {coloured(decision['action']).style}")
     basis = [f"rule {decision['rule']}"] if decision["rule"] else []
     basis += [f"{name} {value}" for name, value in decision["figures"].items()] + [f"policy {decision['policy']}"]
     message = f"\n{decision['message']}" if decision["message"] else ""
-    return Text.assemble(text, (plain(f"  ({', '.join(basis)})"), "dim"), plain(message))
+    return Text.assemble(text, (f"  ({', '.join(basis)})", "dim"), message)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from goalguard.cli.figures import Document, moment, plain, read
+from goalguard.cli.figures import Document, moment, read
 from goalguard.cli.options import LabelOption
 from goalguard.terminal import Json, out, print_json, table
 
@@ -29,7 +29,7 @@ def stops(
         rows = table("Rule", "Stopped", "Resumed by a person", "Latest")
         for row in enforced:
             resumed = f"{row['resumed']:,} ({100 * row['resumed'] // row['stopped']}%)"
-            rows.add_row(plain(row["rule"]), f"{row['stopped']:,}", resumed, _latest(row))
+            rows.add_row(row["rule"], f"{row['stopped']:,}", resumed, _latest(row))
         rows.columns[1].justify = rows.columns[2].justify = "right"
         out.print(rows)
         out.print("A resume counts within ten minutes. Many of them suggest that a limit is too tight.", style="dim")
@@ -38,7 +38,7 @@ def stops(
     if dry:
         rows = table("Dry run", "Would have stopped", "Latest")
         for row in dry:
-            rows.add_row(plain(row["rule"]), f"{row['stopped']:,}", _latest(row))
+            rows.add_row(row["rule"], f"{row['stopped']:,}", _latest(row))
         rows.columns[1].justify = "right"
         out.print()
         out.print(rows)

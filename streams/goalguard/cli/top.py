@@ -9,7 +9,7 @@ import typer
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from goalguard.cli.figures import Document, dollars, fetch, plain, read, session_state, staleness, tokens
+from goalguard.cli.figures import Document, dollars, fetch, read, session_state, staleness, tokens
 from goalguard.cli.options import LabelOption
 from goalguard.errors import UserError
 from goalguard.terminal import Json, out, print_json, table
@@ -65,7 +65,7 @@ def _screen(document: Document) -> Group:
     for heading, rows in ((document["by"], document["groups"]), ("instance", document["instances"])):
         groups = table(heading.capitalize(), "A minute", "Tokens", "Sessions")
         for row in rows[:SHOWN_GROUPS]:
-            groups.add_row(plain(row["name"]), *_rate(row), f"{row['sessions']:,}")
+            groups.add_row(row["name"], *_rate(row), f"{row['sessions']:,}")
         for column in groups.columns[1:]:
             column.justify = "right"
         parts += [Text(), groups]

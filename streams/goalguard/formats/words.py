@@ -1,13 +1,35 @@
 """Labels and amounts in a sentence, the same in the API's answers and in the commands."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
 from goalguard_schemas.amounts import Amount, to_usd
 
+MAX_NAMED = 10
+# Control characters can rewrite a terminal's screen, and those that set the writing direction can reverse a line.
+CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
+
 
 def show_labels(labels: Mapping[str, str]) -> str:
     return ", ".join(f"{name}={value}" for name, value in labels.items())
+
+
+def show_reach(labels: Mapping[str, str]) -> str:
+    """What a halt with these labels stops."""
+    return show_labels(labels) or "the whole fleet"
+
+
+def show_counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{number:,} {name}" for name, number in counts.items())
+
+
+def some_of(names: Sequence[str]) -> str:
+    """The first few names, and how many more there are."""
+    first = ", ".join(names[:MAX_NAMED])
+    if len(names) > MAX_NAMED:
+        return f"{first} and {len(names) - MAX_NAMED:,} more"
+    return first
 
 
 def show_amount(amount: Amount) -> str:

@@ -62,6 +62,7 @@ class Stops(Document):
 
 class Explanation(Document):
     session: SessionRow
+    reason: str | None  # why it is stopped now
     pools: list[PoolRow]
     timeline: list[Entry]
     summary: list[Entry]  # the same without routine, and with runs of like rounds as one entry

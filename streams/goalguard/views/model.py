@@ -12,7 +12,7 @@ from typing import Protocol
 from redis.exceptions import RedisError
 
 from goalguard.clock import now_ms
-from goalguard.control import History, matches
+from goalguard.control import Control, History, matches
 from goalguard.formats.times import read_time
 from goalguard.guard.state import Session
 from goalguard.ledger.state import PoolTotals
@@ -24,6 +24,7 @@ from goalguard.views import (
     notices,
     orders,
     rates,
+    reasons,
     report,
     sessions,
     spend,
@@ -46,8 +47,9 @@ from goalguard.views.errors import NotFound, Unavailable
 from goalguard.views.instances import InstanceRow, InstanceSort, InstanceState
 from goalguard.views.period import period
 from goalguard.views.pools import PoolRow, Pools, Sum, read_totals
-from goalguard.views.progress import GUARD, LANES, SPEND, TABLES, Freshness, freshness
+from goalguard.views.progress import GUARD, LANES, TABLES, Freshness, freshness
 from goalguard.views.rates import SessionRate
+from goalguard.views.search import pairs_of, take_labels
 from goalguard.views.sessions import Query, SessionRow, SessionSort, StateFilter
 from goalguard.views.spend import Charge
 from goalguard.views.store import Store
@@ -67,8 +69,12 @@ Within = Mapping[str, str]
 class _Reading:
     store: Store
     view: Freshness
-    has_spend: bool
+    control: Control
     _online: set[str] | None = None
+
+    @property
+    def has_spend(self) -> bool:
+        return "spend" not in self.view.loading
 
     async def online(self) -> set[str]:
         """The instances that are connected. They are read only for an answer that needs them."""
@@ -77,7 +83,8 @@ class _Reading:
         return self._online
 
     async def rows(self, keys: Sequence[str]) -> list[SessionRow]:
-        return [row async for row in sessions.read(self.store, keys, await self.online(), self.view.as_of)]
+        stored = sessions.read(self.store, keys, await self.online(), self.view.as_of)
+        return [reasons.drop_released_halt(row, self.control) async for row in stored]
 
     def require_spend(self) -> None:
         if not self.has_spend:
@@ -156,7 +163,12 @@ class ReadModel:
         sort: InstanceSort | None = None,
     ) -> InstancePage:
         async with self._reading() as reading:
-            found = instances.found_by(await self._instances(reading, within), search)
+            found = await self._instances(reading, within)
+            if "=" in search:
+                pairs = {row.instance: set(pairs_of(row.instance, row.labels)) for row in found}
+                labels, search = take_labels(search, set().union(*pairs.values()))
+                found = [row for row in found if pairs[row.instance].issuperset(labels)]
+            found = instances.found_by(found, search)
             rows = instances.in_order([row for row in found if state in (None, row.state)], sort)
             counts = instances.counts(found)
             return InstancePage(view=reading.view, counts=counts, total=len(rows), instances=rows[offset:][:limit])
@@ -205,6 +217,8 @@ class ReadModel:
     async def stops(self, within: Within, since: str) -> Stops:
         async with self._reading() as reading:
             store, now = reading.store, reading.view.now
+            if "timelines" in reading.view.loading:
+                raise Unavailable("Stops are being read from Kafka, and counts would be too low. Try again shortly.")
             start = max(read_time(since, now, UTC), await stops.kept_since(store, now))
             # A decision names no labels, but those of a session are its instance's.
             covered = {row.instance for row in await self._instances(reading, within)} if within else None
@@ -218,10 +232,13 @@ class ReadModel:
             pools = await self._pools(reading, within, {row.instance: row.labels})
             shown = [(pools.control.budget(key.partition("/")[0]), key) for key in row.pools if pools.sees(key)]
             told = timeline.tell(marks, await orders.read(reading.store, given))
+            rows = [pool for budget, key in shown if budget for pool in await pools.rows(budget, [key])]
+            decisions = [entry.decision for entry in told if entry.decision]
             return Explanation(
                 view=reading.view,
                 session=row,
-                pools=[pool for budget, key in shown if budget for pool in await pools.rows(budget, [key])],
+                reason=reasons.reason(row, decisions, rows, reading.control),
+                pools=rows,
                 timeline=told,
                 summary=timeline.summarise(told),
                 cut_at=cut_at,
@@ -303,7 +320,7 @@ class ReadModel:
             progress = await store.read_progress()
             if TABLES in progress:
                 view = self._freshness(progress, now_ms())
-                yield _Reading(store, view, SPEND in progress)
+                yield _Reading(store, view, self._history.latest)
                 if await store.redis.hget(store.progress, "build") == progress.get("build"):
                     return
             raise Unavailable("The read model is being rebuilt from Kafka. Guarding goes on. Try again shortly.")

@@ -17,6 +17,8 @@ _CAUSES = {
     "already-blocked": "its goal is already blocked",
     "not-stopped": "its goal is not stopped",
     "halted": "a halt stands over its instance",
+    "limit-reached": "a limit that it has used up blocks it again at once. Resume it once more to renew that limit",
+    "shared-budget": "a shared budget has no room, so it is blocked again at once. It goes on when there is room",
     "replaced": "a later order has replaced this one",
 }
 

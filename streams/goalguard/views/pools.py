@@ -52,6 +52,7 @@ class PoolRow(Model):
     budget: str
     scope: str
     state: Literal["ok", "low", "spent"]
+    dry_run: bool  # it blocks nothing, whatever its state
     percent: int
     spent: Sum
     held: Sum
@@ -202,6 +203,7 @@ class Pools:
             budget=budget.name,
             scope=head.key.partition("/")[2],
             state="spent" if empty else "low" if stands.percent >= LOW_PERCENT else "ok",
+            dry_run=budget.dry_run,
             percent=stands.percent,
             spent=Sum.of(stands.spent),
             held=Sum.of(stands.held),
@@ -210,7 +212,7 @@ class Pools:
             corrected=Sum.of(sum((amount for _, amount in corrections), NOTHING)),
             estimated=Sum.of(estimated.get(head.key, NOTHING)),
             hourly_rate=Sum.of(rate),
-            waiting=head.waiting,
+            waiting=0 if budget.dry_run else head.waiting,
             starts_at=stands.starts_at,
             resets_at=stands.resets_at,
             runs_out_at=stands.now if empty else runs_out_at(stands, rate, grants),

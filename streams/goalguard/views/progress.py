@@ -20,6 +20,8 @@ class Freshness(Model):
     now: int
     as_of: int
     message: str | None = None
+    # What has yet to be read from Kafka after Redis was emptied. An answer has too few of these, or none.
+    loading: tuple[Literal["spend", "alerts", "timelines"], ...] = ()
 
     @property
     def moment(self) -> int:
@@ -36,10 +38,18 @@ def freshness(progress: Mapping[str, str], now: int, *, workers_are_down: bool =
     elif as_of < now - STALE_MS or workers_are_down:
         message = "The workers are down or behind, so later events are not shown. Run `goalguard doctor`."
     elif any(int(progress.get(lane, 0)) < now - STALE_MS for lane in (*LANES, GUARD)):
-        state, message = "rebuilding", "The past is still being read from Kafka, so spend and timelines may lack it."
+        state, message = (
+            "rebuilding",
+            "The past is still being read from Kafka, so spend, alerts and timelines may lack it.",
+        )
     else:
         return Freshness(state="live", now=now, as_of=as_of)
-    return Freshness(state=state, now=now, as_of=as_of, message=message)
+    view = Freshness(state=state, now=now, as_of=as_of, message=message)
+    if SPEND not in progress:
+        view.loading += ("spend", "alerts")
+    if TRAIL not in progress:
+        view.loading += ("timelines",)
+    return view
 
 
 class Backlog:

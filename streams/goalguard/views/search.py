@@ -1,11 +1,16 @@
 """The search box of a list. Every word must be somewhere in a row's text, in any case.
 
-A word such as `team=data` must be a whole label, so that it does not also select `team=data-science`.
+A word such as `team=data` must be a whole label, so that it does not also select `team=data-science`. Where a label
+exists just as it was typed, only that one is meant: `team=data` is not `team=Data`, and `team=Data Science` is one
+label.
 """
 
 import json
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
+
+MAX_LABEL_CHARS = 200
 
 # Redis does the searching, since a common word would otherwise bring every session's key to the gateway.
 # Whether a session is offline is in no stored text, as it follows from its instance.
@@ -28,13 +33,35 @@ end
 """
 
 
+def possible_labels(search: str) -> list[str]:
+    """Each run of words that could be one label, since a value may hold spaces. The longest come first."""
+    found = list(re.finditer(r"\S+", search))
+    runs = (search[first.start() : last.end()] for first in found if "=" in first[0] for last in found)
+    return sorted({run.rstrip(",") for run in runs if 0 < len(run) <= MAX_LABEL_CHARS}, key=len, reverse=True)
+
+
+def take_labels(search: str, existing: Collection[str]) -> tuple[list[str], str]:
+    """Splits a search into those of its labels that exist, and the rest."""
+    labels = []
+    for label in possible_labels(search):
+        if label in existing:
+            search, found = re.subn(rf"(?<!\S){re.escape(label)},*(?!\S)", "", search)
+            labels += [label] * found
+    return labels, search.strip()
+
+
 def words(search: str) -> list[str]:
     found = (word.strip(",") for word in search.casefold().split())
     return [f" {word} " if "=" in word.strip("=") else word for word in found if word]
 
 
+def pairs_of(instance: str, labels: Mapping[str, str]) -> list[str]:
+    return [f"{name}={value}" for name, value in {**labels, "instance": instance}.items()]
+
+
 def text_of(instance: str, labels: Mapping[str, str], *shown: str | None) -> str:
-    pairs = (f"{name}={value}" for name, value in {**labels, "instance": instance}.items())
+    # A space ends a label here, so one within a value becomes a tab.
+    pairs = (pair.replace(" ", "\t") for pair in pairs_of(instance, labels))
     return f" {' '.join([*pairs, *filter(None, shown)])} ".casefold().replace(", ", " ")
 
 

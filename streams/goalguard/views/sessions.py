@@ -197,8 +197,11 @@ async def select(store: Store, query: Query, online: set[str], as_of: int, among
         pipe.sadd(found, *among)
         sets.append(found)
     elif query.search:
-        search.select_sessions(pipe, store.session_texts, found, query.search, online)
-        sets.append(found)
+        labels, words = search.take_labels(query.search, await _labels_in_use(store, query))
+        sets += [store.key("label", label) for label in labels]
+        if words:
+            search.select_sessions(pipe, store.session_texts, found, words, online)
+            sets.append(found)
     order = store.narrow(pipe, store.session_order, sets, ordered)
     heard = store.narrow(pipe, store.session_heard, sets, beating)
     page = query.offset, -1 if query.limit is None else query.limit
@@ -220,6 +223,16 @@ async def select(store: Store, query: Query, online: set[str], as_of: int, among
     counts: dict[str, int] = dict(zip(SHELVES, sizes, strict=True))
     bypassed = counts.pop("bypassed")
     return Selection(counts, bypassed, offline, total, keys)
+
+
+async def _labels_in_use(store: Store, query: Query) -> set[str]:
+    """Those of the labels in the search that one of the caller's sessions has."""
+    labels, scratch = search.possible_labels(query.search), store.key("scratch", "labels")
+    pipe = store.redis.pipeline()
+    for label in labels:
+        pipe.sinterstore(scratch, [store.key("label", label), *store.label_sets(query.within)])
+    pipe.unlink(scratch)
+    return {label for label, sessions in zip(labels, await pipe.execute(), strict=False) if sessions}
 
 
 def _scores(shelf: StateFilter | None) -> tuple[int, int]:

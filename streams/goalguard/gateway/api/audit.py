@@ -5,7 +5,7 @@ cannot miss an action, and it can be read while Redis is down.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import groupby, islice
 from typing import Annotated, Literal
@@ -13,14 +13,16 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query
 from pydantic import Field
 
-from goalguard.formats.words import show_amount, show_labels
+from goalguard.formats.times import show_span
+from goalguard.formats.words import count, show_amount, show_counts, show_labels, show_reach
+from goalguard.gateway.api import grants, pools
 from goalguard.gateway.api.access import Gateway, Viewer
 from goalguard.gateway.api.bodies import Listing
 from goalguard.gateway.api.orders import id_of_whole
 from goalguard.gateway.api.sight import Sight
 from goalguard.gateway.services import Services
 from goalguard.ledger.balance import pool_name
-from goalguard.ledger.windows import local_time
+from goalguard.views import search
 from goalguard.views.errors import Unavailable
 from goalguard.views.orders import OrderOutcome
 from goalguard_schemas import control as entries
@@ -43,6 +45,9 @@ _KINDS = {
     "request-declined": "request",
     "token-revoked": "token",
 }
+# Other words by which people look for an entry.
+_SYNONYMS = {"pause": "paused", "resume": "resumed", "block": "blocked"}
+_OUTCOMES = {"done", "refused", "pending"}
 
 
 class AuditRow(Model):
@@ -77,7 +82,11 @@ async def audit(
     """Lists actions, newest first. For the next page, give the last row's version as `before`."""
     stale = await gateway.journal.refresh()
     sight = await Sight.of(caller, gateway)
-    name, words = who.strip().casefold(), q.casefold().split()
+    name, words = who.strip().casefold(), search.words(q)
+    searched: dict[str, OrderOutcome] = {}
+    if _OUTCOMES.intersection(words):  # these are in Redis, so only a search for one reads them
+        orders = islice(filter(sight.sees, gateway.journal.all(entries.OrderGiven)), MAX_ROWS)
+        searched = await _outcomes([[order] for order in orders], gateway)
 
     def selected() -> Iterator[entries.Entry]:
         for version, entry in reversed(gateway.history.entries.values()):
@@ -85,7 +94,7 @@ async def audit(
                 continue
             if kind not in (None, _KINDS.get(entry.type, entry.type)) or not sight.sees(entry):
                 continue
-            if not words or _has_words(entry, words, gateway):
+            if not words or _has_words(entry, words, searched.get(entry.id), gateway):
                 yield entry
 
     def row_id(entry: entries.Entry) -> str:
@@ -100,9 +109,47 @@ async def audit(
     return Audit(stale=stale, entries=rows, more=len(actions) > limit)
 
 
-def _has_words(entry: entries.Entry, words: list[str], gateway: Services) -> bool:
-    text = f"{entry.id} {entry.who} {_what(entry, gateway)} {entry.reason}".casefold()
+def _has_words(entry: entries.Entry, words: list[str], outcome: OrderOutcome | None, gateway: Services) -> bool:
+    more: list[str] = [entry.type, outcome.status if outcome else ""]
+    if isinstance(entry, entries.OrderGiven):
+        more.append(_SYNONYMS[entry.action])
+    elif isinstance(entry, entries.PolicyApplied) and entry.restores:
+        more.append("rollback rolled")
+    labels = dict(_labels(entry, gateway))
+    instance = labels.pop("instance", "")
+    text = search.text_of(instance, labels, entry.id, entry.who, _what(entry, gateway), entry.reason, *more)
     return all(word in text for word in words)
+
+
+def _labels(entry: entries.Entry | None, gateway: Services) -> Mapping[str, str]:
+    """The labels of what the entry was about."""
+    match entry:
+        case entries.Halt() | entries.TokenIssued():
+            return entry.labels
+        case entries.OrderGiven() | entries.Requested():
+            instance = entry.session.partition("/")[0]
+            return gateway.roster.labels(instance) | {"instance": instance}
+        case entries.Grant() | entries.Correction():
+            name, _, scope = entry.pool.partition("/")
+            budget = gateway.history.at(gateway.journal.version(entry)).budget(name)
+            return pools.labels_of(budget, scope, gateway) if budget else {}
+    return _labels(about, gateway) if entry and (about := _about(entry, gateway)) else {}
+
+
+def _about(entry: entries.Entry, gateway: Services) -> entries.Entry | None:
+    """The entry that this one undoes or answers."""
+    journal = gateway.journal
+    match entry:
+        case entries.Release():
+            return journal.find(entry.halt, entries.Halt)
+        case entries.GrantRevoked():
+            return journal.find(entry.grant, entries.Grant)
+        case entries.TokenRevoked():
+            return next((each for each in journal.all(entries.TokenIssued) if each.token == entry.token), None)
+        case entries.Declined() | entries.Grant():
+            request = journal.find(entry.id.rpartition(".")[0], entries.Requested)
+            return request if request and request.answer_id == entry.id else None
+    return None
 
 
 async def _outcomes(actions: list[list[entries.Entry]], gateway: Services) -> dict[str, OrderOutcome]:
@@ -133,13 +180,15 @@ def _row(parts: list[entries.Entry], outcomes: dict[str, OrderOutcome], gateway:
         return row
     statuses = Counter(outcomes[part.id].status for part in parts if part.id in outcomes)
     row.id, row.session, row.goals = id_of_whole(entry.id), None, len(parts)
-    counted = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
-    row.what = f"ordered {len(parts):,} goals to {entry.action} ({counted or f'for outcomes, search for {row.id}'})"
+    counted = show_counts(dict(statuses.most_common())) or f"for outcomes, search for {row.id}"
+    row.what = f"ordered {count(len(parts), 'goal')} to {entry.action}{_selected_by(entry)} ({counted})"
     return row
 
 
 def _what(entry: entries.Entry, gateway: Services) -> str:
-    """What was done, as the words that follow the name of who did it."""
+    """What was done, as the words that follow the name of who did it. They hold no time of day, and so no zone."""
+    about = _about(entry, gateway)
+    target = f", {_name(about)}" if about else ""
     match entry:
         case entries.PolicyApplied():
             number = gateway.history.at(gateway.journal.version(entry)).policy_version
@@ -147,35 +196,44 @@ def _what(entry: entries.Entry, gateway: Services) -> str:
                 return f"put policy version {entry.restores} back, as version {number}"
             return f"applied policy version {number}"
         case entries.PricesLoaded():
-            return f"loaded the list prices of {local_time(entry.dated, 'UTC')}"
+            return f"loaded list prices that were {show_span(entry.at - entry.dated)} old"
         case entries.Halt():
-            return f"halted {_reach(entry)}"
-        case entries.Release():
-            halt = gateway.journal.find(entry.halt, entries.Halt)
-            return f"released {entry.halt}" + (f", on {_reach(halt)}" if halt else "")
+            return f"halted {show_reach(entry.labels)}"
         case entries.Grant():
-            until = local_time(entry.expires, "UTC")
-            return f"granted {show_amount(entry.amount)} to {pool_name(entry.pool)} until {until}"
-        case entries.GrantRevoked():
-            grant = gateway.journal.find(entry.grant, entries.Grant)
-            given = f", of {show_amount(grant.amount)} to {pool_name(grant.pool)}" if grant else ""
-            return f"revoked {entry.grant}{given}"
+            return f"granted {grants.describe(entry)}{target}"
         case entries.Correction():
             return f"corrected the spend of {pool_name(entry.pool)} by {show_amount(entry.amount)}"
         case entries.Requested():
             return f"asked for {show_amount(entry.amount)} more of {pool_name(entry.pool)}"
         case entries.Declined():
-            return f"declined {entry.request}"
+            return f"declined {entry.request}{target}"
         case entries.OrderGiven():
-            return f"ordered {entry.session} to {entry.action}"
+            return f"ordered {entry.session} to {entry.action}{_selected_by(entry)}"
         case entries.TokenIssued():
             labels = f" with {show_labels(entry.labels)}" if entry.labels else ""
             return f"issued {entry.token} to {entry.name} as {entry.role}{labels}"
         case entries.DataLost():
             return "found that Kafka had lost its data"
-        case entries.TokenRevoked():
-            return f"revoked {entry.token}"
+    verb, done = ("release", "released") if isinstance(entry, entries.Release) else ("revoke", "revoked")
+    first = gateway.history.undone[type(entry), entry.target]
+    if first is not entry:
+        return f"tried to {verb} {entry.target}{target}, which {first.who} had already {done}"
+    return f"{done} {entry.target}{target}"
 
 
-def _reach(halt: entries.Halt) -> str:
-    return show_labels(halt.labels) or "the whole fleet"
+def _name(entry: entries.Entry) -> str:
+    """Says which halt, grant, token or request another entry is about."""
+    match entry:
+        case entries.Halt():
+            return f"on {show_reach(entry.labels)}"
+        case entries.Grant():
+            return f"of {show_amount(entry.amount)} to {pool_name(entry.pool)}"
+        case entries.Requested():
+            return f"where {entry.session} had asked for {show_amount(entry.amount)} more of {pool_name(entry.pool)}"
+        case entries.TokenIssued():
+            return f"the {entry.role} token of {entry.name}"
+    return entry.id
+
+
+def _selected_by(order: entries.OrderGiven) -> str:
+    return f", selected by {order.selection}" if order.selection else ""

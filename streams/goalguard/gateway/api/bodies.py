@@ -4,6 +4,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from goalguard.errors import UserError
+from goalguard.formats.words import CONTROLS
 from goalguard.gateway.kafka.control_log import new_id
 from goalguard.gateway.limits import MAX_WAIT_MS
 from goalguard.views.progress import Freshness
@@ -14,7 +16,7 @@ from goalguard_schemas.wire import MAX_REASON_CHARS
 
 def one_line(reason: str) -> str:
     """The reason on one line. It is shown in terminals, where a control character could rewrite the screen."""
-    reason = " ".join("".join(" " if c < " " or "\x7f" <= c <= "\x9f" else c for c in reason).split())
+    reason = " ".join(CONTROLS.sub(" ", reason).split())
     if not reason:
         raise ValueError("say why, for the audit log")
     return reason
@@ -26,9 +28,15 @@ def _not_reserved(entry_id: str) -> str:
     return entry_id
 
 
+def _lifetime(ms: int) -> int:
+    if not 0 < ms < 10**12:
+        raise UserError("It must last more than no time, and at most 31 years. Write how long like 4h or 7d.")
+    return ms
+
+
 Reason = Annotated[str, Field(max_length=MAX_REASON_CHARS), AfterValidator(one_line)]
 WaitMs = Annotated[int, Field(ge=0, le=MAX_WAIT_MS)]
-Lifetime = Annotated[int, Field(gt=0, lt=10**12)]
+Lifetime = Annotated[int, AfterValidator(_lifetime)]
 
 
 class Listing(Model):

@@ -30,7 +30,7 @@ async def append(entry: E, budget: Budget, caller: Caller, gateway: Services) ->
     may_differ = ("expires", "within", "ceiling")
     if caller.role == "admin":
         return await gateway.journal.append(entry, may_differ=may_differ)
-    entry.ceiling = ceiling = _ceiling(budget, entry.at)
+    entry.ceiling = _ceiling(budget, entry.at)
     history = gateway.history
     if entry.id not in history.entries and not history.latest.passes_ceiling(entry):
         # If another lead has taken the room meanwhile, the entry is written but void, and nothing stands under its id.
@@ -38,12 +38,16 @@ async def append(entry: E, budget: Budget, caller: Caller, gateway: Services) ->
             return await gateway.journal.append(entry, may_differ=may_differ)
     if entry.id in history.entries:  # a repeat, which adds nothing, or another action's id, which is refused
         return await gateway.journal.append(entry, may_differ=may_differ)
-    left = (ceiling.amount - history.latest.added_by_leads(entry.pool, ceiling.since, entry.at)).at_least(NOTHING)
-    raise HTTPException(
-        403,
-        f"Leads may add {show_amount(ceiling.amount) or 'nothing'} to {pool_name(entry.pool)} each {budget.window}, "
-        f"by grants and corrections together, and {show_amount(left) or 'none'} of that is left. "
-        "Nothing was changed. An admin can add more.",
+    raise HTTPException(403, f"Nothing was changed. {describe(budget, entry.pool, entry.at, gateway)}")
+
+
+def describe(budget: Budget, pool: str, now: int, gateway: Services) -> str:
+    """How much leads may still add to the pool."""
+    ceiling = _ceiling(budget, now)
+    left = (ceiling.amount - gateway.history.latest.added_by_leads(pool, ceiling.since, now)).at_least(NOTHING)
+    return (
+        f"Leads may add {show_amount(ceiling.amount) or 'nothing'} to {pool_name(pool)} each {budget.window}, "
+        f"by grants and corrections together, and {show_amount(left) or 'none'} of that is left. An admin can add more."
     )
 
 

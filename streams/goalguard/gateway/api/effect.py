@@ -33,17 +33,22 @@ class Effect(Model):
     pool: PoolRow | None
     still_blocking: list[str] | None
     notes: list[str]
+    commands: list[str] = Field(default_factory=list, description="For a terminal: how to raise each of `raisable`.")
+    message: str = Field("", description="What was done, and the notes without the commands.")
     raisable: list[PoolRow] = Field(default_factory=list, description="Other pools that block, and are the caller's.")
 
 
-async def effect_on(key: str, caller: Caller, gateway: Services) -> Effect:
+async def effect_on(key: str, done: str, caller: Caller, gateway: Services) -> Effect:
     """Where the pool with that key stands. The change is already recorded, so a failure here is only a note."""
     try:
         async with asyncio.timeout(WAIT_S):
-            return await _effect(key, caller, gateway)
+            effect = await _effect(key, caller, gateway)
     except (QueryError, TimeoutError) as error:
         note = f"It has taken effect, but where the budget stands now is not known. {error}"
-        return Effect(pool=None, still_blocking=None, notes=[note.strip()])
+        effect = Effect(pool=None, still_blocking=None, notes=[note.strip()])
+    effect.message = "\n".join([done, *effect.notes])
+    effect.notes += effect.commands
+    return effect
 
 
 def amount_of(figures: Sum | Limit) -> Amount:
@@ -61,7 +66,7 @@ async def _effect(key: str, caller: Caller, gateway: Services) -> Effect:
     await gateway.view.catch_up()
     await _until_judged_again(key, gateway)
     own = await pools.row(budget, scope, gateway)
-    notes, blocking, raisable = [], [], []
+    notes, blocking, raisable, commands = [], [], [], []
     if own:
         notes.append(f"{pool_name(key)} has now spent {_figures(budget, own)}.")
     if budget.dry_run:
@@ -82,7 +87,8 @@ async def _effect(key: str, caller: Caller, gateway: Services) -> Effect:
         start = f"Another budget still blocks: {pool_name(row.key)}"
         if pools.owned(row.key, caller, gateway):
             raisable.append(row)
-            notes += [f"{start} has spent {_figures(other, row)}.", f"To raise it: {grant_command(other, row.key)}"]
+            notes.append(f"{start} has spent {_figures(other, row)}.")
+            commands.append(f"To raise {pool_name(row.key)}: {grant_command(other, row.key)}")
         else:  # its figures include other teams' spend
             notes.append(f"{start}, which only an admin may raise.")
     notes += [
@@ -92,7 +98,7 @@ async def _effect(key: str, caller: Caller, gateway: Services) -> Effect:
     ][:MAX_NOTES]
     if page.view.state == "stale":
         notes.append("The read model is behind, so more may have been spent.")
-    return Effect(pool=own, still_blocking=blocking, notes=notes, raisable=raisable)
+    return Effect(pool=own, still_blocking=blocking, notes=notes, commands=commands, raisable=raisable)
 
 
 async def _until_judged_again(key: str, gateway: Services) -> None:

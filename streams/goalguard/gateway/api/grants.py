@@ -8,22 +8,25 @@ from decimal import Decimal
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, HTTPException, Query
-from pydantic import Field, StringConstraints
+from pydantic import Field, StringConstraints, model_validator
 
 from goalguard.auth import Caller
 from goalguard.clock import now_ms
+from goalguard.formats import quantities
+from goalguard.formats.words import show_amount
 from goalguard.gateway.api import ceiling, pools
 from goalguard.gateway.api.access import Gateway, Operator, Viewer
 from goalguard.gateway.api.bodies import Action, Lifetime, Listing
 from goalguard.gateway.api.effect import Effect, amount_of, effect_on
 from goalguard.gateway.api.sight import Sight
+from goalguard.gateway.api.undoing import undo
 from goalguard.gateway.kafka.control_log import Conflict
 from goalguard.gateway.services import Services
 from goalguard.ledger.balance import pool_name
-from goalguard.ledger.windows import bounds
+from goalguard.ledger.windows import MINUTE, bounds
 from goalguard.views.errors import Unavailable
 from goalguard_schemas.amounts import Amount, to_picos, to_usd
-from goalguard_schemas.base import Id, Model
+from goalguard_schemas.base import Id, Model, pool_key
 from goalguard_schemas.control import Correction, Grant, GrantRevoked, Requested
 from goalguard_schemas.policy import Budget
 
@@ -35,13 +38,42 @@ Tokens = Annotated[int, Field(strict=True, gt=-(10**15), lt=10**15)]
 Usd = Annotated[str, StringConstraints(pattern=r"^-?[0-9]{1,9}(\.[0-9]{1,12})?$")]
 
 
-class OnPool(Action):
+class Typed(Model):
+    """A grant's terms as a person wrote them, such as `2M`, `$1,200` and `4 hours`."""
+
+    tokens: str | None = None
+    usd: str | None = None
+    lasts: str | None = None
+
+
+class Amounts(Model):
+    tokens: Tokens | None = None
+    usd: Usd | None = Field(None, description="A decimal string, since a JSON number would pass through a float.")
+
+
+class Terms(Amounts):
+    """These may come as `typed` instead, so that the command and the console read an amount in one way."""
+
+    for_ms: Lifetime | None = Field(None, description="Null lasts until the budget's window ends.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_typed(cls, body: object) -> object:
+        if not isinstance(body, dict) or "typed" not in body:
+            return body
+        typed = Typed.model_validate(body["typed"])
+        return {
+            "tokens": quantities.count(typed.tokens) if typed.tokens else None,
+            "usd": f"{quantities.dollars(typed.usd):f}" if typed.usd else None,
+            "forMs": quantities.duration(typed.lasts) if typed.lasts else None,
+        } | {name: value for name, value in body.items() if name != "typed"}
+
+
+class OnPool(Action, Amounts):
     """An action with an amount, on one pool of a budget."""
 
     budget: Id
     scope: str | None = Field(None, max_length=300, pattern=r"^[^\x00-\x1f\x7f-\x9f]+$")
-    tokens: Tokens | None = None
-    usd: Usd | None = Field(None, description="A decimal string, since a JSON number would pass through a float.")
 
     def amount(self, budget: Budget) -> Amount:
         """The exact amount. It is refused in a unit that the budget does not limit, where it would do nothing."""
@@ -55,9 +87,7 @@ class OnPool(Action):
         return amount
 
 
-class NewGrant(OnPool):
-    for_ms: Lifetime | None = Field(None, description="Null lasts until the budget's window ends.")
-
+class NewGrant(OnPool, Terms):
     def expires(self, budget: Budget, made: int) -> int:
         """When a grant that is made at that time ends."""
         return made + self.for_ms if self.for_ms else bounds(budget.window, budget.time_zone, made)[1]
@@ -79,6 +109,8 @@ class Change(Model):
 class GrantRow(Change):
     expires: int
     state: Literal["active", "expired", "revoked"]
+    revoked_by: str | None = None
+    revoked_because: str | None = None
 
 
 class Grants(Listing):
@@ -100,9 +132,18 @@ async def listing(caller: Viewer, gateway: Gateway, everything: Annotated[bool, 
     """Lists the grants in force, newest first, or with `all` the past ones too."""
     stale = await gateway.journal.refresh()
     sight = await Sight.of(caller, gateway)
-    revoked = {entry.grant for entry in gateway.journal.all(GrantRevoked)}
-    rows = [_row(g, g.id in revoked) for g in gateway.journal.all(Grant) if sight.sees(g)]
+    rows = [_row(g, gateway) for g in gateway.journal.all(Grant) if sight.sees(g)]
     return Grants(stale=stale, grants=[row for row in rows if everything or row.state == "active"][:MAX_LISTED])
+
+
+@router.get("/grants/ceiling")
+async def ceiling_of(budget: Id, caller: Operator, gateway: Gateway, scope: str = "") -> dict[str, str]:
+    """Says how much the caller may still add to a pool. An admin has no ceiling, so for one the message is empty."""
+    if caller.role == "admin":
+        return {"message": ""}
+    found, pool = await pools.budget_named(budget, caller, gateway), pool_key(budget, scope)
+    pools.require_owned(pool, caller, gateway)
+    return {"message": ceiling.describe(found, pool, now_ms(), gateway)}
 
 
 @router.post("/grants")
@@ -129,8 +170,19 @@ async def make(body: NewGrant, budget: Budget, pool: str, caller: Caller, gatewa
     # A repeat expires when the first did, so its lifetime is compared here and not its end.
     if entry.expires != body.expires(budget, entry.at):
         raise Conflict(f"The id {entry.id} already belongs to a grant that lasts another time. Choose another.")
-    row = _row(entry, _revoked(entry, gateway))
-    return Granted(**dict(await effect_on(pool, caller, gateway)), grant=row, repeated=repeated)
+    row = _row(entry, gateway)
+    done = f"Granted {describe(entry)} ({entry.id})."
+    if repeated:
+        done = f"{entry.who} already granted {describe(entry)} ({entry.id}). It is {row.state}. Nothing was added."
+    return Granted(**dict(await effect_on(pool, done, caller, gateway)), grant=row, repeated=repeated)
+
+
+def describe(grant: Grant) -> str:
+    """It gives a length of time and no date, so it reads the same in every time zone."""
+    lasts = grant.expires - grant.at
+    if lasts > MINUTE:
+        lasts -= lasts % MINUTE
+    return f"{show_amount(grant.amount)} to {pool_name(grant.pool)} for {quantities.show_duration(lasts)}"
 
 
 @router.post("/grants/{grant_id}/revoke")
@@ -143,14 +195,11 @@ async def revoke(grant_id: str, body: Action, caller: Operator, gateway: Gateway
     # If the budget has left the policy, the pool is nobody's, and whoever sees the grant may tidy it away.
     if gateway.history.latest.budget(entry.pool.partition("/")[0]):
         pools.require_owned(entry.pool, caller, gateway)
-    repeated = _revoked(entry, gateway)
-    if not repeated:
-        entry_id = body.entry_id("revocation")
-        await gateway.journal.append(
-            GrantRevoked(id=entry_id, who=caller.who, at=now_ms(), reason=body.reason, grant=entry.id)
-        )
-    effect = await effect_on(entry.pool, caller, gateway)
-    return Granted(**dict(effect), grant=_row(entry, revoked=True), repeated=repeated)
+    audited = {"id": body.entry_id("revocation"), "who": caller.who, "at": now_ms(), "reason": body.reason}
+    already = await undo(GrantRevoked(**audited, grant=entry.id), gateway)
+    done = already or f"Revoked {entry.id}, {show_amount(entry.amount)} to {pool_name(entry.pool)}."
+    effect = await effect_on(entry.pool, done, caller, gateway)
+    return Granted(**dict(effect), grant=_row(entry, gateway), repeated=bool(already))
 
 
 @router.post("/corrections")
@@ -168,7 +217,10 @@ async def correct(body: OnPool, caller: Operator, gateway: Gateway) -> Corrected
         id=body.entry_id("correction"), who=caller.who, at=now, reason=body.reason, pool=pool, amount=amount, within=now
     )
     entry = await ceiling.append(entry, budget, caller, gateway)
-    return Corrected(**dict(await effect_on(pool, caller, gateway)), correction=change_of(entry), repeated=repeated)
+    what = f"the spend of {pool_name(pool)} by {show_amount(amount)} ({entry.id})"
+    done = f"{entry.who} already corrected {what}. Nothing was changed." if repeated else f"Corrected {what}."
+    effect = await effect_on(pool, done, caller, gateway)
+    return Corrected(**dict(effect), correction=change_of(entry), repeated=repeated)
 
 
 async def _check_spent(budget: Budget, pool: str, amount: Amount, gateway: Services) -> None:
@@ -189,20 +241,16 @@ async def _check_spent(budget: Budget, pool: str, amount: Amount, gateway: Servi
         raise HTTPException(400, f"{pool_name(pool)} has spent only {figure} in this window. Nothing was changed.")
 
 
-def _revoked(grant: Grant, gateway: Services) -> bool:
-    return any(entry.grant == grant.id for entry in gateway.journal.all(GrantRevoked))
-
-
 def change_of(entry: Grant | Correction | Requested) -> Change:
     budget, _, scope = entry.pool.partition("/")
     audited = entry.model_dump(include={"id", "who", "at", "reason"})
     return Change(**audited, budget=budget, scope=scope, tokens=entry.amount.tokens, usd=to_usd(entry.amount.picos))
 
 
-def _row(grant: Grant, revoked: bool) -> GrantRow:
+def _row(grant: Grant, gateway: Services) -> GrantRow:
     row = GrantRow(**dict(change_of(grant)), expires=grant.expires, state="active")
-    if revoked:
-        row.state = "revoked"
+    if revoked := gateway.history.undone.get((GrantRevoked, grant.id)):
+        row.state, row.revoked_by, row.revoked_because = "revoked", revoked.who, revoked.reason
     elif grant.expires <= now_ms():
         row.state = "expired"
     return row

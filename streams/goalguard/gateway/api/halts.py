@@ -11,12 +11,14 @@ from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query
 
-from goalguard.auth import Caller, is_admin
+from goalguard.auth import Caller
 from goalguard.clock import now_ms
+from goalguard.formats.words import count, show_reach, some_of
 from goalguard.gateway.api.access import Gateway, Operator, Viewer
 from goalguard.gateway.api.bodies import Action, WaitMs
-from goalguard.gateway.api.selection import no_match, within
+from goalguard.gateway.api.selection import TypedLabels, no_match, within
 from goalguard.gateway.api.sight import Sight
+from goalguard.gateway.api.undoing import undo
 from goalguard.gateway.kafka import data_loss
 from goalguard.gateway.limits import MAX_WAIT_MS
 from goalguard.gateway.services import Services
@@ -31,7 +33,7 @@ SESSIONS_WAIT_S = 1
 
 
 class Target(Model):
-    labels: Labels
+    labels: TypedLabels
 
 
 class NewHalt(Action, Target):
@@ -44,6 +46,7 @@ class Preview(Model):
     offline: list[str]
     sessions: dict[str, int] | None  # by state; None without the read model
     warning: str | None  # that it matches no instance
+    message: str
 
 
 class HaltRow(Model):
@@ -64,11 +67,16 @@ class HaltProgress(Model):
     pending: list[str]
     out_of_reach: list[str]
     warning: str | None = None  # when it is made: that it matches no instance
+    may_release: bool
+    confirmations: str  # how many have obeyed, in a sentence
+    message: str
 
 
 class Released(Model):
     halt: HaltRow
     still_halting: list[HaltRow]
+    repeated: bool
+    message: str
 
 
 @router.get("")
@@ -90,13 +98,17 @@ async def preview(body: Target, caller: Operator, gateway: Gateway) -> Preview:
     sessions = None
     with suppress(Unavailable, TimeoutError):
         sessions = (await asyncio.wait_for(gateway.view.sessions(labels, limit=1), SESSIONS_WAIT_S)).counts
-    return Preview(
-        labels=labels,
-        online=[member.instance for member in members if member.online],
-        offline=[member.instance for member in members if not member.online],
-        sessions=sessions,
-        warning=None if members else await no_match(labels, caller, gateway),
-    )
+    online = [member.instance for member in members if member.online]
+    offline = [member.instance for member in members if not member.online]
+    warning = None if members else await no_match(labels, caller, gateway)
+    lines = [f"Halts {show_reach(labels)}: {count(len(online), 'instance')} online and {len(offline):,} offline."]
+    for names, state in ((online, "connected"), (offline, "not connected")):
+        if names:
+            lines.append(f"  {len(names):,} {state}: {some_of(names)}")
+    if sessions:
+        lines.append(f"They have {count(sessions['running'] + sessions['waiting'], 'session')} running or waiting.")
+    message = f"{show_reach(labels)}: {warning}" if warning else "\n".join(lines)
+    return Preview(labels=labels, online=online, offline=offline, sessions=sessions, warning=warning, message=message)
 
 
 @router.post("")
@@ -104,9 +116,14 @@ async def halt(body: NewHalt, caller: Operator, gateway: Gateway) -> HaltProgres
     """Makes a halt. One that matches nothing still stands, since it binds instances that connect later."""
     labels = _narrowed(body.labels, caller)
     entry = Halt(id=body.entry_id("halt"), who=caller.who, at=now_ms(), reason=body.reason, labels=labels)
-    made = await _progress(await gateway.journal.append(entry), caller, gateway, body.wait_ms)
-    if not made.matched:
+    entry.by_admin = caller.role == "admin"
+    made = await _progress(await gateway.journal.append(entry, may_differ=("by_admin",)), caller, gateway, body.wait_ms)
+    if not made.matched and made.halt.standing:
         made.warning = await no_match(labels, caller, gateway)
+        made.message = (
+            f"Nothing has stopped. {made.warning}\n"
+            f"The halt on {show_reach(labels)} binds only instances that connect later. Release it if it is a slip."
+        )
     return made
 
 
@@ -126,11 +143,10 @@ async def release(halt_id: str, body: Action, caller: Operator, gateway: Gateway
     """Lifts a halt, and names any other that still stops some of the same instances."""
     await gateway.journal.catch_up()
     halt = await _find(halt_id, caller, gateway)
-    if not caller.sees(halt.labels) or (caller.role != "admin" and is_admin(halt.who)):
+    if not _may_release(halt, caller):
         raise HTTPException(403, f"{halt.who} made this halt, and only an admin may release it.")
-    if halt in gateway.history.latest.halts:
-        entry = Release(id=body.entry_id("release"), who=caller.who, at=now_ms(), reason=body.reason, halt=halt.id)
-        await gateway.journal.append(entry)
+    entry = Release(id=body.entry_id("release"), who=caller.who, at=now_ms(), reason=body.reason, halt=halt.id)
+    already = await undo(entry, gateway)
     members = await gateway.roster.members(halt.labels)
     sight = await Sight.of(caller, gateway)
     others = [
@@ -138,7 +154,14 @@ async def release(halt_id: str, body: Action, caller: Operator, gateway: Gateway
         for other in filter(sight.sees, gateway.history.latest.halts)
         if other.labels.items() <= halt.labels.items() or any(member.matches(other.labels) for member in members)
     ]
-    return Released(halt=_row(halt, gateway), still_halting=[_row(other, gateway) for other in others])
+    lines = [already or f"Released {halt.id} ({show_reach(halt.labels)})."]
+    lines += [f"{o.id} ({show_reach(o.labels)}) still halts some of the same instances: {o.reason}" for o in others]
+    rows = [_row(other, gateway) for other in others]
+    return Released(halt=_row(halt, gateway), still_halting=rows, repeated=bool(already), message="\n".join(lines))
+
+
+def _may_release(halt: Halt, caller: Caller) -> bool:
+    return caller.role == "admin" or (caller.role == "lead" and caller.sees(halt.labels) and not halt.by_admin)
 
 
 def _narrowed(labels: Labels, caller: Caller) -> Labels:
@@ -170,12 +193,27 @@ async def _progress(halt: Halt, caller: Caller, gateway: Services, wait_ms: int)
         if now_ms() >= deadline or not any(member.online for member in unconfirmed):
             break
         await asyncio.sleep(POLL_S)
+    row = _row(halt, gateway)
+    confirmed = [member.instance for member in members if member.synced >= version]
+    pending = [member.instance for member in unconfirmed if member.online]
+    out_of_reach = [member.instance for member in unconfirmed if not member.online]
+    confirmations = f"{len(confirmed):,} of {count(len(members), 'instance')} confirmed."
+    if not members:
+        confirmations = "Matches no instance."
+    lines = [f"Halted {show_reach(halt.labels)}. {confirmations}"]
+    if pending:
+        lines.append(f"Connected, but not confirmed yet: {some_of(pending)}.")
+    if out_of_reach:
+        lines.append(f"Out of reach, and halted when they connect: {some_of(out_of_reach)}.")
     return HaltProgress(
-        halt=_row(halt, gateway),
+        halt=row,
         matched=len(members),
-        confirmed=[member.instance for member in members if member.synced >= version],
-        pending=[member.instance for member in unconfirmed if member.online],
-        out_of_reach=[member.instance for member in unconfirmed if not member.online],
+        confirmed=confirmed,
+        pending=pending,
+        out_of_reach=out_of_reach,
+        may_release=_may_release(halt, caller),
+        confirmations=confirmations,
+        message="\n".join(lines) if row.standing else "This halt has been released.",
     )
 
 

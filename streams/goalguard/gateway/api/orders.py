@@ -4,7 +4,8 @@ An order is written twice. The control topic gets its audit entry, and the event
 session's guard takes it in turn with the session's reports. The guard may refuse it, and the harness may be away. So a
 route never says "done" on its own word: it waits until the read model shows that the session has obeyed.
 
-An order to many goals is a preview, and then one such order for each session that the preview listed.
+An order to many goals is a preview, and then one such order for each session that the preview listed. A resume also
+carries each goal's revision from the preview, so that it cannot lift a stop which somebody has made since.
 """
 
 import asyncio
@@ -12,6 +13,7 @@ import hashlib
 import re
 from collections import Counter
 from contextlib import suppress
+from decimal import Decimal
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, HTTPException, Query
@@ -20,19 +22,22 @@ from pydantic import Field
 from goalguard.auth import Caller
 from goalguard.clock import now_ms
 from goalguard.control import UNLABELLED
-from goalguard.formats.words import count
+from goalguard.formats.quantities import show_duration
+from goalguard.formats.words import CONTROLS, count, show_counts, show_labels
 from goalguard.gateway.api.access import Gateway, Operator, Viewer
 from goalguard.gateway.api.bodies import Action, WaitMs
 from goalguard.gateway.api.selection import no_match, within
 from goalguard.gateway.api.sight import Sight
 from goalguard.gateway.limits import MAX_WAIT_MS
 from goalguard.gateway.services import Services
+from goalguard.guard.rules import LIMITS
 from goalguard.views.documents import Document
 from goalguard.views.errors import NotFound, QueryError
 from goalguard.views.orders import OrderOutcome, explain_refusal
-from goalguard.views.sessions import SessionRow
-from goalguard_schemas.base import Code, Labels, Model
+from goalguard.views.sessions import SessionRow, StateFilter
+from goalguard_schemas.base import Code, Count, Labels, Model
 from goalguard_schemas.control import OrderGiven
+from goalguard_schemas.decisions import Gauge
 from goalguard_schemas.events import Order, OrderAction
 from goalguard_schemas.topics import EVENTS
 
@@ -41,6 +46,7 @@ router = APIRouter(prefix="/v1/orders")
 POLL_S = 0.1
 USUAL_WAIT_MS = 10_000
 MAX_SELECTED = 1000
+MAX_LISTED = 10
 MAX_ID_CHARS = 100  # of an order to many, which leaves room for each session's ending
 
 _PART_ENDING = re.compile(r"~[0-9a-f]{12}$")
@@ -49,24 +55,36 @@ _DONE = {"pause": "Paused", "resume": "Resumed", "block": "Blocked"}
 SessionName = Annotated[str, Field(max_length=300)]
 
 
-class NewOrder(Action):
-    session: SessionName = Field(description="Its key, its id, or the start of either.")
-    action: OrderAction
-    wait_ms: WaitMs = USUAL_WAIT_MS
-
-
-class NewOrders(Action):
-    """It names the sessions that a preview listed, so it acts on no goal that the operator was not shown."""
-
-    sessions: list[SessionName] = Field(min_length=1, max_length=MAX_SELECTED)
-    action: OrderAction
-    wait_ms: WaitMs = USUAL_WAIT_MS
-
-
 class Selection(Model):
+    """Every filter must hold. `state` and `q` are those of the list of sessions."""
+
     action: OrderAction
     labels: Labels = Field(default_factory=dict)
     code: Code | None = None
+    state: StateFilter | None = None
+    q: str = Field("", max_length=300)
+    session: SessionName | None = Field(None, description="One goal, in place of the filters.")
+
+    def describe(self) -> str:
+        filters = [show_labels(self.labels), CONTROLS.sub("", self.q).strip(), self.state, self.code]
+        return ", ".join(filter(None, filters)) or "all"
+
+
+class _Giving(Action):
+    action: OrderAction
+    wait_ms: WaitMs = USUAL_WAIT_MS
+    revisions: dict[str, Count] = Field(default_factory=dict, description="As a preview gave them.")
+    selection: Selection | None = Field(None, description="What that preview was asked, for the audit log.")
+
+
+class NewOrder(_Giving):
+    session: SessionName = Field(description="Its key, its id, or the start of either.")
+
+
+class NewOrders(_Giving):
+    """It names the sessions that a preview listed, so it acts on no goal that the operator was not shown."""
+
+    sessions: list[SessionName] = Field(min_length=1, max_length=MAX_SELECTED)
 
 
 class Preview(Document):
@@ -75,8 +93,10 @@ class Preview(Document):
     teams: dict[str, int]
     codes: dict[str, int]  # by the state, for a goal that has no code
     sessions: list[str]  # the first `MAX_SELECTED`
+    revisions: dict[str, int]  # of their goals, by key
     note: str | None  # about sessions with these labels that go on spending, as they have no goal to stop
     warning: str | None  # why nothing is selected
+    message: str
 
 
 class Outcome(Model):
@@ -91,6 +111,7 @@ class Outcome(Model):
 class Outcomes(Model):
     id: str
     orders: list[Outcome]
+    message: str
 
 
 @router.post("")
@@ -107,8 +128,13 @@ async def preview(body: Selection, caller: Operator, gateway: Gateway, fresh: bo
     labels = within(body.labels, caller)
     if fresh:
         await gateway.view.catch_up()
-    page = await gateway.view.sessions(labels, limit=None)
-    open_to_it = [row for row in page.sessions if _open_to(body.action, row)]
+    if body.session:  # it is not filtered, as the guard's refusal says best why an order cannot apply
+        one = await _session(body.session, caller, gateway)
+        page = await gateway.view.sessions({"instance": one.instance}, limit=1)
+        page.sessions = open_to_it = [one]
+    else:
+        page = await gateway.view.sessions(labels, body.state, limit=None, search=body.q.strip())
+        open_to_it = [row for row in page.sessions if _open_to(body.action, row)]
     rows = [row for row in open_to_it if body.code in (None, row.code)]
     warning = None
     if not page.sessions and not await gateway.roster.members(labels):
@@ -117,16 +143,56 @@ async def preview(body: Selection, caller: Operator, gateway: Gateway, fresh: bo
         warning = f"There is no such goal to {body.action}."
         if codes := sorted({row.code for row in open_to_it if row.code}):
             warning += f" The codes that exist are: {', '.join(codes)}."
+    teams = dict(Counter(row.labels.get("team", UNLABELLED) for row in rows).most_common())
+    by_code = dict(Counter(row.code or row.state for row in rows).most_common())
+    taken, note = rows[:MAX_SELECTED], _note_on_the_rest(body, page.sessions)
+    lines = [
+        f"{count(len(rows), 'goal')} to {body.action}:",
+        f"  By team: {show_counts(teams)}",
+        f"  By code: {show_counts(by_code)}",
+        *(f"    {row.key}" for row in rows[:MAX_LISTED]),
+    ]
+    if len(rows) > MAX_LISTED:
+        lines.append(f"    and {len(rows) - MAX_LISTED:,} more")
+    if len(rows) > MAX_SELECTED:
+        lines.append(f"One order takes the first {MAX_SELECTED:,}. Give it again for the rest.")
+    if warning or body.session:
+        lines = [warning or ""]
+    if body.action == "resume":
+        lines += _what_a_resume_does(taken)
     return Preview(
         view=page.view,
         labels=labels,
         total=len(rows),
-        teams=dict(Counter(row.labels.get("team", UNLABELLED) for row in rows).most_common()),
-        codes=dict(Counter(row.code or row.state for row in rows).most_common()),
-        sessions=[row.key for row in rows[:MAX_SELECTED]],
+        teams=teams,
+        codes=by_code,
+        sessions=[row.key for row in taken],
+        revisions={row.key: row.goal.revision for row in taken if row.goal},
         warning=warning,
-        note=_note_on_the_rest(body, page.sessions),
+        note=note,
+        message="\n".join(filter(None, [*lines, note, page.view.message])),
     )
+
+
+def _what_a_resume_does(rows: list[SessionRow]) -> list[str]:
+    """A resume renews the limit that blocked a goal, which costs money. It renews no other, which may be spent too."""
+    effects: Counter[str] = Counter()
+    for row in rows:
+        for gauge in row.limits:
+            if gauge.limit is None:
+                continue
+            limit = f"{gauge.name} ({_show_limit(gauge)})"
+            if any(each.key == gauge.name and each.code == row.code for each in LIMITS):
+                effects[f"A resume gives the whole of {limit} again"] += 1
+            elif Decimal(gauge.used) >= Decimal(gauge.limit):
+                effects[f"A resume does not renew {limit}, which is used up"] += 1
+    return [f"{effect}: {count(number, 'goal')}." for effect, number in effects.most_common(MAX_LISTED)]
+
+
+def _show_limit(gauge: Gauge) -> str:
+    if gauge.unit == "usd":
+        return f"${gauge.limit}"
+    return show_duration(int(gauge.limit or 0)) if gauge.unit == "ms" else f"{gauge.limit:,} {gauge.unit}"
 
 
 @router.post("/many")
@@ -139,7 +205,7 @@ async def order_many(body: NewOrders, caller: Operator, gateway: Gateway) -> Out
     if unknown := [key for key in body.sessions if key not in own]:
         raise HTTPException(404, f"No session has the key {unknown[0]!r}. Nothing was changed.")
     keys = {_id_of_part(order_id, key): key for key in body.sessions}
-    return Outcomes(id=order_id, orders=await _give(keys, body, caller, gateway))
+    return _together(order_id, await _give(keys, body, caller, gateway))
 
 
 @router.get("/{order_id}")
@@ -155,7 +221,16 @@ async def progress(
     named = (entry for entry in gateway.journal.all(OrderGiven) if order_id in (entry.id, id_of_whole(entry.id)))
     if not (given := [entry for entry in named if sight.sees(entry)]):
         raise HTTPException(404, "No order has that id.")
-    return Outcomes(id=order_id, orders=await _follow(given, now_ms() + wait_ms, gateway))
+    return _together(order_id, await _follow(given, now_ms() + wait_ms, gateway))
+
+
+def _together(order_id: str, orders: list[Outcome]) -> Outcomes:
+    others = sorted((each for each in orders if each.status != "done"), key=lambda each: each.status == "pending")
+    lines = [f"{len(orders) - len(others):,} of {count(len(orders), 'goal')} confirmed."]
+    for each in others[:MAX_LISTED]:
+        # The other messages name their session or instance themselves.
+        lines.append(f"  {each.session}: {each.message}" if each.status == "pending" else f"  {each.message}")
+    return Outcomes(id=order_id, orders=orders, message=orders[0].message if len(orders) == 1 else "\n".join(lines))
 
 
 def _id_of_part(order_id: str, session: str) -> str:
@@ -187,7 +262,7 @@ def _open_to(action: OrderAction, row: SessionRow) -> bool:
 def _note_on_the_rest(selection: Selection, rows: list[SessionRow]) -> str | None:
     """Whoever stops a team's goals must not believe that its spending has stopped, if some of it has no goal."""
     rest = sum(row.state == "running" and row.online and row.goal is None for row in rows)
-    if selection.action == "resume" or selection.code or not rest:
+    if selection.action == "resume" or selection.code or selection.session or not rest:
         return None
     return f"This leaves {count(rest, 'session')} at work with no goal. Only a halt stops those."
 
@@ -200,22 +275,23 @@ async def _session(name: str, caller: Caller, gateway: Services) -> SessionRow:
         return await gateway.view.session(name, caller.labels)
 
 
-async def _give(keys: dict[str, str], body: NewOrder | NewOrders, caller: Caller, gateway: Services) -> list[Outcome]:
+async def _give(keys: dict[str, str], body: _Giving, caller: Caller, gateway: Services) -> list[Outcome]:
     """Records the orders, sends them to the guard and follows them. `keys` has each session by its order's id."""
     now = now_ms()
-    new = (
-        OrderGiven(id=order_id, who=caller.who, at=now, reason=body.reason, session=key, action=body.action)
-        for order_id, key in keys.items()
-    )
-    given = await asyncio.gather(*map(gateway.journal.append, new))
+    audited = {"who": caller.who, "at": now, "reason": body.reason, "action": body.action}
+    if body.selection and not body.selection.session:
+        audited["selection"] = body.selection.describe()
+    new = (OrderGiven(**audited, id=order_id, session=key) for order_id, key in keys.items())
+    given = await asyncio.gather(*(gateway.journal.append(entry, may_differ=("selection",)) for entry in new))
     # A repeat is written again, in case the first write failed, unless that would undo a later order.
     latest = _latest_orders(gateway)
-    await asyncio.gather(*(_send(entry, gateway) for entry in given if latest[entry.session] == entry.id))
+    await asyncio.gather(*(_send(entry, body, gateway) for entry in given if latest[entry.session] == entry.id))
     return await _follow(given, now + body.wait_ms, gateway)
 
 
-async def _send(entry: OrderGiven, gateway: Services) -> None:
+async def _send(entry: OrderGiven, body: _Giving, gateway: Services) -> None:
     fields = entry.model_dump(include={"id", "action", "who", "reason"})
+    fields["revision"] = body.revisions.get(entry.session)
     event = Order(**fields, key=entry.session, received=now_ms(), control=gateway.history.version)
     await gateway.writer.write(EVENTS, entry.session, event)
 

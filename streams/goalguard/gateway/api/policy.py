@@ -5,6 +5,7 @@ text again, as a new version that names the one it restores.
 """
 
 import logging
+from contextlib import suppress
 from itertools import islice
 from typing import Annotated
 
@@ -12,12 +13,13 @@ from fastapi import APIRouter, HTTPException, Query
 from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
+from goalguard.auth import Caller
 from goalguard.clock import now_ms
 from goalguard.gateway.api.access import Admin, Gateway, Viewer
 from goalguard.gateway.api.bodies import Action, Listing, Reason
 from goalguard.gateway.api.impact import Impact, impact_of
 from goalguard.gateway.api.sight import Sight
-from goalguard.gateway.kafka.control_log import new_id
+from goalguard.gateway.kafka.control_log import Conflict, new_id
 from goalguard.gateway.services import Services
 from goalguard.policy import files, writer
 from goalguard.views.errors import Unavailable
@@ -34,12 +36,16 @@ MAX_VERSIONS = 100
 Number = Annotated[int, Field(ge=1)]
 
 
-class NewPolicy(Action):
+class Replacement(Action):
+    replaces: Number | None = Field(None, description="The version in force, as a preview gave it.")
+
+
+class NewPolicy(Replacement):
     text: str
     reason: Reason = "policy applied"
 
 
-class Rollback(Action):
+class Rollback(Replacement):
     to: Number | None = Field(None, description="The version to put back. Null is the previous one.")
 
 
@@ -151,9 +157,7 @@ async def apply(body: NewPolicy, caller: Admin, gateway: Gateway) -> Applied:
     """Replaces the whole policy. A text with any mistake changes nothing."""
     policy = await run_in_threadpool(files.parse, body.text)
     await gateway.journal.catch_up()
-    entry = _entry(body.entry_id("policy"), caller.who, body.reason, policy, body.text)
-    changed = await _replace(entry, gateway)
-    return Applied(**dict(await show(caller, gateway)), changed=changed)
+    return await _replace(body, policy, body.text, None, caller, gateway)
 
 
 @router.post("/rollback")
@@ -164,11 +168,9 @@ async def rollback(body: Rollback, caller: Admin, gateway: Gateway) -> Applied:
     # Sent again, it must name the version that it named the first time, and not the one before that.
     first_try = gateway.journal.find(body.id, PolicyApplied)
     to = _to_put_back(body.to or (first_try.restores if first_try else None), versions)
-    old = versions[to - 1]
-    entry = _entry(body.entry_id("policy"), caller.who, body.reason, old.policy, old.text)
-    entry.restores = to
-    changed = await _replace(entry, gateway)
-    return Applied(**dict(await show(caller, gateway)), changed=changed)
+    if body.to is None:  # "the previous one" means nothing once another version has come
+        body.replaces = body.replaces or len(versions)
+    return await _replace(body, versions[to - 1].policy, versions[to - 1].text, to, caller, gateway)
 
 
 async def apply_at_start(gateway: Services, given: tuple[Policy, str] | None) -> None:
@@ -191,13 +193,34 @@ def _entry(entry_id: str, who: str, reason: str, policy: Policy, text: str) -> P
     return PolicyApplied(id=entry_id, who=who, at=now_ms(), reason=reason, policy=policy, text=text)
 
 
-async def _replace(entry: PolicyApplied, gateway: Services) -> bool:
-    """Records the entry, unless its text is in force. Returns whether there is a new version."""
-    before = _versions(gateway)
+async def _replace(
+    body: Replacement, policy: Policy, text: str, restores: int | None, caller: Caller, gateway: Services
+) -> Applied:
+    """Records the policy, unless its text is in force or somebody has replaced the version that the caller saw."""
+    history, before = gateway.history, _versions(gateway)
+    entry = _entry(body.entry_id("policy"), caller.who, body.reason, policy, text)
+    entry.restores, entry.replaces, entry.by_admin = restores, body.replaces, True
+    changed = False
+    if entry.id in history.entries:  # a repeat, or another action's id, which is refused
+        await gateway.journal.append(entry, may_differ=("replaces",))
+    elif body.replaces not in (None, len(before)):
+        raise _overtaken(gateway)
     # After a loss of Kafka's data, applying a policy is also how an admin says that it has been dealt with.
-    if entry.text != before[-1].text or entry.id in gateway.history.entries or gateway.history.loss_unanswered:
-        await gateway.journal.append(entry)
-    return gateway.history.latest.policy_version != len(before)
+    elif text != before[-1].text or history.loss_unanswered:
+        # If another policy reaches the topic first, this entry is written but void, and nothing stands under its id.
+        with suppress(Conflict):
+            changed = bool(await gateway.journal.append(entry))
+        if not changed:
+            raise _overtaken(gateway)
+    return Applied(**dict(await show(caller, gateway)), changed=changed)
+
+
+def _overtaken(gateway: Services) -> Conflict:
+    versions = _versions(gateway)
+    return Conflict(
+        f"Nothing was changed, since the policy is no longer the one that you saw. {versions[-1].who} has applied "
+        f"version {len(versions)}: {versions[-1].reason.rstrip('.')}. Look at it, and then try again."
+    )
 
 
 def _versions(gateway: Services) -> list[PolicyApplied]:

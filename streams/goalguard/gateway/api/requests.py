@@ -13,7 +13,7 @@ from goalguard.auth import Caller
 from goalguard.clock import now_ms
 from goalguard.gateway.api import grants, pools
 from goalguard.gateway.api.access import Gateway, Operator, Viewer
-from goalguard.gateway.api.bodies import Lifetime, Listing, Reason
+from goalguard.gateway.api.bodies import Listing, Reason
 from goalguard.gateway.kafka.control_log import Conflict
 from goalguard.gateway.services import Services
 from goalguard_schemas.base import Model
@@ -40,13 +40,10 @@ class Requests(Listing):
     requests: list[RequestRow]
 
 
-class Approval(Model):
+class Approval(grants.Terms):
     """Without an amount, it is the one that was asked for."""
 
     reason: Reason | None = None
-    tokens: grants.Tokens | None = None
-    usd: grants.Usd | None = None
-    for_ms: Lifetime | None = None
 
 
 class Refusal(Model):

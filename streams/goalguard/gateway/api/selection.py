@@ -1,14 +1,34 @@
 """Choosing instances by label, for a halt or for an order to many goals."""
 
+import re
 from collections.abc import Mapping
 from difflib import get_close_matches
+from typing import Annotated
 
 from fastapi import HTTPException
+from pydantic import BeforeValidator
 
 from goalguard.auth import Caller
 from goalguard.gateway.services import Services
+from goalguard_schemas.base import Labels
 
 MAX_LISTED = 20
+MAX_TYPED_CHARS = 4000
+
+
+def _read_labels(given: object) -> object:
+    """Labels may come as a person typed them: pairs, apart by commas or spaces. A value may hold both."""
+    if not isinstance(given, str) or len(given) > MAX_TYPED_CHARS:
+        return given
+    labels: dict[str, str] = {}
+    for pair in filter(None, re.split(r"[\s,](?=[A-Za-z][\w.-]*\s*=)", given.strip())):
+        name, _, value = (part.strip() for part in pair.rstrip(", ").partition("="))
+        if not value or labels.setdefault(name, value) != value:
+            raise ValueError("write them like team=payments, env=ci, with one value for each name")
+    return labels
+
+
+TypedLabels = Annotated[Labels, BeforeValidator(_read_labels)]
 
 
 def within(labels: Mapping[str, str], caller: Caller) -> dict[str, str]:

@@ -14,6 +14,7 @@ from goalguard.auth import Caller
 from goalguard.clock import now_ms
 from goalguard.gateway.api.access import Admin, Gateway, Viewer
 from goalguard.gateway.api.bodies import Action, Lifetime, Reason
+from goalguard.gateway.api.undoing import undo
 from goalguard.gateway.kafka.control_log import Conflict
 from goalguard.gateway.services import Services
 from goalguard_schemas.base import Labels, Model
@@ -51,6 +52,7 @@ class Created(TokenRow):
 class Revoked(Model):
     revoked: str
     detail: str
+    repeated: bool
 
 
 @router.get("/me")
@@ -101,12 +103,9 @@ async def revoke(name: str, body: Action, caller: Admin, gateway: Gateway) -> Re
         detail = f"Revoked every token of the instance {name}. It was not seen in the last day, so check the id."
     else:
         raise HTTPException(404, "No token or instance has that id. See `goalguard token list` and `goalguard status`.")
-    if handle not in gateway.history.revoked:
-        entry_id = body.entry_id("revocation")
-        await gateway.journal.append(
-            TokenRevoked(id=entry_id, who=caller.who, at=now_ms(), reason=body.reason, token=handle)
-        )
-    return Revoked(revoked=name, detail=detail)
+    entry = TokenRevoked(id=body.entry_id("revocation"), who=caller.who, at=now_ms(), reason=body.reason, token=handle)
+    already = await undo(entry, gateway)
+    return Revoked(revoked=name, detail=already or detail, repeated=bool(already))
 
 
 async def record_issue(

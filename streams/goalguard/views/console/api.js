@@ -1,4 +1,4 @@
-// The gateway's HTTP API. The token lives in this tab only, and travels only in a header.
+// The gateway's HTTP API. The token lives only as long as a tab, and travels only in a header.
 
 const TOKEN = "goalguard-token";
 const READ_TIMEOUT_MS = 8000;
@@ -13,7 +13,24 @@ export class Refusal extends Error {
 }
 
 export const signedIn = () => sessionStorage.getItem(TOKEN) !== null;
-export const signOut = () => sessionStorage.removeItem(TOKEN);
+
+// Tabs of this origin share a sign-in, with no copy on disk. So a link opens in a new tab already signed in, and a
+// shared address that waits at the sign-in form goes on once the sign-in link is opened beside it.
+const tabs = new BroadcastChannel(TOKEN);
+const offerToken = () => tabs.postMessage({ offered: sessionStorage.getItem(TOKEN) });
+tabs.onmessage = ({ data: { wanted, offered, ended } }) => {
+  if (wanted && signedIn()) offerToken();
+  else if (offered && !signedIn()) {
+    sessionStorage.setItem(TOKEN, offered);
+    dispatchEvent(new Event("signed-in-elsewhere"));
+  } else if (ended && ended === sessionStorage.getItem(TOKEN)) dispatchEvent(new Event("signed-out-elsewhere"));
+};
+if (!signedIn()) tabs.postMessage({ wanted: true });
+
+export function signOut() {
+  tabs.postMessage({ ended: sessionStorage.getItem(TOKEN) });
+  sessionStorage.removeItem(TOKEN);
+}
 
 /** @param {string} text A token, or a whole sign-in link. */
 export function signIn(text) {
@@ -25,6 +42,7 @@ export function signIn(text) {
       .at(-1)
       .replace(/[^!-~]/g, ""),
   );
+  offerToken();
 }
 
 /** @param {Record<string, any>} params A list repeats its name; empty values are left out. */

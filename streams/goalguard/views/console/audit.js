@@ -64,7 +64,7 @@ export function draw({ entries, more }, { params, refine, me }) {
         text("q", "Search", "search"),
       ),
     ),
-    h("section.panel", {}, entries.length ? h("ol.deeds", {}, entries.map(entry)) : nothing("No entry matches.")),
+    h("section.panel", {}, entries.length ? h("ol.deeds", {}, entries.map(entry)) : nothing("No entry matches. Try fewer words, or a longer period.")),
     h(
       "footer.pager",
       {},

@@ -5,7 +5,7 @@ import { get } from "./api.js";
 import { poolChart } from "./charts.js";
 import { h } from "./dom.js";
 import { count, moment, pairs, plural, poolName, someDollars, span } from "./format.js";
-import { amount, badge, href, nothing, runsOut, units } from "./parts.js";
+import { NOT_READ, amount, badge, href, nothing, poolState, runsOut, units } from "./parts.js";
 
 const POOLS = 24;
 const POOLS_OF_ONE = 120;
@@ -16,7 +16,7 @@ export const title = () => "Budgets";
 export const load = ({ budget }) => get("/budgets", { budget, series: true, limit: budget ? POOLS_OF_ONE : POOLS });
 
 /** @param {any} data @param {import("./main.js").Context} context */
-export function draw({ budgets }, context) {
+export function draw({ budgets, view }, context) {
   const none = h(
     "section.panel",
     {},
@@ -24,12 +24,12 @@ export function draw({ budgets }, context) {
   );
   return [
     h("h1.unseen", {}, "Budgets"),
-    budgets.length ? budgets.map((each) => budget(each, context.now, context)) : none,
+    budgets.length ? budgets.map((each) => budget(each, view, context)) : none,
   ];
 }
 
-/** @param {any} row @param {number} now @param {import("./main.js").Context} context */
-function budget(row, now, { mayAct, params }) {
+/** @param {any} row @param {any} view @param {import("./main.js").Context} context */
+function budget(row, view, { now, mayAct, params }) {
   const limit = units(row)
     .map((unit) => amount(row.limit, unit))
     .join(" and ");
@@ -44,13 +44,13 @@ function budget(row, now, { mayAct, params }) {
       "header",
       {},
       h("h2", {}, row.name),
-      row.dryRun && badge("dry run"),
+      row.dryRun && badge("", "dry run: blocks nothing"),
       h("span", {}, `${terms}. Resets in ${span(row.resetsAt - now)}, on ${moment(row.resetsAt)}.`),
     ),
     h(
       "div.cards",
       {},
-      row.pools.map((each) => pool(each, now, mayAct)),
+      row.pools.map((each) => pool(each, now, view, mayAct)),
     ),
     !row.pools.length && nothing(row.shared ? "Shared with others, so its spend is not shown." : "No spend yet."),
     more > 0 &&
@@ -60,8 +60,8 @@ function budget(row, now, { mayAct, params }) {
   );
 }
 
-/** @param {any} row @param {number} now @param {boolean} mayAct */
-function pool(row, now, mayAct) {
+/** @param {any} row @param {number} now @param {any} view @param {boolean} mayAct */
+function pool(row, now, view, mayAct) {
   const used = units(row);
   const both = (sum) => used.map((unit) => amount(sum, unit)).join(", ");
   const any = (sum) => Boolean(sum.tokens) || someDollars(sum.usd);
@@ -76,8 +76,8 @@ function pool(row, now, mayAct) {
     );
   const list = {
     Held: both(row.held),
-    "Rate now": `${both(row.hourlyRate)} an hour`,
-    "Runs out": runsOut(row, now) || "not at this rate",
+    "Rate now": view.loading.includes("spend") ? NOT_READ : `${both(row.hourlyRate)} an hour`,
+    "Runs out": runsOut(row, now, view),
     "No room for": row.waiting > 0 && plural(row.waiting, "session"),
     Granted: any(row.granted) && both(row.granted),
     Corrected: any(row.corrected) && both(row.corrected),
@@ -89,7 +89,7 @@ function pool(row, now, mayAct) {
     h(
       "header",
       {},
-      h("h3", {}, row.scope || "One pool", " ", badge(row.state, `${row.percent}%`)),
+      h("h3", {}, row.scope || "One pool", " ", badge(poolState(row), `${row.percent}%`)),
       mayAct && h("button.small", { onclick: () => grant(row), "aria-label": `Grant to ${poolName(row)}` }, "Grant"),
     ),
     used.map(figure),

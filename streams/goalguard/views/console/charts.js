@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { clock, moment, poolName, tokens } from "./format.js";
-import { tone } from "./parts.js";
+import { poolState, tone } from "./parts.js";
 
 const HOUR_MS = 3_600_000;
 const HEADROOM = 1.08;
@@ -32,7 +32,7 @@ export function poolChart(pool, unit) {
   const end = pool.runsOutAt ?? pool.resetsAt;
   const ahead = Number(spent) + (Number(pool.hourlyRate[unit]) * (end - now)) / HOUR_MS;
   return h(
-    `figure.chart.${tone(pool.state)}`,
+    `figure.chart.${tone(poolState(pool))}`,
     {},
     h(
       "svg.plot",

@@ -15,6 +15,9 @@ const pause = () => new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
 export const field = (label, name, attributes = {}) =>
   h("label.field", {}, label, h("input", { name, autocomplete: "off", ...attributes }));
 
+/** The gateway's own words for what an action would do or has done. @param {{message: string}} answer */
+export const told = ({ message }) => message && h("p.told", {}, prose(message));
+
 /**
  * @param {object} options
  * @param {string} options.title
@@ -98,21 +101,20 @@ async function persist(send) {
 /**
  * An outcome that keeps itself up to date, until it has settled or its dialog is closed.
  * @param {any} answer
- * @param {(answer: any) => Child} draw
  * @param {(answer: any) => boolean} settled
  * @param {() => Promise<any>} reload
  */
-export function following(answer, draw, settled, reload) {
-  const element = h("div.outcome", {}, draw(answer));
+export function following(answer, settled, reload) {
+  const element = h("div.outcome", {}, told(answer));
   (async () => {
     while (!settled(answer)) {
       await pause();
       if (!element.isConnected) return;
       try {
         answer = await reload();
-        update(element, draw(answer));
+        update(element, told(answer));
       } catch (error) {
-        update(element, draw(answer), h("p.problem", {}, "This may be out of date. ", prose(error.message)));
+        update(element, told(answer), h("p.problem", {}, "This may be out of date. ", prose(error.message)));
       }
     }
   })();
@@ -122,14 +124,13 @@ export function following(answer, draw, settled, reload) {
 /**
  * A note that says what the dialog's fields select, as they are typed.
  * @param {(values: Record<string, string>) => Promise<any>} load
- * @param {(answer: any) => string} say
  */
-export function previewing(load, say) {
-  const element = h("p.note.warn", { role: "status" });
+export function previewing(load) {
+  const element = h("div.note.warn", { role: "status" });
   let latest;
   const refresh = async (form) => {
     const mine = (latest = load(Object.fromEntries(new FormData(form))));
-    const sentence = await mine.then(say, (error) => prose(error.message));
+    const sentence = await mine.then(told, (error) => prose(error.message));
     if (mine === latest) update(element, sentence);
   };
   return {

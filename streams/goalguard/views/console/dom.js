@@ -5,6 +5,11 @@
 
 const SVG_TAGS = new Set(["svg", "path", "line", "rect", "circle", "title"]);
 const HANDLERS = ["onclick", "oninput", "onsubmit"];
+// These set the writing direction, so one in a label or a reason could reverse the rest of its line.
+const DIRECTIONS = /\p{Bidi_Control}/gu;
+
+/** @param {Child} child */
+const undirected = (child) => (typeof child === "string" ? child.replace(DIRECTIONS, "") : child);
 
 /**
  * @param {string} name A tag with its classes, such as `td.number`.
@@ -22,7 +27,8 @@ export function h(name, attributes = {}, ...children) {
     if (HANDLERS.includes(key)) element[key] = value;
     else if (value != null && value !== false) element.setAttribute(key, value === true ? "" : String(value));
   }
-  element.append(...children.flat(Infinity).filter((child) => child != null && child !== false && child !== ""));
+  const shown = children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
+  element.append(...shown.map(undirected));
   return element;
 }
 
@@ -62,6 +68,10 @@ function patch(old, fresh) {
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   for (const name of HANDLERS) old[name] = fresh[name];
+  // A filter shows what the address says, also after Back. An attribute alone does not change one that has been used.
+  if (old.type === "search" && old.value.trim() !== fresh.value.trim()) old.value = fresh.value;
+  const chosen = fresh.nodeName === "SELECT" && fresh.value;
   reconcile(old, fresh);
+  if (chosen !== false && old.value !== chosen) old.value = chosen;
   return old;
 }

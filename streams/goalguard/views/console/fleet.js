@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { clock, count, plural, poolName, span } from "./format.js";
-import { amount, bar, href, nothing, panel, prose, runsOut, sessionLink, state, table, tone, units } from "./parts.js";
+import { amount, badge, bar, href, nothing, panel, poolState, prose, runsOut, sessionLink, state, table, tone, units } from "./parts.js";
 import { spending, spendingQuery } from "./spending.js";
 
 const ROWS = 6;
@@ -11,7 +11,8 @@ const SPIKE_SHOWN_MS = 3_600_000;
 
 export const title = () => "Fleet";
 
-export async function load(params) {
+/** @param {Record<string, any>} params @param {any} [shown] The last answer to the same address. */
+export async function load(params, shown) {
   const { label } = params;
   // While spend is being read from Kafka there are no rates, but all else can be shown.
   const withoutRates = (refusal) => (refusal.status === 503 ? { problem: refusal.message } : Promise.reject(refusal));
@@ -20,20 +21,24 @@ export async function load(params) {
     get("/budgets", { label, limit: ROWS }),
     get("/top", spendingQuery(params)).catch(withoutRates),
   ]);
-  return { ...status, top, pools: budgets.flatMap((budget) => budget.pools).sort((a, b) => b.percent - a.percent) };
+  // A rebuild of Redis does not end a spike, so the alerts that were known stay until they have been read again.
+  const alerts = status.view.loading.includes("alerts") ? (shown?.alerts ?? []) : status.alerts;
+  const pools = budgets.flatMap((budget) => budget.pools).sort((a, b) => a.dryRun - b.dryRun || b.percent - a.percent);
+  return { ...status, alerts, top, pools };
 }
 
 /** @param {any} data @param {import("./main.js").Context} context */
 export function draw(data, context) {
   const { counts, instanceCounts: hosts, top } = data;
-  const q = context.params.label;
+  const q = context.params.label.join(" ");
+  const noAlerts = data.view.loading.includes("alerts") ? "Alerts are being read from Kafka." : "None in the last day.";
   const all = (page, params) => h("a", { href: href(page, params) }, "All");
   const goals = ["running", "waiting", "paused", "blocked", counts.failed && "failed", "complete", "idle"];
   const labelNames = data.instances.flatMap((row) => Object.keys(row.labels)).sort();
   const letter = (each) => `${each.key}: ${each.cause}`;
   return [
     h("h1.unseen", {}, "Fleet"),
-    h("div.notes", {}, spikes(data.alerts, context.now), notes(data)),
+    h("div.notes", {}, spikes(data.alerts, context.now), notes(data, q)),
     top.problem ? panel("Spend a minute", null, nothing(top.problem)) : spending(top, labelNames, context),
     h(
       "div.tallies",
@@ -44,8 +49,8 @@ export function draw(data, context) {
     h(
       "div.columns",
       {},
-      panel("Alerts", null, data.alerts.length ? notices(data.alerts, alertLink) : nothing("None in the last day.")),
-      panel("Budgets", all("budgets"), budgets(data.pools.slice(0, ROWS), context.now)),
+      panel("Alerts", null, data.alerts.length ? notices(data.alerts, alertLink) : nothing(noAlerts)),
+      panel("Budgets", all("budgets"), budgets(data.pools.slice(0, ROWS), context.now, data.view)),
       panel("Blocked", all("sessions", { state: "blocked", q }), blocked(data.sessions)),
       panel("Oldest waits", all("sessions", { state: "waiting", q }), waits(data.waits.slice(0, ROWS), data.view.asOf)),
       data.deadLetters.length > 0 && panel("Skipped records", null, notices(data.deadLetters, letter)),
@@ -91,38 +96,41 @@ function tally(heading, page, names, counts, q) {
   return panel(heading, null, h("div.tiles", {}, names.map(tile)));
 }
 
-/** What must not go unnoticed. @param {any} data */
-function notes({ instanceCounts: hosts, bypassed, offline }) {
+/** What must not go unnoticed. @param {any} data @param {string} q The labels that the page is narrowed to. */
+function notes({ instanceCounts: hosts, bypassed, offline }, q) {
+  const none = q
+    ? [`No instance has ${q}. `, h("a", { href: href("") }, "Show all")]
+    : prose("No instance yet. Run `goalguard connect` where a harness is installed.");
   const note = (word, target, text) => h(`a.note.${tone(word)}`, { href: target, "data-key": word }, text);
   return [
-    !Object.values(hosts).some(Boolean) &&
-      h("p.note.info", {}, prose("No instance yet. Run `goalguard connect` where a harness is installed.")),
+    !Object.values(hosts).some(Boolean) && h("p.note.info", {}, none),
     hosts.unsupported > 0 &&
       note(
         "unsupported",
-        href("instances", { state: "unsupported" }),
+        href("instances", { state: "unsupported", q }),
         `${plural(hosts.unsupported, "instance")} on an unsupported harness`,
       ),
     bypassed > 0 &&
-      note("bypassed", href("sessions", { state: "bypassed" }), `${plural(bypassed, "completion")} bypassed the gate`),
+      note("bypassed", href("sessions", { state: "bypassed", q }), `${plural(bypassed, "completion")} bypassed the gate`),
     offline > 0 &&
       note(
         "offline",
-        href("instances", { state: "quiet" }),
+        href("instances", { state: "quiet", q }),
         `${plural(offline, "session")} went offline while running or waiting`,
       ),
   ];
 }
 
-/** @param {any[]} pools @param {number} now */
-function budgets(pools, now) {
-  if (!pools.length) return nothing("No budget has a pool to show.");
+/** @param {any[]} pools @param {number} now @param {any} view */
+function budgets(pools, now, view) {
+  if (!pools.length) return nothing("No budget has a pool to show. Budgets are set in the policy.");
+  const link = (pool) => h("a", { href: href("budgets", { budget: pool.budget }) }, poolName(pool));
   return table(
     [
-      ["Pool", "name", (pool) => h("a", { href: href("budgets", { budget: pool.budget }) }, poolName(pool))],
-      ["Used", "meter", (pool) => h("div", {}, bar(pool.percent, pool.state), `${pool.percent}%`)],
+      ["Pool", "name", (pool) => [link(pool), " ", pool.dryRun && badge("", "dry run")]],
+      ["Used", "meter", (pool) => h("div", {}, bar(pool.percent, poolState(pool)), `${pool.percent}%`)],
       ["Spent", "number.wide", (pool) => amount(pool.spent, units(pool)[0])],
-      ["Runs out", "number", (pool) => runsOut(pool, now) || "no"],
+      ["Runs out", "number", (pool) => runsOut(pool, now, view)],
     ],
     pools,
     (pool) => pool.key,

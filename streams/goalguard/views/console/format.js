@@ -38,8 +38,11 @@ export const present = (view) => (view.state === "stale" ? view.asOf : view.now)
 export const clock = (at) => new Date(at).toLocaleTimeString("en-GB");
 
 /** @param {number} at */
-export const moment = (at) =>
-  new Date(at).toLocaleString("en-GB", { day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" });
+export function moment(at) {
+  const date = new Date(at);
+  const year = date.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
+  return date.toLocaleString("en-GB", { year, day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" });
+}
 
 /** @param {Record<string, string>} labels */
 export const pairs = (labels) => Object.entries(labels).map(([name, value]) => `${name}=${value}`);

@@ -1,6 +1,6 @@
 // What surrounds every page: navigation, how fresh the data is, standing halts, and signing in.
 
-import { confirmations, halt, reach, release } from "./actions.js";
+import { halt, reach, release } from "./actions.js";
 import { h } from "./dom.js";
 import { clock, moment, pairs, span } from "./format.js";
 import { href, prose } from "./parts.js";
@@ -46,12 +46,10 @@ export function staleness(view, failure) {
   return h("p.banner.bad", {}, h("b", {}, `Stale: this is as of ${since}.`), " ", prose(failure ?? view.message));
 }
 
-/** @param {any} me @param {any} progress @param {number} now */
-export function standingHalt(me, progress, now) {
-  const { halt: standing } = progress;
-  const own = pairs(me.labels).every((pair) => pairs(standing.labels).includes(pair));
-  const mayRelease = me.role === "admin" || (me.role === "lead" && own && !standing.who.endsWith("(admin)"));
-  const story = ` ${standing.who}, ${span(now - standing.at)} ago: “${standing.reason}”. ${confirmations(progress)}.`;
+/** @param {any} progress @param {number} now */
+export function standingHalt(progress, now) {
+  const { halt: standing, mayRelease, confirmations } = progress;
+  const story = ` ${standing.who}, ${span(now - standing.at)} ago: “${standing.reason}”. ${confirmations}`;
   return h(
     "div.banner.halt.bad",
     { "data-key": standing.id, "aria-live": "off" },
@@ -74,7 +72,7 @@ export function signInForm(problem, enter) {
     h(
       "p",
       {},
-      prose("Open the link that `goalguard up` printed, or paste a token from an admin. It stays in this tab."),
+      prose("Open the link that `goalguard up` printed, or paste a token from an admin. It stays in this browser's open tabs."),
     ),
     h("label.field", {}, "Token", h("input", { name: "token", type: "password", required: true, autocomplete: "off" })),
     h("p.problem", { role: "alert" }, problem),

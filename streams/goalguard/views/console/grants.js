@@ -1,6 +1,6 @@
 // Developers' requests for more of a budget, and the grants in force.
 
-import { grantTerms, granted, standing } from "./actions.js";
+import { askToGrant, effect } from "./actions.js";
 import { get, post } from "./api.js";
 import { added, deed, rowButton, withView } from "./deeds.js";
 import { ask } from "./dialog.js";
@@ -31,7 +31,11 @@ export function draw({ grants, requests }, { params, mayAct }) {
     h("h1.unseen", {}, "Grants"),
     h("nav.tabs", { "aria-label": "Which" }, tab("Open and in force", ""), tab("Past ones too", "1")),
     panel("Requests", null, list(requests, requestItem, "None. A developer whom a budget stops can ask for more.")),
-    panel("Grants", h("a", { href: href("budgets", {}) }, "Grant to a budget"), list(grants, grantItem, "None.")),
+    panel(
+      "Grants",
+      mayAct && h("a", { href: href("budgets", {}) }, "Grant to a budget"),
+      list(grants, grantItem, "None. A lead or an admin can add to a pool on the Budgets page."),
+    ),
   ];
 }
 
@@ -44,11 +48,15 @@ const headline = (row) => [
   badge(LIKE[row.state] ?? "", row.state),
 ];
 
+/** @param {string} who @param {string} reason */
+const answer = (who, reason) => h("p", {}, h("small", {}, `${who} `), h("q", {}, reason));
+
 /** @param {any} row @param {boolean} mayAct */
 function grantItem(row, mayAct) {
   const active = row.state === "active";
   const label = `Revoke ${added(row)} to ${poolName(row)}`;
   return deed(row.id, [headline(row), active && h("small", {}, ` until ${moment(row.expires)}`)], row, {
+    more: row.revokedBy && answer(`Revoked by ${row.revokedBy}`, row.revokedBecause),
     buttons: mayAct && active && rowButton("Revoke…", label, () => revoke(row, label)),
   });
 }
@@ -58,14 +66,14 @@ function requestItem(row, mayAct) {
   const open = row.state === "pending";
   const what = `${added(row)} to ${poolName(row)}`;
   const who = h("a", { href: href("session", { key: row.session }) }, row.session.split("/", 2).join("/"));
-  const answer = row.answeredBy && h("p", {}, h("small", {}, `${row.answeredBy} `), h("q", {}, row.answer));
+  const answered = row.answeredBy && answer(row.answeredBy, row.answer);
   const shared =
     open && mayAct && !row.mayApprove && h("small", {}, "Others share this pool, so an admin must approve.");
   const buttons = [
     row.mayApprove && rowButton("Approve…", `Approve ${what}`, () => approve(row)),
     rowButton("Decline…", `Decline ${what}`, () => decline(row)),
   ];
-  return deed(row.id, headline(row), { ...row, who }, { more: answer || shared, buttons: mayAct && open && buttons });
+  return deed(row.id, headline(row), { ...row, who }, { more: answered || shared, buttons: mayAct && open && buttons });
 }
 
 /** @param {any} row @param {string} heading */
@@ -75,24 +83,19 @@ function revoke(row, heading) {
     verb: "Revoke",
     danger: true,
     body: h("p", {}, "The limit falls back at once. What was spent stays spent, so goals may be blocked."),
-    async act({ id, reason }) {
-      const answer = await post(`/grants/${encodeURIComponent(row.id)}/revoke`, { id, reason });
-      return [h("p", {}, "Revoked."), standing(answer)];
-    },
+    act: async ({ id, reason }) => effect(await post(`/grants/${encodeURIComponent(row.id)}/revoke`, { id, reason })),
   });
 }
 
 /** @param {any} row */
 function approve(row) {
-  const asked = someDollars(row.usd) ? { usd: row.usd } : { tokens: String(row.tokens) };
-  const terms = grantTerms(asked, row.expires);
-  ask({
-    title: `Approve more for ${poolName(row)}`,
-    verb: "Approve",
-    body: [h("p", {}, "The grant is to the pool, so every goal that only this budget blocks goes on."), terms.fields],
-    reason: row.reason,
-    act: async (values) => granted(await post(`/requests/${encodeURIComponent(row.id)}/approve`, terms.read(values))),
-  });
+  const intro = "The grant is to the pool, so every goal that only this budget blocks goes on.";
+  askToGrant(
+    { title: `Approve more for ${poolName(row)}`, verb: "Approve", intro, reason: row.reason },
+    { ...row, resetsAt: row.expires },
+    { [someDollars(row.usd) ? "usd" : "tokens"]: `As asked, ${added(row)}` },
+    ({ reason, typed }) => post(`/requests/${encodeURIComponent(row.id)}/approve`, { reason, typed }),
+  );
 }
 
 /** @param {any} row */
@@ -102,8 +105,8 @@ function decline(row) {
     verb: "Decline",
     body: h("p", {}, "The goal stays blocked, and the developer is shown your reason."),
     async act({ reason }) {
-      await post(`/requests/${encodeURIComponent(row.id)}/decline`, { reason });
-      return h("p", {}, "Declined.");
+      const request = await post(`/requests/${encodeURIComponent(row.id)}/decline`, { reason });
+      return answer(`Declined by ${request.answeredBy}`, request.answer);
     },
   });
 }

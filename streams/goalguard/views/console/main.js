@@ -20,7 +20,7 @@ import * as stops from "./stops.js";
 
 /**
  * @typedef {object} Context
- * @property {Record<string, string>} params
+ * @property {Record<string, any>} params Each is text, but for `label`, which is a list.
  * @property {(params: Record<string, any>) => void} refine Changes the address and stays on the page.
  * @property {number} now The time that the data describes, which stands still while it is stale.
  * @property {boolean} mayAct
@@ -50,10 +50,11 @@ function readAddress() {
     signIn(location.hash);
     me = undefined;
     forgetRequests();
-    history.replaceState(history.state, "", href(""));
+    history.replaceState(history.state, "", href(place.name, place.params));
   }
   const [name, query] = location.hash.slice(2).split("?");
-  place = { name: PAGES.has(name) ? name : "", params: Object.fromEntries(new URLSearchParams(query)) };
+  const given = new URLSearchParams(query);
+  place = { name: PAGES.has(name) ? name : "", params: { ...Object.fromEntries(given), label: given.getAll("label") } };
   document.title = `${PAGES.get(place.name).title(place.params)} · goalguard`;
 }
 
@@ -61,8 +62,8 @@ function navigate() {
   const before = place;
   scrolls.set(entry, scrollY);
   entry = history.state?.entry ?? Math.random();
+  scrollBack = scrolls.get(entry) ?? history.state?.scrolled;
   history.replaceState({ entry }, "");
-  scrollBack = scrolls.get(entry);
   readAddress();
   const search = document.getElementById("search");
   if (me && search && place.name === before.name) {
@@ -96,7 +97,7 @@ async function refresh() {
   const [who, standing, page] = await Promise.allSettled([
     me ?? get("/me"),
     get("/halts"),
-    PAGES.get(place.name).load(place.params),
+    PAGES.get(place.name).load(place.params, dataOf === address ? data : undefined),
   ]);
   if (mine !== turn) return;
   clearTimeout(timer);
@@ -144,7 +145,7 @@ function draw() {
     banners,
     staleness(selected?.view, failure?.message),
     me && lost && h("p.banner.bad", {}, prose(lost)),
-    me && halts.map((progress) => standingHalt(me, progress, selected?.view.now ?? Date.now())),
+    me && halts.map((progress) => standingHalt(progress, selected?.view.now ?? Date.now())),
     place.name !== "grants" && requestsBanner(),
   );
   if (!signedIn()) {
@@ -163,6 +164,9 @@ function draw() {
 
 history.scrollRestoration = "manual"; // the browser would scroll before the rows are there
 addEventListener("hashchange", navigate);
+addEventListener("beforeunload", () => history.replaceState({ entry, scrolled: scrollY }, ""));
+addEventListener("signed-in-elsewhere", navigate);
+addEventListener("signed-out-elsewhere", () => leave());
 addEventListener("acted", refresh);
 addEventListener("keydown", (event) => {
   const search = document.getElementById("search");

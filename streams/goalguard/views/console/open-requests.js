@@ -19,7 +19,7 @@ export async function refreshRequests() {
   askedAt = Date.now();
   const mine = ++turn;
   // The page itself says when the gateway cannot be read.
-  const answer = await get("/requests", {}).catch(() => ({ requests: [] }));
+  const answer = await get("/requests", {}).catch(() => ({ requests: open }));
   if (mine === turn) open = answer.requests;
 }
 

@@ -8,6 +8,7 @@ import { count, dollars, pairs, span, tokens } from "./format.js";
 /** @typedef {[heading: string, classes: string, cell: (row: any) => Child, sort?: string]} Column */
 
 export const PAGE_ROWS = 50;
+export const NOT_READ = "not read yet";
 const TONES = {
   bad: ["blocked", "failed", "block", "deny", "spent", "unsupported", "bypassed"],
   warn: ["waiting", "paused", "pause", "low", "outdated"],
@@ -57,7 +58,7 @@ export const sessionLink = (row) =>
   );
 
 /** What a list's search box holds. @param {Record<string, string>} params */
-export const searchText = ({ label, q }) => [label, q].filter(Boolean).join(" ");
+export const searchText = ({ label, q }) => [label, q].flat().filter(Boolean).join(" ");
 
 /**
  * A click on a label adds it to the list's other filters.
@@ -104,9 +105,16 @@ export const bar = (percent, word) =>
     h("rect", { width: `${Math.min(percent, 100)}%`, height: "100%" }),
   );
 
-/** When a pool runs out, in a few words. @param {any} pool @param {number} now */
-export const runsOut = (pool, now) =>
-  pool.state === "spent" ? badge("spent") : pool.runsOutAt && `in ${span(pool.runsOutAt - now)}`;
+/** When a pool runs out, in a few words. @param {any} pool @param {number} now @param {any} view */
+export function runsOut(pool, now, view) {
+  if (pool.dryRun) return "never: a dry run";
+  if (pool.state === "spent") return badge("spent");
+  if (view.loading.includes("spend")) return NOT_READ;
+  return pool.runsOutAt ? `in ${span(pool.runsOutAt - now)}` : "not at this rate";
+}
+
+/** The word for a pool's tone. A dry run stops nothing, so it must not look like a pool that has. @param {any} pool */
+export const poolState = (pool) => (pool.dryRun ? "" : pool.state);
 
 /** The units that a pool or budget limits. @param {any} limited @returns {string[]} */
 export const units = (limited) => ["usd", "tokens"].filter((unit) => limited.limit[unit] !== null);
@@ -138,6 +146,10 @@ export function listing(page, { params, refine }, counts, all, total, rows, butt
     );
   const step = (text, to, possible) =>
     possible ? h("a.button", { href: href(page, { ...params, offset: to }), "data-key": text }, text) : null;
+  const next =
+    all || searchText(params)
+      ? "Choose another tab, or change the search."
+      : "Run `goalguard connect` where a harness is installed, and start it.";
   const search = (event) => refine({ state: params.state, sort: params.sort, q: event.target.value.trim() });
   return [
     h(
@@ -160,7 +172,7 @@ export function listing(page, { params, refine }, counts, all, total, rows, butt
       }),
     ),
     buttons,
-    h("section.panel", {}, total > offset ? rows : nothing(`No ${page} here.`)),
+    h("section.panel", {}, total > offset ? rows : nothing(`No ${page} here. ${next}`)),
     h(
       "footer.pager",
       {},

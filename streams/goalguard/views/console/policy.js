@@ -107,9 +107,10 @@ function rollback(to) {
     danger: true,
     body: box,
     async act({ id, reason }) {
-      // The version that was shown, even if somebody else has rolled back meanwhile.
+      // It is refused if somebody has applied a policy since, which this would undo unseen.
       const preview = await previewed.catch(notSent);
-      const now = await post("/policy/rollback", { id, reason, to: preview.to });
+      const now = await post("/policy/rollback", { id, reason, to: preview.to, replaces: preview.version });
+      if (now.version === preview.version) return h("p", {}, "Nothing was changed: that text is in force.");
       return [
         h("p", {}, `The settings of version ${preview.to} are in force, as version ${now.version}.`),
         h("p", {}, "Goals that only the withdrawn limits had blocked go on, unless somebody has touched them."),

@@ -5,7 +5,7 @@ import { get } from "./api.js";
 import { sessionChart } from "./charts.js";
 import { h } from "./dom.js";
 import { clock, count, dollars, moment, plural, poolName, span } from "./format.js";
-import { amount, badge, bar, chips, href, nothing, panel, prose, state, tone, units } from "./parts.js";
+import { amount, badge, bar, chips, href, nothing, panel, poolState, prose, state, tone, units } from "./parts.js";
 
 const LOW_PERCENT = 80;
 
@@ -16,7 +16,7 @@ export const title = (params) => params.key ?? "Session";
 export const load = (params) => get("/explain", { session: params.key });
 
 /** @param {any} data @param {import("./main.js").Context} context */
-export function draw({ session: row, pools, timeline, summary, cutAt }, { params, refine, mayAct, now }) {
+export function draw({ session: row, reason, pools, timeline, summary, cutAt, view }, { params, refine, mayAct, now }) {
   const live = row.online && ["running", "waiting"].includes(row.state);
   const shown = (params.all ? timeline : summary).toReversed();
   const toggle = h("input", {
@@ -41,7 +41,7 @@ export function draw({ session: row, pools, timeline, summary, cutAt }, { params
       ),
       mayAct && h("div.buttons", {}, buttons(row)),
     ),
-    h("div.notes", {}, reason(row, timeline)),
+    h("div.notes", {}, reason && h(`p.note.${tone(row.code === "completion-bypassed" ? "bypassed" : row.state)}`, {}, prose(reason))),
     h(
       "div.split",
       {},
@@ -56,7 +56,7 @@ export function draw({ session: row, pools, timeline, summary, cutAt }, { params
               { reversed: true },
               shown.map((each) => entry(each, now)),
             )
-          : nothing("No events have been read."),
+          : nothing(view.loading.includes("timelines") ? "It is being read from Kafka." : "Nothing in the last 14 days."),
         cutAt && nothing(`Some entries before ${moment(cutAt)} are left out. \`goalguard replay\` has them.`),
       ),
       h("aside", {}, panel("Now", null, facts(row, now)), panel("Limits and budgets", null, gauges(row, pools))),
@@ -95,13 +95,6 @@ function shown(name, value, figures) {
   if (/^ms$|Ms$/.test(unit)) return [name === "ms" ? "time" : words, span(value)];
   if (/usd$/i.test(unit)) return [{ usd: "cost", maxUsd: "limit" }[name] ?? words, dollars(value)];
   return [words, typeof value === "number" ? count(value) : value];
-}
-
-/** The decision that left the session as it is. @param {any} row @param {any[]} timeline */
-function reason(row, timeline) {
-  const last = timeline.findLast(({ decision }) => decision?.code === row.code && !decision.dryRun);
-  const word = row.code === "completion-bypassed" ? "bypassed" : row.state;
-  return last?.decision.message && h(`p.note.${tone(word)}`, {}, said(last.decision));
 }
 
 /** @param {any} each @param {number} now */
@@ -164,12 +157,12 @@ function gauges(row, pools) {
   const budget = (pool) => {
     const name = h("a", { href: href("budgets", { budget: pool.budget }) }, poolName(pool));
     return gauge(
-      name,
+      h("span", {}, name, " ", pool.dryRun && badge("", "dry run")),
       `${pool.percent}% of ${units(pool)
         .map((unit) => amount(pool.limit, unit))
         .join(", ")}`,
       pool.percent,
-      pool.state,
+      poolState(pool),
     );
   };
   const items = [...row.limits.filter((each) => each.limit !== null).map(limit), ...pools.map(budget)];

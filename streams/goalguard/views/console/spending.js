@@ -3,7 +3,7 @@
 import { halt, order, orderMany } from "./actions.js";
 import { rowButton } from "./deeds.js";
 import { h } from "./dom.js";
-import { clock, count, dollars, moment, plural, tokens } from "./format.js";
+import { clock, count, dollars, moment, pairs, plural, tokens } from "./format.js";
 import { href, nothing, panel, sessionLink, state, table } from "./parts.js";
 
 /** @typedef {import("./main.js").Context} Context */
@@ -15,14 +15,17 @@ const USUAL_HOURS = "3";
 const UNLABELLED = "unlabelled";
 const MAX_HOVERS = 180;
 const ROWS = 5;
-const CANDIDATES = 25; // some of the fastest goals have finished since
+const COLOURS = 6;
 
-/** What to ask `/top` for. Within one team, its instances are compared. @param {Record<string, string>} params */
-export const spendingQuery = ({ label, by, hours }) => ({
-  label,
-  by: by ?? (label?.startsWith("team=") ? "instance" : "team"),
-  minutes: 60 * Number(hours ?? USUAL_HOURS),
-  limit: CANDIDATES,
+/** @param {Record<string, any>} params */
+const hoursOf = ({ hours }) => (HOURS.includes(hours) ? hours : USUAL_HOURS);
+
+/** What to ask `/top` for. Within one team, its instances are compared. @param {Record<string, any>} params */
+export const spendingQuery = (params) => ({
+  label: params.label,
+  by: params.by ?? ("team" in labelsOf(params) ? "instance" : "team"),
+  minutes: 60 * Number(hoursOf(params)),
+  limit: ROWS,
 });
 
 /** @param {any} top @param {string[]} labelNames Those by which spend can be compared. @param {Context} context */
@@ -32,14 +35,15 @@ export function spending(top, labelNames, context) {
   const tab = (hours) =>
     h(
       "a.tab",
-      { href: href("", { ...params, hours }), "aria-current": (params.hours ?? USUAL_HOURS) === hours && "true" },
+      { href: href("", { ...params, hours }), "aria-current": hoursOf(params) === hours && "true" },
       `${hours}h`,
     );
+  const chosen = spendingQuery(params).by;
   const by = h(
     "select",
     { "aria-label": "Compare by", oninput: (/** @type {any} */ event) => refine({ ...params, by: event.target.value }) },
-    [...new Set(["team", top.by, ...labelNames, "instance"])].map((name) =>
-      h("option", { value: name, selected: name === top.by, "data-key": name }, `by ${name}`),
+    [...new Set(["team", chosen, ...labelNames, "instance"])].map((name) =>
+      h("option", { value: name, selected: name === chosen, "data-key": name }, `by ${name}`),
     ),
   );
   return [
@@ -64,9 +68,29 @@ export function spending(top, labelNames, context) {
   ];
 }
 
-/** @param {Record<string, string>} params */
-const scope = ({ label, hours }) =>
-  label && [" for ", h("span.chip", {}, h("b", {}, label)), " ", h("a", { href: href("", { hours }) }, "Show all")];
+/** @param {Record<string, any>} params */
+function scope({ label, hours }) {
+  const labels = h("span.chip", {}, h("b", {}, label.join(", ")));
+  return label.length > 0 && [" for ", labels, " ", h("a", { href: href("", { hours }) }, "Show all")];
+}
+
+/** @type {Map<string, number>} */
+const colours = new Map();
+
+/**
+ * Gives each name a colour that follows from its letters, or else the next one that is free. A name keeps its colour
+ * while the page is open, whichever others the period brings in.
+ * @param {string[]} names
+ */
+function chooseColours(names) {
+  const taken = new Set();
+  for (const name of names.toSorted((a, b) => Number(colours.has(b)) - Number(colours.has(a)))) {
+    let number = colours.get(name) ?? new TextEncoder().encode(name).reduce((sum, byte) => sum + byte, 0) % COLOURS;
+    while (taken.has(number) && taken.size < COLOURS) number = (number + 1) % COLOURS;
+    taken.add(number);
+    colours.set(name, number);
+  }
+}
 
 /** @param {Line} line */
 const nameOf = (line) => line.name ?? "others";
@@ -84,11 +108,12 @@ function chart({ since, lines }, end) {
   /** @param {number[]} edge */
   const steps = (edge) =>
     edge.flatMap((usd, at) => [at, at + 1].map((x) => `${x} ${(100 - (100 * usd) / ceiling).toFixed(1)}`));
-  /** @param {Line} line @param {number} index */
-  const colour = (line, index) => (line.name === null ? "calm" : `series${index}`);
+  chooseColours(lines.flatMap((line) => line.name ?? []));
+  /** @param {Line} line */
+  const colour = (line) => (line.name === null ? "calm" : `series${colours.get(line.name)}`);
   const bands = lines.map((line, index) => {
     const outline = [...steps(edges[index + 1]), ...steps(edges[index]).toReversed()];
-    return h(`path.${colour(line, index)}`, { d: `M${outline.join("L")}Z` });
+    return h(`path.${colour(line)}`, { d: `M${outline.join("L")}Z` });
   });
   const time = end - since > 12 * 60 * MINUTE_MS ? moment : hourAndMinute;
   const shares = [1, 0.5, 0];
@@ -111,7 +136,7 @@ function chart({ since, lines }, end) {
     h(
       "figcaption",
       {},
-      lines.map((line, index) => h(`span.${colour(line, index)}`, {}, nameOf(line))),
+      lines.map((line) => h(`span.${colour(line)}`, {}, nameOf(line))),
     ),
   );
 }
@@ -143,26 +168,26 @@ function hovers(since, lines, totals) {
   return strips;
 }
 
-/** The labels of the page's own filter, which every action on it must keep to. @param {Context} context */
-function filterOf({ params }) {
-  const [name, ...value] = (params.label ?? "").split("=");
-  return name ? { [name]: value.join("=") } : {};
-}
+/** The labels of the page's own filter, which every action on it must keep to. @param {Record<string, any>} params */
+const labelsOf = ({ label }) => Object.fromEntries(label.map((/** @type {string} */ pair) => pair.split(/=(.*)/s)));
 
 /** @param {any[]} rows @param {string} by The label whose values they are. @param {Context} context */
 function groups(rows, by, context) {
   /** @param {any} row */
+  const narrowedTo = (row) => ({ ...labelsOf(context.params), [by]: row.name });
+  /** @param {any} row */
   const name = (row) => {
-    const label = `${by}=${row.name}`;
-    if (by === "instance") return h("a", { href: href("sessions", { q: label, sort: "cost" }) }, row.name);
-    return row.name === UNLABELLED ? `no ${by}` : h("a", { href: href("", { label }) }, row.name);
+    const label = pairs(narrowedTo(row));
+    if (by === "instance") return h("a", { href: href("sessions", { label, sort: "cost" }) }, row.name);
+    if (row.name === UNLABELLED) return `no ${by}`;
+    return h("a", { href: href("", { label, hours: context.params.hours }) }, row.name);
   };
   /** @param {any} row */
   const buttons = (row) => {
-    const labels = { ...filterOf(context), [by]: row.name };
+    const labels = narrowedTo(row);
     if (!context.mayAct || (by !== "instance" && row.name === UNLABELLED)) return null;
     return [
-      rowButton("Pause", `Pause the goals of ${row.name}`, () => orderMany("pause", { labels })),
+      rowButton("Pause", `Pause the goals of ${row.name}`, () => orderMany("pause", { label: pairs(labels) })),
       " ",
       rowButton("Halt", `Halt ${row.name}`, () => halt(context.me, labels)),
     ];
@@ -173,7 +198,7 @@ function groups(rows, by, context) {
   return ranking(heading, null, rows, (row) => row.name, [by[0].toUpperCase() + by.slice(1), cell, buttons]);
 }
 
-/** Those that can still spend come first. @param {any} top @param {Context} context */
+/** @param {any} top @param {Context} context */
 function goals(top, context) {
   /** @param {any} row */
   const buttons = (row) => {
@@ -188,9 +213,7 @@ function goals(top, context) {
   /** @param {any} row */
   const cell = (row) => [sessionLink(row), (row.state !== "running" || !row.goal) && h("small", {}, goalState(row))];
   const aside = top.spending > 0 && h("span", {}, `of ${count(top.spending)} that spent`);
-  const finished = (/** @type {any} */ row) => Number(["complete", "ended"].includes(row.state));
-  const rows = top.sessions.toSorted((/** @type {any} */ a, /** @type {any} */ b) => finished(a) - finished(b));
-  return ranking("Fastest goals", aside, rows, (row) => row.key, ["Session", cell, buttons]);
+  return ranking("Fastest goals", aside, top.sessions, (row) => row.key, ["Session", cell, buttons]);
 }
 
 /** @param {any} row */
@@ -213,5 +236,5 @@ function ranking(heading, aside, rows, key, [noun, name, buttons]) {
     ["A minute", "number", rate],
     ["", "number", buttons],
   ];
-  return panel(heading, aside, table(columns, rows.slice(0, ROWS), key));
+  return panel(heading, aside, table(columns, rows, key));
 }
