@@ -101,7 +101,7 @@ class Session:
         """Does as the connector does with a pause, resume or block, and reports the outcome."""
         if not error and decision.action == "resume":
             resumed = {"by": "operator" if decision.code == "operator-resume" else "guard", "round": 0}
-            resumed["revision"] = self.level["goal"]["revision"] + 1
+            resumed |= {"revision": self.level["goal"]["revision"] + 1, "code": self.level["goal"].get("held")}
             self.goal(phase="active", armed=True, held=None, code=None, resumed=resumed)
         elif not error and decision.action == "block":
             self.goal(phase="blocked", armed=False, held=decision.code, code=decision.code)

@@ -5,6 +5,7 @@ sessions that it had refused. That is what resumes them.
 """
 
 from decimal import Decimal
+from itertools import islice
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, HTTPException, Query
@@ -132,8 +133,11 @@ async def listing(caller: Viewer, gateway: Gateway, everything: Annotated[bool, 
     """Lists the grants in force, newest first, or with `all` the past ones too."""
     stale = await gateway.journal.refresh()
     sight = await Sight.of(caller, gateway)
-    rows = [_row(g, gateway) for g in gateway.journal.all(Grant) if sight.sees(g)]
-    return Grants(stale=stale, grants=[row for row in rows if everything or row.state == "active"][:MAX_LISTED])
+    now, undone = now_ms(), gateway.history.undone
+    wanted = (
+        g for g in gateway.journal.all(Grant) if everything or (g.expires > now and (GrantRevoked, g.id) not in undone)
+    )
+    return Grants(stale=stale, grants=[_row(g, gateway) for g in islice(filter(sight.sees, wanted), MAX_LISTED)])
 
 
 @router.get("/grants/ceiling")
