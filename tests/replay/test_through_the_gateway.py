@@ -56,7 +56,7 @@ def stack(make_stack):
                 if team == "docs":
                     services.run(raise_spikes(stack.settings))
                 post(stack, "/grants", budget="daily", scope=team, tokens=5, reason=f"for {team}").raise_for_status()
-                post(stack, "/orders", session=session.key, action="pause", reason=team).raise_for_status()
+                post(stack, "/orders", session=session.key, action="pause", reason=team, waitMs=0).raise_for_status()
             post(stack, "/halts", labels={"team": team}, reason=f"{team} ran away").raise_for_status()
         post(stack, "/grants", budget="all", tokens=5, reason=f"because of {THEIRS}").raise_for_status()
         stack.api("PUT", "/policy", json={"text": POLICY % 70, "reason": f"{THEIRS} asked"}).raise_for_status()

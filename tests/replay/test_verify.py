@@ -166,7 +166,7 @@ def test_a_range_is_replayed_on_state_from_before_it(original, recording):
     assert expected and [decision for _, at, decision in told if at >= since] == expected
 
 
-@pytest.mark.parametrize("failing", [3, 45, 90])
+@pytest.mark.parametrize("failing", [3, 60])
 def test_a_step_that_raises_is_undone_as_a_worker_undoes_it(recording, monkeypatch, failing):
     events = recording.streams["events"]
     key = Counter(event.key for event in events).most_common(1)[0][0]

@@ -37,6 +37,7 @@ class Incident:
     spent: int = 0  # by them, from `began` to `ended`; it is zero for a stop that followed no rise
     usual: int | None = None  # picodollars a minute, if the period reaches back far enough to tell
     usual_from: int = 0
+    found_at: int = 0  # where the search started
     alert: Action | None = None
     stop: Action | None = None
     teams: list[str] = field(default_factory=list)
@@ -78,7 +79,10 @@ def examine(source: Source, scope: Scope, charges: Charges, first: int, last: in
         leads.append((peak, set(charges.labels)))
     rises = [rise for at, sessions in leads if (rise := _rise_at(period, at, _whole_team(sessions, charges)))]
     if rises:
-        period.incident = max(rises, key=lambda rise: (rise.alert is not None, rise.above_usual))
+        worst = max(rises, key=lambda rise: (rise.alert is not None, rise.above_usual))
+        # A rise that one team made is measured against that team's usual rate, even if the fleet's sum showed it.
+        team = _whole_team(_main_spenders(worst, charges), charges)
+        period.incident = _rise_at(period, worst.found_at, team) or worst
         _name_the_spenders(period.incident, charges, what_if)
     elif stops:
         widest = max(stops, key=lambda each: len(each.sessions))
@@ -98,7 +102,7 @@ def _rise_at(period: Period, at: int, sessions: set[str]) -> Incident | None:
         return None
     began = _edge(charges.between(at, period.start, sessions), at, threshold)
     ended = _edge(charges.between(at, period.end, sessions), at, threshold)
-    rise = Incident(began, ended, sessions, charges.total(began, ended, sessions))
+    rise = Incident(began, ended, sessions, charges.total(began, ended, sessions), found_at=at)
     rise.usual_from = max(period.start, began - HOUR)
     if began - rise.usual_from >= MINUTE:
         rise.usual = charges.total(rise.usual_from, began - 1, sessions) * MINUTE // (began - rise.usual_from)
@@ -131,8 +135,8 @@ def _edge(charges: Iterable[Charge], origin: int, threshold: float) -> int:
     return edge
 
 
-def _name_the_spenders(rise: Incident, charges: Charges, what_if: bool) -> None:
-    """Finds the hosts that made the rise, and their goals. Only their charges date its start and end."""
+def _main_spenders(rise: Incident, charges: Charges) -> set[str]:
+    """Returns the sessions of the fewest hosts that account for nearly all the spend above the usual."""
     above = Counter[str]()
     for charge in charges.between(rise.began, rise.ended, rise.sessions):
         above[_host(charge.session)] += round(charge.picos)
@@ -145,7 +149,12 @@ def _name_the_spenders(rise: Incident, charges: Charges, what_if: bool) -> None:
         left -= picos
         if left <= 0:
             break
-    sessions = {key for key in rise.sessions if _host(key) in hosts}
+    return {key for key in rise.sessions if _host(key) in hosts}
+
+
+def _name_the_spenders(rise: Incident, charges: Charges, what_if: bool) -> None:
+    """Fills in the hosts that made the rise, and their goals. Only their charges date its start and end."""
+    sessions = _main_spenders(rise, charges)
     rise.blocks = sorted(b for b in charges.stops if b.session in sessions and b.at <= rise.ended + ALERT_DELAY_MS)
     first, last = rise.ended, rise.began
     for charge in charges.between(rise.began, rise.ended, sessions):
@@ -166,8 +175,9 @@ def _name_the_spenders(rise: Incident, charges: Charges, what_if: bool) -> None:
 
 def _follow_the_stop(incident: Incident, stop: Action, period: Period, what_if: bool) -> None:
     for charge in period.charges.between(stop.at, stop.until or period.end, stop.sessions):
-        incident.spent_after_stop += round(charge.picos)
-        incident.last_charge_at = charge.at
+        if charge.at > stop.at:
+            incident.spent_after_stop += round(charge.picos)
+            incident.last_charge_at = charge.at
     if not what_if:  # whose blocks are not the real ones
         blocks = (block.at for block in period.charges.stops if block.session in stop.sessions)
         incident.obeyed = sorted(at for at in blocks if stop.at < at <= stop.at + ALERT_DELAY_MS)
