@@ -30,7 +30,7 @@ def have_a_bad_turn(rig, scripts):
     replies = [
         tool("web_search", queries=["one", "two"]),
         Reply(output_tokens=0, **sized),
-        Reply(text="x" * 400, output_tokens=100, cut=True, **sized),
+        Reply(text="x" * 476, output_tokens=100, cut=True, **sized),
         Reply(status=500),
         say("Done.", **sized),
     ]

@@ -1,7 +1,7 @@
 """The model calls in one agent's log, counted as the connector's calls.mjs and bill.mjs count them.
 
-A reply and a compaction are logged with the provider's figures. A search never is, and a failed attempt only by some
-adapters, so those are estimated. The provider bills an attempt that it began to answer, and no other.
+A reply and a compaction are logged with the provider's figures, if it gives any. A search never is, and a failed
+attempt only by some adapters. The rest is estimated. The provider bills only an attempt that it began to answer.
 
 From format 2 on, a failed attempt is one entry that holds its stream. Before that, every piece of every stream is an
 entry of its own, and an attempt has failed if no reply follows its pieces.
@@ -9,19 +9,21 @@ entry of its own, and an attempt has failed if no reply follows its pieces.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeGuard
 
 from goalguard.replay.logs import entries as log
+from goalguard.replay.logs.estimate import Estimator, text_tokens
 from goalguard_schemas.amounts import Buckets
 
 CALL = "model-call"  # the type of the entries that are made here
-CHARACTERS_PER_TOKEN = 4
 SEARCH_PROVIDER = "deepseek-official"
 SEARCH_TOKENS = (9_500, 500, 0, 0)
+# These count the input as a stream begins. The connector books that figure for a failed attempt, but no log has it.
+ANNOUNCING_ROUTES = ("deepseek-official/", "deepseek-account/", "anthropic/")
 MAX_AWAITING_SIZE = 5
 # Failures that come only after the provider has accepted the request.
 _SERVED = frozenset({"EMPTY_RESPONSE", "STREAM_CLOSED", "MALFORMED_RESPONSE", "TIMEOUT"})
-_NO_TOKENS = (0, 0, 0, 0)
 
 
 @dataclass(slots=True)
@@ -34,17 +36,18 @@ class Call:
 
 @dataclass(slots=True)
 class _Attempt:
+    at: int
     usage: log.Usage | None = None
     finish: log.Finish | None = None
-    characters: int = 0
+    text: str = ""
 
     def add(self, piece: log.StreamPiece) -> None:
-        self.characters += sum(map(len, piece.texts)) + len(piece.chunk.text)
+        self.text += "".join(piece.texts) + piece.chunk.text
         self.usage, self.finish = piece.chunk.usage or self.usage, piece.chunk.reason or self.finish
 
     @property
     def was_served(self) -> bool:
-        if self.characters or self.finish is None or self.finish.kind != "error":
+        if self.text or self.finish is None or self.finish.kind != "error":
             return True
         return self.finish.failure.code in _SERVED
 
@@ -52,9 +55,9 @@ class _Attempt:
 class Calls:
     """Follows one log."""
 
-    def __init__(self) -> None:
+    def __init__(self, path: Path) -> None:
         self._model = "unknown/unknown"
-        self._prompt: Buckets = _NO_TOKENS  # of the latest step that has figures
+        self._estimator = Estimator(path)
         self._open: _Attempt | None = None
         # Failed attempts with no figures. Their retry sends the same prompt, so its figures will give their size.
         self._awaiting_size: list[_Attempt] = []
@@ -64,25 +67,27 @@ class Calls:
         at = 0
         for at, kind, data in entries:
             if kind in _FOLLOWED:
-                for call in self._follow(kind, data):
+                for call in self._follow(at, kind, data):
                     yield at, CALL, call
             if kind not in log.ONLY_ABOUT_CALLS:
                 yield at, kind, data
-        for call in self._follow("turn/end", None):
+        for call in self._follow(at, "turn/end", None):
             yield at, CALL, call
 
-    def _follow(self, kind: str, data: Any) -> Iterator[Call]:
+    def _follow(self, at: int, kind: str, data: Any) -> Iterator[Call]:
         match kind:
             case "assistant/message":
-                yield from self._replied(data)
+                yield from self._replied(at, data)
             case "request/context":
                 self._model = data.name
-            case "compaction/summary" if data.usage:
-                yield Call(data.name, data.usage.buckets, is_step=False)
+            case "compaction/summary":
+                yield self._compacted(at, data)
+            case "session/end-seed":  # a new process, or a fork, whose connector has seen no count yet
+                self._estimator.counted = None
             case "web/deepseek-search-llm-request":
                 yield Call(f"{SEARCH_PROVIDER}/{data.body.model}", SEARCH_TOKENS, estimated=True, is_step=False)
             case "assistant/attempt":
-                self._open = _Attempt()
+                self._open = _Attempt(at)
                 for piece in data.stream:
                     self._open.add(piece)
                 yield from self._failed()
@@ -92,36 +97,52 @@ class Calls:
             case _ if kind in log.STREAM_PIECES:
                 if self._open and self._open.finish:
                     yield from self._failed()
-                self._open = self._open or _Attempt()
+                self._open = self._open or _Attempt(at)
                 self._open.add(data)
 
-    def _replied(self, reply: log.Replied) -> Iterator[Call]:
+    def _replied(self, at: int, reply: log.Replied) -> Iterator[Call]:
         self._model, self._open = reply.message.source.name, None
-        if reply.usage is None:  # it was interrupted, or its provider counts nothing
-            self._awaiting_size.append(_Attempt(characters=sum(len(part.text) for part in reply.message.content)))
+        if _is_counted(reply.usage):
+            self._estimator.counted = at, self._model, reply.usage.buckets
             yield from self._estimates()
-            return
-        self._prompt = reply.usage.buckets
-        yield from self._estimates()
-        yield Call(self._model, self._prompt)
+            yield Call(self._model, reply.usage.buckets)
+        else:  # it was interrupted, or its provider counts nothing
+            self._awaiting_size.append(_Attempt(at, reply.usage, text=_text(reply.message.content)))
+            yield from self._estimates()
+
+    def _compacted(self, at: int, compacted: log.Compacted) -> Call:
+        if _is_counted(compacted.usage):
+            return Call(compacted.name, compacted.usage.buckets, is_step=False)
+        tokens = self._estimator.tokens(at, compacted.name, text_tokens(_text(compacted.summary)))
+        return Call(compacted.name, tokens, estimated=True, is_step=False)
 
     def _failed(self) -> Iterator[Call]:
         attempt, self._open = self._open, None
         if attempt is None:
             return
-        if attempt.usage and any(attempt.usage.buckets):
-            self._prompt = attempt.usage.buckets
-            yield Call(self._model, self._prompt)
+        if _is_counted(attempt.usage):
+            self._estimator.counted = attempt.at, self._model, attempt.usage.buckets
+            yield Call(self._model, attempt.usage.buckets)
         elif attempt.was_served:
             self._awaiting_size.append(attempt)
-        if len(self._awaiting_size) > MAX_AWAITING_SIZE:  # retries without end must be seen as they go
+        # Retries without end must be seen as they go.
+        if len(self._awaiting_size) > MAX_AWAITING_SIZE or not self._model.startswith(ANNOUNCING_ROUTES):
             yield from self._estimates()
 
     def _estimates(self) -> Iterator[Call]:
-        uncached, _, read, written = self._prompt
         while self._awaiting_size:
-            output = -(-self._awaiting_size.pop().characters // CHARACTERS_PER_TOKEN)
-            yield Call(self._model, (uncached, output, read, written), estimated=True)
+            attempt = self._awaiting_size.pop()
+            output = (attempt.usage and attempt.usage.output_tokens) or text_tokens(attempt.text)
+            yield Call(self._model, self._estimator.tokens(attempt.at, self._model, output), estimated=True)
 
 
-_FOLLOWED = log.ONLY_ABOUT_CALLS | {"compaction/summary", "turn/end"}
+def _is_counted(usage: log.Usage | None) -> TypeGuard[log.Usage]:
+    """No prompt is empty, so zeros are no count."""
+    return usage is not None and usage.input_tokens + usage.cache_read_tokens + usage.cache_write_tokens > 0
+
+
+def _text(content: Iterable[log.Said]) -> str:
+    return "".join(part.text for part in content)
+
+
+_FOLLOWED = log.ONLY_ABOUT_CALLS | {"compaction/summary", "session/end-seed", "turn/end"}

@@ -96,6 +96,7 @@ class Replied(ContentPart):
 
 
 class Compacted(Route):
+    summary: Many[Said] = ()
     usage: Usage | None = None
 
 

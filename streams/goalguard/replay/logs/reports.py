@@ -56,7 +56,7 @@ def events(
 
 
 def _entries(source: Log, findings: Findings) -> Iterator[tuple[int, str, Any]]:
-    return Calls().among(reader.entries(source.path, findings, source.header))
+    return Calls(source.path).among(reader.entries(source.path, findings, source.header))
 
 
 def _inherited(header: log.Header, at: int) -> bool:
