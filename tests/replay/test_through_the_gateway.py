@@ -9,6 +9,7 @@ import zipfile
 import psutil
 import pytest
 from aiokafka import AIOKafkaProducer
+from playwright.sync_api import expect
 
 from goalguard.clock import now_ms
 from goalguard.kafka.connection import client_options
@@ -18,6 +19,7 @@ from tests import services
 from tests.gateway.host import Host
 from tests.gateway.operating import NOON_ZONE, post, until_shown
 from tests.replay.recording import lines
+from tests.views.conftest import browser, visit  # noqa: F401
 
 # Everything of the other team's has this word in it: its name, its host, its reasons, and what it asks of the policy.
 THEIRS = "zebra"
@@ -139,3 +141,23 @@ def test_jobs_run_beside_the_gateway_two_at_a_time_and_end_when_their_callers_le
 
     stuck = services.run(play())
     services.wait_for(lambda: not any(job.is_running() for job in stuck))
+
+
+def test_a_spike_and_a_halt_lead_to_their_report_in_the_console(visit, lead):  # noqa: F811
+    """Last, since the browser keeps an event loop running."""
+    page = visit(lead, viewport={"width": 390, "height": 844})
+    asked = []
+    page.on("request", lambda request: "v1/incident" in request.url and asked.append(request.url))
+    for source in (".note", ".banner.halt"):
+        page.get_by_role("link", name="Fleet").click()
+        page.locator(source).get_by_role("link", name="Report").click()
+        expect(page.locator("ol.moments")).to_contain_text("tester (admin) halted team=docs: “docs ran away”.")
+
+    page.locator("details.goal summary").first.click()
+    with page.expect_response("**/v1/halts"), page.expect_download() as saved:
+        page.get_by_role("link", name="Save").click()
+
+    assert len(asked) == 2 and page.locator("details.goal figure").first.is_visible()
+    assert page.locator("ol.moments li").first.evaluate("row => getComputedStyle(row).display") == "flex"
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert "Spike: team docs" in (text := saved.value.path().read_text()) and THEIRS not in text

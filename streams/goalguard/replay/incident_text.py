@@ -58,7 +58,8 @@ def figures(incident: Incident) -> list[Figure]:
         found.append(Figure("Above the usual", "unknown", spent))
         found.append(Figure("Spend a minute", usd(incident.rate), "for the usual, start the period earlier"))
     elif incident.spent:
-        usual = f"usual: {usd(incident.usual or 0)}, in the {round((incident.began - incident.usual_from) / MINUTE)} min before"
+        minutes = round((incident.began - incident.usual_from) / MINUTE)
+        usual = f"usual: {usd(incident.usual or 0)}, in the {minutes} min before"
         found.append(Figure("Above the usual", usd(incident.above_usual), f"of {spent}"))
         found.append(Figure("Spend a minute", usd(incident.rate), usual))
     if stop := incident.stop:

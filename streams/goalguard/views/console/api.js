@@ -3,6 +3,7 @@
 const TOKEN = "goalguard-token";
 const READ_TIMEOUT_MS = 8000;
 const ACT_TIMEOUT_MS = 30000;
+const REPORT_TIMEOUT_MS = 660_000;
 
 export class Refusal extends Error {
   /** @param {number} status 0 if the gateway did not answer. @param {string} message */
@@ -55,16 +56,19 @@ export function query(params) {
 /** @param {string} path @param {Record<string, any>} params */
 export const get = (path, params = {}) => call(path + query(params), {}, READ_TIMEOUT_MS);
 
+/** @param {string} path @param {Record<string, any>} params @returns {Promise<string>} */
+export const getText = (path, params) => call(path + query(params), {}, REPORT_TIMEOUT_MS, "text");
+
 /** @param {string} path @param {object} body */
 export const post = (path, body) => call(path, { method: "POST", body: JSON.stringify(body) }, ACT_TIMEOUT_MS);
 
 /** @param {string} path @param {RequestInit} options @param {number} timeoutMs @returns {Promise<any>} */
-async function call(path, options, timeoutMs) {
+async function call(path, options, timeoutMs, form = "json") {
   const headers = { authorization: `Bearer ${sessionStorage.getItem(TOKEN)}`, "content-type": "application/json" };
   let response, answer;
   try {
     response = await fetch(`v1${path}`, { ...options, headers, signal: AbortSignal.timeout(timeoutMs) });
-    answer = await response.json();
+    answer = await (response.ok && form === "text" ? response.text() : response.json());
   } catch {
     throw new Refusal(0, "The gateway does not answer.");
   }

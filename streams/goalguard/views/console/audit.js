@@ -3,6 +3,7 @@
 import { get } from "./api.js";
 import { deed, withView } from "./deeds.js";
 import { h } from "./dom.js";
+import { reportLink } from "./incident.js";
 import { href, nothing } from "./parts.js";
 
 const KINDS = ["policy", "halt", "grant", "correction", "request", "order", "token"];
@@ -79,5 +80,5 @@ function entry(row) {
   const what = row.what[0].toUpperCase() + row.what.slice(1);
   const timeline = row.session && h("a", { href: href("session", { key: row.session }) }, "Timeline");
   const goals = row.goals && h("a", { href: href("audit", { q: row.id }) }, "Each goal");
-  return deed(String(row.version), [what, " ", timeline, goals], row);
+  return deed(String(row.version), [what, " ", timeline, goals, row.type === "halt" && reportLink(row.at)], row);
 }

@@ -45,62 +45,18 @@ export function poolChart(pool, unit) {
   );
 }
 
-/** A session's tokens, rounds, jobs, children and decisions on one time axis. @param {any[]} entries @param {number} end */
-export function sessionChart(entries, end) {
-  const start = entries[0].at;
-  const x = (at) => (100 * (at - start)) / Math.max(end - start, 1);
-  const total = entries.reduce((sum, entry) => sum + entry.tokens, 0);
-  const lane = (name, shapes) =>
-    shapes.length > 0 && [h("span", {}, name), h("svg.lane", { "aria-hidden": "true" }, shapes)];
-  const block = (classes, from, to, text) =>
-    h(
-      `rect.${classes}`,
-      { x: `${x(from)}%`, width: `${Math.max(x(to) - x(from), 0.3)}%`, height: "100%", rx: 2 },
-      h("title", {}, text),
-    );
-  const until = (entry, ends) => entries.slice(entries.indexOf(entry) + 1).find(ends)?.at ?? end;
-  const spendEnds = (entry) => entry.until ?? until(entry, (next) => next.kind === "round");
-  const work = (kind) =>
-    entries
-      .filter((entry) => entry.kind === kind && entry.pending)
-      .map((entry) =>
-        block(
-          "warn",
-          entry.at,
-          until(entry, (next) => next.kind === kind),
-          entry.text,
-        ),
-      );
-  const rounds = entries.filter((entry) => entry.kind === "round");
-  const dot = (entry) =>
-    h(`circle.${tone(entry.decision.action)}`, { cx: `${x(entry.at)}%`, cy: "50%", r: 5 }, h("title", {}, entry.text));
-  let spent = 0;
-  const y = () => 100 - (100 * spent) / (total * HEADROOM);
-  const points = entries
-    .filter((entry) => entry.tokens)
-    .flatMap((entry) => {
-      const before = [x(entry.at), y()];
-      spent += entry.tokens;
-      return [before, [x(spendEnds(entry)), y()]];
-    });
+/** Builds what `views/timeline_chart.py` has drawn. @param {any} drawn */
+const element = (drawn) => (Array.isArray(drawn) ? h(drawn[0], drawn[1], drawn.slice(2).map(element)) : drawn);
+
+/** A session's tokens, rounds, jobs, children, waits and decisions on one time axis. @param {any} explained */
+export function sessionChart({ timeline, chart, chartEndsAt: end }) {
+  const start = timeline[0].at;
+  const total = timeline.reduce((sum, entry) => sum + entry.tokens, 0);
   return h(
     "figure.lanes.info",
     {},
-    total > 0 && [
-      h("span", {}, "Tokens", h("b", {}, tokens(total))),
-      h(
-        "svg.plot",
-        { ...PLOT, role: "img", "aria-label": "Tokens over time" },
-        curve([[0, 100], ...points, [100, y()]]),
-      ),
-    ],
-    lane(
-      "Rounds",
-      rounds.map((entry) => block(entry.calls === 0 ? "calm" : "info", entry.at, spendEnds(entry), entry.text)),
-    ),
-    lane("Jobs", work("jobs")),
-    lane("Children", work("children")),
-    lane("Decisions", entries.filter((entry) => entry.decision && !entry.routine).map(dot)),
+    h("span", {}, "Tokens", h("b", {}, tokens(total))),
+    chart.map(element),
     h("span"),
     end - start > 12 * HOUR_MS ? axis(moment(start), moment(end)) : axis(clock(start), clock(end)),
   );

@@ -3,6 +3,7 @@
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { clock, count, plural, poolName, span } from "./format.js";
+import { reportLink } from "./incident.js";
 import { amount, badge, bar, href, nothing, panel, poolState, prose, runsOut, sessionLink, state, table, tone, units } from "./parts.js";
 import { spending, spendingQuery } from "./spending.js";
 
@@ -68,7 +69,9 @@ function alertTarget({ kind, session, pool, labels }) {
   return href("sessions", { state: "blocked" });
 }
 
-const alertLink = (alert) => h("a", { href: alertTarget(alert) }, alert.title);
+const titleLink = (alert) => h("a", { href: alertTarget(alert) }, alert.title);
+const withReport = (alert) => alert.kind === "spike" && [" · ", reportLink(alert.at, alert.labels)];
+const alertLink = (alert) => [titleLink(alert), withReport(alert)];
 
 /** @param {any[]} alerts @param {number} now */
 const spikes = (alerts, now) =>
@@ -76,10 +79,11 @@ const spikes = (alerts, now) =>
     .filter((alert) => alert.kind === "spike" && alert.at > now - SPIKE_SHOWN_MS)
     .map((alert) =>
       h(
-        "a.note.bad",
-        { href: alertTarget(alert), "data-key": alert.key },
-        h("b", {}, alert.title),
+        "p.note.bad",
+        { "data-key": alert.key },
+        h("b", {}, titleLink(alert)),
         `, ${span(now - alert.at)} ago`,
+        withReport(alert),
       ),
     );
 

@@ -3,6 +3,7 @@
 import { halt, reach, release } from "./actions.js";
 import { h } from "./dom.js";
 import { clock, moment, pairs, span } from "./format.js";
+import { reportLink } from "./incident.js";
 import { href, prose } from "./parts.js";
 import { singleSignOn } from "./single-sign-on.js";
 
@@ -53,7 +54,7 @@ export function standingHalt(progress, now) {
   return h(
     "div.banner.halt.bad",
     { "data-key": standing.id, "aria-live": "off" },
-    h("span", {}, h("b", {}, `Halted: ${reach(standing.labels)}.`), story),
+    h("span", {}, h("b", {}, `Halted: ${reach(standing.labels)}.`), story, " ", reportLink(standing.at, standing.labels)),
     mayRelease && h("button.small", { onclick: () => release(standing) }, "Release…"),
   );
 }

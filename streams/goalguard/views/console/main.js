@@ -9,6 +9,7 @@ import * as fleet from "./fleet.js";
 import { present } from "./format.js";
 import { mayAct, signInForm, staleness, standingHalt, top } from "./frame.js";
 import * as grants from "./grants.js";
+import * as incident from "./incident.js";
 import * as instances from "./instances.js";
 import { forgetRequests, refreshRequests, requestsBanner } from "./open-requests.js";
 import { href, nothing, prose, searchText } from "./parts.js";
@@ -31,7 +32,7 @@ const REFRESH_MS = 1000;
 const HIDDEN_MS = 10_000;
 const PATIENCE_MS = 200; // the last filter's rows may stay so long, or each letter typed would make the list flicker
 const PAGES = new Map(
-  Object.entries({ "": fleet, sessions, session, instances, budgets, stops, grants, policy, audit }),
+  Object.entries({ "": fleet, sessions, session, instances, budgets, stops, grants, policy, audit, incident }),
 );
 const [header, banners, main] = ["top", "banners", "page"].map((id) => document.getElementById(id));
 

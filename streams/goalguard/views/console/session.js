@@ -13,11 +13,11 @@ const LOW_PERCENT = 80;
 export const title = (params) => params.key ?? "Session";
 
 /** @param {Record<string, string>} params */
-export const load = (params) => get("/explain", { session: params.key });
+export const load = (params) => get("/explain/chart", { session: params.key });
 
 /** @param {any} data @param {import("./main.js").Context} context */
-export function draw({ session: row, reason, pools, timeline, summary, cutAt, view }, { params, refine, mayAct, now }) {
-  const live = row.online && ["running", "waiting"].includes(row.state);
+export function draw(data, { params, refine, mayAct, now }) {
+  const { session: row, reason, pools, timeline, summary, cutAt, view } = data;
   const shown = (params.all ? timeline : summary).toReversed();
   const toggle = h("input", {
     type: "checkbox",
@@ -48,8 +48,7 @@ export function draw({ session: row, reason, pools, timeline, summary, cutAt, vi
       panel(
         "Timeline",
         h("label", {}, toggle, " Every round"),
-        timeline.length > 0 &&
-          sessionChart(timeline, live ? Math.max(now, timeline.at(-1).at) : timeline.at(-1).at),
+        timeline.length > 0 && sessionChart(data),
         shown.length
           ? h(
               "ol.entries",
