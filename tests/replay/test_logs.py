@@ -164,7 +164,7 @@ def test_a_suggestion_fits_the_goals_and_names_a_larger_request_or_else_fits_the
 
     assert "a request with no goal took 8,000,190" in with_goals.suggestion
     assert with_goals.result.totals.stopped_requests == 1 and with_goals.result.totals.stopped_yet_completed == 0
-    assert "maxTokens: 11M" in alone.suggestion and "maxGoalRounds" not in alone.suggestion
+    assert "maxTokens: 11M" in alone.suggestion and "\n  maxGoalRounds" not in alone.suggestion
     assert not alone.result.totals.stopped
 
 

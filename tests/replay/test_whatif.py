@@ -4,6 +4,8 @@ import pytest
 
 from goalguard.demo.fleet import Habits
 from goalguard.errors import UserError
+from goalguard.guard.rules import LIMITS
+from goalguard.policy import files, writer
 from goalguard.replay import spill_dict
 from tests import services
 from tests.replay.conftest import POLICY
@@ -97,6 +99,18 @@ def test_suggested_limits_pass_the_check_spare_every_completed_goal_and_stop_sta
 
     assert totals.completed > 5 and totals.stopped_yet_completed == 0
     assert totals.stopped.total() > 0
+
+
+def test_a_suggestion_changes_only_the_limits_of_the_policy_in_force(make_stack, unguarded):
+    text = f"{PRICES}limits: {{retryAfterMs: 9s}}\n# Ours.\nbudgets: [{{name: all, window: day, maxUsd: 1}}]\n"
+    with make_stack(policy=text, redis=False) as stack:
+        fleet = stack.cli("replay", unguarded, "--suggest").stdout
+        team = stack.cli("replay", unguarded, "--suggest", "--label", "team=a").stdout
+
+    for suggested, place in (fleet, "limits."), (team, "overrides{team: a}."):
+        changes = writer.changes(files.parse(text), files.parse(suggested))
+        assert {change.key for change in changes} == {place + limit.key for limit in LIMITS}
+        assert "# Ours." in suggested
 
 
 def test_there_is_no_suggestion_with_no_completed_goal(tmp_path):

@@ -15,7 +15,7 @@ from goalguard.replay import bundle, divergence, export, incident, steps, summar
 from goalguard.replay.charges import Charges
 from goalguard.replay.review import Review, Sink
 from goalguard.replay.source import Progress, Scope, Source
-from goalguard.replay.suggest import suggest, survey
+from goalguard.replay.suggest import policy_in_force, prices_alone, suggest, survey
 from goalguard.replay.verify import Verifier
 from goalguard.replay.whatif import WhatIf
 from goalguard_schemas.policy import Policy
@@ -118,8 +118,10 @@ def _of_record(source: Source, request: Request, policy: Policy | None, sink: Si
     scope, charges = request.scope, Charges()
     suggestion = verdict = None
     if request.suggest:
-        suggestion = suggest([survey(scope, source, progress)], source.name)
-        policy = files.parse(suggestion)
+        base = policy_in_force(source.history)
+        needs = [survey(scope, prices_alone(base), source, progress)]
+        # A bundle that was exported with labels holds only their sessions, so it says nothing of the others'.
+        suggestion, policy = suggest(needs, source.name, base, source.scope.labels | scope.labels)
     review = Review(source, scope, sink, timelines=request.html is not None, charges=charges)
     if policy:
         has, needed = source.scope, _needed_for(scope, policy)
@@ -153,9 +155,10 @@ def _of_logs(path: Path, request: Request, policy: Policy | None, sink: Sink, pr
     scope, name, suggestion = request.scope, request.policy, None
     logs = Logs(path, scope.labels)
     if request.suggest:
-        needs = logs.each_alone(partial(survey, scope), progress, None if scope.has_period else Policy())
-        suggestion = suggest(needs, logs.name)
-        policy, name = files.parse(suggestion), "these limits"
+        base, name = policy_in_force(logs.history), "these limits"
+        prices = prices_alone(base)
+        needs = logs.each_alone(partial(survey, scope, prices), progress, None if scope.has_period else prices)
+        suggestion, policy = suggest(needs, logs.name, base, scope.labels)
     elif policy is None:
         policy, name = files.parse(files.STARTER), "the starter policy"
     tally = trial.on_logs(logs, policy, scope, sink, progress, request.html is not None)

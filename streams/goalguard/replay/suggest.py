@@ -1,10 +1,14 @@
-"""Limits that would have spared every completed goal."""
+"""Limits that would have spared every completed goal, written into the policy in force."""
 
+import json
+import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
+from goalguard.api_client import call
+from goalguard.control import History
 from goalguard.errors import UserError
 from goalguard.formats.quantities import show_count, show_duration
 from goalguard.formats.times import show_span
@@ -14,11 +18,14 @@ from goalguard.guard.limit import Limit
 from goalguard.guard.rules import LIMITS
 from goalguard.guard.state import Session
 from goalguard.ledger.windows import MINUTE
+from goalguard.policy import files
+from goalguard.policy.editor import with_limits
 from goalguard.replay.review import Review
 from goalguard.replay.source import Progress, Scope, Source
 from goalguard.replay.spill_dict import SpillDict
 from goalguard.replay.whatif import WhatIf
 from goalguard_schemas.amounts import PICOS_PER_USD, show_usd
+from goalguard_schemas.control import PolicyApplied
 from goalguard_schemas.policy import Policy
 from goalguard_schemas.reports import Goal
 
@@ -26,6 +33,8 @@ HEADROOM_PERCENT = 25
 FEW_GOALS = 10
 _CENT = PICOS_PER_USD // 100
 _BIND_WITH_NO_GOAL = tuple(limit for limit in LIMITS if limit.stops != "rounds")
+
+_EARLIER_NOTES = re.compile(r"\A(# (These limits spare|That is few|The rest is).*\n)+")
 
 Peaks = Counter[str]  # by policy key: the highest count that the limit has seen
 
@@ -90,15 +99,34 @@ def _raise(peaks: Peaks, limits: Iterable[Limit], session: Session) -> None:
             peaks[limit.key] = used
 
 
-def survey(scope: Scope, source: Source, progress: Progress = lambda *_: None) -> Needs:
+def policy_in_force(history: History) -> str:
+    """The gateway's text. With no gateway, that of the last policy in the history, or else the starter."""
+    try:
+        found = call("GET", "/policy")
+    except UserError:
+        texts = [entry.text for _, entry in history.entries.values() if isinstance(entry, PolicyApplied)]
+        base, name = (texts[-1], "the last recorded policy") if texts else (files.STARTER, "the starter policy")
+        return f"# The rest is {name}, as no gateway gave the one in force.\n{_EARLIER_NOTES.sub('', base)}"
+    if found["text"] is None:
+        return f"# The rest is only what this token sees, so do not apply it whole.\n{json.dumps(found['policy'])}"
+    return _EARLIER_NOTES.sub("", found["text"])
+
+
+def prices_alone(text: str) -> Policy:
+    """A policy that stops nothing, and charges what this one does."""
+    policy = files.parse(text)
+    return Policy(prices=policy.prices, fallback_price=policy.fallback_price)
+
+
+def survey(scope: Scope, prices: Policy, source: Source, progress: Progress = lambda *_: None) -> Needs:
     """Replays the source with no limit set."""
     watcher = _Survey(scope.since or 0)
-    WhatIf(Policy(), Review(source, scope, lambda *_: None), watcher.watch).run(source, progress)
+    WhatIf(prices, Review(source, scope, lambda *_: None), watcher.watch).run(source, progress)
     return watcher.needs
 
 
-def suggest(parts: Iterable[Needs], source_name: str) -> str:
-    """Returns the text of a policy file."""
+def suggest(parts: Iterable[Needs], source_name: str, base: str, labels: Mapping[str, str]) -> tuple[str, Policy]:
+    """Returns the text of `base` with new limits for those labels, and a policy with which to try those alone."""
     needs = Needs()
     for part in parts:
         needs.add(part)
@@ -108,14 +136,17 @@ def suggest(parts: Iterable[Needs], source_name: str) -> str:
             "Leave out --suggest to see what the starter policy would have done."
         )
     if needs.completed:
-        spared, rows = count(needs.completed, "completed goal"), [_row(limit, needs) for limit in LIMITS]
+        spared, rows = count(needs.completed, "completed goal"), {limit.key: _row(limit, needs) for limit in LIMITS}
     else:
         spared = "every request with no goal, as no goal was completed"
-        rows = [_row(limit, replace(needs, peaks=needs.request_peaks)) for limit in _BIND_WITH_NO_GOAL]
+        rows = {limit.key: _row(limit, replace(needs, peaks=needs.request_peaks)) for limit in _BIND_WITH_NO_GOAL}
     lines = [f"# These limits spare {spared}, with {HEADROOM_PERCENT}% or more over."]
     if needs.completed < FEW_GOALS:
-        lines.append("# That is few to go by. Add `dryRun: true` under limits to watch them first.")
-    return "\n".join([*lines, "limits:", *rows]) + "\n"
+        lines.append("# That is few to go by. To watch them first, put them in an override with `dryRun: true`.")
+    limits = files.parse(with_limits("", {}, rows)).limits
+    return "\n".join([*lines, with_limits(base, labels, rows)]), prices_alone(base).model_copy(
+        update={"limits": limits}
+    )
 
 
 def _row(limit: Limit, needs: Needs) -> str:
@@ -132,7 +163,7 @@ def _row(limit: Limit, needs: Needs) -> str:
     # Nothing shows that a request with no goal came to anything, so the limits are not raised to spare one.
     if needs.request_peaks[limit.key] > peak:
         note += f"; a request with no goal took {_show(limit, needs.request_peaks[limit.key])}"
-    return f"  {f'{limit.key}: {value}':<28}# {note}"
+    return f"{f'{limit.key}: {value}':<28}# {note}"
 
 
 def _show(limit: Limit, used: int) -> str:
