@@ -10,8 +10,11 @@ from goalguard.guard.state import Session
 from goalguard_schemas.ledger import Alert
 from goalguard_schemas.reports import Failure, Report
 
-# What the harness itself retries, for a few seconds. A spent quota has its own code, though its status may be 429.
-PASSING_CODES = frozenset({"EMPTY_RESPONSE", "RATE_LIMIT", "SERVER", "TIMEOUT", "TRANSPORT"})
+# What the harness itself retries for a few seconds, and the two ways in which a stream breaks after it has begun.
+# A spent quota has its own code, though its status may be 429.
+PASSING_CODES = frozenset(
+    {"EMPTY_RESPONSE", "RATE_LIMIT", "SERVER", "TIMEOUT", "TRANSPORT", "STREAM_CLOSED", "MALFORMED_RESPONSE"}
+)
 ALERT_AT_FAILURES = 5  # with the starter policy, the provider has by then been down for about ten minutes
 MAX_DOUBLINGS = 12
 
