@@ -18,7 +18,7 @@ def check(settings: Settings) -> list[Finding]:
     except UserError as error:
         return [*findings, Finding("gateway", "problem", str(error)), unreached]
     findings.append(Finding("gateway", "ok", f"{settings.url} knows you as {me['name']} ({me['role']})."))
-    return [*findings, *_data_loss(), _views(), prices.check(), *_probe()]
+    return [*findings, *_data_loss(), _views(), prices.check(), prices.estimates(), *_probe()]
 
 
 def _secret(settings: Settings) -> list[Finding]:

@@ -1,4 +1,4 @@
-"""Checks the age of the gateway's list prices."""
+"""Checks the age of the gateway's list prices, and which models are charged an estimate."""
 
 from goalguard.api_client import call
 from goalguard.clock import now_ms
@@ -8,6 +8,7 @@ from goalguard.formats.times import show_time
 from goalguard_schemas.topics import DAY_MS
 
 STALE_DAYS = 30
+USUAL_ESTIMATED_PERCENT = 5  # cut streams and searches cause a few estimates with any provider
 
 
 def check() -> Finding:
@@ -15,6 +16,26 @@ def check() -> Finding:
         return judge(call("GET", "/prices")["dated"], now_ms())
     except UserError as error:
         return Finding("prices", "warning", str(error))
+
+
+def estimates() -> Finding:
+    try:
+        groups = call("GET", "/report", params={"by": "model", "since": "7d"})["groups"]
+    except UserError as error:
+        return Finding("estimates", "not checked", str(error))
+    models = [
+        f"{row['group']['model']} ({row['estimatedTokens'] / row['tokens']:.0%} of its tokens)"
+        for row in groups
+        if row["estimatedTokens"] * 100 > row["tokens"] * USUAL_ESTIMATED_PERCENT
+    ]
+    if not models:
+        return Finding("estimates", "ok", "Each model used in the last 7 days has a price, and reports its tokens.")
+    return Finding(
+        "estimates",
+        "warning",
+        f"Estimated in the last 7 days: {', '.join(models)}. Limits and budgets bind on the estimate. Have the server "
+        "report usage, as with `supportsUsageInStreaming`, or give the model a price under `prices` in the policy.",
+    )
 
 
 def judge(dated: int, now: int) -> Finding:

@@ -19,7 +19,7 @@ from goalguard_schemas.policy import Budget
 
 MAX_GROUPS = 20_000
 NO_GOAL = "no goal"
-_INPUT, _OUTPUT, _CACHE_READ, _CACHE_WRITE, _PICOS, _ESTIMATED, _CALLS = _COLUMNS = range(7)
+_INPUT, _OUTPUT, _CACHE_READ, _CACHE_WRITE, _PICOS, _ESTIMATED, _ESTIMATED_TOKENS, _CALLS = _COLUMNS = range(8)
 _DATES = {"day": "%Y-%m-%d", "month": "%Y-%m"}
 
 
@@ -29,6 +29,7 @@ class Total(Sum):
     cache_read: int
     cache_write: int
     estimated_usd: str  # the part of `usd` that had no known price, or no count from its provider
+    estimated_tokens: int  # the same part of `tokens`
     calls: int
 
 
@@ -106,7 +107,8 @@ async def _add_up(
         for charge in charges:
             if charge.carries(match):
                 row = sums.setdefault(tuple([name(charge) for name in names]), [0] * len(_COLUMNS))
-                row[:] = map(add, row, (*charge.tokens, charge.picos, charge.picos * charge.estimated, charge.calls))
+                estimated = (charge.picos, sum(charge.tokens)) if charge.estimated else (0, 0)
+                row[:] = map(add, row, (*charge.tokens, charge.picos, *estimated, charge.calls))
         if len(sums) > MAX_GROUPS:
             raise QueryError(f"This report has over {MAX_GROUPS:,} rows. Shorten its period, or group it by less.")
     return sums
@@ -135,5 +137,6 @@ def _total(row: Sequence[int]) -> Total:
         cache_read=row[_CACHE_READ],
         cache_write=row[_CACHE_WRITE],
         estimated_usd=to_usd(row[_ESTIMATED]),
+        estimated_tokens=row[_ESTIMATED_TOKENS],
         calls=row[_CALLS],
     )
