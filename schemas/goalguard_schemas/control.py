@@ -145,6 +145,7 @@ class PricesLoaded(Audited):
     type: Literal["prices"] = "prices"
     table: str = Field(description="The providers that genai-prices publishes, as JSON in xz in base64.")
     dated: Time = Field(description="When it was fetched.")
+    forced: bool = Field(False, description="It is to be used even if the release's own table is newer.")
 
 
 class DataLost(Audited):

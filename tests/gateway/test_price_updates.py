@@ -78,6 +78,30 @@ def test_doctor_warns_of_old_prices():
     assert old.status == "warning" and "1970-01-01, 45 days old" in old.message and "prices update" in old.message
 
 
+def test_a_table_that_is_older_or_loses_models_is_loaded_only_by_force(make_stack, tmp_path):
+    def update(table, *options, written=None):
+        file = tmp_path / "prices.json"
+        file.write_text(json.dumps(table))
+        os.utime(file, written)
+        return stack.cli("prices", "update", file, *options, check=False)
+
+    whole, small = json.loads(published()), [ACME | {"models": [ROCKET]}]
+    last_change = table.SHIPPED.last_change.isoformat()
+    copied_today = json.loads(published().decode().replace(last_change, "2026-01-01"))
+    with make_stack(redis=False) as stack:
+        before = stack.api("GET", "/prices").json()
+        assert f"lacks {before['models']:,} of the {before['models']:,} models" in update(small).stderr
+        assert f"lacks the price changes of {last_change}" in update(copied_today).stderr
+        assert stack.api("GET", "/prices").json() == before
+
+        assert update(whole).returncode == 0
+        yesterday = now_ms() / 1000 - 86_400
+        assert "the one in force is newer" in update(whole, written=(yesterday, yesterday)).stderr
+
+        assert update(small, "--force", written=(0, 0)).returncode == 0
+        assert stack.api("GET", "/prices").json()["models"] == 1
+
+
 def test_an_update_reaches_every_gateway_and_changes_no_past_charge(make_stack, tmp_path):
     file = tmp_path / "prices.json"
     file.write_bytes(published(ACME | {"models": [ROCKET]}))
@@ -88,7 +112,7 @@ def test_an_update_reaches_every_gateway_and_changes_no_past_charge(make_stack, 
             session = host.session().goal()
             session.heartbeat(usage={"acme/rocket": [100_000, 0, 0, 0]})
             os.utime(file, (0, 0))
-            assert "this release is newer" in stack.cli("prices", "update", file, check=False).stderr
+            assert "the one in force is newer" in stack.cli("prices", "update", file, check=False).stderr
 
             stack.cli("prices", "update", f"{url}/prices.json")
 
@@ -100,7 +124,7 @@ def test_an_update_reaches_every_gateway_and_changes_no_past_charge(make_stack, 
             session.heartbeat(usage={"acme/rocket": [200_000, 0, 0, 0]})
         findings = json.loads(stack.cli("doctor", "--json", check=False).stdout)["findings"]
         assert "0 days old" in next(finding["message"] for finding in findings if finding["check"] == "prices")
-        assert "loaded the list prices" in stack.api("GET", "/audit").json()["entries"][0]["what"]
+        assert "loaded list prices" in stack.api("GET", "/audit").json()["entries"][0]["what"]
         stack.cli("export", "--out", tmp_path / "bundle")
 
     outcome, _ = replay(tmp_path / "bundle", verify=True)

@@ -23,7 +23,7 @@ from goalguard_schemas.reports import Report
         ("our-proxy", "deepseek", "deepseek-v4-pro"),
         ("anthropic", "anthropic", "claude-sonnet-4-5"),
         ("google", "google", "gemini-2.5-pro"),
-        ("openrouter", "openrouter", "deepseek/deepseek-chat"),
+        ("openrouter", "openrouter", "z-ai/glm-5.2"),
     ],
 )
 def test_a_call_costs_what_the_library_says(route, provider, model, buckets, hour):
@@ -37,7 +37,10 @@ def test_a_call_costs_what_the_library_says(route, provider, model, buckets, hou
     assert sum(count * rate for count, rate in zip(buckets, found, strict=True)) == expected * PICOS_PER_USD
 
 
-@pytest.mark.parametrize("model", ["own/our-finetune", "deepseek-official/not-a-model", "unknown", "/", "openai/"])
+@pytest.mark.parametrize(
+    "model",
+    ["own/our-finetune", "deepseek-official/not-a-model", "unknown", "/", "openai/", "x/deepseek-v5", "x/deepseek-v12"],
+)
 def test_an_unknown_model_has_no_price(model):
     assert rates(model, 0) is None
 
@@ -80,15 +83,24 @@ def test_deepseek_s_peak_is_charged_only_when_deepseek_charged_it(when, flash, p
         ("vercel-ai-gateway/xai/grok-4-fast", "x-ai/grok-4-fast"),
         ("deepseek-official/deepseek-v4-pro~estimated", "deepseek/deepseek-v4-pro"),
         ("ollama-cloud/deepseek-v4-pro", "deepseek/deepseek-v4-pro"),
+        ("ollama-proxy/deepseek-v4-pro", "deepseek/deepseek-v4-pro"),
+        ("ollama-proxy/claude-opus-5", "anthropic/claude-opus-5"),
+        ("ollama/claude-opus-5", "anthropic/claude-opus-5"),
     ],
 )
 def test_a_model_has_its_price_by_any_route(name, same_as):
     assert dollars(name) == dollars(same_as) != (0, 0)
 
 
-@pytest.mark.parametrize("name", ["ollama/deepseek-r1:8b", "ollama/qwen3-coder", "lmstudio/own-model"])
+@pytest.mark.parametrize(
+    "name", ["ollama/deepseek-r1:8b", "ollama/qwen3-coder", "ollama/gpt-oss:20b", "lmstudio/own-model"]
+)
 def test_a_model_on_the_user_s_own_machine_is_free(name):
     assert rates(name, 0) == (0, 0, 0, 0)
+
+
+def test_cache_reads_with_no_listed_price_cost_a_fifth_of_the_input():
+    assert rates("mistral/codestral-latest", ms("2026-12-01T12:00")) == (300_000, 900_000, 60_000, 300_000)
 
 
 def test_the_tier_is_chosen_by_the_input_alone():
@@ -132,3 +144,14 @@ def test_nearly_every_model_in_the_harness_s_catalogue_has_about_the_price_given
         if ours and theirs["input"] > 0
     ]
     assert sum(0.5 <= ratio <= 2 for ratio in ratios) > 0.95 * len(ratios)
+
+    # An agent's long goal is mostly cache reads. Where the two lists still differ, they give different prices.
+    as_an_agent = [
+        (5 * ours[0] + ours[1] + 94 * ours[2])
+        / 10**6
+        / (5 * theirs["input"] + theirs["output"] + 94 * theirs["cacheRead"])
+        for theirs, ours in found
+        if ours and theirs["cacheRead"] > 0
+    ]
+    assert sum(ratio > 2 for ratio in as_an_agent) < 0.02 * len(as_an_agent)
+    assert sum(ratio < 0.5 for ratio in as_an_agent) < 0.03 * len(as_an_agent)

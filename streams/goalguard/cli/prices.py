@@ -48,6 +48,7 @@ def update(
         str | None, typer.Argument(metavar="[FILE|URL]", help="Without it, the table that genai-prices publishes.")
     ] = None,
     reason: Annotated[str, typer.Option(help="For the audit log.")] = "prices updated",
+    force: Annotated[bool, typer.Option("--force", help="Even if it is older, or lacks many models.")] = False,
     as_json: Json = False,
 ) -> None:
     """Load newer list prices into every gateway. Past charges stay as they are."""
@@ -59,7 +60,7 @@ def update(
     source = source or DEFAULT_UPDATE_URL
     read = _download if source.startswith(("http://", "https://")) else _read_file
     published, dated = read(source, MAX_TABLE_BYTES)
-    loaded = call("PUT", "/prices", body={"table": pack(published), "dated": dated, "reason": reason})
+    loaded = call("PUT", "/prices", body={"table": pack(published), "dated": dated, "reason": reason, "force": force})
     if as_json:
         print_json(loaded)
     else:

@@ -22,6 +22,9 @@ Tiers = tuple[tuple[int, Rates], ...]
 
 _MINUTE_MS = 60_000  # peak hours begin and end on the minute
 _PER_TOKENS = 1_000_000
+# A provider that reports cache reads charges less for them, whether or not the table has the figure. In the harness's
+# own catalogue, such models' reads mostly cost a tenth to a quarter of their input.
+_UNLISTED_CACHE_SHARE = Decimal("0.2")
 _FREE: Tiers = ((-1, (0, 0, 0, 0)),)
 
 # The table can tie a price to an hour or to a date, but not to both, nor to a weekday. Its notes give these facts.
@@ -85,6 +88,8 @@ def _tiers_of(price: ModelPrice, factor: Decimal) -> Tiers:
     found = []
     for above in sorted({-1, *starts}, reverse=True):
         first, second, third, fourth = (ceil(_picos(bucket, above) * factor) for bucket in buckets)
+        if price.cache_read_mtok is None:
+            third = ceil(third * _UNLISTED_CACHE_SHARE)
         found.append((above, (first, second, third, fourth)))
     return tuple(found)
 

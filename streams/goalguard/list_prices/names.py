@@ -14,17 +14,20 @@ from decimal import Decimal
 from functools import lru_cache
 
 from genai_prices.data_snapshot import find_provider_by_id
-from genai_prices.types import ModelInfo, TieredPrices
+from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
 
 from goalguard.list_prices.table import Table
 
 MAX_CACHED = 4096
 
-_LOCAL_SERVER = re.compile(r"(ollama|lm-?studio|llama[.-]?cpp)\b")
+_LOCAL_SERVER = re.compile(r"(local-)?(ollama|lm-?studio|llama[.-]?cpp)(-local)?/")
+# Nobody has the weights of these, so a local server that offers one is passing calls on.
+_HOSTED = re.compile(r"cloud|[/.](claude-|gemini-|grok-[3-9]|gpt-[3-9])")
 # A region and a maker as Amazon Bedrock writes them, such as `us.anthropic.`.
 _DOTTED_PREFIX = re.compile(r"^([a-z-]+\.)+(?=[a-z])")
-# Endings that name a snapshot, a precision or a tuning, none of which changes the price by much.
-_ENDING = re.compile(r"-(v\d+(:\d+)?|\d{4}|\d{8}|fp\d+|nvfp4|bf16|latest|preview|beta|instruct|it|thinking)$")
+# Endings that name a snapshot, a precision or a tuning, none of which changes the price by much. A version such
+# as `-v5` is another model.
+_ENDING = re.compile(r"-(v1|v\d+:\d+|\d{4}|\d{8}|fp\d+|nvfp4|bf16|latest|preview|beta|instruct|it|thinking)$")
 # Endings that name a way of serving a model, with the usual factor on its price.
 _SERVICES = {"batch": Decimal("0.5"), "fast": Decimal(2), "highspeed": Decimal(2), "free": Decimal(0)}
 _SERVICE = re.compile(rf"(.+)[-:]({'|'.join(_SERVICES)})")
@@ -33,7 +36,7 @@ _SERVICE = re.compile(rf"(.+)[-:]({'|'.join(_SERVICES)})")
 def runs_locally(name: str) -> bool:
     """Whether the route is a program that runs models on the user's own machine, where nobody bills for tokens."""
     name = name.lower()
-    return "/" in name and bool(_LOCAL_SERVER.match(name)) and "cloud" not in name
+    return bool(_LOCAL_SERVER.match(name)) and not _HOSTED.search(name)
 
 
 @lru_cache(MAX_CACHED)
@@ -60,6 +63,8 @@ def _listing(route: str, model: str, table: Table) -> ModelInfo | None:
             return found
     for spelling in _shortenings(bare):
         if listings := _listings(table).get(_letters(spelling)):
+            # An agent's input is nearly all cache reads, so a listing with no price for those says little.
+            listings = [info for info in listings if _latest(info).cache_read_mtok is not None] or listings
             return listings[len(listings) // 2]
     return None
 
@@ -85,8 +90,12 @@ def _shortenings(name: str) -> Iterator[str]:
         yield name
 
 
+def _latest(info: ModelInfo) -> ModelPrice:
+    return info.get_prices(datetime.max.replace(tzinfo=UTC))
+
+
 def _input_price(info: ModelInfo) -> Decimal:
-    price = info.get_prices(datetime.max.replace(tzinfo=UTC)).input_mtok
+    price = _latest(info).input_mtok
     if isinstance(price, TieredPrices):
         return price.base
     return price or Decimal(0)

@@ -9,7 +9,7 @@ import json
 import lzma
 import re
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -23,6 +23,7 @@ from genai_prices.types import (
     ModelInfo,
     ModelPrice,
     Provider,
+    StartDateConstraint,
     TieredPrices,
     _providers_from_raw,  # private, which is one reason that the library's version is pinned
 )
@@ -44,8 +45,17 @@ class Table:
     dated: int  # the prices are those known at this time
 
     @property
-    def models(self) -> int:
-        return sum(len(provider.models) for provider in self.providers)
+    def models(self) -> set[tuple[str, str]]:
+        return {(provider.id, info.id) for provider in self.providers for info in provider.models}
+
+    @property
+    def last_change(self) -> date:
+        """The latest day on which a price begins. It shows the age of a table whose file was only copied just now."""
+        dated = (
+            info.prices for provider in self.providers for info in provider.models if isinstance(info.prices, list)
+        )
+        constraints = (period.constraint for periods in dated for period in periods)
+        return max((c.start_date for c in constraints if isinstance(c, StartDateConstraint)), default=date.min)
 
 
 # The library does not date its table. This is the day of the newest release that the pinned version lists.
@@ -55,7 +65,7 @@ SHIPPED = Table(providers, int(datetime(2026, 12, 18, tzinfo=UTC).timestamp() * 
 
 def in_force(loaded: PricesLoaded | None) -> Table:
     """Returns the table that an operator loaded last, unless an upgrade has since brought a newer one."""
-    if loaded is None or loaded.dated < SHIPPED.dated:
+    if loaded is None or (loaded.at if loaded.forced else loaded.dated) < SHIPPED.dated:
         return SHIPPED
     return unpack(loaded.table, loaded.dated)
 

@@ -12,17 +12,21 @@ from goalguard.gateway.api.access import Admin, Gateway, Viewer
 from goalguard.gateway.api.bodies import Action, Reason
 from goalguard.gateway.services import Services
 from goalguard.list_prices import table as tables
+from goalguard.list_prices.tariffs import USUAL_MODELS
 from goalguard_schemas.base import Model, ModelName, Time
 from goalguard_schemas.control import PricesLoaded
 from goalguard_schemas.policy import Price
 
 router = APIRouter(prefix="/v1")
 
+MAX_LOST_PERCENT = 2
+
 
 class NewPrices(Action):
     table: str
     dated: Time
     reason: Reason = "prices updated"
+    force: bool = False
 
 
 class PricesInForce(Model):
@@ -44,17 +48,37 @@ async def load(body: NewPrices, caller: Admin, gateway: Gateway) -> PricesInForc
     """Sends a newer table to every gateway, through the control topic."""
     now = now_ms()
     dated = min(body.dated, now)
-    if dated < tables.SHIPPED.dated:
-        raise HTTPException(
-            400, f"That table is of {show_time(dated)}, and the one in this release is newer. Fetch it again."
-        )
     await run_in_threadpool(tables.check, body.table, dated)
     await gateway.journal.catch_up()
+    setback = _setback(tables.in_force(gateway.history.prices), tables.unpack(body.table, dated), now)
+    if setback and not body.force:
+        raise HTTPException(400, f"{setback} Nothing was changed. To load it all the same, add --force.")
     entry = PricesLoaded(
-        id=body.entry_id("prices"), who=caller.who, at=now, reason=body.reason, table=body.table, dated=dated
+        id=body.entry_id("prices"),
+        who=caller.who,
+        at=now,
+        reason=body.reason,
+        table=body.table,
+        dated=dated,
+        forced=body.force,
     )
     await gateway.journal.append(entry, may_differ=("dated",))
     return _in_force(gateway)
+
+
+def _setback(before: tables.Table, after: tables.Table, now: int) -> str | None:
+    """Why the new table would be worse than the one in force, if it would."""
+    lost = len(before.models - after.models)
+    if lost * 100 > len(before.models) * MAX_LOST_PERCENT:
+        return f"That table lacks {lost:,} of the {len(before.models):,} models that have a price now."
+    for model in USUAL_MODELS:
+        if list_prices.tiers(model, now, before) and not list_prices.tiers(model, now, after):
+            return f"That table has no price for {model}, which harnesses use by default."
+    if after.dated < before.dated:
+        return f"That table is of {show_time(after.dated)}, and the one in force is newer."
+    if after.last_change < before.last_change:
+        return f"That table is older than the one in force: it lacks the price changes of {before.last_change}."
+    return None
 
 
 def _in_force(gateway: Services, model: str | None = None) -> PricesInForce:
@@ -66,4 +90,4 @@ def _in_force(gateway: Services, model: str | None = None) -> PricesInForce:
     if model and (rates := list_prices.rates(model, now_ms(), table=table)):
         uncached, output, read, written = (Decimal(rate) / 10**6 for rate in rates)
         price = Price(input=uncached, output=output, cache_read=read, cache_write=written)
-    return PricesInForce(dated=table.dated, models=table.models, who=who, price=price)
+    return PricesInForce(dated=table.dated, models=len(table.models), who=who, price=price)
