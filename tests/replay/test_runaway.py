@@ -118,6 +118,10 @@ def test_another_team_s_period_has_no_incident_and_says_so(runaway, tmp_path):
     assert "<h1>No incident in this period</h1>" in page and "ada" not in page
 
 
+def test_a_steady_host_is_not_blamed_for_its_team_s_alert(runaway):
+    assert told(runaway, Scope(labels={"instance": "laptop"}, until=HALT - 1))[0] is None
+
+
 def test_a_period_that_begins_in_the_runaway_does_not_guess_the_usual_rate(runaway):
     incident, moments = told(runaway, Scope(since=BEGAN + 60 * SECOND))
 
@@ -129,7 +133,7 @@ def test_a_rise_that_nobody_noticed_is_told_and_is_still_going_on(tmp_path):
     incident, moments = told(record(tmp_path, runaway=range(600, 900, 5), alert=False, halt=False))
 
     assert incident_text.title(incident) == "Rise in spend in team docs"
-    assert moments == ["Spend began to rise. No spike alert fired.", "It was still going on when the period ended."]
+    assert moments == ["Spend began to rise. No spike alert is on record.", "It was still going on at the last report."]
 
 
 def test_a_halt_with_no_rise_before_it_is_not_called_a_runaway(tmp_path):

@@ -5,7 +5,7 @@ moment that suggests one: a spike alert, a stop, and the costliest minute. From 
 the charges for as long as they come at more than a third of the rate at that moment. That gives the rise's start and
 end to the second. The usual rate is the average of the hour before the start, as far as the period reaches back.
 
-An alert proves that a rise was a runaway, since the live rule knows the whole past week. Without one, the rise must be
+An alert shows that a rise was a runaway, since the live rule knows the whole past week. Without one, the rise must be
 several times the usual rate. Of several incidents, the one that cost most above the usual is told.
 """
 
@@ -39,7 +39,8 @@ class Incident:
     usual_from: int = 0
     found_at: int = 0  # where the search started
     alert: Action | None = None
-    stop: Action | None = None
+    stops: list[Action] = field(default_factory=list)  # all that came during it
+    stop: Action | None = None  # the one that hit most of its sessions, and of those the nearest to its end
     teams: list[str] = field(default_factory=list)
     hosts: Counter[str] = field(default_factory=Counter)  # the main ones, with what each spent
     goals: Counter[tuple[str, str | None]] = field(default_factory=Counter)  # those hosts', by session and goal
@@ -106,16 +107,14 @@ def _rise_at(period: Period, at: int, sessions: set[str]) -> Incident | None:
     rise.usual_from = max(period.start, began - HOUR)
     if began - rise.usual_from >= MINUTE:
         rise.usual = charges.total(rise.usual_from, began - 1, sessions) * MINUTE // (began - rise.usual_from)
-    during = [
-        each for each in period.actions if began <= each.at <= ended + ALERT_DELAY_MS and each.sessions & sessions
-    ]
+    during = [act for act in period.actions if began <= act.at <= ended + ALERT_DELAY_MS and act.sessions & sessions]
     rise.alert = next((each for each in during if each.kind == "spike"), None)
-    rise.stop = min((each for each in during if each.kind == "stop"), key=lambda s: abs(s.at - ended), default=None)
-    if rise.alert:
-        return rise
+    rise.stops = [each for each in during if each.kind == "stop"]
+    if rise.alert:  # it may be about other sessions of the team or fleet than these
+        return rise if rise.rate >= (spikes.FLOOR if rise.usual is None else 2 * rise.usual) else None
     if rise.usual is None or rise.rate < spikes.FLOOR:
         return None
-    if rise.stop:
+    if rise.stops:
         return rise if rise.rate >= spikes.FACTOR * rise.usual else None
     # Nobody was alarmed at the time, so the evidence must be strong. Work that begins after a quiet night is no rise.
     is_lasting = ended - began >= spikes.ENOUGH_MINUTES * MINUTE
@@ -142,7 +141,8 @@ def _main_spenders(rise: Incident, charges: Charges) -> set[str]:
         above[_host(charge.session)] += round(charge.picos)
     scale = (rise.ended - rise.began) / max(rise.began - rise.usual_from, MINUTE)
     for charge in charges.between(rise.usual_from, rise.began - 1, rise.sessions):
-        above[_host(charge.session)] -= round(charge.picos * scale)
+        if _host(charge.session) in above:
+            above[_host(charge.session)] -= round(charge.picos * scale)
     hosts, left = set(), MAIN_SHARE * above.total()
     for host, picos in above.most_common():
         hosts.add(host)
@@ -167,6 +167,8 @@ def _name_the_spenders(rise: Incident, charges: Charges, what_if: bool) -> None:
     rise.began, rise.ended = sorted((first, last))
     rise.spent = charges.total(rise.began, rise.ended, rise.sessions)
     rise.teams = sorted({_team(key, charges) for key in sessions})
+    hitting = (stop for stop in rise.stops if stop.sessions & sessions)
+    rise.stop = min(hitting, key=lambda stop: (-len(stop.sessions & sessions), abs(stop.at - last)), default=None)
     if rise.blocks and not (rise.stop or what_if) and rise.blocks[-1].at >= rise.ended - MINUTE:
         last_block = rise.blocks[-1]
         text = f"The guard had blocked {count(len(rise.blocks), 'goal')}, the last by {last_block.rule}."

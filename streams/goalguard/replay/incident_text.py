@@ -42,7 +42,7 @@ def title(incident: Incident | None) -> str:
 def culprits(incident: Incident | None) -> str:
     """Says which hosts and goals it was."""
     if incident is None:
-        return "No spike alert fired, spend did not jump, and no operator or budget stopped work."
+        return "The spend of these sessions did not jump, and no operator or budget stopped them."
     if not incident.spent:
         return f"It concerned {_some(sorted(incident.hosts))}. No rise in spend shows before it in this period."
     hosts = _some(f"{host} ({usd(picos)})" for host, picos in incident.hosts.most_common())
@@ -86,14 +86,14 @@ def moments(period: Period, incident: Incident, policy: str | None) -> list[Mome
     told = [moment(action.at, action.kind, action.text) for action in (alert, stop, *others) if action]
     if incident.spent:
         opening = "It was under way when the period began." if incident.usual is None else "Spend began to rise."
-        told.insert(0, Moment(began, "began", opening if alert else f"{opening} No spike alert fired."))
+        told.insert(0, Moment(began, "began", opening if alert else f"{opening} No spike alert is on record."))
     if policy and incident.blocks:
         first = incident.blocks[0]
         told.append(moment(first.at, "saved", f"{policy} would have begun to block its goals, by {first.rule}."))
-    if incident.obeyed:
-        told.append(moment(incident.obeyed[-1], "ended", f"{count(len(incident.obeyed), 'goal')} had been blocked."))
+    if blocked := incident.obeyed:
+        told.append(moment(blocked[-1], "ended", f"It had taken effect: {count(len(blocked), 'goal')} blocked."))
     if incident.spent and ended >= period.end - STILL_MS and (not stop or ended > stop.at + MINUTE):
-        told.append(moment(period.end, "ended", "It was still going on when the period ended."))
+        told.append(moment(period.end, "ended", "It was still going on at the last report."))
     elif incident.spent and (not stop or abs(ended - stop.at) > STILL_MS):
         told.append(moment(ended, "ended", "Spend fell back." if stop else "Spend fell back, with no halt or order."))
     return sorted(told, key=lambda each: each.at)

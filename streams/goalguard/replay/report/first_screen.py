@@ -1,7 +1,7 @@
 """The top of the report, which tells the incident within one screen of a phone."""
 
 from goalguard.formats.times import show_time
-from goalguard.ledger.windows import MINUTE
+from goalguard.ledger.windows import HOUR, MINUTE
 from goalguard.replay import incident_text as text
 from goalguard.replay.incident import Incident, Period
 from goalguard.replay.report.markup import Markup, tag
@@ -56,9 +56,8 @@ def _chart(period: Period, incident: Incident | None, moments: list[text.Moment]
     def bar(kind: str, index: int, rate: float) -> Markup:
         height = 100 * rate / top
         box = {"x": f"{100 * index / count:.2f}%", "width": f"{88 / count:.2f}%", "y": f"{100 - height:.1f}%"}
-        return tag(
-            f"rect.{kind}", tag("title", f"{text.usd(round(rates[index]))} a minute"), **box, height=f"{height:.1f}%"
-        )
+        title = tag("title", f"{text.usd(round(rates[index]))} a minute")
+        return tag(f"rect.{kind}", title, **box, height=f"{height:.1f}%")
 
     shapes = [bar("saved", index, rate) for index, rate in enumerate(rates) if saved[index]]
     shapes += [bar("spent", index, rate - saved[index]) for index, rate in enumerate(rates) if rate > saved[index]]
@@ -69,21 +68,16 @@ def _chart(period: Period, incident: Incident | None, moments: list[text.Moment]
         keys.append(tag("span.usual", "usual rate"))
     if any(saved):
         keys.append(tag("span.saved", "saved by the policy"))
-    number_at = start - length
+    gap, place = length // 15, start - length
     for number, moment in enumerate(moments, 1):
         if moment.at <= end:
-            number_at = max(moment.at, number_at + length // 18)  # so that two numbers do not cover each other
+            # A number stands over its line, unless it would cover another, or leave no room for those that follow.
+            place = min(max(moment.at, place + gap), end - gap * (len(moments) - number))
             line = tag("line", x1=x(moment.at), x2=x(moment.at), y1=-4, y2="100%")
-            label = tag("circle", cx=x(number_at), cy=-12, r=8), tag("text", str(number), x=x(number_at), y=-8)
+            label = tag("circle", cx=x(place), cy=-12, r=8), tag("text", str(number), x=x(place), y=-8)
             shapes.append(tag(f"g.{moment.kind}", line, *label))
-    times = [
-        text.clock(at) if length < 720 * MINUTE else show_time(at)[5:16] for at in (start, (start + end) // 2, end)
-    ]
+    part = slice(11, 19) if length < 12 * HOUR else slice(5, 16)  # the time of day, or the date too
+    times = (tag("span", show_time(at)[part]) for at in (start, (start + end) // 2, end))
     plot = tag("svg", *shapes, role="img", **{"aria-label": "Spend a minute"})
-    return tag(
-        "figure.rate",
-        tag("div.scale", tag("span", text.usd(round(top)), tag("small", "a minute")), tag("span", "$0")),
-        plot,
-        tag("div.axis", *(tag("span", time) for time in times)),
-        tag("figcaption", *keys),
-    )
+    scale = tag("div.scale", tag("span", text.usd(round(top)), tag("small", "a minute")), tag("span", "$0"))
+    return tag("figure.rate", scale, plot, tag("div.axis", *times), tag("figcaption", *keys))
