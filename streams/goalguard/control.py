@@ -15,13 +15,15 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
+from typing import Any, TypeVar
 
 from goalguard_schemas import control as entries
 from goalguard_schemas.amounts import NOTHING, Amount
+from goalguard_schemas.base import with_repo
 from goalguard_schemas.policy import Budget, Limits, Override, Policy
 
 MAX_CACHED_TERMS = 4096
@@ -33,6 +35,7 @@ _OFF = {
     if key.default is None or isinstance(key.default, bool)
 }
 
+E = TypeVar("E", bound=entries.Entry)
 _EXPIRES = attrgetter("expires")
 _WITHIN = attrgetter("within")
 
@@ -45,6 +48,13 @@ def label(name: str, instance: str, labels: Mapping[str, str]) -> str | None:
 def matches(match: Mapping[str, str], instance: str, labels: Mapping[str, str]) -> bool:
     """Whether the instance has every label in `match`. An empty match takes all."""
     return all(label(name, instance, labels) == value for name, value in match.items())
+
+
+def matches_any_repo(match: Mapping[str, str], instance: str, labels: dict[str, str], repos: Iterable[str]) -> bool:
+    """Whether the instance matches, or a session of it in one of these repositories does."""
+    if "repo" not in match:
+        return matches(match, instance, labels)
+    return any(matches(match, instance, with_repo(labels, repo)) for repo in (None, *repos))
 
 
 def reaches(match: Mapping[str, str], within: Mapping[str, str], own: Iterable[tuple[str, Mapping[str, str]]]) -> bool:
@@ -244,7 +254,6 @@ class History:
     def __init__(self, first: Control | None = None) -> None:
         self.version = 0  # of the last entry read, which is its offset plus one
         self.entries: dict[str, tuple[int, entries.Entry]] = {}  # by id, in order, each with its version
-        self.by_kind: dict[type, list[entries.Entry]] = {}  # the same entries, so that a list reads only its own
         self.revoked: set[str] = set()
         # The first entry that released each halt, or revoked each grant or token. Later ones changed nothing.
         self.undone: dict[tuple[type[entries.Undo], str], entries.Undo] = {}
@@ -253,6 +262,7 @@ class History:
         self.from_first_release = False  # whether release 0.1 began it, whose tokens do not name their topic
         self.lost: entries.DataLost | None = None
         self.loss_unanswered = False  # until an admin applies a policy
+        self._by_kind: dict[type, list[Any]] = {}
         self._field_sets: dict[frozenset[str], set[str]] = {}
         self._label_sets: dict[tuple[tuple[str, str], ...], dict[str, str]] = {}
         # Two lists of one length: each `Control`, and the version from which it stood.
@@ -268,6 +278,10 @@ class History:
         """The last version that could change a decision."""
         return self._versions[-1]
 
+    def all(self, kind: type[E]) -> Sequence[E]:
+        """The entries of one kind, oldest first."""
+        return self._by_kind.get(kind, ())
+
     def at(self, version: int) -> Control:
         """What stood once the entry with that version had been read."""
         return self._controls[bisect_right(self._versions, version) - 1]
@@ -282,7 +296,7 @@ class History:
         self._follow_losses(entry)
         self._share_parts(entry)
         self.entries[entry.id] = version, entry
-        self.by_kind.setdefault(type(entry), []).append(entry)
+        self._by_kind.setdefault(type(entry), []).append(entry)
         if isinstance(entry, entries.Undo):
             self.undone.setdefault((type(entry), entry.target), entry)
         if isinstance(entry, entries.TokenRevoked):

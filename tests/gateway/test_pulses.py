@@ -9,9 +9,14 @@ def test_pulses_count_the_frames_and_a_dead_worker_is_noticed_with_no_event(make
         return stack.api("GET", "/status").json()["view"]
 
     with make_stack() as stack, Host(stack.url, stack.token("instance", "laptop")) as host:
-        first = host.expect("pulse")
-        assert first.frames == 1 + len(host.unread)  # the welcome, and whatever else has come
-        assert host.expect("pulse").frames == first.frames + 1
+        idle = Host(stack.url, stack.token("instance", "idle"))
+        host.session().report()
+        for earlier in range(2):
+            assert host.expect("pulse").frames == 1 + earlier + len(host.unread)  # the first is the welcome
+        with idle:
+            idle.send({})
+            idle.expect("refused")
+            assert [frame.type for frame in idle.unread] == ["briefing"]  # a host with no session needs no pulse
         wait_for(lambda: view()["state"] == "live")
 
         stack.worker.kill()

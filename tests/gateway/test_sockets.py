@@ -120,6 +120,30 @@ def test_a_new_policy_is_announced_and_presence_follows_the_slowest_process(stac
     wait_for(lambda: presence().connections == 0)
 
 
+def test_a_halt_wakes_only_the_hosts_that_it_matches(stack):
+    def halt(**labels):
+        return stack.api("POST", "/halts", json={"labels": labels, "reason": "x"}).json()["halt"]["id"]
+
+    def confirm(laptop, halt_id):
+        laptop.send({"type": "synced", "control": laptop.expect("sync").control})
+        return stack.api("GET", f"/halts/{halt_id}?waitMs=25000").json()["confirmed"]
+
+    with host(stack, team="halted") as hit, host(stack, team="other") as other:
+        assert confirm(hit, halt(team="halted")) == [hit.instance]
+        of_repo = halt(repo="halted")
+        other.session().heartbeat(repo="free")
+        assert not [frame for frame in other.unread if frame.type == "sync"]
+
+        session = other.session()
+        assert session.goal().gate(repo="halted").decision.code == "halted"
+        wait_for(lambda: stack.api("GET", f"/halts/{of_repo}").json()["pending"] == [other.instance])
+        assert confirm(other, of_repo) == [other.instance]
+        stack.api("POST", f"/halts/{of_repo}/release", json={"reason": "x"})
+        other.expect("sync")
+        hit.session().heartbeat()
+        assert not [frame for frame in hit.unread if frame.type == "sync"]
+
+
 def test_a_bad_frame_is_refused_and_none_of_it_is_kept(stack):
     with host(stack) as laptop:
         session = laptop.session()

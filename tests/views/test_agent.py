@@ -18,11 +18,12 @@ from goalguard.kafka.connection import client_options
 from goalguard.ledger.windows import DAY, HOUR, MINUTE
 from goalguard.local.ports import free_port
 from goalguard.local.redis_server import RedisServer
-from goalguard.views import agent, instances, pacer, progress, spike_watch, timeline_store, writer_lock
+from goalguard.views import agent, pacer, progress, spike_watch, timeline_store, writer_lock
 from goalguard.views.errors import NotFound, Unavailable
 from goalguard.views.model import ReadModel
 from goalguard.views.rates import Series
-from goalguard.views.store import SCAN_ROWS, Store
+from goalguard.views.roster import Roster
+from goalguard.views.store import Store
 from goalguard_schemas import topics
 from goalguard_schemas.amounts import PICOS_PER_USD
 from goalguard_schemas.changelog import POSITION, Position
@@ -49,6 +50,7 @@ async def rig(kafka, server):
     await provision.create(settings, 1)
     async with AIOKafkaProducer(**client_options(settings)) as producer:
         made = Rig(settings, producer)
+        await made.roster.load([])
         yield made
         await made.view.close()
     services.remove(settings)
@@ -56,7 +58,8 @@ async def rig(kafka, server):
 
 class Rig:
     def __init__(self, settings, producer):
-        self.settings, self.producer, self.view = settings, producer, ReadModel(settings, History())
+        self.settings, self.producer, self.roster = settings, producer, Roster(History())
+        self.view = ReadModel(settings, History(), self.roster)
 
     async def write(self, topic, key, value):
         await self.producer.send_and_wait(topic.name(self.settings.prefix), value, key.encode())
@@ -203,7 +206,7 @@ async def test_sessions_follow_the_committed_table(rig):
         assert await rig.until(rig.keys) == await rig.keys(team="a") == ["host/main/1"]
         assert (await rig.view.sessions({})).offline == 1
 
-        await rig.write(topics.INSTANCES, "host/g", connected("host").to_json())
+        await rig.roster.take([connected("host").to_json()])
         await rig.snapshot(reported(labels={"team": "b"}))
         await rig.until(lambda: rig.keys(team="b"))
         assert await rig.keys(team="a") == []
@@ -213,7 +216,7 @@ async def test_sessions_follow_the_committed_table(rig):
         await rig.until(rig.keys, lambda keys: not keys)
         async with Redis.from_url(rig.settings.redis.get_secret_value()) as redis:
             left = {key.decode().partition(":")[2] for key in await redis.keys(f"{rig.settings.prefix}:*")}
-        assert left - {"wanted"} == {"lease", "progress", "presence", "presence-order", "connected"}
+        assert left - {"wanted"} == {"lease", "progress"}
 
 
 async def test_a_decision_is_told_once_and_routine_does_not_push_it_out(rig, monkeypatch):
@@ -293,19 +296,6 @@ async def test_an_agent_that_may_have_missed_a_tombstone_starts_afresh(rig):
     for away_ms, kept in ((60_000, True), (int(topics.SESSIONS_TABLE.config["delete.retention.ms"]), False)):
         await store.redis.hset(store.progress, progress.TABLES, now_ms() - away_ms)
         assert (progress.TABLES in await holder.acquire()) is kept
-    await store.redis.aclose()
-
-
-async def test_other_work_runs_while_many_instances_are_listed(rig, monkeypatch):
-    store, done, row = Store(rig.settings, services.WAIT_S), [], instances._row
-    fleet = [connected(f"h{n}") for n in range(3 * SCAN_ROWS)]
-    await store.redis.hset(store.presence, mapping={presence.key: presence.to_json() for presence in fleet})
-    monkeypatch.setattr(instances, "_row", lambda *given: done.append(1) or row(*given))
-    reading = asyncio.create_task(instances.read(store, History(), now_ms()))
-    while not done and not reading.done():
-        await asyncio.sleep(0)
-    assert len(done) <= SCAN_ROWS
-    assert len(await reading) == len(fleet)
     await store.redis.aclose()
 
 

@@ -24,11 +24,9 @@ from goalguard.gateway.api import (
     tokens,
 )
 from goalguard.gateway.api.perimeter import Perimeter
-from goalguard.gateway.sockets import connection
 
 MAX_PROBLEMS = 5
 ROUTES = (
-    connection,
     health,
     policy,
     prices,

@@ -1,7 +1,6 @@
 """Starts the gateway's parts, and ends the process if one of them fails."""
 
 import asyncio
-import gc
 import hashlib
 import ipaddress
 import logging
@@ -10,7 +9,9 @@ import socket
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any, cast
 
 import uvicorn
 from aiokafka.errors import KafkaError
@@ -19,31 +20,32 @@ from typing_extensions import override
 
 from goalguard import auth
 from goalguard.errors import UserError
-from goalguard.gateway import app, open_files
+from goalguard.gateway import app, garbage, open_files
 from goalguard.gateway.api.policy import apply_at_start
 from goalguard.gateway.kafka.control_log import ControlLog
 from goalguard.gateway.kafka.data_loss import LossWatch
 from goalguard.gateway.kafka.probe import Probe
-from goalguard.gateway.kafka.roster import Roster
 from goalguard.gateway.kafka.tail import tail
 from goalguard.gateway.kafka.workers import Workers
 from goalguard.gateway.kafka.writer import Writer
 from goalguard.gateway.services import Services
 from goalguard.gateway.sockets.answer_router import AnswerRouter
-from goalguard.gateway.sockets.presence import Announcer
+from goalguard.gateway.sockets.connection import admit
+from goalguard.gateway.sockets.presence import Announcer, fill_roster
+from goalguard.gateway.sockets.websocket import WebSocket
 from goalguard.gateway.trust.issuer import trusted_issuers
 from goalguard.gateway.view_agent import keep_view_agent
 from goalguard.kafka import provision
 from goalguard.kafka.control_feed import ControlFeed, Rewound
 from goalguard.settings import Settings
 from goalguard.views.model import ReadModel
+from goalguard.views.roster import Roster
 from goalguard_schemas.policy import Policy
 from goalguard_schemas.topics import DECISIONS, INSTANCES
-from goalguard_schemas.wire import MAX_FRAME_BYTES
 
 log = logging.getLogger(__name__)
 
-BACKLOG = 2048
+BACKLOG = 65_535  # after a restart a whole fleet connects at once. The kernel may allow fewer.
 STOP_S = 2
 TICK_S = 0.5
 
@@ -69,7 +71,6 @@ class _Server(uvicorn.Server):
 
 async def serve(settings: Settings, address: Address, policy: tuple[Policy, str] | None) -> None:
     auth.secret_of(settings)  # a missing or weak one is refused now, and not at the first request
-    open_files.raise_limit()
     application = app.build()
     server = _Server(_config(application, address))
     main = asyncio.current_task()
@@ -91,7 +92,7 @@ async def serve(settings: Settings, address: Address, policy: tuple[Policy, str]
                 await parts.losses.compare_with_last_start()
                 if settings.redis:
                     spawn(keep_view_agent())
-                gc.freeze()  # or each full collection would walk the price table, with every gate waiting
+                spawn(garbage.collect_when_grown())
                 _say_where(listener, address)
                 spawn(server.serve([listener]))
                 for ended in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
@@ -114,8 +115,8 @@ async def _start(settings: Settings, name: str, stack: AsyncExitStack, spawn: Sp
     feed = await stack.enter_async_context(ControlFeed(settings))
     decisions = await stack.enter_async_context(tail(settings, DECISIONS, partitions))
     instances = await stack.enter_async_context(tail(settings, INSTANCES, 1, since=0))
-    announcer, roster = Announcer(writer, name), Roster()
-    switchboard, probe = AnswerRouter(feed, announcer), Probe(writer, feed, name)
+    announcer, roster = Announcer(writer, name), Roster(feed.history)
+    switchboard, probe = AnswerRouter(feed, announcer, open_files.raise_limit()), Probe(writer, feed, name)
     workers = Workers(settings, probe)
 
     def route(key: bytes, value: bytes) -> None:
@@ -129,13 +130,13 @@ async def _start(settings: Settings, name: str, stack: AsyncExitStack, spawn: Sp
 
     stack.push_async_callback(say_farewell)
     spawn(decisions.follow(route))
-    spawn(roster.follow(instances))
+    spawn(fill_roster(roster, instances))
     spawn(switchboard.follow_control())
     spawn(switchboard.sweep())
     spawn(workers.watch(switchboard.pulse))
     spawn(announcer.write_changes())
-    spawn(announcer.repeat())
-    view = ReadModel(settings, feed.history, workers)
+    spawn(announcer.send_heartbeats(switchboard.announce_all))
+    view = ReadModel(settings, feed.history, roster, workers)
     stack.push_async_callback(view.close)
     journal = ControlLog(feed, writer)
     losses = LossWatch(settings, feed.history, journal, writer)
@@ -153,9 +154,7 @@ def _config(application: FastAPI, address: Address) -> uvicorn.Config:
         raise UserError("--tls-key needs --tls-cert.")
     config = uvicorn.Config(
         application,
-        ws="websockets-sansio",
-        ws_max_size=MAX_FRAME_BYTES,
-        ws_per_message_deflate=False,
+        ws=cast(Any, partial(WebSocket, lambda socket, request: admit(application.state.parts, socket, request))),
         ssl_certfile=address.cert,
         ssl_keyfile=address.key,
         backlog=BACKLOG,

@@ -10,12 +10,12 @@ if TYPE_CHECKING:
     from goalguard.gateway.kafka.control_log import ControlLog
     from goalguard.gateway.kafka.data_loss import LossWatch
     from goalguard.gateway.kafka.probe import Probe
-    from goalguard.gateway.kafka.roster import Roster
     from goalguard.gateway.kafka.writer import Writer
     from goalguard.gateway.sockets.answer_router import AnswerRouter
     from goalguard.gateway.trust.issuer import Issuer
     from goalguard.settings import Settings
     from goalguard.views.model import ReadModel
+    from goalguard.views.roster import Roster
 
 
 @dataclass(frozen=True)

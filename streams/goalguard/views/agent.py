@@ -17,7 +17,7 @@ from redis.exceptions import RedisError
 from goalguard.kafka import provision
 from goalguard.kafka.control_feed import ControlFeed
 from goalguard.settings import Settings
-from goalguard.views import instances, notices, pools, sessions, spend, spike_watch, timeline_store
+from goalguard.views import notices, pools, sessions, spend, spike_watch, timeline_store
 from goalguard.views.pacer import pace
 from goalguard.views.progress import SPEND, TABLES, TRAIL, Backlog
 from goalguard.views.projector import Projector, TableProjector, Writer
@@ -65,7 +65,6 @@ class _LockHolder:
         state = {
             topics.SESSIONS_TABLE: self._write_sessions,
             topics.POOLS_TABLE: partial(pools.write, self._feed.history),
-            topics.INSTANCES: instances.write,
         }
         money = {
             topics.SPEND: spend.write,

@@ -1,34 +1,21 @@
-"""Which instances are connected, and whether their connectors can be relied on."""
+"""The list of instances: which are connected, and whether their connectors can be relied on."""
 
-import asyncio
-import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
-from importlib.metadata import version
-from typing import Any, Literal, get_args
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
-from goalguard.auth import instance_handle
 from goalguard.clock import now_ms
-from goalguard.control import History
 from goalguard.views import search
-from goalguard.views.records import Record, parsed
-from goalguard.views.store import SCAN_ROWS, Store
-from goalguard_schemas.base import PROBE, Model
-from goalguard_schemas.control import TokenIssued
-from goalguard_schemas.fleet import PRESENCE_MS, Presence
-from goalguard_schemas.topics import DAY_MS, INSTANCES
+from goalguard.views.roster import STATES, InstanceState, Member, Roster, is_outdated
+from goalguard.views.slices import slices
+from goalguard_schemas.base import Model
 
-MAX_PRESENCES = 10_000
-KEEP_MS = (INSTANCES.retention_days or 0) * DAY_MS
-QUIET_MS = 2 * PRESENCE_MS + 5_000  # a gateway that dies says goodbye for nobody
-InstanceState = Literal["unsupported", "outdated", "quiet", "online"]
 InstanceSort = Literal["name", "heard"]
-STATES: tuple[InstanceState, ...] = get_args(InstanceState)
 
-_OUR_VERSION = version("goalguard")
-# A console asks every second, and a record changes twice a minute.
-_presence = lru_cache(maxsize=MAX_PRESENCES)(Presence.model_validate_json)
+_ORDERS: dict[InstanceSort, Callable[[Member], Any]] = {
+    "name": lambda member: member.instance.casefold(),
+    "heard": lambda member: (not member.online, member.recency),
+}
 
 
 class InstanceRow(Model):
@@ -42,103 +29,82 @@ class InstanceRow(Model):
     note: str | None = None
 
 
-async def write(store: Store, pipe: Any, records: Sequence[Record]) -> None:
-    rows = {p.key: p for p in parsed(records, Presence.model_validate_json) if not p.instance.startswith(PROBE)}
-    too_many = max(0, await store.redis.zcard(store.presence_order) + len(rows) - MAX_PRESENCES)
-    too_old = await store.redis.zcount(store.presence_order, 0, now_ms() - KEEP_MS)
-    if count := max(too_many, too_old):
-        dropped = await store.redis.zrange(store.presence_order, 0, count - 1)
-        pipe.hdel(store.presence, *dropped)
-        pipe.zrem(store.presence_order, *dropped)
-        pipe.zrem(store.connected, *dropped)
-    if rows:
-        pipe.hset(store.presence, mapping={key: presence.to_json() for key, presence in rows.items()})
-        pipe.zadd(store.presence_order, {key: presence.at for key, presence in rows.items()})
-        pipe.zrem(store.connected, *rows)
-    if connected := {key: presence.at for key, presence in rows.items() if presence.connections}:
-        pipe.zadd(store.connected, connected)
+class Page(NamedTuple):
+    counts: dict[str, int]  # by state, whatever state was asked for
+    total: int
+    rows: list[InstanceRow]
 
 
-async def read(store: Store, history: History, as_of: int) -> list[InstanceRow]:
-    """Those that need attention come first."""
-    by_instance = defaultdict[str, list[Presence]](list)
-    async for stored in store.scan(store.presence):
-        for presence in map(_presence, stored.values()):
-            by_instance[presence.instance].append(presence)
-    rows = {row.instance: row for row in _enrolled(history, as_of)}
-    for count, (instance, presences) in enumerate(by_instance.items(), 1):
-        rows[instance] = _row(presences, as_of)
-        if count % SCAN_ROWS == 0:
-            await asyncio.sleep(0)  # gates are answered on this loop
-    return sorted(rows.values(), key=lambda r: (STATES.index(r.state), 0 if r.online else -(r.seen or 0), r.instance))
-
-
-async def online(store: Store, as_of: int) -> set[str]:
-    return {key.partition("/")[0] for key in await store.redis.zrangebyscore(store.connected, as_of - QUIET_MS, "+inf")}
-
-
-def found_by(rows: Iterable[InstanceRow], text: str) -> list[InstanceRow]:
+async def page(
+    roster: Roster,
+    within: Mapping[str, str],
+    limit: int | None,
+    offset: int = 0,
+    state: InstanceState | None = None,
+    text: str = "",
+    sort: InstanceSort | None = None,
+) -> Page:
+    """Only a search or another order has to look at every instance."""
+    # The index finds the labels that exist just as they were typed. The rest is looked for in each row's text.
+    match = dict(within)
+    for label in search.possible_labels(text):
+        name, _, value = label.partition("=")
+        if match.get(name, value) == value and await roster.select(match | {name: value}):
+            taken, text = search.take_labels(text, [label])
+            if taken:
+                match[name] = value
     words = search.words(text)
-    if not words:
-        return list(rows)
-    texts = ((r, search.text_of(r.instance, r.labels, r.state, r.harness, r.connector, r.note)) for r in rows)
-    return [row for row, shown in texts if all(word in shown for word in words)]
+    found = await roster.select(match, (lambda member: _has_words(member, words)) if words else None)
+    starts = [bisect_left(found, rank, key=lambda member: member.rank) for rank in range(len(STATES) + 1)]
+    counts: dict[str, int] = {each: starts[rank + 1] - starts[rank] for rank, each in enumerate(STATES)}
+    first, total = 0, len(found)
+    if state:
+        first, total = starts[STATES.index(state)], counts[state]
+    wanted = total if limit is None else min(total, offset + limit)
+    if sort:
+        members = await _first_in_order(found[first : first + total], _ORDERS[sort], wanted)
+    else:
+        members = found[first : first + wanted]
+    return Page(counts, total, [_row(member) async for some in slices(members[offset:]) for member in some])
 
 
-def in_order(rows: list[InstanceRow], sort: InstanceSort | None) -> list[InstanceRow]:
-    if sort == "name":
-        return sorted(rows, key=lambda row: row.instance.casefold())
-    if sort == "heard":
-        return sorted(rows, key=lambda row: (not row.online, 0 if row.online else -(row.seen or 0)))
-    return rows
+async def _first_in_order(members: Sequence[Member], key: Callable[[Member], Any], count: int) -> Sequence[Member]:
+    first: list[Member] = []
+    async for some in slices(members):
+        first += some
+        if len(first) > 2 * count:
+            first = sorted(first, key=key)[:count]
+    return sorted(first, key=key)[:count]
 
 
-def counts(rows: Iterable[InstanceRow]) -> dict[str, int]:
-    states = [row.state for row in rows]
-    return {state: states.count(state) for state in STATES}
+def _has_words(member: Member, words: list[str]) -> bool:
+    versions = (member.software.harness, member.software.connector) if member.software else ()
+    text = search.text_of(member.instance, member.labels, STATES[member.rank], *versions, _note(member))
+    return all(word in text for word in words)
 
 
-def _row(presences: list[Presence], as_of: int) -> InstanceRow:
-    greeted = [(p, p.hello) for p in presences if p.hello]
-    if not greeted:
-        return _never_connected(presences[0].instance, presences[0].labels)
-    connected = [(p, hello) for p, hello in greeted if p.connections and p.at > as_of - QUIET_MS]
-    unsupported = [(p, hello) for p, hello in connected if hello.unsupported]
-    latest, hello = max(unsupported or connected or greeted, key=lambda pair: pair[0].at)
-    state: InstanceState = "online" if connected else "quiet"
-    note = None
-    # An unsupported harness stays listed as one while it is away: its last goals were not vouched for.
-    if hello.unsupported:
-        state, note = "unsupported", f"Its harness failed the check {hello.unsupported}, so limits may not hold."
-    elif _release(hello.connector) < _release(_OUR_VERSION):
-        state, note = "outdated" if connected else "quiet", "Its connector is old. Run `goalguard connect` there."
-    elif hello.untested:
-        note = "This version of the harness is untested, and passes every check."
-    return InstanceRow(
-        instance=latest.instance,
-        labels=latest.labels,
-        state=state,
-        online=bool(connected),
-        seen=max(p.at for p, _ in greeted),
-        connector=hello.connector,
-        harness=hello.harness,
-        note=note,
+def _row(member: Member) -> InstanceRow:
+    row = InstanceRow(
+        instance=member.instance,
+        labels=member.labels,
+        state=STATES[member.rank],
+        online=member.online,
+        note=_note(member),
     )
+    if member.software:
+        row.seen = now_ms() if member.online else member.heard
+        row.connector, row.harness = member.software.connector, member.software.harness
+    return row
 
 
-def _enrolled(history: History, as_of: int) -> Iterator[InstanceRow]:
-    for _, entry in history.entries.values():
-        if isinstance(entry, TokenIssued) and entry.role == "instance" and entry.at > as_of - KEEP_MS:
-            revoked = entry.token in history.revoked or instance_handle(entry.name) in history.revoked
-            if not revoked and (entry.expires is None or entry.expires > as_of):
-                yield _never_connected(entry.name, entry.labels)
-
-
-def _never_connected(instance: str, labels: dict[str, str]) -> InstanceRow:
-    note = "Enrolled, and never connected."
-    return InstanceRow(instance=instance, labels=labels, state="quiet", online=False, note=note)
-
-
-@lru_cache
-def _release(text: str) -> tuple[int, ...]:
-    return tuple(int(part) for part in re.findall(r"\d+", text)[:3])
+def _note(member: Member) -> str | None:
+    software = member.software
+    if software is None:
+        return "Enrolled, and never connected."
+    if software.unsupported:
+        return f"Its harness failed the check {software.unsupported}, so limits may not hold."
+    if is_outdated(software.connector):
+        return "Its connector is old. Run `goalguard connect` there."
+    if software.untested:
+        return "This version of the harness is untested, and passes every check."
+    return None

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC
@@ -44,12 +44,12 @@ from goalguard.views.documents import (
     Top,
 )
 from goalguard.views.errors import NotFound, Unavailable
-from goalguard.views.instances import InstanceRow, InstanceSort, InstanceState
+from goalguard.views.instances import InstanceSort
 from goalguard.views.period import period
 from goalguard.views.pools import PoolRow, Pools, Sum, read_totals
 from goalguard.views.progress import GUARD, LANES, TABLES, Freshness, freshness
 from goalguard.views.rates import SessionRate
-from goalguard.views.search import pairs_of, take_labels
+from goalguard.views.roster import InstanceState, Roster
 from goalguard.views.sessions import Query, SessionRow, SessionSort, StateFilter
 from goalguard.views.spend import Charge
 from goalguard.views.store import Store
@@ -70,20 +70,14 @@ class _Reading:
     store: Store
     view: Freshness
     control: Control
-    _online: set[str] | None = None
+    online: Collection[str]  # the instances that are connected
 
     @property
     def has_spend(self) -> bool:
         return "spend" not in self.view.loading
 
-    async def online(self) -> set[str]:
-        """The instances that are connected. They are read only for an answer that needs them."""
-        if self._online is None:
-            self._online = await instances.online(self.store, self.view.as_of)
-        return self._online
-
     async def rows(self, keys: Sequence[str]) -> list[SessionRow]:
-        stored = sessions.read(self.store, keys, await self.online(), self.view.as_of)
+        stored = sessions.read(self.store, keys, self.online, self.view.as_of)
         return [reasons.drop_released_halt(row, self.control) async for row in stored]
 
     def require_spend(self) -> None:
@@ -100,8 +94,9 @@ class Workers(Protocol):
 
 
 class ReadModel:
-    def __init__(self, settings: Settings, history: History, workers: Workers | None = None) -> None:
+    def __init__(self, settings: Settings, history: History, roster: Roster, workers: Workers | None = None) -> None:
         self._history = history
+        self._roster = roster
         self._workers = workers
         self._store = Store(settings, REDIS_TIMEOUT_S) if settings.redis else None
         self._series = rates.Series()
@@ -163,27 +158,20 @@ class ReadModel:
         sort: InstanceSort | None = None,
     ) -> InstancePage:
         async with self._reading() as reading:
-            found = await self._instances(reading, within)
-            if "=" in search:
-                pairs = {row.instance: set(pairs_of(row.instance, row.labels)) for row in found}
-                labels, search = take_labels(search, set().union(*pairs.values()))
-                found = [row for row in found if pairs[row.instance].issuperset(labels)]
-            found = instances.found_by(found, search)
-            rows = instances.in_order([row for row in found if state in (None, row.state)], sort)
-            counts = instances.counts(found)
-            return InstancePage(view=reading.view, counts=counts, total=len(rows), instances=rows[offset:][:limit])
+            counts, total, rows = await instances.page(self._roster, within, limit, offset, state, search, sort)
+            return InstancePage(view=reading.view, counts=counts, total=total, instances=rows)
 
     async def status(self, within: Within, state: StateFilter | None, limit: int | None) -> Status:
         async with self._reading() as reading:
             store, view = reading.store, reading.view
-            fleet = await self._instances(reading, within)
+            fleet = await instances.page(self._roster, within, limit)
             spent = rates.rank(await self._last_minute(reading), within, "instance").sessions
             rows = await reading.rows(spent.fastest(MAX_SPENDERS))
             spenders = [Spender(**dict(Sum.of(spent.amounts[row.key])), session=row) for row in rows]
             return Status(
                 **dict(await _page(reading, Query(within, state, limit=limit))),
-                instance_counts=instances.counts(fleet),
-                instances=fleet[:limit],
+                instance_counts=fleet.counts,
+                instances=fleet.rows,
                 waits=(await _page(reading, Query(within, "waiting", limit=MAX_WAITS))).sessions,
                 spenders_since=view.as_of - MINUTE,
                 spenders=spenders if reading.has_spend else None,
@@ -221,7 +209,7 @@ class ReadModel:
                 raise Unavailable("Stops are being read from Kafka, and counts would be too low. Try again shortly.")
             start = max(read_time(since, now, UTC), await stops.kept_since(store, now))
             # A decision names no labels, but those of a session are its instance's.
-            covered = {row.instance for row in await self._instances(reading, within)} if within else None
+            covered = await self._roster.within(within) if within else None
             return Stops(view=reading.view, since=start, rules=await stops.by_rule(store, start, covered))
 
     async def explain(self, name: str, within: Within) -> Explanation:
@@ -256,8 +244,7 @@ class ReadModel:
     async def live_goals(self, within: Within) -> tuple[Freshness, list[Session]]:
         """The guard's records of the goals that are at work or that it has stopped, on connected instances."""
         async with self._reading() as reading:
-            online = await reading.online()
-            found = [each async for each in live_goals.read(reading.store) if each.instance in online]
+            found = [each async for each in live_goals.read(reading.store) if each.instance in reading.online]
             return reading.view, [each for each in found if matches(within, each.instance, each.labels)]
 
     async def pool_totals(self, keys: Sequence[str]) -> dict[str, PoolTotals]:
@@ -293,14 +280,10 @@ class ReadModel:
             reading.require_spend()
             return await spend.totals(reading.store)
 
-    async def _instances(self, reading: _Reading, within: Within) -> list[InstanceRow]:
-        rows = await instances.read(reading.store, self._history, reading.view.as_of)
-        return [row for row in rows if matches(within, row.instance, row.labels)]
-
     async def _pools(self, reading: _Reading, within: Within, labels: Mapping[str, Within] | None = None) -> Pools:
         """`labels` are by instance, for a caller who knows which instances matter."""
         if labels is None:
-            labels = {row.instance: row.labels for row in await self._instances(reading, within)} if within else {}
+            labels = await self._roster.within(within) if within else {}
         last_minute = partial(self._last_minute, reading)
         return Pools(reading.store, self._history.latest, reading.view.moment, within, labels, last_minute)
 
@@ -317,10 +300,11 @@ class ReadModel:
     async def _reading(self) -> AsyncIterator[_Reading]:
         """An answer that met a wipe is withheld, as it could pass for an empty fleet."""
         async with self._connected() as store:
+            await self._roster.ready()
             progress = await store.read_progress()
             if TABLES in progress:
                 view = self._freshness(progress, now_ms())
-                yield _Reading(store, view, self._history.latest)
+                yield _Reading(store, view, self._history.latest, self._roster.online)
                 if await store.redis.hget(store.progress, "build") == progress.get("build"):
                     return
             raise Unavailable("The read model is being rebuilt from Kafka. Guarding goes on. Try again shortly.")
@@ -344,7 +328,7 @@ async def _one(reading: _Reading, name: str, within: Within) -> SessionRow:
 
 async def _page(reading: _Reading, query: Query) -> SessionPage:
     view = reading.view
-    found = await sessions.select(reading.store, query, await reading.online(), view.as_of)
+    found = await sessions.select(reading.store, query, reading.online, view.as_of)
     return SessionPage(
         view=view,
         counts=found.counts,

@@ -71,4 +71,6 @@ def session_text(text: str, *, can_be_offline: bool) -> str:
 
 def select_sessions(pipe: Any, texts: str, into: str, search: str, online: Collection[str]) -> None:
     """Adds to the set `into` the key of each session whose entry in the hash `texts` has every word."""
+    if not any(word.strip("?") in "offline" for word in words(search)):
+        online = ()  # it could change nothing, and would be the whole fleet
     pipe.eval(_SELECT, 2, texts, into, json.dumps(words(search)), json.dumps(dict.fromkeys(online, True)))

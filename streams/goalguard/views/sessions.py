@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -188,7 +188,9 @@ async def _starting_with(store: Store, text: str, kinds: str) -> set[str]:
     return {name.rpartition(" ")[2] for names in await pipe.execute() for name in names}
 
 
-async def select(store: Store, query: Query, online: set[str], as_of: int, among: set[str] | None = None) -> Selection:
+async def select(
+    store: Store, query: Query, online: Collection[str], as_of: int, among: set[str] | None = None
+) -> Selection:
     """One page of keys, and the counts. `among` narrows it to some sessions."""
     pipe = store.redis.pipeline()
     found, ordered, beating, ranked = scratch = [store.key("scratch", number) for number in range(4)]
@@ -242,7 +244,7 @@ def _scores(shelf: StateFilter | None) -> tuple[int, int]:
     return first * _SPAN, (SHELVES.index(shelf) + 1) * _SPAN - 1
 
 
-async def read(store: Store, keys: Sequence[str], online: set[str], as_of: int) -> AsyncIterator[SessionRow]:
+async def read(store: Store, keys: Sequence[str], online: Collection[str], as_of: int) -> AsyncIterator[SessionRow]:
     async for row in store.rows(store.sessions, keys, SessionRow.model_validate_json):
         silent = row.state in BEATING and row.seen + BEATING[row.state] <= as_of - SILENT_MS
         row.online = row.online and row.instance in online and not silent

@@ -7,7 +7,7 @@ they come, in sets where a repeat changes nothing, and are paired when they are 
 import asyncio
 import json
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Container, Iterable
 from typing import Any, NamedTuple
 
 from goalguard.ledger.windows import MINUTE
@@ -86,7 +86,7 @@ async def kept_since(store: Store, now: int) -> int:
     return max([now - KEEP_MS, *(int(at) for _, at in oldest)])
 
 
-async def by_rule(store: Store, since: int, instances: set[str] | None) -> list[RuleRow]:
+async def by_rule(store: Store, since: int, instances: Container[str] | None) -> list[RuleRow]:
     """Counts the stops on those instances, or on all. A goal counts once for a rule, however often it was stopped."""
     resumes = defaultdict[tuple[str, str | None, str], list[tuple[int, int]]](list)
     async for (session, goal, code, revision), at in _read(store, store.resumes, since - MINUTE):

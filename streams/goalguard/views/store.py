@@ -51,9 +51,6 @@ class Store:
         self.session_names = self.key("session-names")  # sorted set: keys and ids, for prefix look-up
         self.session_texts = self.key("session-texts")  # hash: session key -> what a search looks in
         self.session_heard = self.key("session-heard")  # sorted set: sessions that owe heartbeats, by the last one
-        self.presence = self.key("presence")  # hash: instance/gateway -> presence
-        self.presence_order = self.key("presence-order")  # sorted set: the same, by time
-        self.connected = self.key("connected")  # sorted set: those of them that have a connection, by time
         self.spend_written = self.key("spend-written")  # sorted set: buckets of spend, by when they last changed
         self.spend_latest = self.key("spend-latest")  # sorted set: the last minutes' charges, by time
         self.spend_estimated = self.key("spend-estimated")  # sorted set: one member, at the last hour with an estimate

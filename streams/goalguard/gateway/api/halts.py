@@ -28,7 +28,6 @@ from goalguard_schemas.control import Halt, Release
 
 router = APIRouter(prefix="/v1/halts")
 
-POLL_S = 0.05
 SESSIONS_WAIT_S = 1
 
 
@@ -186,13 +185,9 @@ async def _find(halt_id: str, caller: Caller, gateway: Services) -> Halt:
 
 async def _progress(halt: Halt, caller: Caller, gateway: Services, wait_ms: int) -> HaltProgress:
     """Counts only the caller's own instances, even under a halt of the whole fleet."""
-    version, deadline = gateway.journal.version(halt), now_ms() + wait_ms
-    while True:
-        members = await gateway.roster.members(halt.labels | caller.labels)
-        unconfirmed = [member for member in members if member.synced < version]
-        if now_ms() >= deadline or not any(member.online for member in unconfirmed):
-            break
-        await asyncio.sleep(POLL_S)
+    version = gateway.journal.version(halt)
+    members = await gateway.roster.until_synced(halt.labels | caller.labels, version, wait_ms)
+    unconfirmed = [member for member in members if member.synced < version]
     row = _row(halt, gateway)
     confirmed = [member.instance for member in members if member.synced >= version]
     pending = [member.instance for member in unconfirmed if member.online]

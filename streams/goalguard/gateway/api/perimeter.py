@@ -8,6 +8,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from goalguard.gateway import metrics
 from goalguard.gateway.limits import MAX_BODY_BYTES
 
+FOREIGN = "Pages from other sites may not call the gateway."
+
 _POLICY = b"default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'; form-action 'self'"
 _HEADERS = {
     b"content-security-policy": _POLICY,
@@ -18,24 +20,22 @@ _HEADERS = {
 
 
 class Perimeter:
-    """ASGI middleware around the whole application, WebSockets included."""
+    """ASGI middleware around the whole application."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "lifespan" and _foreign(Headers(scope=scope)):
+        if scope["type"] != "lifespan" and is_foreign(Headers(scope=scope)):
             metrics.REFUSALS.labels("origin").inc()
-            await JSONResponse({"detail": "Pages from other sites may not call the gateway."}, 403)(
-                scope, receive, send
-            )
+            await JSONResponse({"detail": FOREIGN}, 403)(scope, receive, send)
         elif scope["type"] == "http":
             await self._app(scope, _bounded(receive), _with_headers(send))
         else:
             await self._app(scope, receive, send)
 
 
-def _foreign(headers: Headers) -> bool:
+def is_foreign(headers: Headers) -> bool:
     """Whether a page of another site made the request. Commands and connectors send no `Origin`."""
     # Only a browser sets Sec-Fetch-Site, and it stays true behind a proxy that rewrites Host.
     if "origin" not in headers or headers.get("sec-fetch-site") == "same-origin":

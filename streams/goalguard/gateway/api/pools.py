@@ -23,7 +23,7 @@ MAX_LISTED = 20
 
 async def budget_named(name: str, caller: Caller, gateway: Services) -> Budget:
     """The budget with that name, among those that bind the caller. The error lists only those too."""
-    own = [pair for pair in (await gateway.roster.remembered()).items() if caller.sees(pair[1])]
+    own = (await gateway.roster.within(caller.labels)).items()
     budgets = {b.name: b for b in gateway.history.latest.policy.budgets if reaches(b.match, caller.labels, own)}
     if name in budgets:
         return budgets[name]

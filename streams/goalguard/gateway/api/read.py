@@ -11,8 +11,9 @@ from pydantic import StringConstraints, TypeAdapter, ValidationError
 from goalguard.gateway.api.access import Gateway, Viewer
 from goalguard.ledger.spikes import TEAM
 from goalguard.views.documents import Budgets, Document, Explanation, InstancePage, SessionPage, Stops
-from goalguard.views.instances import InstanceSort, InstanceState
+from goalguard.views.instances import InstanceSort
 from goalguard.views.model import ReadModel
+from goalguard.views.roster import InstanceState
 from goalguard.views.sessions import SessionSort, StateFilter
 from goalguard.views.store import SCAN_ROWS
 from goalguard_schemas.base import MAX_LABELS, LabelName, Labels

@@ -24,8 +24,7 @@ class Sight:
 
     @classmethod
     async def of(cls, caller: Caller, gateway: Services) -> "Sight":
-        fleet = await gateway.roster.remembered() if caller.labels else {}
-        return cls(caller, gateway, {instance: labels for instance, labels in fleet.items() if caller.sees(labels)})
+        return cls(caller, gateway, await gateway.roster.within(caller.labels) if caller.labels else {})
 
     def reached_by(self, match: Mapping[str, str]) -> bool:
         """Whether a halt, override or budget with this match is the caller's business."""

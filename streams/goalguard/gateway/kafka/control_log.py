@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 from collections.abc import Iterator
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from aiokafka.errors import KafkaError
 
@@ -62,7 +62,7 @@ class ControlLog:
 
     def all(self, kind: type[E]) -> Iterator[E]:
         """Newest first."""
-        return cast(Iterator[E], reversed(self._feed.history.by_kind.get(kind, [])))
+        return reversed(self._feed.history.all(kind))
 
     def version(self, entry: Entry) -> int:
         return self._feed.history.entries[entry.id][0]

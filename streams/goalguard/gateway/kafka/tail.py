@@ -1,5 +1,6 @@
 """Reads every partition of a topic with no consumer group, so that each gateway sees every record."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
@@ -19,21 +20,25 @@ class Tail:
         self._consumer = consumer
         self._behind = behind
 
-    async def catch_up(self, handle: Callable[[bytes, bytes], None]) -> None:
-        """Reads what the topic held when it was opened."""
+    async def past(self) -> AsyncIterator[tuple[bytes, bytes]]:
+        """What the topic held when it was opened."""
         for partition, end in self._behind.items():
             while await self._consumer.position(partition) < end:
-                await self._read(handle)
+                for pair in await self.read():
+                    yield pair
 
     async def follow(self, handle: Callable[[bytes, bytes], None]) -> None:
         while True:
-            await self._read(handle)
+            for key, value in await self.read():
+                handle(key, value)
 
-    async def _read(self, handle: Callable[[bytes, bytes], None]) -> None:
-        for records in (await self._consumer.getmany(timeout_ms=WAIT_MS, max_records=MAX_RECORDS_AT_ONCE)).values():
-            for record in records:
-                if record.key and record.value:
-                    handle(record.key, record.value)
+    async def read(self) -> list[tuple[bytes, bytes]]:
+        """The keys and values of the next records."""
+        fetched = await self._consumer.getmany(timeout_ms=WAIT_MS, max_records=MAX_RECORDS_AT_ONCE)
+        records = [record for records in fetched.values() for record in records]
+        if len(records) == MAX_RECORDS_AT_ONCE:
+            await asyncio.sleep(0)  # the consumer never pauses while it has records in hand, and gates would wait
+        return [(record.key, record.value) for record in records if record.key and record.value]
 
 
 @asynccontextmanager

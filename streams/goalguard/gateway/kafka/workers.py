@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from aiokafka import AIOKafkaClient, errors
 from aiokafka.client import CoordinationType
@@ -39,14 +39,14 @@ class Workers:
     def ask_for_snapshots(self) -> None:
         self._probe.ask_for_snapshots()
 
-    async def watch(self, running: Callable[[], None]) -> None:
+    async def watch(self, running: Callable[[], Awaitable[None]]) -> None:
         """Calls `running` every few seconds, for as long as a worker is known to run."""
         while True:
             try:
                 async with connected(self._settings) as client:
                     while True:
                         if await self._check(client):
-                            running()
+                            await running()
                         await asyncio.sleep(RECHECK_S if self.are_down else CHECK_S)
             except (UserError, errors.KafkaError, TimeoutError):
                 self.are_down = False  # nothing is known, and the gateway's other parts report Kafka's trouble

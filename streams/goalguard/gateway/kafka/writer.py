@@ -19,6 +19,7 @@ from goalguard.settings import Settings
 from goalguard_schemas import topics
 from goalguard_schemas.base import Record
 from goalguard_schemas.events import Reported, Tick
+from goalguard_schemas.fleet import Presence
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +56,7 @@ class Writer:
             raise
         shuttle = Shuttle()
         self._writers = [PartitionWriter(self._producer, self._events, n, shuttle) for n in range(self.partitions)]
+        self._instances = PartitionWriter(self._producer, topics.INSTANCES.name(self._settings.prefix), 0, shuttle)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -73,6 +75,10 @@ class Writer:
         elif haste == "soon" and self._crowd.is_busy:
             gap_s = BUSY_GAP_S
         return self._writers[partition].add(key, event.to_json(), gap_s)
+
+    def presence(self, presence: Presence) -> asyncio.Future[None]:
+        """Queues a record of the instances topic. Records that travel together share the future."""
+        return self._instances.add(presence.key.encode(), presence.to_json())
 
     async def write(self, topic: topics.Topic, key: str, record: Record) -> int:
         """Returns the record's offset once Kafka holds it."""

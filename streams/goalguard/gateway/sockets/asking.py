@@ -27,7 +27,7 @@ from goalguard.ledger.balance import pool_name
 from goalguard.views.errors import Unavailable
 from goalguard.views.pools import PoolRow
 from goalguard_schemas.amounts import Amount, to_picos
-from goalguard_schemas.base import session_key
+from goalguard_schemas.base import Labels, session_key, with_repo
 from goalguard_schemas.control import Requested
 from goalguard_schemas.ledger import Alert
 from goalguard_schemas.topics import ALERTS, DAY_MS
@@ -84,19 +84,19 @@ class Asking:
             return _news(ask, request, gateway)
 
         key = session_key(caller.name, ask.session, ask.created_at)
-        self._check_may_ask(key)
+        labels = self._check_may_ask(key)
         try:
             reason = one_line(ask.reason)
         except ValueError:
             raise UserError("Say why you need more.") from None
-        pool = await self._stopping_pool(key)
+        pool = await self._stopping_pool(key, labels)
         request = Requested(
             id=entry_id,
             who=caller.who,
             at=now_ms(),
             reason=reason,
             session=key,
-            labels=caller.labels,
+            labels=labels,
             pool=pool.key,
             amount=_read_amount(ask.amount, pool),
             expires=pool.resets_at,
@@ -109,11 +109,12 @@ class Asking:
             news.message += " No alert could be sent, so tell your lead."
         return news
 
-    def _check_may_ask(self, key: str) -> None:
+    def _check_may_ask(self, key: str) -> Labels:
+        """Returns the session's labels."""
         gateway = self._gateway
         # The agent can read the instance's token, and so connect. But it is not the process that reports its session.
-        reporters = {route.link for (name, _), route in self._instance.routes.items() if name == key.encode()}
-        if reporters != {self._link}:
+        routes = [route for (name, _), route in self._instance.routes.items() if name == key.encode()]
+        if {route.link for route in routes} != {self._link}:
             raise UserError("Only the one harness process that has this session open may ask for it.")
         own = [request for request in gateway.journal.all(Requested) if request.who == self._link.caller.who]
         for request in own:
@@ -121,16 +122,18 @@ class Asking:
                 raise UserError(f"Your request for {show_amount(request.amount)} more still waits for an answer.")
         if sum(request.at > now_ms() - DAY_MS for request in own) >= MAX_A_DAY:
             raise UserError(f"This host has made its {MAX_A_DAY} requests for a day. Speak to your lead.")
+        report = routes[-1].last_report
+        return with_repo(self._link.caller.labels, report.repo if report else None)
 
-    async def _stopping_pool(self, key: str) -> PoolRow:
+    async def _stopping_pool(self, key: str, labels: Labels) -> PoolRow:
         """The session's fullest pool, if the guard has blocked it on a budget, or a pool of its own is short."""
         gateway, caller = self._gateway, self._link.caller
         await gateway.view.catch_up()
         # The pools' figures can be seconds older than the session's, so a fresh block may not show in them yet.
         blocked = any(row.goal and row.goal.held == "shared-budget" for row in await gateway.view.session_rows([key]))
         short = []
-        for budget in gateway.history.latest.terms(caller.name, caller.labels).budgets:
-            pool = await pools.row(budget, scope_of(budget, key, caller.labels), gateway)
+        for budget in gateway.history.latest.terms(caller.name, labels).budgets:
+            pool = await pools.row(budget, scope_of(budget, key, labels), gateway)
             if pool and not budget.dry_run and (blocked or pool.state != "ok" or pool.waiting):
                 short.append(pool)
         if not short:

@@ -2,11 +2,15 @@
 
 import time
 from collections import OrderedDict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from goalguard.control import matches_any_repo
 from goalguard.gateway.kafka.writer import Haste
 from goalguard.gateway.limits import FRAME_BURST, FRAMES_PER_S, MAX_SESSIONS_PER_INSTANCE, SESSION_LIVE_S
 from goalguard.gateway.sockets.link import Link
+from goalguard_schemas.control import Halt
+from goalguard_schemas.fleet import MAX_REPOS
 from goalguard_schemas.reports import Gate, Report
 
 
@@ -43,8 +47,11 @@ def _course(report: Report) -> tuple[object, ...]:
 
 
 class Instance:
+    __slots__ = ("_due", "links", "repos", "routes")
+
     def __init__(self) -> None:
         self.links: list[Link] = []
+        self.repos: tuple[str, ...] = ()  # the latest that its sessions have named
         # By session key and meter, least recently reported first. Two processes may have one session open.
         self.routes: OrderedDict[tuple[bytes, str], Route] = OrderedDict()
         self._due = 0.0
@@ -63,6 +70,16 @@ class Instance:
             return False
         self.routes.popitem(last=False)
         return True
+
+    def note_repo(self, repo: str) -> bool:
+        """Returns whether it is a new one."""
+        is_new = repo not in self.repos
+        self.repos = (*(each for each in self.repos if each != repo), repo)[-MAX_REPOS:]
+        return is_new
+
+    def is_hit_by(self, halts: Iterable[Halt]) -> bool:
+        callers = [link.caller for link in self.links]
+        return any(matches_any_repo(h.labels, each.name, each.labels, self.repos) for h in halts for each in callers)
 
     def drop(self, link: Link) -> None:
         self.links.remove(link)

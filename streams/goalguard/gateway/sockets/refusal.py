@@ -19,7 +19,7 @@ class _Frame(BaseModel):
     report: _Numbered
 
 
-def refusal(text: str, error: ValidationError) -> Refused:
+def refusal(text: bytes, error: ValidationError) -> Refused:
     problems = error.errors(include_url=False, include_context=False, include_input=False)[:MAX_PROBLEMS]
     # Pydantic's messages can quote the input, and so can a path through a mapping or an unknown field.
     cause = "; ".join(f"{_path(problem['loc'][1:])}: {problem['type']}" for problem in problems)
