@@ -38,6 +38,13 @@ class Size:
     rush_instances: int = 300
     live_sessions: int = 10_000  # of `memory` and `failover`
     changelog_s: int = 600  # the table's `segment.ms`
+    fleet_hosts: int = 10_000  # and twice as many in `fleet-failover`
+    fleet_runners: int = 50_000
+    fleet_warm_up_s: int = 12
+    fleet_idle_s: int = 60
+    fleet_calls_s: int = 20
+    fleet_gates_s: int = 20
+    control_entries: int = 100_000
 
 
 FULL = Size()
@@ -63,6 +70,13 @@ SMALL = Size(
     rush_instances=30,
     live_sessions=400,
     changelog_s=50,
+    fleet_hosts=2000,
+    fleet_runners=1000,
+    fleet_warm_up_s=4,
+    fleet_idle_s=30,
+    fleet_calls_s=10,
+    fleet_gates_s=6,
+    control_entries=3000,
 )
 
 

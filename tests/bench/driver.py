@@ -10,6 +10,7 @@ import sys
 import time
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from importlib.resources import files
 
 import httpx
@@ -85,12 +86,30 @@ class LongWaiter:
         return json.dumps(frame | {"quietMs": round(1000 * early_s + self._point * frame["quietMs"])})
 
 
+class Watched:
+    """The socket of a host, which notes when a session of it is answered."""
+
+    def __init__(self, socket, answered):
+        self._socket = socket
+        self._answered = answered
+
+    def __getattr__(self, name):
+        return getattr(self._socket, name)
+
+    async def recv(self):
+        text = await self._socket.recv()
+        if '"type":"answer"' in text:
+            self._answered()
+        return text
+
+
 class Driver:
     def __init__(self, api):
         self._api = api
         self._tokens = {}
         self._counted_at = 0
         self._waiters = {}  # the arguments of each one's `LongWaiter`
+        self._unanswered = set()  # since an outage
         url = str(api.base_url).removesuffix("/v1/")
         self.fleet = Fleet([url], lambda name, _: self._tokens[name], SEED, dial=self._dial)
 
@@ -98,19 +117,22 @@ class Driver:
         policy = {"limits": limits(), "overrides": OVERRIDES, "budgets": BUDGETS}
         await self._call("PUT", "/policy", json={"text": yaml.safe_dump(policy)})
 
+    async def use_gateways(self, urls):
+        self.fleet.urls = urls
+
     async def wait(self, instances, spread_s, window):
         """Adds hosts whose one goal waits for a job that never ends. `window` is a start and a length."""
         habits = replace(WAITER, idle_s=(0, spread_s))
         self._waiters = {f"waiter-{number}": (window, (number + 0.5) / instances) for number in range(instances)}
         await self._start({name: (number, "dev", habits) for number, name in enumerate(self._waiters)})
 
-    async def work(self, instances):
+    async def work(self, instances, teams=TEAMS):
         """Takes the waiting hosts away, and adds working ones until there are that many."""
         for instance in self.fleet.instances:
             if instance.id in self._waiters:
                 instance.kill()
         hosts = {f"host-{number}": (number, *HOSTS[number % len(HOSTS)]) for number in range(instances)}
-        await self._start({name: host for name, host in hosts.items() if name not in self._tokens})
+        await self._start({name: host for name, host in hosts.items() if name not in self._tokens}, teams)
 
     async def count(self):
         """What the hosts themselves say that they did. The gates are those that opened since the last count."""
@@ -127,18 +149,38 @@ class Driver:
             "unanswered": sum(gate.action is None for gate in gates),
         }
 
+    async def halt(self, labels):
+        """The seconds until every connected host that matches has confirmed, and how many are in each state."""
+        began = time.monotonic()
+        progress = await self._call("POST", "/halts", json={"labels": labels, "reason": "bench", "waitMs": 25_000})
+        while progress["pending"] and time.monotonic() - began < 100:
+            progress = await self._call("GET", f"/halts/{progress['halt']['id']}", params={"waitMs": 25_000})
+        return time.monotonic() - began, {
+            state: len(progress[state]) for state in ("confirmed", "pending", "outOfReach")
+        }
+
+    async def send_people_home(self):
+        self.fleet.closing = True
+
+    async def expect_outage(self, url):
+        self._unanswered = {instance.id for instance in self.fleet.instances if instance.url == url}
+
+    async def unanswered(self):
+        """How many of that gateway's hosts have had no answer on a later connection."""
+        return len(self._unanswered)
+
     async def booked(self):
         """The tokens in the spend report, and in the teams' budgets."""
         report = await self._call("GET", "/report", params={"since": "1d"})
         [teams] = (await self._call("GET", "/budgets", params={"budget": "team"}))["budgets"]
         return {"report": report["total"]["tokens"], "budgets": sum(pool["spent"]["tokens"] for pool in teams["pools"])}
 
-    async def _start(self, hosts):
+    async def _start(self, hosts, teams=TEAMS):
         enrolment = {"role": "enrolment", "name": "bench", "labels": {"team": "*", "env": "*"}}
         headers = {"authorization": f"Bearer {(await self._call('POST', '/tokens', json=enrolment))['token']}"}
         added = []
         for name, (number, env, habits) in hosts.items():
-            labels = {"team": f"team-{number % TEAMS}", "env": env}
+            labels = {"team": f"team-{number % teams}", "env": env}
             enrolled = await self._call("POST", "/enrol", json={"name": name, "labels": labels}, headers=headers)
             self._tokens[name] = enrolled["token"]
             added.append(self.fleet.add(name, labels, habits))
@@ -148,7 +190,10 @@ class Driver:
     @asynccontextmanager
     async def _dial(self, instance):
         async with dial_gateway(instance) as socket:
-            yield LongWaiter(socket, *self._waiters[instance.id]) if instance.id in self._waiters else socket
+            if instance.id in self._waiters:
+                yield LongWaiter(socket, *self._waiters[instance.id])
+            else:
+                yield Watched(socket, partial(self._unanswered.discard, instance.id))
 
     async def _call(self, method, path, **options):
         response = await self._api.request(method, path, **options)

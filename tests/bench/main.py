@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import re
 import signal
 import sys
 import tempfile
@@ -11,8 +12,23 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
+from statistics import median
 
-from tests.bench import commands, failover, installs, latency, logs, proxy, recovery, report, scale, system, throughput
+from tests.bench import (
+    commands,
+    failover,
+    fleet,
+    fleet_failover,
+    installs,
+    latency,
+    logs,
+    proxy,
+    recovery,
+    report,
+    scale,
+    system,
+    throughput,
+)
 from tests.bench.bench import FULL, SMALL, Bench, say
 
 
@@ -34,7 +50,13 @@ AFTERWARDS = {
     "latency": latency.measure,
     "report": report.measure,
 }
-ON_REQUEST = {"memory": scale.measure, "failover": failover.measure}
+ON_REQUEST = {
+    "memory": scale.measure,
+    "failover": failover.measure,
+    "fleet": fleet.measure,
+    "fleet-failover": fleet_failover.measure,
+}
+RATIO = re.compile("gain|vs_|growth|_at_10x")  # in the name of a figure
 USUAL = (*SYSTEM, *MEANWHILE, *AFTERWARDS)
 
 
@@ -86,9 +108,10 @@ def main():
         metavar="PART",
         choices=[*USUAL, *ON_REQUEST],
         default=USUAL,
-        help=f"of {', '.join(USUAL)}; or of {' and '.join(ON_REQUEST)}, which run only if they are named",
+        help=f"of {', '.join(USUAL)}; or of {', '.join(ON_REQUEST)}, which run only if they are named",
     )
     parser.add_argument("--small", action="store_true", help="tiny sizes, to check the benchmark itself")
+    parser.add_argument("--runs", type=int, default=3, help="each figure is the median of so many runs (default: 3)")
     options = parser.parse_args()
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it logs each retry on a topic that is new
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
@@ -97,16 +120,33 @@ def main():
     if "litellm" in wanted:
         wanted.add("calls")  # which it is compared with
     against = options.against and installs.commit(options.against)
+    runs = [_run_once(options, set(wanted), against) for _ in range(max(options.runs, 1))]
+    if failed := {name for run in runs for name in run.failed}:
+        say(f"These parts failed in a run, which gave no figures for them: {', '.join(sorted(failed))}")
+    say(json.dumps({name: round(value, 2) for name, value in summarise([run.bench.figures for run in runs]).items()}))
+    sys.exit(bool(failed))
+
+
+def _run_once(options, wanted, against):
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="goalguard-bench-")))
         bench = Bench(SMALL if options.small else FULL, folder, against, options.against)
         cleanup.callback(bench.stop_services)
         run = Run(bench, wanted)
         run.all()
-    if run.failed:
-        say(f"These parts failed, and their figures are missing: {', '.join(run.failed)}")
-    say(json.dumps({name: round(value, 2) for name, value in bench.figures.items()}))
-    sys.exit(bool(run.failed))
+    return run
+
+
+def summarise(runs):
+    """Each figure's median under its own name. A ratio also has its range, as `NAME_min` and `NAME_max`."""
+    summary = {}
+    for name in dict.fromkeys(name for figures in runs for name in figures):
+        values = [figures[name] for figures in runs if name in figures]
+        summary[name] = median(values)
+        if RATIO.search(name):
+            summary |= {f"{name}_min": min(values), f"{name}_max": max(values)}
+            say(f"{name}: {summary[name]:.2f}, from {min(values):.2f} to {max(values):.2f} (runs: {len(values)})")
+    return summary
 
 
 if __name__ == "__main__":

@@ -29,13 +29,15 @@ AS_THE_HARNESS = {"messages": _HISTORY, "stream": True, "stream_options": {"incl
 
 
 def measure(bench):
-    short_ms, streamed_ms = asyncio.run(_measure(bench, installs.litellm()))
+    rate = bench.figures["calls_per_s"]
+    short_ms, streamed_ms = asyncio.run(cpu_ms(bench, installs.litellm(), rate, [SHORT, AS_THE_HARNESS]))
     ours = bench.figures["cpu_ms_per_call"]
     say(f"LiteLLM's proxy: {short_ms:.1f} ms of CPU for a short call, {streamed_ms:.1f} for a long one, streamed")
     return {"vs_litellm": short_ms / ours, "vs_litellm_streamed": streamed_ms / ours, "litellm_ms_per_call": short_ms}
 
 
-async def _measure(bench, python):
+async def cpu_ms(bench, python, calls_per_s, bodies):
+    """The proxy's CPU time for a call with each of these bodies."""
     model = web.Application(client_max_size=2**24)
     model.router.add_post("/chat/completions", _reply)
     runner, model_port, port, key = web.AppRunner(model), free_port(), free_port(), f"sk-{secrets.token_hex(16)}"
@@ -47,11 +49,10 @@ async def _measure(bench, python):
         proxy.start()
         await asyncio.to_thread(proxy.wait_ready, START_S)
         async with httpx.AsyncClient(base_url=f"http://{HOST}:{port}", **options) as client:
-            caller = _Caller(client, proxy, bench.figures["calls_per_s"])
-            for body in SHORT, AS_THE_HARNESS:
+            caller = _Caller(client, proxy, calls_per_s)
+            for body in bodies:
                 await caller.cpu_ms(body, bench.size.proxy_calls // 6)  # the first calls import much
-            short_ms = await caller.cpu_ms(SHORT, bench.size.proxy_calls)
-            return short_ms, await caller.cpu_ms(AS_THE_HARNESS, bench.size.proxy_calls // 2)
+            return [await caller.cpu_ms(body, bench.size.proxy_calls // (1 if body is SHORT else 2)) for body in bodies]
     finally:
         proxy.kill()
         await runner.cleanup()

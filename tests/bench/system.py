@@ -105,13 +105,13 @@ def _work(stack, size, wanted):
             stack.ask("work", instances)
             time.sleep(size.warm_up_s)
             [window] = watch([stack], seconds)
-            figures |= {name + suffix: value for name, value in _call_figures(stack, window, instances).items()}
+            figures |= {name + suffix: value for name, value in call_figures(stack, window, instances).items()}
     if window:
-        _check_books(stack, window.first.fleet["tokens"])
+        check_books(stack, window.first.fleet["tokens"])
     return figures
 
 
-def _call_figures(stack, window, instances):
+def call_figures(stack, window, instances):
     calls, fleet = window.calls, window.last.fleet
     figures = {
         "cpu_ms_per_call": 1000 * window.cpu_s.total() / calls,
@@ -135,7 +135,7 @@ def _call_figures(stack, window, instances):
     return figures
 
 
-def _check_books(stack, spent_earlier):
+def check_books(stack, spent_earlier):
     """The views and the budgets must show what was spent a while ago, and no more than has been spent by now."""
 
     def caught_up():

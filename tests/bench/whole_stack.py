@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from goalguard.local.ports import free_port
+from goalguard.local.ports import HOST, free_port
 from goalguard.local.process import ManagedProcess
 from tests.bench.bench import clean_environment
 
@@ -28,38 +28,56 @@ class Sample:
     fleet: dict  # what the driver counts
 
 
+class Driver:
+    """A process that puts load on a stack: `driver.py` or `raw_hosts.py`."""
+
+    def __init__(self, python, script, env):
+        command = python, "-P", Path(__file__).with_name(script)
+        self._process = subprocess.Popen(command, env=env, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    def ask(self, *request):
+        """Calls the method that has that name."""
+        print(json.dumps(request), file=self._process.stdin, flush=True)
+        answer = self._process.stdout.readline()
+        assert answer, f"a driver has ended at {request}; it says why above"
+        return json.loads(answer)
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
+
+
 class WholeStack:
     def __init__(self, name, python, home):
         self.name = name
         self._python = python
         self._home = home
         self._env = clean_environment() | {"GOALGUARD_HOME": str(home)}
-        command = python, "-P", "-m", "goalguard", "up", "--json", "--port", str(free_port())
+        port = free_port()
+        self.url = f"http://{HOST}:{port}"
+        command = python, "-P", "-m", "goalguard", "up", "--json", "--port", str(port)
         log = home.with_suffix(".log")
         self._up = ManagedProcess(name, command, log, ready=lambda: '"console"' in log.read_text(), env=self._env)
-        self._driver = None
+        self._drivers = []
         self._segments = {}
 
     def start(self):
         self._up.start()
         self._up.wait_ready(START_S)
-        command = self._python, "-P", Path(__file__).with_name("driver.py")
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self._driver = subprocess.Popen(command, env=self._env, text=True, **pipes)
-        self.ask("apply_policy")
+        self.add_driver("driver.py").ask("apply_policy")
 
     def stop(self):
-        if self._driver:
-            self._driver.kill()
-            self._driver.wait()
+        for driver in self._drivers:
+            driver.stop()
         self._up.kill()  # no part outlives `up`
 
+    def add_driver(self, script):
+        self._drivers.append(Driver(self._python, script, self._env))
+        return self._drivers[-1]
+
     def ask(self, *request):
-        """Calls the method of `driver.Driver` that has that name."""
-        print(json.dumps(request), file=self._driver.stdin, flush=True)
-        answer = self._driver.stdout.readline()
-        assert answer, f"the driver of {self.name} has ended; it says why above"
-        return json.loads(answer)
+        """Asks the simulated fleet."""
+        return self._drivers[0].ask(*request)
 
     def processes(self):
         """Each process of the stack, with the name of its part."""
