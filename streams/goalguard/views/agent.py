@@ -71,7 +71,10 @@ class _LockHolder:
             topics.ALERTS: notices.write_alerts,
             topics.DEAD_LETTERS: notices.write_dead_letters,
         }
-        past = {topics.EVENTS: timeline_store.Trail().write_events, topics.DECISIONS: timeline_store.write_decisions}
+        past = {
+            topics.EVENTS: timeline_store.LevelWriter().write_events,
+            topics.DECISIONS: timeline_store.write_decisions,
+        }
         tables = TableProjector(
             self._store, self._lease, self._assign(state), self._partitions(topics.EVENTS), self._backlog
         )

@@ -83,7 +83,7 @@ def level_of(report: Report, at: int, goal: Goal | None, spent: Amount) -> Level
     )
 
 
-class Trail:
+class LevelWriter:
     def __init__(self) -> None:
         # Only saves writes: an unchanged level adds nothing to a timeline.
         self._last: dict[str, tuple[int, int, int]] = {}
