@@ -121,11 +121,6 @@ def usual_lifetime(role: Role) -> int | None:
     return None if role == "instance" else USUAL_LIFETIME_MS
 
 
-def is_admin(who: str) -> bool:
-    """Of an audit entry's `who`. No name holds a space, so none can pass for this."""
-    return who.endswith(" (admin)")
-
-
 def is_token_id(text: str) -> bool:
     return re.fullmatch("token-[0-9a-f]{12}", text) is not None
 

@@ -15,6 +15,7 @@ secrets in the same way, so none is in an environment or a command line.
 import hashlib
 import json
 import secrets
+import shutil
 import socket
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -24,6 +25,7 @@ PROOFS = "proofs"
 WORD_BYTES = 32
 TIMEOUT_S = 30
 MAX_ANSWER_BYTES = 65_536
+MIN_FREE_BYTES = 16 * 2**20  # what a dead Kafka gives back does not let it start again
 # Once the stack is gone anyone may listen on its port, so an answer can set nothing but these.
 HANDED_OVER = ("token", "secret", "redis", "kafka_password")
 
@@ -42,6 +44,7 @@ def ask(home: Path, port: int) -> dict[str, str]:
     except FileNotFoundError:
         raise stopped from None
     except OSError as error:
+        require_room(home)
         raise Denied(
             f"Only a process that can write {home} may operate its stack, and this one cannot ({error.strerror}). "
             "In a harness's sandbox that is intended: ask the person who runs the stack."
@@ -60,6 +63,15 @@ def ask(home: Path, port: int) -> dict[str, str]:
         raise stopped from None
     finally:
         proof.unlink(missing_ok=True)
+
+
+def require_room(home: Path) -> None:
+    """For when something has failed, which a full disk would explain."""
+    if shutil.disk_usage(home).free < MIN_FREE_BYTES:
+        raise Denied(
+            f"The disk that holds {home} is full, so its Kafka cannot run and no command can. Guarded goals pause when "
+            "their allowance ends. Free some space, and the stack recovers by itself."
+        )
 
 
 def answer(connection: socket.socket, home: Path, current_secrets: Callable[[], Mapping[str, str]]) -> None:

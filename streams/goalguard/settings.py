@@ -115,7 +115,11 @@ def _stored_and_handed_over(folder: Path, given: Mapping[str, str]) -> dict[str,
     if not port.isdecimal():
         return stored  # the home is still as an earlier release left it
     try:
-        return stored | handover.ask(folder, int(port)) | {"local_home": str(folder)}
+        handed = handover.ask(folder, int(port))
+        # The gateway is down for as long as Kafka is. A command can wait out a restart, but not a full disk.
+        if "kafka_password" not in handed:
+            handover.require_room(folder)
+        return stored | handed | {"local_home": str(folder)}
     except handover.Denied as denial:
         return stored | {"denied": str(denial), "local_home": str(folder)}
 

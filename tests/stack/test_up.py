@@ -1,13 +1,16 @@
 """`goalguard up`, as a user runs it."""
 
 import json
+import os
 import shlex
 import shutil
 import signal
 import socket
 import stat
+import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -189,6 +192,8 @@ def test_every_part_comes_back_and_a_loss_of_kafkas_data_is_noticed(up):
     assert up.settings.redis != before.redis
     assert up.settings.kafka_password != before.kafka_password
     assert "worker was ended by signal 9" in up.errors.read_text()
+    pids = json.loads(up.cli("up", "--detach", "--json").stdout)["pids"]
+    assert set(pids.values()) == {up.part(word).pid for word in victims}
 
     assert "Kafka has lost goalguard's data" in up.cli("status").stdout
     assert "older than the data in Kafka" in up.request("GET", "/me", revoked["token"]).text
@@ -201,6 +206,34 @@ def test_after_down_nothing_is_left(up):
     assert json.loads(up.cli("down", "--json").stdout)["stopped"]
     assert up.process.wait(WAIT_S) == 0
     wait_for(lambda: not running(parts), "every part to end")
+
+
+def test_two_starts_at_once_both_find_the_one_stack(up):
+    try:
+        with ThreadPoolExecutor() as threads:
+            first, second = threads.map(lambda _: json.loads(up.cli("up", "--detach", "--json").stdout), range(2))
+        assert first["pids"] == second["pids"]
+    finally:
+        up.cli("down")
+
+
+def test_a_full_disk_is_named_at_once(tmp_path):
+    """On a real file system of one megabyte, with a stack that has no Kafka to give the password of."""
+    script = """
+import contextlib, os, pathlib, subprocess, sys
+from goalguard.local.credentials import handing_over
+home = pathlib.Path(os.environ["GOALGUARD_HOME"])
+with handing_over(home, lambda: {"token": "unused"}) as port:
+    (home / "stack.env").write_text(f"GOALGUARD_URL=http://127.0.0.1:{port}\\nGOALGUARD_HANDOVER_PORT={port}")
+    with contextlib.suppress(OSError):
+        (home / "filler").write_bytes(bytes(2**21))
+    for command in ("status", "halt --all --yes --reason full", "doctor"):
+        subprocess.run([sys.executable, "-m", "goalguard", *command.split()], stderr=subprocess.STDOUT)
+"""
+    disk = ["bwrap", "--dev-bind", "/", "/", "--size", str(2**20), "--tmpfs", tmp_path]
+    env = os.environ | {"GOALGUARD_HOME": str(tmp_path)}
+    said = subprocess.run([*disk, sys.executable, "-c", script], env=env, capture_output=True, text=True, check=True)
+    assert " ".join(said.stdout.split()).count("is full, so its Kafka cannot run") == 3
 
 
 def test_sigterm_while_starting_leaves_nothing(fresh):

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -17,11 +18,15 @@ from tests.worker.driver import until
 
 
 class Hooks(ThreadingHTTPServer):
-    """`/down` always fails, `/flaky` fails once for each alert, and `/slow` answers only when released."""
+    """`/down` always fails, `/flaky` fails once for each alert, and `/slow` answers only when released.
+
+    `/busy` refuses whatever comes within two seconds of its first request, and says so.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.received = []
+        self.busy_until = None
         self.released = threading.Event()
 
     def url(self, path):
@@ -38,7 +43,13 @@ class Handler(BaseHTTPRequestHandler):
         self.server.received.append(post)
         if self.path == "/slow":
             self.server.released.wait()
-        self.send_response(500 if fails else 200)
+        if self.path == "/busy":
+            self.server.busy_until = self.server.busy_until or time.monotonic() + 2
+        if self.path == "/busy" and time.monotonic() < self.server.busy_until:
+            self.send_response(429)
+            self.send_header("Retry-After", "2")
+        else:
+            self.send_response(500 if fails else 200)
         self.end_headers()
 
     def log_message(self, *_):
@@ -85,6 +96,14 @@ async def test_each_alert_arrives_once_over_two_workers_and_a_restart(driver, ho
     assert hooks.titles("flaky") == ["a", "a", "b", "b", "c", "c"]
     assert hooks.titles("down")[before:] == ["c", "c", "c"]
     assert not any(f"{hooks.server_port}/" in worker.log.read_text() for worker in driver.workers)
+
+
+async def test_a_service_that_asks_for_a_pause_gets_it(driver, hooks):
+    worker = driver.start("quick_retries", GOALGUARD_ALERT_URLS=hooks.url("busy"))
+    await driver.send(topics.ALERTS, "a", alert("a").to_json())
+    await until(lambda: len(hooks.received) == 2, "the second attempt")
+    await until(lambda: 'deliveries_total{outcome="delivered"} 1.0' in driver.metrics(worker), "its delivery")
+    assert hooks.titles("busy") == ["a", "a"]
 
 
 async def test_gates_are_answered_while_an_alert_hangs(driver, hooks):

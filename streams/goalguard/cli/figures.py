@@ -54,11 +54,6 @@ def present(document: Document) -> int:
     return int(view["asOf" if view["state"] == "stale" else "now"])
 
 
-def plain(text: str) -> str:
-    """Blanks control characters, so that text from a topic cannot steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
-
-
 def coloured(word: str) -> Text:
     """A state or an action, in the colour that it has in every command."""
     return Text(word, next((colour for colour, words in _COLOURS.items() if word in words), ""))
@@ -85,7 +80,7 @@ def tokens(count: int) -> str:
 
 
 def labels(pairs: dict[str, str]) -> str:
-    return plain(" ".join(f"{name}={value}" for name, value in pairs.items()))
+    return " ".join(f"{name}={value}" for name, value in pairs.items())
 
 
 def local(at: int) -> datetime:

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from goalguard.cli.figures import ESTIMATED, Document, coloured, dollars, labels, moment, plain, present, read, tokens
+from goalguard.cli.figures import ESTIMATED, Document, coloured, dollars, labels, moment, present, read, tokens
 from goalguard.cli.options import LabelOption
 from goalguard.errors import UserError
 from goalguard.formats.times import show_span
@@ -63,11 +63,11 @@ def _print_budget(budget: Document, now: int) -> None:
         ]
         mark = "~" if "usd" in units and Decimal(pool["estimated"]["usd"]) else ""
         spent = mark + "\n".join(_show(pool["spent"], unit) for unit in units)
-        used = Text(f"{pool['percent']}%", coloured(pool["state"]).style)
-        rows.add_row(plain(pool["scope"]) or "all", used, spent, *cells, _runs_out(pool, now))
+        used = Text(f"{pool['percent']}%", "" if pool["dryRun"] else coloured(pool["state"]).style)
+        rows.add_row(pool["scope"] or "all", used, spent, *cells, _runs_out(pool, now))
     out.print(rows)
     for pool in budget["pools"]:
-        name = plain(pool["scope"]) or budget["name"]
+        name = pool["scope"] or budget["name"]
         if pool["waiting"]:
             out.print(f"{name} has no room for {pool['waiting']:,} of its sessions.", style="yellow")
         if pool["corrected"]["tokens"] or Decimal(pool["corrected"]["usd"]):
@@ -96,6 +96,8 @@ def _terms(budget: Document) -> str:
 
 
 def _runs_out(pool: Document, now: int) -> str:
+    if pool["dryRun"]:
+        return "never: a dry run"
     if pool["state"] == "spent":
         return "spent"
     return f"in {show_span(pool['runsOutAt'] - now)}" if pool["runsOutAt"] else "no"
@@ -147,7 +149,7 @@ def _print_report(document: Document) -> None:
     total = document["total"] | {"group": dict.fromkeys(by, "") | {by[0]: "total"}}
     for row in (*document["groups"], total):
         rows.add_row(
-            *map(plain, row["group"].values()),
+            *row["group"].values(),
             f"{row['calls']:,}",
             f"{row['tokens']:,}",
             dollars(row["usd"], estimated=bool(Decimal(row["estimatedUsd"]))),
@@ -158,7 +160,7 @@ def _print_report(document: Document) -> None:
         out.print(f"{ESTIMATED} That is {dollars(total['estimatedUsd'])} of the total.", style="dim")
     for row in document["corrections"]:
         pool = row["pool"].removesuffix("/")
-        out.print(plain(f"Correction to {pool}: {_amount(row)}, by {row['who']}: {row['reason']}"))
+        out.print(f"Correction to {pool}: {_amount(row)}, by {row['who']}: {row['reason']}")
     for name, row in document["corrected"].items():
         out.print(f"Total with the corrections to {name}: {_amount(row)}", style="bold")
 

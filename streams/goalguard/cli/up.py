@@ -147,16 +147,18 @@ def _warn_of_surroundings(home: Path) -> None:
 def _start_detached(home: Path, port: int | None, policy: Path | None) -> dict[str, Any]:
     """With no options to apply, a stack that runs already is left alone, and an installed service is used."""
     from goalguard.local import background
+    from goalguard.local.home import in_turn
     from goalguard.local.service import service_for
     from goalguard.policy import files
 
-    if port is None and policy is None:
-        if background.running(home):
-            _say("The stack is already running.")
-            return background.until_ready(home)
-        if (unit := service_for(home)).installed:
-            return background.start_by(unit.start, home, _say)
-    return background.detach(home, port, files.read(policy)[1] if policy else None, _say)
+    with in_turn(home):
+        if port is None and policy is None:
+            if background.running(home):
+                _say("The stack is already running.")
+                return background.until_ready(home)
+            if (unit := service_for(home)).installed:
+                return background.start_by(unit.start, home, _say)
+        return background.detach(home, port, files.read(policy)[1] if policy else None, _say)
 
 
 def _say(line: str) -> None:

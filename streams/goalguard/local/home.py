@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -21,13 +22,7 @@ _NUMBERS = TypeAdapter(dict[str, int])
 @contextmanager
 def locked(home: Path) -> Iterator[None]:
     """The system drops the lock with its process, so it is never stale."""
-    try:
-        home.mkdir(0o700, parents=True, exist_ok=True)
-        _keep_others_out(home)
-        lock = (home / LOCK).open("a+")
-    except OSError as error:
-        raise UserError(f"Cannot keep data in {home}: {error.strerror}. Set GOALGUARD_HOME to a folder.") from None
-    with lock:
+    with _open(home, LOCK) as lock:
         lock.seek(0)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -41,6 +36,23 @@ def locked(home: Path) -> Iterator[None]:
         lock.flush()
         (home / PIDS).unlink(missing_ok=True)  # those of a run that was killed
         yield
+
+
+@contextmanager
+def in_turn(home: Path) -> Iterator[None]:
+    """Of two commands that would start the stack at once, the second waits here, and then finds it running."""
+    with _open(home, "start.lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _open(home: Path, name: str) -> TextIO:
+    try:
+        home.mkdir(0o700, parents=True, exist_ok=True)
+        _keep_others_out(home)
+        return (home / name).open("a+")
+    except OSError as error:
+        raise UserError(f"Cannot keep data in {home}: {error.strerror}. Set GOALGUARD_HOME to a folder.") from None
 
 
 def _keep_others_out(home: Path) -> None:
@@ -84,7 +96,7 @@ def write_pids(home: Path, pids: dict[str, int]) -> None:
 
 
 def read_pids(home: Path) -> dict[str, int] | None:
-    """The process of each part when the stack became ready, or None if it has not yet."""
+    """The process of each part that runs, or None if the stack has not yet been ready."""
     try:
         return _NUMBERS.validate_json((home / PIDS).read_bytes())
     except FileNotFoundError:

@@ -8,7 +8,7 @@ import signal
 import socket
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
@@ -53,6 +53,7 @@ class LocalStack:
         self.home = home.resolve()
         self.logs = self.home / "logs"
         self.parts: dict[str, ManagedProcess] = {}
+        self.pids: dict[str, int] | None = None  # of the parts that run, once all have been ready
         self._port = port
         self._policy = policy
         self._say = say
@@ -99,7 +100,8 @@ class LocalStack:
         self.parts = {part.name: part for part in (self._kafka, self._redis, worker, gateway)}
         for part in self.parts.values():
             self._cleanup.callback(part.stop)
-        self._supervisor = Supervisor(self._say)
+        self._cleanup.callback((self.home / home_files.PIDS).unlink, missing_ok=True)
+        self._supervisor = Supervisor(self._say, self._note_pids)
         self._cleanup.callback(self._supervisor.stop)
 
         self._say("Starting Kafka and Redis")
@@ -125,9 +127,16 @@ class LocalStack:
                 f"The file given with --policy was applied before, and {in_force['who']} has replaced it since. "
                 "To go back to it, use `goalguard policy apply`."
             )
-        self.pids = {name: part.pid for name, part in self.parts.items()}
-        home_files.write_pids(self.home, self.pids)
-        self._cleanup.callback((self.home / home_files.PIDS).unlink, missing_ok=True)
+        pids = {name: part.pid for name, part in self.parts.items()}
+        home_files.write_pids(self.home, pids)
+        self.pids = pids
+
+    def _note_pids(self) -> None:
+        pids = {name: part.pid for name, part in self.parts.items() if part.alive}
+        if self.pids not in (None, pids):
+            with suppress(OSError):  # on a full disk the parts must still be looked after
+                home_files.write_pids(self.home, pids)
+                self.pids = pids
 
     def _bring_up(
         self, parts: dict[ManagedProcess, Sequence[ManagedProcess]], prepare: Callable[[], None] = lambda: None

@@ -25,8 +25,10 @@ class _Watch:
 
 
 class Supervisor:
-    def __init__(self, say: Callable[[str], None]) -> None:
+    def __init__(self, say: Callable[[str], None], tended: Callable[[], None] = lambda: None) -> None:
+        """`tended` is called after each look at a part, which may have died or been restarted."""
         self._say = say
+        self._tended = tended
         self._watches: list[_Watch] = []
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="supervisor", daemon=True)
@@ -55,6 +57,7 @@ class Supervisor:
             for watch in self._watches:
                 try:
                     self._tend(watch, time.monotonic())
+                    self._tended()
                 except (OSError, UserError) as error:
                     self._say(f"Cannot look after {watch.part.name}: {error}")
                     self._stopping.wait(MAX_DELAY_S)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from goalguard.errors import UserError
+from goalguard.formats.words import CONTROLS
 from goalguard.settings import Settings
 from goalguard.worker.alerts.routes import Route, routes_by_url
 from goalguard_schemas.ledger import Alert, AlertKind
@@ -73,4 +74,4 @@ def destinations(settings: Settings) -> list[Destination]:
 
 
 def _as_text(text: str) -> str:
-    return _MENTION.sub("@\u200b", text.translate(_BRACKETS))
+    return _MENTION.sub("@\u200b", CONTROLS.sub("", text).translate(_BRACKETS))

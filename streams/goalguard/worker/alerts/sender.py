@@ -18,6 +18,7 @@ from pydantic import ValidationError
 from goalguard.clock import now_ms
 from goalguard.kafka.connection import client_options
 from goalguard.settings import Settings
+from goalguard.worker.alerts import retry_after
 from goalguard.worker.alerts.destinations import Destination
 from goalguard_schemas.ledger import Alert
 from goalguard_schemas.topics import ALERTS
@@ -115,14 +116,17 @@ class AlertSender(ConsumerRebalanceListener):  # type: ignore[misc]
             async with self._sending:
                 if turn != self._turn:
                     return
-                if await asyncio.get_running_loop().run_in_executor(self._thread, self._destination.send, alert):
+                delivered, asked_s = await asyncio.get_running_loop().run_in_executor(
+                    self._thread, retry_after.attempt, lambda: self._destination.send(alert)
+                )
+                if delivered:
                     await self._finish(record, "delivered")
                     return
                 if wait_s is None:
                     log.error("gave up on an alert", extra={"alert": alert.key, "to": self._destination.name})
                     await self._finish(record, "failed")
                     return
-            await asyncio.sleep(wait_s)
+            await asyncio.sleep(max(wait_s, asked_s))
 
     async def _finish(self, record: ConsumerRecord, outcome: str) -> None:
         DELIVERIES.labels(outcome).inc()
