@@ -17,12 +17,11 @@ SHORT_ANSWER = 80
 LONG_MESSAGE = 600
 FREE_MESSAGES = 7
 WAIT_MS = 1000
-SCRIPT_WAIT_MS = 5000
 
 BOOKKEEPING = frozenset({"get_goal", "todo_write", "goal_quiescence_status"})
 _SHELLS = frozenset({"bash", "pwsh"})
 _EDITORS = frozenset({"edit", "write"})
-_DELEGATORS = frozenset({"subagent", "subagent_fork"})
+_RECEIPTS = _EDITORS | {"subagent", "subagent_fork"}
 _WATCHERS = frozenset({"job_output", "job_list", "list_agents", "terminal_read"})
 _READERS = BOOKKEEPING | _WATCHERS | {"read", "read_image", "grep", "glob"}
 
@@ -32,7 +31,7 @@ _ECHO = re.compile(
     re.A,
 )
 _COMMENT = re.compile(r"""(?:^| )# [^"'\n]*$""", re.M)
-_SLEEPS = re.compile(r"\b[sS]leep[ (]+[1-9]|\bsetTimeout\(", re.A)
+_SLEEPS = re.compile(r"\b[sS]leep[ (]+[1-9]", re.A)
 _READS_LOG = re.compile(r"\w+ \S* (?:cat|grep|head|ls|ps|tail|wc) [^;&>\n]*$", re.A)
 _RUNNING = re.compile(r"\[status: (?:running|stopping)")
 _FAILED = re.compile(r"exit code:? -?[1-9]|\[(?:killed by|timed out|status: failed)", re.A)
@@ -45,15 +44,16 @@ _NUMBERED_LINE = re.compile(r"^\d+:.*", re.A | re.M)
 _NOISE = [
     re.compile(pattern, re.A)
     for pattern in (
-        r"tmp(?:/[\w.-]+|[._-]?\w{6,})",
-        r"sh(?:-[0-9a-f]+\b|: (?:-c: )?line \d+)",
+        r"sh(?:(?<=bash|pwsh)-[0-9a-f]+\b|: (?:-c: )?line \d+)",
         r"\d(?<![\d.:]\d)(?:\d?:\d\d:\d\d(?:[.,]\d+)?|\d*(?:[.,]\d+)?(?:[hm] ?[\d.]+){0,2} ?"
         r"(?:(?:[nuµm]?s|secs?|(?:mill?i)?[sS]e[ckg][ou]nd\w*|mins?|[mM]inut\w*|[kKMG]i?B/s)\b"
         r"|[毫ミリ]*秒|分钟|[밀리]*초|сек|мин|м?с(?![а-я])))",  # noqa: RUF001 (the letters are Cyrillic on purpose)
     )
 ]
-_FAILURE_NOISE = re.compile(r"""\d+(?:\.\d+|,\d\d?)(?![\d%])|(?:\bid|_id|pid|PID|seed)["':= ]+\d+|[\w-]{6,}""", re.A)
-_PLAIN = re.compile(r"\D+|\d{1,9}", re.A)
+_FAILURE_NOISE = re.compile(
+    r"""/tmp/[\w.-]+|\d+(?:\.\d+|,\d\d?)(?![\d%])|(?:\bid|_id|pid|PID|seed)["':= ]+\d+|[\w-]{6,}""", re.A
+)
+_PLAIN = re.compile(r"(?!tmp\w{6})(?:[a-zA-Z]*\d{0,9}[_-])*[a-zA-Z]*\d{0,9}", re.A)
 _NUMBER = re.compile(r"\d{1,9}", re.A)
 
 Value = TypeVar("Value")
@@ -92,7 +92,7 @@ def understand(name: str, arguments: str) -> Call:
         return Call(name, f"{name} {arguments}")
     if name in _SHELLS:
         return Call(name, f"{name} {given.get('workdir') or ''} {given.get('command')}")
-    if name == "run_code" or name in _DELEGATORS:
+    if name == "run_code":
         given.pop("description", None)
     text = json.dumps(given, sort_keys=True, ensure_ascii=False)
     return Call(name, f"{name} {text}", blocks=name == "job_output" and given.get("wait") is True)
@@ -132,7 +132,7 @@ def _refusal(name: str, result: Result) -> str | None:
     """Why the call could not run at all, if it could not."""
     if result.is_error and name in _EDITORS:
         return result.text.partition("\n")[0]
-    if result.is_error and len(result.text) > SHORT_ANSWER:
+    if result.is_error and len(result.text) > SHORT_ANSWER and not name.startswith("mcp__"):
         return result.text
     complaint = _SHELL_ERROR.match(result.text[:EDGE])
     return complaint[1] if complaint else None
@@ -173,8 +173,7 @@ class Novelty:
         is_new, mark = self._see(forms, changes=first and acts and not result.is_error and not refusal)
 
         running = name == "job_output" and _RUNNING.search(ending) is not None
-        sleeps = (name in _SHELLS or name == "run_code") and _SLEEPS.search(call.text) is not None
-        waited = sleeps or ms >= (SCRIPT_WAIT_MS if name == "run_code" else WAIT_MS)
+        waited = ms >= WAIT_MS or (name in _SHELLS and _SLEEPS.search(call.text) is not None)
         talks = name == "send_message" and len(call.text) < LONG_MESSAGE
         kinds = {"new": is_new, "wait": waited or (call.blocks and running), "talk": talks, "act": acts, "call": True}
         self._step.update(kind for kind, applies in kinds.items() if applies)
@@ -236,7 +235,7 @@ class Novelty:
 
     def _form(self, call: Call, result: Result, failed: bool, inner: Sequence[bool]) -> str:
         name, asked, text = call.name, call.text, result.text
-        if not failed and (name in _EDITORS or name in _DELEGATORS):
+        if not failed and name in _RECEIPTS:
             return self._digest(asked)
         if not failed and name == "read":
             return self._form_of_page(text)

@@ -42,13 +42,12 @@ const LONG_MESSAGE = 600
 /** An agent may talk for this many steps while no agent works. Each further one counts as a repeat. */
 const FREE_MESSAGES = 7
 const WAIT_MS = 1000
-/** A script's own time includes the start of its process. */
-const SCRIPT_WAIT_MS = 5000
 
 export const BOOKKEEPING = new Set(['get_goal', 'todo_write', 'goal_quiescence_status'])
 const SHELLS = new Set(['bash', 'pwsh'])
 const EDITORS = new Set(['edit', 'write'])
-const DELEGATORS = new Set(['subagent', 'subagent_fork'])
+/** These return only a receipt, so the call alone says what was done. */
+const RECEIPTS = new Set([...EDITORS, 'subagent', 'subagent_fork'])
 const WATCHERS = new Set(['job_output', 'job_list', 'list_agents', 'terminal_read'])
 /** The tools that are known to change nothing. Any other may. */
 const READERS = new Set([...BOOKKEEPING, ...WATCHERS, 'read', 'read_image', 'grep', 'glob'])
@@ -57,8 +56,8 @@ const READERS = new Set([...BOOKKEEPING, ...WATCHERS, 'read', 'read_image', 'gre
 const ECHO =
   /\b(?:echo|printf|Write-Output|Write-Host)(?: -[neE]+)? ((?:"[^"\n]*"|'[^'\n]*'|[^"';&|>\n])+)(?=>&2|[;&\n]|\|\||$)/g
 const COMMENT = /(?:^| )# [^"'\n]*$/gm
-/** For scripts, and for recordings that do not say how long a call took. */
-const SLEEPS = /\b[sS]leep[ (]+[1-9]|\bsetTimeout\(/
+/** For recordings that do not say how long a call took. */
+const SLEEPS = /\b[sS]leep[ (]+[1-9]/
 /** This decides only whether a round watched a job, and never whether an agent is stopped. */
 const READS_LOG = /^\w+ \S* (?:cat|grep|head|ls|ps|tail|wc) [^;&>\n]*$/
 /** The harness's own markers. */
@@ -69,10 +68,8 @@ const SHELL_ERROR = /^(?:\[stderr\]\n)?[\w/]*sh: (?:-c: )?(?:line \d+: )?(.*(?:c
 
 /** What differs from one run of a command to the next, whatever happened. Ids stay, since one may be the work done. */
 const NOISE = [
-  // Temporary names. Only the first folder is random, and the workspace may lie below it.
-  /tmp(?:\/[\w.-]+|[._-]?\w{6,})/g,
   // The ids of jobs, and the line count of a shell that stays open.
-  /sh(?:-[0-9a-f]+\b|: (?:-c: )?line \d+)/g,
+  /sh(?:(?<=bash|pwsh)-[0-9a-f]+\b|: (?:-c: )?line \d+)/g,
   // Times of day, durations and speeds. Looking behind from the first digit makes the twin's search far quicker.
   new RegExp(
     String.raw`\d(?<![\d.:]\d)(?:\d?:\d\d:\d\d(?:[.,]\d+)?|\d*(?:[.,]\d+)?(?:[hm] ?[\d.]+){0,2} ?` +
@@ -81,9 +78,10 @@ const NOISE = [
     'g',
   ),
 ]
-/** A failure has more noise: fractions, labelled ids, and any long token that is not a plain word or number. */
-const FAILURE_NOISE = /\d+(?:\.\d+|,\d\d?)(?![\d%])|(?:\bid|_id|pid|PID|seed)["':= ]+\d+|[\w-]{6,}/g
-const PLAIN = /^(?:\D+|\d{1,9})$/
+/** A failure has more noise: temporary names, fractions, labelled ids, and long tokens that are not plain words. */
+const FAILURE_NOISE = /\/tmp\/[\w.-]+|\d+(?:\.\d+|,\d\d?)(?![\d%])|(?:\bid|_id|pid|PID|seed)["':= ]+\d+|[\w-]{6,}/g
+/** Such as `test_api_v2`. */
+const PLAIN = /^(?!tmp\w{6})(?:[a-zA-Z]*\d{0,9}[_-])*[a-zA-Z]*\d{0,9}$/
 const NUMBER = /\d{1,9}/g
 
 /**
@@ -98,9 +96,9 @@ export function understand(name, args) {
     // The harness refuses such a call, and its text alone tells it from another.
   }
   if (given?.constructor !== Object) return { name, text: `${name} ${args}` }
-  // Models reword the `description` of the same command, script or task from one call to the next, so it is left out.
+  // Models reword the `description` of the same command or script from one call to the next, so it is left out.
   if (SHELLS.has(name)) return { name, text: `${name} ${given.workdir ?? ''} ${given.command}` }
-  if (name === 'run_code' || DELEGATORS.has(name)) delete given.description
+  if (name === 'run_code') delete given.description
   return { name, text: `${name} ${JSON.stringify(given)}`, blocks: name === 'job_output' && given.wait === true }
 }
 
@@ -141,7 +139,8 @@ const withoutIds = text => text.replace(FAILURE_NOISE, found => (PLAIN.test(foun
 function refusalOf(name, { text, isError }) {
   // The first line says why an edit was refused, and the rest only quotes it.
   if (isError && EDITORS.has(name)) return text.split('\n', 1)[0]
-  if (isError && text.length > SHORT_ANSWER) return text
+  // An MCP server's error may be its answer, however long.
+  if (isError && text.length > SHORT_ANSWER && !name.startsWith('mcp__')) return text
   return SHELL_ERROR.exec(text.slice(0, EDGE))?.[1]
 }
 
@@ -202,8 +201,7 @@ export class Novelty {
     const { isNew, mark } = this.#see(forms, first && acts && !isError && !refusal)
 
     const running = name === 'job_output' && RUNNING.test(ending)
-    const sleeps = (SHELLS.has(name) || name === 'run_code') && SLEEPS.test(text)
-    const waited = sleeps || ms >= (name === 'run_code' ? SCRIPT_WAIT_MS : WAIT_MS)
+    const waited = ms >= WAIT_MS || (SHELLS.has(name) && SLEEPS.test(text))
     const talks = name === 'send_message' && text.length < LONG_MESSAGE
     this.#step.add(isNew ? 'new' : 'repeat')
     if (waited) this.#step.add('poll')
@@ -292,8 +290,7 @@ export class Novelty {
 
   /** The digest of a call with its result. @param {Call} call @param {Result} result @param {boolean} failed */
   #form({ name, text: asked }, { text, media = '', inner = [] }, failed) {
-    // These return only a receipt.
-    if (!failed && (EDITORS.has(name) || DELEGATORS.has(name))) return this.#digest(asked)
+    if (!failed && RECEIPTS.has(name)) return this.#digest(asked)
     if (!failed && name === 'read') return this.#formOfPage(text)
     if (SHELLS.has(name)) [asked, text] = withoutEchoes(asked, text)
     else if (inner.length || BOOKKEEPING.has(name)) asked = name
