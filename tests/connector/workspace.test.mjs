@@ -5,7 +5,7 @@ import { test } from 'node:test'
 import { lookAt } from '../../streams/goalguard/connector/plugin/workspace.mjs'
 import { scratch } from './support.mjs'
 
-const FILES = 'mkdir src home; echo a > src/a; echo b > b; seq 9000000 > large; printf "out/\\n*.log\\n" > .gitignore'
+const FILES = 'mkdir src home; echo a > src/a; echo b > b; seq 9000000 > large; printf "out/\\n*.log\\n*.db\\n" > .gitignore'
 const GIT = 'git init -q . && git add b src'
 
 async function changes(setup, command) {
@@ -18,7 +18,7 @@ async function changes(setup, command) {
 
 const small = FILES.replace('9000000', '9')
 for (const [kind, setup] of Object.entries({ 'with git': `${small}; ${GIT}`, 'without git': small })) {
-  for (const command of ['echo c > src/a', 'echo 完成 > 进度.md', 'rm b', 'mv b c', 'chmod +x b', 'mkdir d', 'mkfifo p']) {
+  for (const command of ['echo c > src/a', 'echo 完成 > 进度.md', 'rm b', 'mv b c', 'chmod +x b', 'mkdir d', 'mkfifo p', 'date > app.db']) {
     test(`${kind}, "${command}" is a change`, async () => assert.ok(await changes(setup, command)))
   }
   for (const command of [

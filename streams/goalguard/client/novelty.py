@@ -31,7 +31,7 @@ _ECHO = re.compile(
     re.A,
 )
 _COMMENT = re.compile(r"""(?:^| )# [^"'\n]*$""", re.M)
-_SLEEPS = re.compile(r"\b[sS]leep[ (]+[1-9]", re.A)
+_SLEEPS = re.compile(r"\b[sS]leep[ (]+(?:[1-9]|0?\.[5-9])", re.A)
 _READS_LOG = re.compile(r"\w+ \S* (?:cat|grep|head|ls|ps|tail|wc) [^;&>\n]*$", re.A)
 _RUNNING = re.compile(r"\[status: (?:running|stopping)")
 _FAILED = re.compile(r"exit code:? -?[1-9]|\[(?:killed by|timed out|status: failed)", re.A)

@@ -56,8 +56,8 @@ const READERS = new Set([...BOOKKEEPING, ...WATCHERS, 'read', 'read_image', 'gre
 const ECHO =
   /\b(?:echo|printf|Write-Output|Write-Host)(?: -[neE]+)? ((?:"[^"\n]*"|'[^'\n]*'|[^"';&|>\n])+)(?=>&2|[;&\n]|\|\||$)/g
 const COMMENT = /(?:^| )# [^"'\n]*$/gm
-/** For recordings that do not say how long a call took. */
-const SLEEPS = /\b[sS]leep[ (]+[1-9]/
+/** Half a second is a wait if it is on purpose. This also serves recordings that do not say how long a call took. */
+const SLEEPS = /\b[sS]leep[ (]+(?:[1-9]|0?\.[5-9])/
 /** This decides only whether a round watched a job, and never whether an agent is stopped. */
 const READS_LOG = /^\w+ \S* (?:cat|grep|head|ls|ps|tail|wc) [^;&>\n]*$/
 /** The harness's own markers. */

@@ -14,6 +14,8 @@ const MAX_READ_BYTES = 16_000_000
 /** The harness gets a turn after this many files. */
 const BATCH = 1000
 const CACHE = /^(?:\.git|\.hg|\.svn|node_modules|__pycache__|\.(?:.*cache|coverage|venv|tox|gradle|next|DS_Store))$|\.(?:pyc|tsbuildinfo)$/
+/** A database is ignored because it is local, not because it is derived. What is written to it is work. */
+const DATABASE = /(?<!cache)\.(?:db|sqlite3?)(?:-wal)?$/
 /** A file can be swapped for a pipe or a link after it was listed. */
 const READ_FLAGS = fs.constants.O_NONBLOCK | fs.constants.O_NOFOLLOW
 
@@ -69,7 +71,8 @@ async function ignoredIn(folder) {
   const args = ['-C', folder, '-c', 'core.fsmonitor=', 'ls-files', '-zoi', '--exclude-standard', '--directory']
   const options = { env: { ...process.env, GIT_ALLOW_PROTOCOL: 'none' }, timeout: MAX_MS, maxBuffer: 2 ** 26 }
   const { stdout } = await promisify(execFile)('git', args, options).catch(() => ({ stdout: '' }))
-  return stdout.split('\0').map(path => join(folder, path.replace(/\/$/, '')))
+  const ignored = stdout.split('\0').filter(path => !DATABASE.test(path))
+  return ignored.map(path => join(folder, path.replace(/\/$/, '')))
 }
 
 /** @param {string | Buffer} data */
