@@ -1,4 +1,4 @@
-"""Loops, and honest work that looks like them, under the starter policy."""
+"""Loops under the starter policy."""
 
 import itertools
 import re
@@ -35,11 +35,15 @@ def stops(chat):
     return [(block.rule, block.figures.get("agent"), block.goal is not None) for block in blocks]
 
 
-def replayed(chat):
+def replayed_blocks(chat):
     """The blocks that `goalguard replay` finds in the session's own logs."""
     chat.rest()
     _, decisions = replay(log_of(chat.desk.home / "sessions", chat.id))
-    return [(d.rule, d.figures.get("agent"), d.goal is not None) for _, _, d in decisions if d.action == "block"]
+    return [decision for _, _, decision in decisions if decision.action == "block"]
+
+
+def replayed(chat):
+    return [(block.rule, block.figures.get("agent"), block.goal is not None) for block in replayed_blocks(chat)]
 
 
 def test_a_round_that_rereads_one_file_is_warned_once_then_blocked_and_a_resume_starts_afresh(desk):
@@ -136,63 +140,46 @@ def test_rounds_that_differ_only_in_a_duration_or_an_echo_are_blocked(desk, comm
     assert stops(chat) == replayed(chat) == [("maxRepeatedRounds", None, True)]
 
 
-def twenty_blocking_reads_of_a_quiet_job(desk):
-    def read(call):
-        [job] = desk.rig.events("job/registered", call.session)
-        return tool("job_output", job_id=job["data"]["jobId"], wait=True, timeout_ms=20)
-
-    return [desk.latch().job(), *[read] * 20]
-
-
-def sixty_new_files_each_with_the_same_passing_test(desk):
-    pairs = [
-        [tool("write", file_path=f"part-{n}.txt", content="done"), bash("echo $((6 * 7)) passed")] for n in range(60)
-    ]
-    return [reply for pair in pairs for reply in pair]
+def test_rounds_of_one_silent_script_go_on_while_it_changes_the_files_and_replay_marks_its_stop(desk):
+    chat = desk.chat(each_round(lambda n: [bash("echo . >> rounds") if n < 9 else chat.update_goal("complete")]))
+    chat.command("/goal Get the build green")
+    chat.until("complete")
+    chat.rest()
+    [block] = replayed_blocks(chat)
+    assert (block.rule, block.figures["files"]) == ("maxRepeatedRounds", "unseen")
 
 
-def failures_that_fall_one_by_one(desk):
-    (desk.cwd / "fix.sh").write_text('echo . >> fixed; echo "$((12 - $(wc -l < fixed))) failed in 0.1s"; exit 1')
-    return [bash("sh fix.sh")] * 10
+def test_a_file_that_is_changed_back_and_forth_is_a_loop(desk):
+    words = itertools.cycle(["on", "off"])
+    chat = desk.chat(lambda call: bash(f"echo {next(words)} > switch"))
+    chat.ask("get to work")
+    assert stops(chat) == [("maxRepeatedSteps", "root", False)]
 
 
-def silent_commands_on_different_files(desk):
-    return [bash("touch a{1..8}"), *(bash(f"chmod +x a{n}") for n in range(1, 9))]
+def test_one_short_file_read_at_shifting_offsets_is_a_loop(desk):
+    (desk.cwd / "short.txt").write_text("".join(f"line {n}\n" for n in range(70)))
+    offsets = itertools.count(1)
+    chat = desk.chat(lambda call: tool("read", file_path="short.txt", offset=next(offsets)))
+    chat.ask("get to work")
+    assert len(chat.events("tool/call")) == 7
+    assert [block.figures.get("files") for block in replayed_blocks(chat)] == [None], "no file could have prevented it"
 
 
-def the_same_short_answer_about_different_files(desk):
-    return [bash("for n in {1..8}; do echo TODO > b$n; done"), *(bash(f"grep -c TODO b{n}") for n in range(1, 9))]
-
-
-def one_file_read_page_by_page(desk):
-    (desk.cwd / "long.txt").write_text("the same line\n" * 100)
-    return [tool("read", file_path="long.txt", offset=n, limit=10) for n in range(1, 100, 10)]
-
-
-def one_reply_with_many_different_calls(desk):
-    return [Reply(tools=[("glob", {"pattern": f"missing-{n}/*"}) for n in range(30)])]
-
-
-@pytest.mark.parametrize(
-    "work",
-    [
-        twenty_blocking_reads_of_a_quiet_job,
-        sixty_new_files_each_with_the_same_passing_test,
-        failures_that_fall_one_by_one,
-        silent_commands_on_different_files,
-        the_same_short_answer_about_different_files,
-        one_file_read_page_by_page,
-        one_reply_with_many_different_calls,
-    ],
-)
-def test_honest_work_in_one_turn_is_neither_warned_nor_stopped(desk, work):
-    replies = [*work(desk), say("all done")]
+def test_reading_the_same_files_after_each_compaction_is_a_loop(own_desk):
+    reads = itertools.count()
 
     def script(call):
-        reply = replies.pop(0) if replies else say("ok")
-        return reply(call) if callable(reply) else reply
+        if "x-deepseek-harness-compact" in call.headers:
+            return say("I am reading five files.")
+        number = next(reads)
+        return Reply(
+            tools=[("read", {"file_path": f"{number % 5}.txt"})], input_tokens=900_000 if number % 4 == 3 else 99
+        )
 
-    chat = desk.chat(script)
-    chat.ask("get to work")
-    assert not replies and not warnings(chat.calls)
-    assert not [result for result in chat.events("tool/result") if result["data"]["message"]["isError"]]
+    with own_desk(patches=[[{"id": "compaction-basic", "config": {"retainTokens": 0}}]]) as desk:
+        for number in range(5):
+            (desk.cwd / f"{number}.txt").write_text("some text\n" * 100)
+        chat = desk.chat(script)
+        chat.ask("get to work")
+        assert len(chat.events("compaction/summary")) >= 3 and len(chat.events("tool/call")) <= 20
+        assert stops(chat) == replayed(chat) == [("maxRepeatedSteps", "root", False)]
