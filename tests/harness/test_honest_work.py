@@ -23,7 +23,7 @@ REPORTED = [
     case("appends-to-a-chinese-name", "", [[f"echo '第{n}章 完成' >> 进度.md"] for n in TWELVE]),
     case("twelve-writes-in-one-reply", "", [[f"echo 完成 > 章节{n}.md" for n in TWELVE]]),
     case("a-queue-outside-the-files", "mkdir .cache", [["echo . >> .cache/q; echo id=$(wc -l < .cache/q)"]] * 12),
-    case("searches-that-find-nothing", "", [[("grep", {"pattern": f"name{n}"})] for n in TWELVE]),
+    case("searches-that-find-nothing", "echo text > a", [[("grep", {"pattern": f"name{n}"})] for n in TWELVE]),
     case("a-log-of-times", "seq -f '12:00:%02g GET /' 12 > app.log", [[f"sed -n {n}p app.log"] for n in TWELVE]),
 ]
 

@@ -132,7 +132,9 @@ def _refusal(name: str, result: Result) -> str | None:
     """Why the call could not run at all, if it could not."""
     if result.is_error and name in _EDITORS:
         return result.text.partition("\n")[0]
-    if result.is_error and len(result.text) > SHORT_ANSWER and not name.startswith("mcp__"):
+    if name in _READERS or name.startswith("mcp__"):
+        return None
+    if result.is_error and len(result.text) > SHORT_ANSWER:
         return result.text
     complaint = _SHELL_ERROR.match(result.text[:EDGE])
     return complaint[1] if complaint else None

@@ -88,6 +88,8 @@ class Story:
             return "cannot tell" if self.passed else ""
         decision = self.stop.decision
         where = "" if decision.round is None else f" at {decision.round}"
+        if "files" in decision.figures:
+            where += ", unless files changed"
         return f"{decision.code}{where}{' (dry run)' if decision.dry_run else ''}"
 
     @property

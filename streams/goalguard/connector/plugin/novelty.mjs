@@ -139,8 +139,9 @@ const withoutIds = text => text.replace(FAILURE_NOISE, found => (PLAIN.test(foun
 function refusalOf(name, { text, isError }) {
   // The first line says why an edit was refused, and the rest only quotes it.
   if (isError && EDITORS.has(name)) return text.split('\n', 1)[0]
-  // An MCP server's error may be its answer, however long.
-  if (isError && text.length > SHORT_ANSWER && !name.startsWith('mcp__')) return text
+  // The error of a search or of an MCP server may be its answer, however long.
+  if (READERS.has(name) || name.startsWith('mcp__')) return undefined
+  if (isError && text.length > SHORT_ANSWER) return text
   return SHELL_ERROR.exec(text.slice(0, EDGE))?.[1]
 }
 
