@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from goalguard.clock import now_ms
 from tests.gateway.host import Host
-from tests.gateway.operating import NOON_ZONE
+from tests.gateway.operating import NOON_ZONE, ask, blocked_by_budget, post
 from tests.services import wait_for
 
 POLICY = f"""
@@ -97,3 +97,61 @@ def test_the_counters_are_the_same_after_every_part_is_killed_and_after_redis_is
     with redis.Redis.from_url(stack.settings.redis.get_secret_value()) as client:
         client.unlink(*client.scan_iter(f"{stack.settings.prefix}:*", count=10_000))
     assert wait_for(counters) == after(7)
+
+
+def in_repo(host, repo):
+    session = host.session()
+    session.level["repo"] = repo
+    return session
+
+
+def test_one_host_in_two_repositories_is_booked_limited_and_halted_by_each(stack):
+    with connect(stack, "two", team="two", env="desk") as host:
+        shop, small = in_repo(host, "acme/two").goal(), in_repo(host, "acme/small").goal()
+        spend(shop, 2)
+        spend(small, 1)
+        spend(host.session(), 3)
+        assert (shop.gate().decision.code, small.gate().decision.code) == ("ok", "token-budget")
+        expected = {"acme/two": (2, "0.0024"), "acme/small": (1, "0.0012"), "unlabelled": (3, "0.0036")}
+        wait_for(lambda: report(stack, "two", "repo") == expected)
+        wait_for(lambda: pools(stack, "repos") == {repo: usd for repo, (_, usd) in expected.items()})
+
+        wait_for(lambda: stack.api("POST", "/halts/preview", json={"labels": {"repo": "acme/two"}}).json()["online"])
+        assert post(stack, "/halts", labels={"repo": "acme/two"}).json()["pending"] == ["two"]
+        host.expect("sync")
+        assert shop.gate().decision.code == "halted"
+        assert in_repo(host, "acme/other").goal().gate().decision.code == "ok"
+
+
+def test_a_host_cannot_report_another_repository_than_its_tokens(stack):
+    with connect(stack, "fixed", team="fixed", repo="acme/mine") as host:
+        spend(in_repo(host, "acme/theirs"), 1)
+    assert wait_for(lambda: report(stack, "fixed", "repo")) == {"acme/mine": (1, "0.0012")}
+
+
+def pools(stack, budget, token=None):
+    [row] = stack.api("GET", "/budgets", token=token, params={"budget": budget, "fresh": True}).json()["budgets"]
+    return {pool["scope"]: pool["spent"]["usd"] for pool in row["pools"]}
+
+
+def test_a_users_pool_is_their_leads_only_while_all_their_hosts_are(stack):
+    ours, theirs = (stack.token("lead", "lead", {"team": team}) for team in ("ours", "theirs"))
+    with (
+        connect(stack, "own-laptop", env="laptop", team="ours", user="own") as laptop,
+        connect(stack, "own-job", env="ci", team="theirs", user="own"),  # which this budget does not count
+        connect(stack, "both-1", env="laptop", team="ours", user="both") as shared,
+        connect(stack, "both-2", env="laptop", team="theirs", user="both"),
+    ):
+        spend(shared.session(), 1)
+        session = blocked_by_budget(stack, laptop, 10_000_000)
+        wait_for(lambda: pools(stack, "people").keys() == {"own", "both"})
+        assert (pools(stack, "people", ours), pools(stack, "people", theirs)) == ({"own": "10.00"}, {})
+
+        assert ask(session, "5", "to finish").state == "pending"
+        [request] = stack.api("GET", "/requests", token=ours).json()["requests"]
+        post(stack, f"/requests/{request['id']}/approve", ours).raise_for_status()
+        assert laptop.decision("resume")
+    assert post(stack, "/grants", ours, budget="people", scope="both", usd="1").status_code == 403
+    assert not post(stack, "/grants", theirs, budget="people", scope="own", usd="1").is_success
+    for lead, seen in ((ours, 1), (theirs, 0)):
+        assert len(stack.api("GET", "/grants", token=lead).json()["grants"]) == seen

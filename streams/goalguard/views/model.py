@@ -285,7 +285,9 @@ class ReadModel:
         if labels is None:
             labels = await self._roster.within(within) if within else {}
         last_minute = partial(self._last_minute, reading)
-        return Pools(reading.store, self._history.latest, reading.view.moment, within, labels, last_minute)
+        return Pools(
+            reading.store, self._history.latest, reading.view.moment, within, labels, self._roster, last_minute
+        )
 
     async def _last_minute(self, reading: _Reading) -> list[Charge]:
         """It ends at the view's `as_of`. Later spend has not all arrived, and so rates up to the present would dip."""

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from goalguard.clock import now_ms
-from goalguard.control import Control, History, reaches, scope_of
+from goalguard.control import UNLABELLED, Control, History, reaches, scope_of
 from goalguard.ledger.balance import Balance, balance_of, pool_labels
 from goalguard.ledger.forecast import LOW_PERCENT, is_spent, runs_out_at
 from goalguard.ledger.state import SEPARATOR, PoolTotals, load_head
 from goalguard.ledger.windows import HOUR, MINUTE, QUARTER, bounds
 from goalguard.views import spend
 from goalguard.views.records import Record, latest, parsed
+from goalguard.views.roster import Roster
 from goalguard.views.spend import Charge, Detail
 from goalguard.views.store import Store
 from goalguard_schemas.amounts import NOTHING, Amount, to_usd
@@ -109,10 +110,13 @@ def _keys(store: Store, budget: str) -> tuple[str, str]:
     return store.key("pools", budget), store.key("pool-order", budget)
 
 
-def carried(budget: Budget, scope: str, instance_labels: Mapping[str, str]) -> dict[str, str]:
+def carried(budget: Budget, scope: str, instance_labels: Mapping[str, str], roster: Roster) -> dict[str, str]:
     """The labels of every session in a pool. `instance_labels` count where the scope starts with an instance."""
     if budget.per in ("instance", "session"):
         return {**budget.match, **instance_labels, "instance": scope.partition("/")[0]}
+    if budget.per == "user" and scope != UNLABELLED:
+        # So the pool of someone whose hosts are all in one team is that team's, and its lead may manage it.
+        return roster.labels_of_user(scope, budget.match) | pool_labels(budget, scope)
     return pool_labels(budget, scope)
 
 
@@ -125,6 +129,7 @@ class Pools:
     now: int
     within: Mapping[str, str]
     instances: Mapping[str, Mapping[str, str]]  # labels by instance
+    roster: Roster
     last_minute: Callable[[], Awaitable[Sequence[Charge]]]  # reads each session's spend, for the pools' rates
 
     def sees(self, key: str) -> bool:
@@ -133,7 +138,7 @@ class Pools:
             return True
         name, _, scope = key.partition("/")
         budget, instance = self.control.budget(name), self.instances.get(scope.partition("/")[0], {})
-        return budget is not None and self.within.items() <= carried(budget, scope, instance).items()
+        return budget is not None and self.within.items() <= carried(budget, scope, instance, self.roster).items()
 
     def concerns(self, budget: Budget) -> bool:
         return reaches(budget.match, self.within, self.instances.items())
@@ -145,7 +150,7 @@ class Pools:
         if budget.per is None or budget.per in self.within:
             keys.append(pool_key(budget.name, self.within.get(budget.per or "", "")))
         keys = [key for key in dict.fromkeys(keys) if _belongs(key, budget) and self.sees(key)]
-        own = budget.per in ("instance", "session") or self.sees(
+        own = budget.per in ("instance", "session", "user") or self.sees(
             pool_key(budget.name, self.within.get(budget.per or "", ""))
         )
         blank = balance_of(PoolTotals(pool_key(budget.name, "\0")), self.control, self.now)

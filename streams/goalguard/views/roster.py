@@ -163,6 +163,12 @@ class Roster:
         member = self._members.get(instance)
         return member.labels if member else {}
 
+    def labels_of_user(self, user: str, match: Mapping[str, str]) -> dict[str, str]:
+        """The labels that all of a user's instances have, leaving out those that `match` cannot apply to."""
+        owned = [member.labels for member in self._by_label.get(("user", user), ())]
+        owned = [labels for labels in owned if all(labels.get(name, value) == value for name, value in match.items())]
+        return dict(set.intersection(*(set(labels.items()) for labels in owned))) if owned else {}
+
     def _candidates(self, match: Mapping[str, str]) -> Sequence[Member]:
         """The members that have the rarest of these labels."""
         lists: list[Sequence[Member]] = [self._by_label[None]]

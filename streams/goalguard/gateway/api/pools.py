@@ -58,7 +58,7 @@ def owned(key: str, caller: Caller, gateway: Services, control: Control | None =
 
 def labels_of(budget: Budget, scope: str, gateway: Services) -> dict[str, str]:
     """The labels that every session in that pool carries."""
-    return carried(budget, scope, gateway.roster.labels(scope.partition("/")[0]))
+    return carried(budget, scope, gateway.roster.labels(scope.partition("/")[0]), gateway.roster)
 
 
 async def row(budget: Budget, scope: str, gateway: Services) -> PoolRow | None:
