@@ -13,6 +13,7 @@ from typing import TypeVar
 MAX_SEEN = 4096
 MAX_TRENDS = 64
 EDGE = 4000
+ENDING = 400
 SHORT_ANSWER = 80
 LONG_MESSAGE = 600
 FREE_MESSAGES = 7
@@ -51,7 +52,9 @@ _NOISE = [
     )
 ]
 _FAILURE_NOISE = re.compile(
-    r"""/tmp/[\w.-]+|\d+(?:\.\d+|,\d\d?)(?![\d%])|(?:\bid|_id|pid|PID|seed)["':= ]+\d+|[\w-]{6,}""", re.A
+    r"""/tmp/[\w.-]+|\d+(?:\.\d+|,\d\d?)(?![\d%])|(?:\bid|_id|pid|PID|seed)["':= ]+\d+"""
+    r"""|(?<![\w-])(?=[a-zA-Z_-]*\d|tmp)[\w-]{6,}""",
+    re.A,
 )
 _PLAIN = re.compile(r"(?!tmp\w{6})(?:[a-zA-Z]*\d{0,9}[_-])*[a-zA-Z]*\d{0,9}", re.A)
 _NUMBER = re.compile(r"\d{1,9}", re.A)
@@ -162,7 +165,7 @@ class Novelty:
 
     def judge(self, call: Call, result: Result, ms: int, inner: Sequence[bool] = ()) -> Judged:
         """Takes in a call that took `ms`. For a script, `inner` says whether each of the calls inside it failed."""
-        name, ending, key = call.name, result.text[-EDGE:], self._digest(call.text)
+        name, ending, key = call.name, result.text[-ENDING:], self._digest(call.text)
         known = key in self._calls
         _remember(self._calls, key, True, MAX_SEEN)
         acts = name not in _READERS and not inner
@@ -257,7 +260,7 @@ class Novelty:
         return self._page_form
 
     def _form_of_failure(self, asked: str, text: str) -> str:
-        shape = self._digest(f"{asked}\n{_NUMBER.sub('0', text)}")
+        shape = self._digest(json.dumps([asked, _NUMBER.split(text)]))
         numbers = [int(number) for number in _NUMBER.findall(text)]
         before, directions, advances = self._trends.get(shape, (numbers, [0.0] * len(numbers), 0))
         for index, number in enumerate(numbers):

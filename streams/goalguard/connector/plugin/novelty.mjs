@@ -35,6 +35,8 @@ const MAX_SEEN = 4096
 const MAX_TRENDS = 64
 /** Of a long result, only this many characters at each end are compared, and its number of lines. */
 const EDGE = 4000
+/** The harness puts its markers within this many characters of a result's end. */
+const ENDING = 400
 /** An error such as "not found" is an answer, and means something only together with its question. */
 const SHORT_ANSWER = 80
 /** A message this long is a piece of work, such as a review or a translation. A shorter one is talk. */
@@ -79,7 +81,7 @@ const NOISE = [
   ),
 ]
 /** A failure has more noise: temporary names, fractions, labelled ids, and long tokens that are not plain words. */
-const FAILURE_NOISE = /\/tmp\/[\w.-]+|\d+(?:\.\d+|,\d\d?)(?![\d%])|(?:\bid|_id|pid|PID|seed)["':= ]+\d+|[\w-]{6,}/g
+const FAILURE_NOISE = /\/tmp\/[\w.-]+|\d+(?:\.\d+|,\d\d?)(?![\d%])|(?:\bid|_id|pid|PID|seed)["':= ]+\d+|(?<![\w-])(?=[a-zA-Z_-]*\d|tmp)[\w-]{6,}/g
 /** Such as `test_api_v2`. */
 const PLAIN = /^(?!tmp\w{6})(?:[a-zA-Z]*\d{0,9}[_-])*[a-zA-Z]*\d{0,9}$/
 const NUMBER = /\d{1,9}/g
@@ -189,7 +191,7 @@ export class Novelty {
   judge(call, result, ms) {
     const { name, text } = call
     const { isError, inner = [] } = result
-    const ending = result.text.slice(-EDGE)
+    const ending = result.text.slice(-ENDING)
     const key = this.#digest(text)
     const known = this.#calls.has(key)
     remember(this.#calls, key, true, MAX_SEEN)
@@ -314,7 +316,7 @@ export class Novelty {
    * @param {string} asked @param {string} text
    */
   #formOfFailure(asked, text) {
-    const shape = this.#digest(`${asked}\n${text.replace(NUMBER, '0')}`)
+    const shape = this.#digest(JSON.stringify([asked, text.split(NUMBER)]))
     const numbers = (text.match(NUMBER) ?? []).map(Number)
     const trend = this.#trends.get(shape) ?? { numbers, directions: numbers.map(() => 0), advances: 0 }
     for (const [index, number] of numbers.entries()) {
