@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from goalguard.demo.model import say
+from goalguard.policy import files
 from tests.gateway.operating import NOON_ZONE
 from tests.harness.desk import Desk, each_round, set_policy, step
 from tests.views.browsing import act, go
@@ -97,6 +98,40 @@ def test_a_halt_and_orders_are_confirmed_by_the_harness(stack, desk, lead, visit
     chat.wait(lambda: chat.rounds == [1, 2])
 
 
+def test_under_the_starter_policy_the_console_says_what_became_of_each_stop(stack, desk, lead, visit):
+    stack.api("PUT", "/policy", json={"text": files.STARTER}).raise_for_status()
+    job, dear = desk.latch(), {"input_tokens": 1000, "output_tokens": 200_000_000}
+    plan = {1: [job.job(), say("started")], 2: [say("dear", **dear)]}
+    chat = desk.goal(each_round(lambda number: plan.get(number) or [desk.latch().job(), say("started")]))
+    chat.until("pause")
+    page = visit(lead, f"session?key={chat.key}")
+    why = page.locator("main .notes")
+
+    def do(button, outcome):
+        expect(act(page, button, Reason="a test")).to_contain_text(outcome)
+        page.keyboard.press("Escape")
+
+    do("Halt", "1 of 1 instance confirmed")
+    expect(why).to_contain_text("lena (lead) halted team=payments: a test. The goal goes on by itself")
+    chat.command("/goal pause")
+    do("Release", "Released")
+    expect(why).to_contain_text("has been released. The goal stays stopped")
+    expect(page.get_by_role("region", name="Timeline")).to_contain_text("a person took the stop over")
+    job.open()
+    chat.rest()
+    assert chat.rounds == [1]
+
+    do("Resume", "Its harness has confirmed it")
+    expect(why).to_contain_text("maxUsd")
+    do("Pause", "Its harness has confirmed it")
+    expect(page.locator(".heading code")).to_have_text("operator-pause")
+    do("Resume", "blocks it again at once")
+    expect(page.locator(".heading code")).to_have_text("cost-budget")
+    assert chat.rounds == [1, 2]
+    do("Resume", "Its harness has confirmed it")
+    chat.wait(lambda: chat.rounds == [1, 2, 3])
+
+
 def test_a_rollback_frees_only_the_goal_that_nobody_has_touched(stack, desk, visit):
     set_policy(stack, limits={"maxUsd": 6}, prices=PRICES)
     set_policy(stack, limits={"maxUsd": 2}, prices=PRICES)
@@ -111,6 +146,8 @@ def test_a_rollback_frees_only_the_goal_that_nobody_has_touched(stack, desk, vis
     expect(act(page, "Roll back", Reason="a slip")).to_contain_text("are in force")
     alone.until("block:cost-budget", times=2)
     assert [sum(call.reply.tokens for call in chat.calls) for chat in (alone, touched)] == [6_000_000, 2_000_000]
+    go(page, stack, f"session?key={touched.key}")
+    expect(page.locator("main .notes")).to_contain_text("has been raised. The goal stays stopped")
 
 
 def test_a_rollback_also_lifts_a_stop_that_the_connector_made_itself(stack, desk):

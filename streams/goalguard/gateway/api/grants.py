@@ -176,7 +176,9 @@ async def make(body: NewGrant, budget: Budget, pool: str, caller: Caller, gatewa
         raise Conflict(f"The id {entry.id} already belongs to a grant that lasts another time. Choose another.")
     row = _row(entry, gateway)
     done = f"Granted {describe(entry)} ({entry.id})."
-    if repeated:
+    if repeated and entry.who == caller.who:  # such as after an answer that was lost
+        done += f" This repeat added nothing, and the grant is {row.state}."
+    elif repeated:
         done = f"{entry.who} already granted {describe(entry)} ({entry.id}). It is {row.state}. Nothing was added."
     return Granted(**dict(await effect_on(pool, done, caller, gateway)), grant=row, repeated=repeated)
 
