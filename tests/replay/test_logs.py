@@ -279,7 +279,7 @@ def test_one_scenario_live_and_imported_gives_the_same_reports_totals_and_block(
             chat = desk.goal(each_round(replies, child))
             chat.until("block:token-budget")
             chat.rest()
-            billed = sum(call.reply.tokens for call in desk.rig.calls)
+            billed = chat.greeting_tokens + sum(call.reply.tokens for call in desk.rig.calls)
         [live] = [decision for decision in chat.decisions() if decision.action == "block"]
         events = [EVENT.validate_json(record.value) for record in stack.records(EVENTS)]
         stack.cli("export", "--out", tmp_path / "bundle")

@@ -2,11 +2,14 @@
 
 from goalguard_schemas.amounts import Rates
 from goalguard_schemas.briefing import Briefing
-from goalguard_schemas.reports import ESTIMATED
+from goalguard_schemas.marks import marked_rates, unmarked
 
 
 def rates_of(briefing: Briefing, model: str, input_tokens: int, now: int) -> Rates:
-    name = model.removesuffix(ESTIMATED)
+    return marked_rates(model, _plain_rates(briefing, unmarked(model), input_tokens, now))
+
+
+def _plain_rates(briefing: Briefing, name: str, input_tokens: int, now: int) -> Rates:
     price = briefing.prices.get(name) or briefing.prices.get(name.partition("/")[2])
     if price:
         return price

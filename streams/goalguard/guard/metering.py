@@ -2,11 +2,12 @@
 
 from goalguard.guard.context import RuleContext
 from goalguard.guard.state import SESSION_MS, Charge, Meter, Session, Slice
-from goalguard.ledger.prices import cost, rates_for, rates_of
+from goalguard.ledger.prices import cost, fees_for, rates_for, rates_of
 from goalguard.ledger.windows import HOUR, bounds
 from goalguard_schemas.amounts import NOTHING, Amount, Buckets
 from goalguard_schemas.events import Reported
 from goalguard_schemas.ledger import Alert, Spend
+from goalguard_schemas.marks import SEARCHES, unmarked
 from goalguard_schemas.reports import ESTIMATED, MAX_MODELS
 
 MAX_METERS = 32
@@ -44,9 +45,8 @@ def charge(ctx: RuleContext, meter: Meter, event: Reported) -> Amount:
         more = max(now[0] - was[0], 0), max(now[1] - was[1], 0), max(now[2] - was[2], 0), max(now[3] - was[3], 0)
         if any(more):
             meter.usage[model] = _add(was, more)
-            calls = max(event.report.calls.get(model, 0) - meter.calls.get(model, 0), 0)
-            meter.calls[model] = meter.calls.get(model, 0) + calls
-            charged += _book(ctx, event, model, more, calls)
+            calls, searches = _more_calls(meter, event, model), _more_calls(meter, event, model + SEARCHES)
+            charged += _book(ctx, event, model, more, calls, searches)
     goal = event.report.goal
     if goal and goal.phase == "complete" and not event.report.busy:
         ctx.session.tokens.finished_goal = goal.id
@@ -73,12 +73,19 @@ def reprice_last_charge(ctx: RuleContext) -> None:
         last.worth, last.policy = Amount(last.worth.tokens, cost(last.tokens, rates)), terms.policy_version
 
 
-def _book(ctx: RuleContext, event: Reported, model: str, tokens: Buckets, calls: int) -> Amount:
+def _more_calls(meter: Meter, event: Reported, name: str) -> int:
+    more = max(event.report.calls.get(name, 0) - meter.calls.get(name, 0), 0)
+    if more:
+        meter.calls[name] = event.report.calls[name]
+    return more
+
+
+def _book(ctx: RuleContext, event: Reported, model: str, tokens: Buckets, calls: int, searches: int) -> Amount:
     session = ctx.session
     rates, unpriced = rates_for(model, ctx.terms.policy, event.rates.get(model))
-    name = model.removesuffix(ESTIMATED)
-    estimated = unpriced or name != model
-    picos = cost(tokens, rates)
+    name = unmarked(model)
+    estimated = unpriced or model.endswith(ESTIMATED)
+    picos = cost(tokens, rates) + fees_for(model, ctx.terms.policy, event.rates, calls, searches)
     hour = event.at - event.at % HOUR
     goal, repo = _goal_to_book(session, event), session.labels.get("repo")
     part = session.tokens.slices.get(model)

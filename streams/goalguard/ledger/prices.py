@@ -1,18 +1,31 @@
 """What a model's tokens cost: the policy's price, else the list price on the event, else the fallback."""
 
+from collections.abc import Mapping
+
 from goalguard_schemas.amounts import Buckets, Rates
+from goalguard_schemas.marks import FEES, marked_rates, unmarked
 from goalguard_schemas.policy import Policy, Price
-from goalguard_schemas.reports import ESTIMATED
 
 
 def rates_for(model: str, policy: Policy, listed: Rates | None) -> tuple[Rates, bool]:
     """The rates of `provider/model`, and whether they are only the fallback."""
-    model = model.removesuffix(ESTIMATED)
-    if price := policy.prices.get(model) or policy.prices.get(model.partition("/")[2]):
-        return rates_of(price), False
-    if listed is not None:
-        return listed, False
-    return rates_of(policy.fallback_price), True
+    price = _in_policy(model, policy)
+    if price is None and listed is not None:
+        return marked_rates(model, listed), False
+    return marked_rates(model, rates_of(price or policy.fallback_price)), price is None
+
+
+def fees_for(model: str, policy: Policy, listed: Mapping[str, Rates], calls: int, searches: int = 0) -> int:
+    """What the list price adds for each call and search. A price in the policy is the whole price."""
+    fees = listed.get(model + FEES)
+    if fees is None or _in_policy(model, policy):
+        return 0
+    return calls * fees[0] + searches * fees[1]
+
+
+def _in_policy(model: str, policy: Policy) -> Price | None:
+    name = unmarked(model)
+    return policy.prices.get(name) or policy.prices.get(name.partition("/")[2])
 
 
 def rates_of(price: Price) -> Rates:

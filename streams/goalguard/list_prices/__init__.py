@@ -4,7 +4,7 @@
 harness's name for a model in one. This module turns that model's prices into rates.
 """
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from functools import lru_cache
@@ -15,7 +15,9 @@ from genai_prices.types import ModelInfo, ModelPrice, StartDateConstraint, Tiere
 from goalguard.list_prices.names import MAX_CACHED, find, runs_locally
 from goalguard.list_prices.table import SHIPPED, Table
 from goalguard_schemas.amounts import PICOS_PER_USD, Rates
-from goalguard_schemas.reports import ESTIMATED, Report
+from goalguard_schemas.events import MAX_PICOS_A_TOKEN
+from goalguard_schemas.marks import FEES, SEARCHES, unmarked
+from goalguard_schemas.reports import MAX_MODELS, Report
 
 # The rates for a call whose input is above each size, largest first. The last size is -1.
 Tiers = tuple[tuple[int, Rates], ...]
@@ -49,18 +51,24 @@ def rates(model: str, at_ms: int, input_tokens: int = 0, table: Table = SHIPPED)
 def of_report(report: Report, at_ms: int, table: Table = SHIPPED) -> dict[str, Rates]:
     """Returns the rates that an event carries: those of each model in the report that has a price."""
     input_tokens = report.last_input or report.last_call  # where the input is not given, the whole call bounds it
-    return of_models(report.usage, at_ms, input_tokens, table)
+    return of_models(report.usage, at_ms, input_tokens, table, report.calls)
 
 
-def of_models(models: Iterable[str], at_ms: int, input_tokens: int, table: Table = SHIPPED) -> dict[str, Rates]:
-    """Returns the rates of each of these models that has a price."""
-    found = {model: rates(model, at_ms, input_tokens, table) for model in models}
-    return {model: known for model, known in found.items() if known is not None}
+def of_models(
+    models: Iterable[str], at_ms: int, input_tokens: int, table: Table = SHIPPED, calls: Container[str] = ()
+) -> dict[str, Rates]:
+    """Returns the rates of each of these models that has a price, and its fees if any are due."""
+    found = {model: known for model in models if (known := rates(model, at_ms, input_tokens, table)) is not None}
+    for model in list(found):
+        per_call, per_search = _fees(model, at_ms // _MINUTE_MS, table)
+        if (per_call or (per_search and model + SEARCHES in calls)) and len(found) < MAX_MODELS:
+            found[model + FEES] = per_call, per_search, 0, 0
+    return found
 
 
 def tiers(model: str, at_ms: int, table: Table = SHIPPED) -> Tiers:
     """Returns the rates of `provider/model` at that time for every size of call, or nothing if it has no price."""
-    return _tiers(model.removesuffix(ESTIMATED), at_ms // _MINUTE_MS, table)
+    return _tiers(unmarked(model), at_ms // _MINUTE_MS, table)
 
 
 @lru_cache(MAX_CACHED)
@@ -72,6 +80,19 @@ def _tiers(model: str, minute: int, table: Table) -> Tiers:
         return ()
     price, peak_factor = _price_at(info, datetime.fromtimestamp(minute * 60, UTC))
     return _tiers_of(price, service_factor * peak_factor)
+
+
+@lru_cache(MAX_CACHED)
+def _fees(model: str, minute: int, table: Table) -> tuple[int, int]:
+    """Returns picodollars for each call, and for each web search that the provider runs."""
+    info, _ = find(unmarked(model), table)
+    if info is None or runs_locally(model):
+        return 0, 0
+    price = vars(info.get_prices(datetime.fromtimestamp(minute * 60, UTC)))
+    call, search = (
+        int((price.get(key) or 0) * PICOS_PER_USD / 1000) for key in ("requests_kcount", "web_searches_kcount")
+    )
+    return min(call, MAX_PICOS_A_TOKEN), min(search, MAX_PICOS_A_TOKEN)  # an event can carry no more
 
 
 def _tiers_of(price: ModelPrice, factor: Decimal) -> Tiers:

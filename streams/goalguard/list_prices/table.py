@@ -36,6 +36,7 @@ MAX_TABLE_BYTES = 16 * 2**20
 MAX_USD_PER_MILLION = 100_000
 # Prose, and rules for reading replies, which are most of the published file and play no part in a price.
 _UNUSED_KEYS = frozenset({"description", "price_comments", "pricing_urls", "extractors", "price_variants"})
+_PRICES = ("_mtok", "_kcount")  # for a million tokens, and for a thousand calls or searches
 _NO_TABLE = "This is not a price table as genai-prices publishes it"
 
 
@@ -124,7 +125,7 @@ def _check_rule(rule: MatchLogic | None, owner: str) -> None:
 def _check_prices(info: ModelInfo) -> None:
     periods = [info.prices] if isinstance(info.prices, ModelPrice) else [period.prices for period in info.prices]
     amounts: list[Decimal] = []
-    for price in (price for period in periods for key, price in vars(period).items() if key.endswith("_mtok")):
+    for price in (price for period in periods for key, price in vars(period).items() if key.endswith(_PRICES)):
         if isinstance(price, TieredPrices):
             amounts += [price.base, *(tier.price for tier in price.tiers)]
         elif price is not None:

@@ -51,8 +51,9 @@ from goalguard.ledger.prices import cost, rates_for
 from goalguard_schemas.amounts import NOTHING, Amount, Buckets
 from goalguard_schemas.briefing import Tariff
 from goalguard_schemas.events import Reported
+from goalguard_schemas.marks import unmarked
 from goalguard_schemas.policy import Policy
-from goalguard_schemas.reports import ESTIMATED, Gate, GateKind, Goal, Report, Round
+from goalguard_schemas.reports import Gate, GateKind, Goal, Report, Round
 
 _UNUSED = (0, 0, 0, 0)
 
@@ -160,7 +161,7 @@ class ReportRewriter:
             keeper = self.keeper = AllowanceKeeper(keeper.briefing, keeper.counts)
         if self.last is None or self.last.rates != event.rates:
             for model, rates in event.rates.items():
-                keeper.briefing.listed[model.removesuffix(ESTIMATED)] = (Tariff(0, 0, rates),)
+                keeper.briefing.listed[unmarked(model)] = (Tariff(0, 0, rates),)
         keeper.note(event.report, event.at)
         self.last = event
 

@@ -9,7 +9,8 @@ from goalguard.list_prices.table import in_force
 from goalguard.list_prices.tariffs import USUAL_MODELS, tariffs
 from goalguard_schemas.base import Labels
 from goalguard_schemas.briefing import Briefing
-from goalguard_schemas.reports import ESTIMATED, Report
+from goalguard_schemas.marks import unmarked
+from goalguard_schemas.reports import Report
 from goalguard_schemas.topics import DAY_MS
 
 MAX_MODELS_PER_CONNECTION = 64
@@ -46,6 +47,6 @@ class Briefer:
     def _with_prices_of(self, models: Collection[str]) -> Briefing:
         now, table = now_ms(), in_force(self._history.prices)
         self._priced.update(models)
-        names = {model.removesuffix(ESTIMATED) for model in models}
+        names = {unmarked(model) for model in models}
         terms = self._history.latest.terms(self._instance, self._labels)
         return briefing(terms, now, {name: tariffs(name, now, table) for name in names})

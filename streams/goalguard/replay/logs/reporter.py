@@ -12,7 +12,7 @@ from goalguard import list_prices
 from goalguard.control import Control
 from goalguard.guard.rules import LIMITS
 from goalguard.guard.state import SESSION_MS
-from goalguard.ledger.prices import cost, rates_for
+from goalguard.ledger.prices import cost, fees_for, rates_for
 from goalguard.replay.logs.entries import Header
 from goalguard.replay.logs.names import fit
 from goalguard_schemas.amounts import Buckets, Rates
@@ -34,9 +34,10 @@ class Headroom:
         self._allowed = [(unit, most) for unit, most in allowed if most is not None]
         self._policy, self._tokens, self._picos = policy, 0, 0
 
-    def charge(self, model: str, tokens: Buckets, listed: Rates | None) -> None:
+    def charge(self, model: str, tokens: Buckets, listed: dict[str, Rates]) -> None:
         self._tokens += sum(tokens)
-        self._picos += cost(tokens, rates_for(model, self._policy, listed)[0])
+        self._picos += cost(tokens, rates_for(model, self._policy, listed.get(model))[0])
+        self._picos += fees_for(model, self._policy, listed, calls=1)
 
     def remains(self, age_ms: int) -> bool:
         used = {"tokens": self._tokens, "usd": self._picos, "ms": age_ms}
@@ -87,7 +88,7 @@ class Reporter:
             return
         moment = self._move_to(now, levels)
         if self._headroom:
-            self._headroom.charge(model, tokens, moment.rates.get(model))
+            self._headroom.charge(model, tokens, moment.rates)
         can_wait = self._has_headroom(now)
         self._send_or_drop_unsent(moment, makes_up=can_wait)
         if can_wait:

@@ -125,6 +125,7 @@ class Level:
         """Forgets what a harness's process knows, and the log does not carry over to the next."""
         self._last_call = self._last_input = self._messages_read = 0
         self._usage: dict[str, Buckets] = {}
+        self._model_calls: dict[str, int] = {}
         self._steps = Steps()
         self._calls: dict[str, log.ToolCalled] = {}
         self._running = self._offered = self._in_command = False
@@ -235,6 +236,7 @@ class Level:
         a, b, c, d = self._usage.get(name, (0, 0, 0, 0))
         uncached, output, read, written = call.tokens
         self._usage = self._usage | {name: (a + uncached, b + output, c + read, d + written)}
+        self._model_calls = self._model_calls | {name: self._model_calls.get(name, 0) + 1}
         self._last_input = uncached + read + written
         if call.is_step:
             self._last_call = self._last_input + output
@@ -249,6 +251,7 @@ class Level:
         return {
             "goal": goal,
             "usage": self._usage,
+            "calls": self._model_calls,
             "last_call": self._last_call,
             "last_input": self._last_input,
             "repeated_steps": self._steps.root.novelty.repeats,
