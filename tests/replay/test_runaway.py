@@ -91,15 +91,15 @@ def test_the_first_screen_of_a_phone_tells_it_all(runaway, tmp_path):
 
     for answer in (
         "Runaway spend in team docs 2 goals on batch-1 ($19.00) and batch-2 ($19.00).",
-        "Above the usual $38.00 of $38.19 spent in 3 min 5 s",
-        "usual: $0.06",
+        "Cost above usual $38.00 of $38.19 spent in 3 min 5 s",
+        "usual $0.06 (prior 10 min)",
         "After the halt $1.03",
         "12:10:00 Spend began to rise.",
-        "12:10:45 tried.yml would have begun to block its goals, by maxUsd. 45 s after it began",
+        "12:10:45 tried.yml would have acted, by maxUsd. 45 s after it began",
         "12:12:00 Alert fired. Spike: team docs spent $12.06 in a minute. 2 min 0 s after it began",
         "12:13:00 ada (lead) halted team=docs: “a <b>loop</b>”. 3 min 0 s after it began, 1 min 0 s after the alert",
         "12:13:30 bo (admin) released the halt: “fixed”. 30 s after the halt",
-        "tried.yml would have saved $28.00 of the $38.19.",
+        "tried.yml would have stopped it at 12:10:45, and saved $28.00 of the $38.19.",
     ):
         assert answer in text
 
@@ -108,7 +108,7 @@ def test_the_terminal_tells_it_last(runaway):
     said = " ".join(services.cli("replay", runaway).stderr.split())
 
     assert "Runaway spend in team docs." in said and "12:13:00 UTC ada (lead) halted team=docs" in said
-    assert said.endswith("After the halt: $1.03, spent within 25 s of it.")
+    assert said.endswith("After the halt: $1.03, spent in the next 25 s.")
 
 
 def test_another_team_s_period_has_no_incident_and_says_so(runaway, tmp_path):
@@ -141,6 +141,13 @@ def test_a_halt_with_no_rise_before_it_is_not_called_a_runaway(tmp_path):
 
     assert incident_text.title(incident) == "Work was stopped in team docs"
     assert moments[0].startswith("ada (lead) halted") and not incident.spent
+
+
+def test_a_policy_that_stops_only_some_of_it_is_not_said_to_stop_it(runaway, tmp_path):
+    policy = "overrides: [{match: {instance: batch-1}, limits: {maxUsd: 5}}]"
+    incident = what_if(runaway, policy, tmp_path)[0].result.period.incident
+
+    assert incident_text.what_if(incident, "It")[0] == "It would only have slowed it, and saved $14.00 of the $38.19."
 
 
 def test_a_policy_that_stops_nothing_says_so(runaway, tmp_path):

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from itertools import islice
 
 import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition
@@ -11,10 +12,11 @@ from aiokafka.admin import RecordsToDelete
 from goalguard.clock import now_ms
 from goalguard.demo.fleet import Fleet, Habits
 from goalguard.kafka.connection import client_options
+from goalguard.replay import topics
 from goalguard_schemas.topics import DECISIONS, EVENTS, TOPICS
 from tests import services
 from tests.kafka_admin import admin_client
-from tests.replay.recording import HOUR, late_reports, lines
+from tests.replay.recording import HOUR, late_reports, lines, quiet
 
 POLICY = """
 limits: {maxBarrenRounds: %d, maxRepeatedRounds: 3}
@@ -136,6 +138,19 @@ def test_a_past_period_whose_reports_arrived_late_costs_what_report_says(past, t
         said = past.cli("replay", *source, *past.period).stderr
         assert "1 session with 1 goal" in said and "They spent 2,000,000 tokens ($2.00) in that time." in said
     assert (past.report["total"]["tokens"], past.report["total"]["usd"]) == (2_000_000, "2.00")
+
+
+def test_a_read_goes_on_where_it_was_after_another_has_come_in_between(past, monkeypatch):
+    """As when a step has failed, and its state is made again."""
+    monkeypatch.setattr(topics, "FETCH_BYTES", 4096)
+    with topics.connect(past.settings) as source:
+        whole, interrupted = [item[3:] for item in source.read(["events"], quiet)], []
+        for item in source.read(["events"], quiet):
+            interrupted.append(item[3:])
+            if len(interrupted) == len(whole) // 3:
+                assert len(list(islice(source.read(["events"], quiet), len(whole) // 2))) > 100
+
+    assert interrupted == whole
 
 
 def test_an_export_overwrites_nothing_and_says_when_nothing_matches(past, tmp_path):

@@ -5,13 +5,10 @@ import json
 import random
 import re
 from collections import Counter
-from types import SimpleNamespace
-
-import pytest
 
 from goalguard.guard.step import step
 from goalguard.replay import steps
-from goalguard.replay.source import Extent, Findings, Scope
+from goalguard.replay.source import Extent, Scope
 from goalguard_schemas.decisions import Answer
 from goalguard_schemas.events import EVENT
 from goalguard_schemas.ledger import Claim
@@ -166,21 +163,22 @@ def test_a_range_is_replayed_on_state_from_before_it(original, recording):
     assert expected and [decision for _, at, decision in told if at >= since] == expected
 
 
-@pytest.mark.parametrize("failing", [3, 60])
-def test_a_step_that_raises_is_undone_as_a_worker_undoes_it(recording, monkeypatch, failing):
-    events = recording.streams["events"]
-    key = Counter(event.key for event in events).most_common(1)[0][0]
-    own = [event for event in events if event.key == key]
+def test_a_step_that_raises_is_undone_as_a_worker_undoes_it(recording, monkeypatch):
+    key = Counter(event.key for event in recording.streams["events"]).most_common(1)[0][0]
+    own = [event for event in recording.streams["events"] if event.key == key]
+    failing = own[20], own[50]  # the first is undone from the source, and later ones from a copy
 
     def half_done(session, event, history):
-        if event is own[failing]:
+        if any(event is each for each in failing):
             session.serial += 1000
             raise ValueError("a bug")
         return step(session, event, history)
 
     def outputs(step, events):
         monkeypatch.setattr(steps, "session_step", step)
-        replaying = steps.Steps(SimpleNamespace(history=recording.history, findings=Findings()), None)
-        return [each for event in events for each in replaying.session(key, (event.received, "events", event, "", 0))]
+        source = Recording(recording.history)
+        source.streams["events"] = events
+        replaying = steps.Steps(source, None)
+        return [each for item in source.read(["events"], None) for each in replaying.session(key, item)]
 
-    assert outputs(half_done, own) == outputs(step, own[:failing] + own[failing + 1 :])
+    assert outputs(half_done, own) == outputs(step, own[:20] + own[21:50] + own[51:])

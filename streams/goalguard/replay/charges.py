@@ -49,11 +49,11 @@ class Charges:
     def total(self, start: int, end: int, sessions: Container[str]) -> int:
         return round(sum(charge.picos for charge in self.between(start, end, sessions)))
 
-    def peak(self) -> int | None:
-        """Returns the time of the last charge in the costliest minute."""
+    def peak(self, least: int) -> int | None:
+        """Returns the time of the last charge in the costliest minute, if that cost at least so much."""
         self._flush()
-        query = f"select max(at) from charges group by at / {MINUTE} order by total(picos) desc limit 1"
-        return next((at for (at,) in self._disk.execute(query)), None)
+        query = f"select max(at), total(picos) from charges group by at / {MINUTE} order by 2 desc limit 1"
+        return next((at for at, picos in self._disk.execute(query) if picos >= least), None)
 
     def _flush(self) -> None:
         self._disk.executemany("insert into charges values (?, ?, ?, ?, ?)", self._batch)

@@ -2,8 +2,9 @@
 
 from goalguard.views.timeline import Entry, tell
 from goalguard.views.timeline_store import Decided, Level, level_of
-from goalguard_schemas.amounts import NOTHING, Amount
+from goalguard_schemas.amounts import Amount
 from goalguard_schemas.decisions import Decision
+from goalguard_schemas.policy import Limits
 from goalguard_schemas.reports import Goal, Report
 
 MAX_LEVELS = 400
@@ -14,15 +15,22 @@ class GoalTimeline:
     """It is bounded, so a long goal is drawn more coarsely and is not cut short."""
 
     def __init__(self) -> None:
-        self.limit = NOTHING
+        self.limits = Limits()
         self.levels: list[Level] = []
         self.decisions_left_out = 0
         self._decisions: list[Decided] = []
         self._spacing_ms = 0
+        self._shapes: list[object] = []  # all but the spend of the last three reports
 
-    def reported(self, at: int, report: Report, goal: Goal | None, spent: Amount) -> None:
+    def reported(self, at: int, report: Report, goal: Goal | None, spent: Amount, limits: Limits) -> None:
         """`spent` counts from the goal's start, over any restarts of its harness, so all levels share one meter."""
-        levels = self.levels
+        levels, self.limits = self.levels, limits
+        at_gate = report.gate is not None and report.gate.kind == "round"
+        shape = goal, at_gate, report.jobs, report.children, report.round, report.outcome, report.ended
+        self._shapes = [*self._shapes[-2:], shape]
+        if self._shapes.count(shape) == 3:  # most reports only add spend, and one level can stand for a run of them
+            levels[-1].at, levels[-1].tokens, levels[-1].picos = at, spent.tokens, spent.picos
+            return
         level = level_of(report, at, goal, spent)
         level.meter, level.seq = "", levels[-1].seq + 1 if levels else 1
         if len(levels) > 1 and at - levels[-2].at < self._spacing_ms:

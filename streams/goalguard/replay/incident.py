@@ -76,7 +76,7 @@ def examine(source: Source, scope: Scope, charges: Charges, first: int, last: in
     period = Period(start, max([last, start, *(action.at for action in done)]), charges, done)
     alerts, stops = ([action for action in done if action.kind == kind] for kind in ("spike", "stop"))
     leads = [(action.at, action.sessions) for action in alerts[-MAX_SEARCHES:] + stops[-MAX_SEARCHES:]]
-    if peak := charges.peak():
+    if peak := charges.peak(spikes.FLOOR):
         leads.append((peak, set(charges.labels)))
     rises = [rise for at, sessions in leads if (rise := _rise_at(period, at, _whole_team(sessions, charges)))]
     if rises:

@@ -13,12 +13,13 @@ from goalguard_schemas.amounts import PICOS_PER_USD
 
 MAX_NAMED = 3
 MAX_ACTIONS = 2  # beside the alert and the stop
+MAX_UNSTOPPED_SHARE = 0.1  # a policy that lets more of the spend through after its first block only slows it
 STILL_MS = 15_000  # a rise with a charge so near to a moment was still under way then
 
 
 class Moment(NamedTuple):
     at: int
-    kind: str  # `began`, `ended`, `saved` or the kind of an action
+    kind: str  # `began`, `ended`, `policy` or the kind of an action
     text: str
     delay: str = ""  # how long it took to come
 
@@ -55,15 +56,15 @@ def figures(incident: Incident) -> list[Figure]:
     found = []
     spent = f"{usd(incident.spent)} spent in {took(incident.began, incident.ended)}"
     if incident.spent and incident.usual is None:
-        found.append(Figure("Above the usual", "unknown", spent))
+        found.append(Figure("Cost above usual", "unknown", spent))
         found.append(Figure("Spend a minute", usd(incident.rate), "for the usual, start the period earlier"))
     elif incident.spent:
         minutes = round((incident.began - incident.usual_from) / MINUTE)
-        usual = f"usual: {usd(incident.usual or 0)}, in the {minutes} min before"
-        found.append(Figure("Above the usual", usd(incident.above_usual), f"of {spent}"))
+        usual = f"usual {usd(incident.usual or 0)} (prior {minutes} min)"
+        found.append(Figure("Cost above usual", usd(incident.above_usual), f"of {spent}"))
         found.append(Figure("Spend a minute", usd(incident.rate), usual))
     if stop := incident.stop:
-        last = f"spent within {took(stop.at, incident.last_charge_at)} of it"
+        last = f"spent in the next {took(stop.at, incident.last_charge_at).removeprefix('under ')}"
         note = last if incident.spent_after_stop else "nothing more was spent"
         found.append(Figure(f"After {stop.name}", usd(incident.spent_after_stop), note))
     return found
@@ -89,9 +90,11 @@ def moments(period: Period, incident: Incident, policy: str | None) -> list[Mome
         told.insert(0, Moment(began, "began", opening if alert else f"{opening} No spike alert is on record."))
     if policy and incident.blocks:
         first = incident.blocks[0]
-        told.append(moment(first.at, "saved", f"{policy} would have begun to block its goals, by {first.rule}."))
-    if blocked := incident.obeyed:
-        told.append(moment(blocked[-1], "ended", f"It had taken effect: {count(len(blocked), 'goal')} blocked."))
+        told.append(moment(first.at, "policy", f"{policy} would have acted, by {first.rule}."))
+    if stop and (blocked := incident.obeyed):
+        told.append(
+            moment(blocked[-1], "ended", f"{stop.name.capitalize()} had blocked {count(len(blocked), 'goal')}.")
+        )
     if incident.spent and ended >= period.end - STILL_MS and (not stop or ended > stop.at + MINUTE):
         told.append(moment(period.end, "ended", "It was still going on at the last report."))
     elif incident.spent and (not stop or abs(ended - stop.at) > STILL_MS):
@@ -100,16 +103,17 @@ def moments(period: Period, incident: Incident, policy: str | None) -> list[Mome
 
 
 def what_if(incident: Incident, policy: str) -> tuple[str, str]:
-    """Returns what the policy would have saved, and then how much sooner it would have acted."""
+    """Returns whether the policy would have stopped it and what that would have saved, and then the details."""
     if not incident.blocks:
         return f"{policy} would not have stopped it.", "It blocks none of these goals, and saves nothing."
     first, stop = incident.blocks[0].at, incident.stop
     sooner = f", {took(first, stop.at)} before {stop.name}" if stop and first < stop.at else ""
-    rest = f" Goals not yet blocked spend {usd(incident.unstopped)} after that." if incident.unstopped else ""
-    return (
-        f"{policy} would have saved {usd(incident.saved)} of the {usd(incident.spent)}.",
-        f"It blocks {count(len(incident.blocks), 'goal')} from {clock(first)}{sooner}.{rest}",
-    )
+    saved = f"saved {usd(incident.saved)} of the {usd(incident.spent)}"
+    blocks = f"It blocks {count(len(incident.blocks), 'goal')}"
+    if incident.unstopped > incident.spent * MAX_UNSTOPPED_SHARE:
+        rest = f"Other goals spend {usd(incident.unstopped)} after that."
+        return f"{policy} would only have slowed it, and {saved}.", f"{blocks}, from {clock(first)}{sooner}. {rest}"
+    return f"{policy} would have stopped it at {clock(first)}, and {saved}.", f"{blocks}{sooner}."
 
 
 def usd(picos: int) -> str:

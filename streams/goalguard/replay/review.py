@@ -18,10 +18,11 @@ from goalguard.replay.source import Scope, Source
 from goalguard.replay.spill_dict import SpillDict
 from goalguard.replay.story import MAX_RESUMES, Block, Resume, Stop, Story
 from goalguard.replay.tally import Tally
-from goalguard_schemas.amounts import NOTHING, Amount, to_picos
+from goalguard_schemas.amounts import NOTHING, Amount
 from goalguard_schemas.codes import AUTO_RESUMED_PAUSES
 from goalguard_schemas.decisions import Decision
 from goalguard_schemas.events import Reported
+from goalguard_schemas.policy import Limits
 from goalguard_schemas.reports import Goal
 
 # A new decision in scope: the session, the time, the decision, and the event that caused it.
@@ -197,21 +198,19 @@ class Review:
             request.shown = True
         request.spent, request.estimated = request.spent + charged, session.tokens.estimated
         request.last = max(request.last, at)
-        if not track.has_goal_in_force:
-            self._draw(request, at, session, None, request.spent)
+        if request.timeline and not track.has_goal_in_force:
+            request.timeline.reported(at, session.report, None, request.spent, self._limits(session))
         return request
 
-    def _draw(self, story: Story, at: int, session: Session, goal: Goal | None, spent: Amount) -> None:
-        if story.timeline:
-            story.timeline.reported(at, session.report, goal, spent)
-            limits = self.history.at(session.control).terms(session.instance, session.labels).limits
-            story.timeline.limit = Amount(limits.max_tokens or 0, to_picos(limits.max_usd) if limits.max_usd else 0)
+    def _limits(self, session: Session) -> Limits:
+        return self.history.at(session.control).terms(session.instance, session.labels).limits
 
     def _follow(self, story: Story, at: int, session: Session, goal: Goal, spent: Amount) -> None:
         moved = spent.tokens != story.spent.tokens or goal.rounds != story.rounds or goal.phase != story.phase
         if moved or session.residency.waiting_since is not None:
             story.last = max(story.last, at)
-        self._draw(story, at, session, goal, spent)
+        if story.timeline:
+            story.timeline.reported(at, session.report, goal, spent, self._limits(session))
         story.phase, story.code, story.rounds = goal.phase, goal.code, goal.rounds
         story.spent, story.estimated = spent, session.tokens.estimated
 

@@ -14,24 +14,7 @@ from goalguard_schemas.base import PROBE
 from goalguard_schemas.decisions import Answer
 from goalguard_schemas.events import Reported
 
-MIN_JOURNAL = 32  # records between two snapshots of a state
-SNAPSHOT_BYTES_A_RECORD = 256  # a larger state, such as a busy pool's, gets its snapshots less often
-
 State = TypeVar("State")
-
-
-class Row(Generic[State]):
-    """A state, and what is needed to make it again: a snapshot, and the records that it has taken since."""
-
-    __slots__ = ("journal", "snapshot", "state")
-
-    def __init__(self, state: State | None = None) -> None:
-        self.state, self.snapshot = state, pickle.dumps(state)
-        self.journal: list[Any] = []
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A row that is put away on disk needs only its state, which is then a snapshot of itself."""
-        return Row, (self.state,)
 
 
 class Table(Generic[State]):
@@ -40,29 +23,46 @@ class Table(Generic[State]):
     def __init__(
         self, step: Callable[[State | None, Any, History], tuple[State | None, Sequence[object]]], source: Source
     ) -> None:
-        self._step, self._history, self._damage = step, source.history, source.findings.damage
-        self._rows: SpillDict[Row[State]] = SpillDict()
+        self._step, self._source, self._history = step, source, source.history
+        self._states: SpillDict[State] = SpillDict()
+        self._has_failed = False
 
     def step(self, key: str, item: Item) -> tuple[State | None, Sequence[object]]:
+        """A step changes its state in place, so one that raises leaves it half done.
+
+        Copying each state first would double a replay's time. So that begins only once a step has failed, and the
+        state that the first failure spoils is made again from the source.
+        """
         at, _, record, place, number = item
-        self._rows.tidy(at)
-        row = self._rows.get(key)
-        if row is None or len(row.journal) >= MIN_JOURNAL + len(row.snapshot) // SNAPSHOT_BYTES_A_RECORD:
-            row = self._rows[key] = Row(row.state if row else None)
+        self._states.tidy(at)
+        before = self._states.get(key)
+        copy = pickle.dumps(before) if self._has_failed else None
         try:
-            row.state, outputs = self._step(row.state, record, self._history)
+            state, outputs = self._step(before, record, self._history)
         except Exception as error:
-            # The incident under review may be this very failure, so the replay goes on. A step changes its state in
-            # place, and has left it half done. But it is pure, so the earlier ones can be run again.
-            self._damage.add(f"{place} {number}: the step failed on this record ({error!r}); skipped.")
-            row.state = pickle.loads(row.snapshot)
-            for earlier in row.journal:
-                row.state, _ = self._step(row.state, earlier, self._history)
+            # The incident under review may be this very failure, so the replay goes on.
+            self._source.findings.damage.add(f"{place} {number}: the step failed on this record ({error!r}); skipped.")
+            self._keep(key, pickle.loads(copy) if copy else self._state_before(key, item))
+            self._has_failed = True
             return None, ()
-        row.journal.append(record)
-        if row.state is None:
-            del self._rows[key]
-        return row.state, outputs
+        if state is not before:
+            self._keep(key, state)
+        return state, outputs
+
+    def _keep(self, key: str, state: State | None) -> None:
+        if state is None:
+            self._states.pop(key, None)
+        else:
+            self._states[key] = state
+
+    def _state_before(self, key: str, item: Item) -> State | None:
+        state = None
+        for _, _, record, *place in self._source.read([item[1]], lambda *_: None):
+            if tuple(place) == item[3:]:
+                break
+            if record.key == key:
+                state, _ = self._step(state, record, self._history)
+        return state
 
 
 class Steps:

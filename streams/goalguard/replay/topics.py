@@ -42,6 +42,7 @@ class Topics:
         self._partitions = self._assign(settings)
         self._first: dict[TopicPartition, int] = {}
         self._end: dict[TopicPartition, int] = {}
+        self._positions: dict[TopicPartition, int] = {}  # the consumer's
         for partitions in filter(None, self._partitions.values()):
             self._end |= self._run(consumer.end_offsets(partitions))
             self._first |= self._run(consumer.beginning_offsets(partitions))
@@ -117,24 +118,23 @@ class Topics:
 
     def _batches(self, partition: TopicPartition) -> Iterator[list[Any]]:
         position, end = self._first[partition], self._end[partition]
-        self._run(self._seek(partition, position))
         while position < end:
             batch, position = self._run(self._fetch(partition, position))
             yield [message for message in batch if message.offset < end]
         self._run(self._pause(partition))
 
-    async def _seek(self, partition: TopicPartition, offset: int) -> None:
-        self._consumer.seek(partition, offset)
-        self._consumer.resume(partition)
-
     async def _pause(self, partition: TopicPartition) -> None:
         self._consumer.pause(partition)
 
     async def _fetch(self, partition: TopicPartition, position: int) -> tuple[list[Any], int]:
+        if self._positions.get(partition) != position:  # this read has just begun, or another has come in between
+            self._consumer.seek(partition, position)
+        self._consumer.resume(partition)
         while True:
             batches = await self._consumer.getmany(partition, timeout_ms=500)
             # The position also moves past transaction markers, which are no messages.
             if (reached := await self._consumer.position(partition)) > position:
+                self._positions[partition] = reached
                 return batches.get(partition, []), reached
 
     def _assign(self, settings: Settings) -> dict[str, list[TopicPartition]]:

@@ -1,5 +1,7 @@
 """The top of the report, which tells the incident within one screen of a phone."""
 
+import re
+
 from goalguard.formats.times import show_time
 from goalguard.ledger.windows import HOUR, MINUTE
 from goalguard.replay import incident_text as text
@@ -12,7 +14,7 @@ MIN_BAR_MS = 10_000  # a shorter bar would show single model calls, and not a ra
 
 def draw(period: Period, policy: str | None) -> list[str]:
     incident = period.incident
-    parts: list[str] = [tag("h1", text.title(incident)), tag("p", text.culprits(incident))]
+    parts: list[str] = [tag("h1", text.title(incident)), _with_whole_names(text.culprits(incident))]
     if incident is None:
         return [*parts, _chart(period, None, [], policy)]
     moments = text.moments(period, incident, policy)
@@ -23,13 +25,18 @@ def draw(period: Period, policy: str | None) -> list[str]:
     parts += [tiles(text.figures(incident)), _chart(period, incident, moments, policy), tag("ol.moments", *rows)]
     if policy and incident.spent:
         saving, when = text.what_if(incident, policy)
-        parts.append(tag("p.note.good" if incident.saved else "p.note.warn", tag("b", saving), " ", when))
+        parts.append(tag("p.note.policy" if incident.saved else "p.note.warn", tag("b", saving), " ", when))
     return parts
 
 
 def tiles(figures: list[text.Figure]) -> Markup:
     each = (tag("div", tag("dt", name), tag("dd", value, tag("small", note))) for name, value, note in figures)
     return tag("dl.tiles", *each)
+
+
+def _with_whole_names(sentence: str) -> Markup:
+    """A browser would break the line at a hyphen in a host's name."""
+    return tag("p", *(tag("span.name", word) if "-" in word else word for word in re.split("( )", sentence)))
 
 
 def _sentence(moment: text.Moment) -> Markup:
@@ -40,7 +47,7 @@ def _chart(period: Period, incident: Incident | None, moments: list[text.Moment]
     """Spend a minute as bars, under the numbers of the moments. A long period is cut to the time round the incident."""
     start, end, sessions = period.start, period.end, set(period.charges.labels)
     if incident:
-        margin = max(incident.ended - incident.began, 3 * MINUTE)
+        margin = max(incident.ended - incident.began, 2 * MINUTE)
         start, end, sessions = max(start, incident.began - margin), min(end, incident.ended + margin), incident.sessions
     count = max(min((end - start) // MIN_BAR_MS, BARS), 1)
     length = end - start + 1
@@ -65,9 +72,9 @@ def _chart(period: Period, incident: Incident | None, moments: list[text.Moment]
     if incident and incident.usual is not None:
         y = f"{100 - 100 * incident.usual / top:.1f}%"
         shapes.append(tag("line.usual", x1=0, x2="100%", y1=y, y2=y))
-        keys.append(tag("span.usual", "usual rate"))
+        keys.append(tag("span.usual", "usual"))
     if any(saved):
-        keys.append(tag("span.saved", "saved by the policy"))
+        keys.append(tag("span.saved", "would be saved"))
     gap, place = length // 15, start - length
     for number, moment in enumerate(moments, 1):
         if moment.at <= end:

@@ -16,7 +16,7 @@ from goalguard.replay.story import Story, short_name
 from goalguard.replay.whatif import CAVEAT
 from goalguard.views import timeline_chart
 from goalguard.views.timeline import Entry, summarise
-from goalguard_schemas.amounts import show_usd
+from goalguard_schemas.amounts import Amount, show_usd, to_picos
 
 MAX_ACTIONS = 200
 _HEAD = (
@@ -139,7 +139,8 @@ def _stop(story: Story, result: summary.Result) -> str:
 
 def _chart(story: Story, timeline: GoalTimeline, entries: list[Entry]) -> Markup:
     """Draws the goal in dollars, unless a limit on tokens is nearer."""
-    limit, spent = timeline.limit, story.spent
+    limits, spent = timeline.limits, story.spent
+    limit = Amount(limits.max_tokens or 0, to_picos(limits.max_usd) if limits.max_usd else 0)
     dollars = not limit.tokens or 0 < spent.tokens * limit.picos < spent.picos * limit.tokens
     show: Callable[[int], str] = show_usd if dollars else summary.show_tokens
     used, bound = (spent.picos, limit.picos) if dollars else (spent.tokens, limit.tokens)
