@@ -7,12 +7,13 @@ from playwright.sync_api import sync_playwright
 
 from goalguard.ledger import spikes
 from goalguard.replay import incident_text
+from goalguard.replay.export import export
 from goalguard.replay.source import Scope
 from goalguard_schemas.control import Halt, Release
 from goalguard_schemas.events import Reported
 from goalguard_schemas.reports import Gate, Goal, Report
 from tests import services
-from tests.replay.recording import Recording, replay, what_if
+from tests.replay.recording import Recording, quiet, replay, what_if
 
 NOON = 1_798_804_800_000  # 2027-01-01
 SECOND, CENT = 1000, 10**10
@@ -120,6 +121,22 @@ def test_another_team_s_period_has_no_incident_and_says_so(runaway, tmp_path):
 
 def test_a_steady_host_is_not_blamed_for_its_team_s_alert(runaway):
     assert told(runaway, Scope(labels={"instance": "laptop"}, until=HALT - 1))[0] is None
+
+
+def test_a_session_that_moved_from_another_team_is_exported_without_that_time(tmp_path):
+    live = Recording()
+    for event in calls("laptop", "zebra", range(5, 100, 10), 1):
+        if event.report.seq == 3:
+            live.apply(Halt(id="h", who="bo (admin)", at=event.at, reason="zebra loops", labels={"team": "zebra"}))
+        labels = {"team": "docs"} if event.report.seq > 5 else event.labels
+        live.feed(event.model_copy(update={"labels": labels, "control": live.history.version}))
+
+    export(live, tmp_path, quiet, {"team": "docs"})
+
+    assert "zebra" in live.streams["decisions"][3].decision.detail
+    assert not [path.name for path in tmp_path.iterdir() if "zebra" in path.read_text()]
+    result = replay(tmp_path)[0].result
+    assert result.totals.goals == 1 and "had other labels for a time" in "".join(result.findings.gaps)
 
 
 def test_a_period_that_begins_in_the_runaway_does_not_guess_the_usual_rate(runaway):

@@ -52,13 +52,17 @@ def _write(source: Source, folder: Path, progress: Progress, visible: Visibility
         records = () if events_only and stream != "events" else _records(source, stream, progress, visible)
         files[f"{stream}.jsonl"] = _write_lines(folder / f"{stream}.jsonl", records)
     files["control.jsonl"] = _write_lines(folder / "control.jsonl", _control(source, visible))
+    extent = source.extent.model_copy(update={"tail": None})
+    if visible:
+        extent.shared_pools = frozenset(visible.shared_pools)
+        extent.sessions = extent.sessions and extent.sessions - visible.moved  # so that those are not verified
+        for key in visible.moved:
+            source.findings.gaps.add(f"Session {key} had other labels for a time. That time is left out.")
     manifest = Manifest(
         goalguard=version("goalguard"),
         exported_at=now_ms(),
         scope=source.scope,
-        extent=source.extent.model_copy(
-            update={"tail": None, "shared_pools": frozenset(visible.shared_pools if visible else ())}
-        ),
+        extent=extent,
         gaps=tuple(source.findings.gaps),
         remarks=tuple(source.findings.remarks),
         alerts=tuple(alert for alert in source.alerts if not visible or visible.sees(alert.labels)),

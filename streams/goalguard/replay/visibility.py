@@ -10,7 +10,8 @@ from collections.abc import Iterator, Mapping
 from goalguard.control import History, reaches
 from goalguard.ledger.balance import pool_labels
 from goalguard_schemas import control
-from goalguard_schemas.events import Reported
+from goalguard_schemas.decisions import Answer
+from goalguard_schemas.events import Event, Reported, Tick
 from goalguard_schemas.ledger import Claim
 from goalguard_schemas.policy import Policy
 
@@ -20,25 +21,32 @@ class Visibility:
 
     def __init__(self, within: Mapping[str, str], history: History) -> None:
         self.shared_pools: set[str] = set()  # those from which a claim was left out
+        self.moved: set[str] = set()  # sessions that were another team's for a time, which is left out
         self._within, self._history = within, history
-        self._sessions: set[str] = set()
+        self._sessions: set[str] = set()  # those whose latest report so far has the token's labels
         self._hosts: dict[str, list[dict[str, str]]] = {}  # each set of labels that an instance has reported under
 
     def sees(self, labels: Mapping[str, str]) -> bool:
         return self._within.items() <= labels.items()
 
-    def admit(self, record: object) -> bool:
+    def admit(self, record: Event | Claim | Answer) -> bool:
         """Takes note of a record of any stream, and returns whether the token may see it."""
-        if isinstance(record, Reported):
+        if isinstance(record, Claim):
+            is_own = record.session in self._sessions and record.session not in self.moved
+            if is_own or self._owns(record.key, record.control):
+                return True
+            self.shared_pools.add(record.key)
+            return False
+        if isinstance(record, Answer):
+            return record.key not in self.moved
+        if isinstance(record, Reported) and not self.sees(record.labels):
+            self.moved.add(record.key)
+            self._sessions.discard(record.key)
+        elif isinstance(record, Reported):
             self._sessions.add(record.key)
             if record.labels not in self._hosts.setdefault(record.instance, []):
                 self._hosts[record.instance].append(record.labels)
-        elif isinstance(record, Claim) and not (
-            record.session in self._sessions or self._owns(record.key, record.control)
-        ):
-            self.shared_pools.add(record.key)
-            return False
-        return True
+        return isinstance(record, Tick) or record.key in self._sessions
 
     def entries(self) -> Iterator[tuple[int, control.Entry]]:
         """Yields the control entries that the token may see, with their versions."""
@@ -56,7 +64,7 @@ class Visibility:
                 case control.Grant() | control.Correction():
                     visible = self._owns(entry.pool, version)
                 case control.Requested() | control.OrderGiven():
-                    visible = entry.session in self._sessions
+                    visible = entry.session in self._sessions and entry.session not in self.moved
                 case control.Release() | control.GrantRevoked():
                     visible = entry.target in shown
                 case control.Declined():
