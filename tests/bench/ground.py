@@ -1,6 +1,7 @@
 """Fresh topics with a policy, for the parts that write records themselves and watch single processes."""
 
 import asyncio
+import json
 import sys
 import time
 from collections import defaultdict, deque
@@ -36,8 +37,9 @@ async def ground(bench, python=sys.executable):
     async with producer, AIOKafkaConsumer(bootstrap_servers=broker.address) as observer:
         made = Ground(broker, settings, producer, observer, python)
         try:
-            entry = workload.policy_entry()
-            await producer.send_and_wait(made.name(topics.CONTROL), entry.to_json(), b"bench")
+            # Without the fields that have defaults, some of which an earlier commit would refuse.
+            entry = workload.policy_entry().model_dump(mode="json", exclude_unset=True) | {"type": "policy"}
+            await producer.send_and_wait(made.name(topics.CONTROL), json.dumps(entry).encode(), b"bench")
             yield made
         finally:
             for part in made.parts:
