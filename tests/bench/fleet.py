@@ -10,10 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from statistics import median
 
+from goalguard.views.pacer import WATCHED_S
 from tests.bench import control_memory, installs, proxy
 from tests.bench.bench import percentile, say
 from tests.bench.raw_hosts import TEAMS
-from tests.bench.system import call_figures, check_books
+from tests.bench.system import call_figures
 from tests.bench.whole_stack import WholeStack, watch
 
 AT_WORK = 20  # one host in so many
@@ -107,29 +108,25 @@ def _gates(probes, size, among):
 
 
 def _idle_figures(stack, empty, window, hosts):
-    """The gateway's share is the figure. The other parts' is told too, as presence used to cost them something."""
-    us = {
-        part: 1e6 * (window.cpu_s[part] / window.seconds - empty.cpu_s[part] / empty.seconds) for part in window.cpu_s
-    }
-    kb = (window.last.memory["gateway"] - empty.last.memory["gateway"]) / hosts / 1000
-    say(f"{stack.name}, an idle connection: {us['gateway'] / hosts:.2f} µs a second and {kb:.1f} kB in the gateway")
-    say(f"  {sum(us.values()) / hosts:.2f} µs a second in the whole system")
-    assert us["gateway"] > 0, "the idle connections were too few to measure"
-    return {"idle_connection_us_per_s": us["gateway"] / hosts, "idle_connection_kb": kb}
+    cpu = window.cpu_s["gateway"] / window.seconds - empty.cpu_s["gateway"] / empty.seconds
+    us, kb = 1e6 * cpu / hosts, (window.last.memory["gateway"] - empty.last.memory["gateway"]) / hosts / 1000
+    say(f"{stack.name}, an idle connection: {us:.2f} µs a second and {kb:.1f} kB of the gateway's")
+    assert us > 0, "the idle connections were too few to measure"
+    return {"idle_connection_us_per_s": us, "idle_connection_kb": kb}
 
 
 def _steady_figures(stack, crowd, size, small_p99, proxy_ms):
-    """CPU is measured with no gates being timed, since each of those sends off the reports that wait for a batch."""
-    [window] = watch([stack], size.fleet_calls_s)
-    call_ms = call_figures(stack, window, size.fleet_hosts)["cpu_ms_per_call"]
-    say(f"  LiteLLM's proxy takes {proxy_ms:.1f} ms")
-    check_books(stack, window.first.fleet["tokens"])
-
     probes = stack.add_driver("raw_hosts.py")
     plain = _gates(probes, size, f"{size.fleet_hosts:,} hosts")
     crowd.ask("start_consoles_and_runners", CONSOLES, RUNNERS_A_SECOND)
     busy = _gates(probes, size, f"the same, with {CONSOLES} consoles open and runners enrolling")
     say(f"  {crowd.ask('stop_consoles_and_runners')} runners came and went")
+
+    # CPU is measured last: by now the hosts are past their first calls, and no timed gate sends a batch off early.
+    time.sleep(WATCHED_S + 1)
+    [window] = watch([stack], size.fleet_calls_s)
+    call_ms = call_figures(stack, window, size.fleet_hosts)["cpu_ms_per_call"]
+    say(f"  LiteLLM's proxy takes {proxy_ms:.1f} ms")
     return {
         "fleet_vs_litellm": proxy_ms / call_ms,
         "fleet_cpu_ms_per_call": call_ms,

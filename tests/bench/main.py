@@ -56,7 +56,7 @@ ON_REQUEST = {
     "fleet": fleet.measure,
     "fleet-failover": fleet_failover.measure,
 }
-RATIO = re.compile("gain|vs_|growth|_at_10x")  # in the name of a figure
+RATIO = re.compile("_gain|vs_|growth|_at_10x")  # in the name of a figure
 USUAL = (*SYSTEM, *MEANWHILE, *AFTERWARDS)
 
 
