@@ -36,7 +36,7 @@ def spending():
 
 
 def test_a_developer_asks_for_more_and_a_lead_declines_approves_and_grants(stack, desk, lead, visit):
-    budget = {"name": "daily", "per": "team", "window": "day", "timeZone": NOON_ZONE, "maxUsd": 4}
+    budget = {"name": "daily", "per": "team", "window": "day", "timeZone": NOON_ZONE, "maxUsd": 4.5}
     set_policy(stack, limits={}, budgets=[budget], prices=PRICES)
     chat = desk.goal(spending())
     chat.until("block:shared-budget")
@@ -47,7 +47,7 @@ def test_a_developer_asks_for_more_and_a_lead_declines_approves_and_grants(stack
     expect(page.locator("#banners")).to_contain_text("asks for $20.00 more of daily (payments)")
     page.get_by_role("link", name="Answer", exact=True).click()
     expect(page.get_by_role("region", name="Requests")).to_contain_text(MARKUP)
-    expect(act(page, "Approve $20.00").get_by_role("alert")).to_contain_text("Leads may add $4.00")
+    expect(act(page, "Approve $20.00").get_by_role("alert")).to_contain_text("Leads may add $4.50")
     page.keyboard.press("Escape")
     expect(act(page, "Decline $20.00", Reason="make it smaller")).to_contain_text("Declined")
     page.keyboard.press("Escape")
