@@ -92,7 +92,7 @@ def test_the_first_screen_of_a_phone_tells_it_all(runaway, tmp_path):
 
     for answer in (
         "Runaway spend in team docs 2 goals on batch-1 ($19.00) and batch-2 ($19.00).",
-        "Cost above usual $38.00 of $38.19 spent in 3 min 5 s",
+        "Above the usual $38.00 of $38.19 spent in 3 min 5 s",
         "usual $0.06 (prior 10 min)",
         "After the halt $1.03",
         "12:10:00 Spend began to rise.",

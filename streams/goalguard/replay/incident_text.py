@@ -56,12 +56,12 @@ def figures(incident: Incident) -> list[Figure]:
     found = []
     spent = f"{usd(incident.spent)} spent in {took(incident.began, incident.ended)}"
     if incident.spent and incident.usual is None:
-        found.append(Figure("Cost above usual", "unknown", spent))
+        found.append(Figure("Above the usual", "unknown", spent))
         found.append(Figure("Spend a minute", usd(incident.rate), "for the usual, start the period earlier"))
     elif incident.spent:
         minutes = round((incident.began - incident.usual_from) / MINUTE)
         usual = f"usual {usd(incident.usual or 0)} (prior {minutes} min)"
-        found.append(Figure("Cost above usual", usd(incident.above_usual), f"of {spent}"))
+        found.append(Figure("Above the usual", usd(incident.above_usual), f"of {spent}"))
         found.append(Figure("Spend a minute", usd(incident.rate), usual))
     if stop := incident.stop:
         last = f"spent in the next {took(stop.at, incident.last_charge_at).removeprefix('under ')}"

@@ -129,7 +129,9 @@ def _of_record(source: Source, request: Request, policy: Policy | None, sink: Si
             not has.session and has.labels.items() <= needed.labels.items() and (has.since or 0) <= (needed.since or 0)
         )
         if policy.budgets and not is_whole:
-            source.findings.gaps.add(f"The budgets count only the sessions that match {has.describe()}.")
+            source.findings.gaps.add(
+                f"Only the sessions that match {has.describe()} are here. A budget that others share runs out sooner."
+            )
         WhatIf(policy, review).run(source, progress)
     elif request.verify:
         verdict = Verifier(source, review).run(progress)
