@@ -54,6 +54,7 @@ def trusted(provider, rules):
         ({"labels": {"instance": "{sub}"}}, "cannot be a label"),
         ({"labels": {"repo": {"repository": None}}}, "repo takes a single value"),
         ({"claim": {"ref": "main"}}, "Did you mean claims?"),
+        ({"for": "2h"}, "use identityFor"),
         ({"keys": "missing.json"}, "there is no file"),
     ],
 )

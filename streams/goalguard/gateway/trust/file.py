@@ -95,6 +95,8 @@ def _check(rule: Rule) -> None:
         raise UserError(f"Anyone can get a token from this issuer. Bind your own id, as {' or '.join(owner_claims)}.")
     if rule.role == "instance":
         raise UserError("A rule's role is viewer, lead, admin or enrolment. For hosts, use enrolment.")
+    if "for_ms" in rule.model_fields_set and not rule.sign_in:
+        raise UserError("`for` is how long a sign-in lasts, and needs signIn. For a host's identity, use identityFor.")
     if rule.keys and not rule.keys.is_file():
         raise UserError(f"keys: there is no file {rule.keys}.")
     auth.describe(rule.role, "anyone", rule.labels, None, rule.identity_for)
