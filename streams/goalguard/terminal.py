@@ -32,6 +32,13 @@ def print_json(document: object) -> None:
     print(json.dumps(document, indent=2))
 
 
+def print_answer(document: object, text: str, as_json: bool) -> None:
+    if as_json:
+        print_json(document)
+    else:
+        out.print(text)
+
+
 def table(*headings: str) -> Table:
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in headings:

@@ -100,8 +100,8 @@ class Session:
     def obey(self, decision, error=None):
         """Does as the connector does with a pause, resume or block, and reports the outcome."""
         if not error and decision.action == "resume":
-            resumed = {"by": "operator" if decision.code == "operator-resume" else "guard", "round": 0}
-            resumed |= {"revision": self.level["goal"]["revision"] + 1, "code": self.level["goal"].get("held")}
+            goal, by = self.level["goal"], "operator" if decision.code == "operator-resume" else "guard"
+            resumed = {"by": by, "round": goal["rounds"], "revision": goal["revision"] + 1, "code": goal.get("held")}
             self.goal(phase="active", armed=True, held=None, code=None, resumed=resumed)
         elif not error and decision.action == "block":
             self.goal(phase="blocked", armed=False, held=decision.code, code=decision.code)

@@ -64,7 +64,7 @@ def test_gates_and_halts_work_with_redis_down(stack):
         assert host.session().goal().gate().decision.action == "allow"
         halting = threads.submit(stack.cli, "halt", "--label", "team=a", "--reason", "x", "--yes", "--wait", "25s")
         host.send({"type": "synced", "control": host.expect("sync").control})
-        assert "Confirmed by 1 of 1." in halting.result().stdout
+        assert "1 of 1 instance confirmed." in halting.result().stdout
         assert host.session().goal().gate().decision.code == "halted"
     assert stack.api("GET", "/status").status_code == 503
 

@@ -192,7 +192,7 @@ def test_a_slip_is_rolled_back_and_many_goals_are_paused(stack, host, visit):
     expect(page.get_by_role("region", name="History")).to_contain_text("limits.maxTokens 50M 50k")
     page.get_by_role("button", name="Roll back").click()
     dialog = page.get_by_role("dialog")
-    expect(dialog).to_contain_text("It lets 2 blocked goals go on.slip: 2 token-budget")
+    expect(dialog).to_contain_text("It would let 2 blocked goals go on: slip: 2 token-budget")
     dialog.get_by_label("Reason").fill("k for M")
     page.keyboard.press("Enter")
     expect(page.get_by_role("region", name="History")).to_contain_text("Version 3, which put version 1 back")

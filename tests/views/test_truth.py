@@ -104,7 +104,7 @@ def test_an_order_to_many_takes_the_list_that_was_shown(stack, host, visit):
     expect(dialog).to_contain_text("2 goals to pause: By team: 2 Data Science")
     page.keyboard.press("Escape")
     page.get_by_role("button", name="Resume many").click()
-    expect(dialog).to_contain_text(re.compile(r"A resume gives the whole of maxUsd \(\$[\d.]+\) again: 2 goals"))
+    expect(dialog).to_contain_text(re.compile(r"For 2 goals, a resume gives the whole of maxUsd \(\$[\d.]+\) again"))
 
     post(stack, "/orders", session=overtaken.key, action="block", waitMs=0).raise_for_status()
     obey_order(overtaken, "block")

@@ -15,7 +15,7 @@ from goalguard.clock import now_ms
 from goalguard.errors import UserError
 from goalguard.formats.quantities import duration
 from goalguard.formats.words import show_reach
-from goalguard.terminal import Json, errors, out, print_json, table
+from goalguard.terminal import Json, errors, out, print_answer, print_json, table
 
 app = typer.Typer()
 
@@ -45,11 +45,7 @@ def halt(
     made = result["halt"]
     if not made["standing"]:
         raise UserError(f"{made['id']} was made before, and has been released. To halt again, use another --id.")
-    if json:
-        print_json(result)
-        return
-    out.print(result["message"])
-    out.print(f"To lift it: goalguard release {made['id']} --reason TEXT")
+    print_answer(result, f"{result['message']}\nTo lift it: goalguard release {made['id']} --reason TEXT", json)
 
 
 @app.command()
@@ -79,10 +75,7 @@ def release(
         raise UserError("Name the halt by its id or by --label, not both.")
     halt_id = halt_id or _only_halt(parse_labels(label))
     result = call("POST", f"/halts/{path_part(halt_id)}/release", body={"reason": reason})
-    if json:
-        print_json(result)
-    else:
-        out.print(result["message"])
+    print_answer(result, result["message"], json)
 
 
 @app.command()

@@ -3,7 +3,6 @@
 A grant's terms are sent as they were typed (`2M`, `$50`), for the gateway to read.
 """
 
-from decimal import Decimal
 from typing import Annotated, Any
 
 import typer
@@ -13,9 +12,7 @@ from goalguard.cli.acting import EntryId, moment, path_part, warn_if_stale
 from goalguard.cli.options import Reason
 from goalguard.errors import UserError
 from goalguard.formats import quantities
-from goalguard.formats.words import show_amount
-from goalguard.terminal import Json, out, print_json, table
-from goalguard_schemas.amounts import Amount, to_picos
+from goalguard.terminal import Json, out, print_answer, print_json, table
 
 app = typer.Typer()
 grants = typer.Typer(invoke_without_command=True)
@@ -67,7 +64,7 @@ def listing(
             until = moment(row["expires"]) if row["state"] == "active" else row["state"]
             if row["revokedBy"]:
                 until += f" by {row['revokedBy']}: {row['revokedBecause']}"
-            shown.add_row(row["id"], _pool(row), _amount(row), until, row["who"], row["reason"])
+            shown.add_row(row["id"], row["poolName"], row["amount"], until, row["who"], row["reason"])
         out.print(shown)
 
 
@@ -108,20 +105,4 @@ def _sign(amount: str) -> int:
 
 def print_effect(result: dict[str, Any], json: bool) -> None:
     """Prints what was done, and the gateway's notes on where that leaves the pool."""
-    if json:
-        print_json(result)
-    else:
-        out.print("\n".join([result["message"], *result["commands"]]))
-
-
-def show_change(row: dict[str, Any]) -> str:
-    """A grant or request in a few words, such as `$50.00 to team-daily (payments)`."""
-    return f"{_amount(row)} to {_pool(row)}"
-
-
-def _pool(row: dict[str, Any]) -> str:
-    return f"{row['budget']} ({row['scope']})" if row["scope"] else str(row["budget"])
-
-
-def _amount(row: dict[str, Any]) -> str:
-    return show_amount(Amount(row["tokens"], to_picos(Decimal(row["usd"]))))
+    print_answer(result, "\n".join([result["message"], *result["commands"]]), json)

@@ -12,7 +12,7 @@ from goalguard.api_client import call
 from goalguard.cli.acting import EntryId, Wait, Yes, confirm, wait_ms
 from goalguard.cli.options import LabelOption, parse_labels
 from goalguard.errors import UserError
-from goalguard.terminal import Json, errors, out, print_json
+from goalguard.terminal import Json, errors, out, print_answer, print_json
 
 app = typer.Typer()
 
@@ -87,12 +87,8 @@ def _order_many(body: dict[str, Any], json: bool) -> int:
     """Gives the order to the sessions that the preview listed, and returns the exit status."""
     result = call("POST", "/orders/many", body=body)
     status = _exit_status(result["orders"])
-    if json:
-        print_json(result)
-    else:
-        out.print(result["message"])
-        if status:
-            out.print(f"`goalguard audit --search {result['id']}` shows what comes of each.")
+    more = f"\n`goalguard audit --search {result['id']}` shows what comes of each." if status else ""
+    print_answer(result, result["message"] + more, json)
     return status
 
 

@@ -118,8 +118,6 @@ def show(
     json: Json = False,
 ) -> None:
     """Print the policy in force as it was written, ready to edit and apply."""
-    from datetime import UTC, datetime
-
     from goalguard.policy import advice, files, writer
     from goalguard_schemas.policy import Policy
 
@@ -131,9 +129,8 @@ def show(
         print_json(found)
         return
     if found.get("at"):
-        when = datetime.fromtimestamp(int(str(found["at"])) // 1000, UTC)
         why = f": {found['reason']}" if found["reason"] else ""
-        errors.print(f"# Version {found['version']}, applied by {found['who']} on {when:%Y-%m-%d %H:%M} UTC{why}")
+        errors.print(f"# Version {found['version']}, applied by {found['who']} on {moment(int(str(found['at'])))}{why}")
     policy = Policy.model_validate(found["policy"])
     if found["text"] is None:  # a token with labels sees only what binds them
         out.print("\n".join(writer.outline(policy)))

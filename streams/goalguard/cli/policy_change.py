@@ -11,11 +11,9 @@ from rich.console import Console
 
 from goalguard.api_client import call
 from goalguard.cli.acting import confirm
-from goalguard.formats.words import count
 from goalguard.terminal import errors, out
 
 MANY_STOPS = 3
-MAX_TEAMS = 20
 
 
 class PolicyChange:
@@ -75,29 +73,13 @@ class PolicyChange:
         if changes and not self._asked:  # whoever was asked has just read all this
             print_changes(screen, changes)
             if impact:
-                self._print_impact(screen, impact)
+                screen.print(impact["applied" if self._applied else "message"], style="red" if self._stops() else None)
             if self.preview["warning"]:
                 errors.print(f"Warning: {self.preview['warning']}", style="yellow")
         if self._applied and self._stops():
             # A plain rollback of a rollback would go further back, not return.
             to = f" --to {self.preview['version']}" if self._is_rollback else ""
             screen.print(f"To undo it: goalguard policy rollback{to} --reason TEXT")
-
-    def _print_impact(self, screen: Console, impact: dict[str, Any]) -> None:
-        stops, turns, resumes = impact["stops"], impact["stopsWithoutGoal"], impact["resumes"]
-        stop, let = ("stops", "lets") if self._applied else ("would stop", "would let")
-        sentence = f"It {stop} {stops['total']:,} of {count(impact['live'], 'live goal')} at once"
-        if stops["total"]:
-            screen.print(f"{sentence}:", style="red")
-            _print_teams(screen, stops["teams"])
-        else:
-            screen.print(f"{sentence}.")
-        if turns["total"]:
-            screen.print(f"It {stop} {count(turns['total'], 'session')} at work with no goal:", style="red")
-            _print_teams(screen, turns["teams"])
-        if resumes["total"]:
-            screen.print(f"It {let} {count(resumes['total'], 'blocked goal')} go on:")
-            _print_teams(screen, resumes["teams"])
 
 
 def print_changes(screen: Console, changes: list[dict[str, Any]]) -> None:
@@ -110,10 +92,3 @@ def print_changes(screen: Console, changes: list[dict[str, Any]]) -> None:
             screen.print(f"  - {key}: {before}", style="red")
         else:
             screen.print(f"  ~ {key}: {before} -> {after}", style="yellow")
-
-
-def _print_teams(screen: Console, teams: dict[str, dict[str, int]]) -> None:
-    for team, codes in list(teams.items())[:MAX_TEAMS]:
-        screen.print(f"  {team}: {', '.join(f'{number:,} {code}' for code, number in codes.items())}")
-    if len(teams) > MAX_TEAMS:
-        screen.print(f"  and {len(teams) - MAX_TEAMS:,} more teams")

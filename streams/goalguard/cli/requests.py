@@ -8,7 +8,7 @@ from goalguard.api_client import call
 from goalguard.cli import grants
 from goalguard.cli.acting import moment, path_part, warn_if_stale
 from goalguard.cli.options import Reason
-from goalguard.terminal import Json, out, print_json
+from goalguard.terminal import Json, out, print_answer, print_json
 
 app = typer.Typer()
 requests = typer.Typer(invoke_without_command=True)
@@ -34,7 +34,7 @@ def listing(
     if not result["requests"]:
         out.print("No requests." if everything else "No request waits for an answer.")
     for row in result["requests"]:
-        out.print(f"{row['id']}  {grants.show_change(row)}  {row['state']}")
+        out.print(f"{row['id']}  {row['amount']} to {row['poolName']}  {row['state']}")
         out.print(f"  From {row['session']}, {moment(row['at'])}: {row['reason']}")
         if row["answeredBy"]:
             out.print(f"  By {row['answeredBy']}: {row['answer']}")
@@ -60,7 +60,4 @@ def approve(
 def decline(request_id: RequestId, reason: Reason, json: Json = False) -> None:
     """Say no. The developer is shown your reason."""
     row = call("POST", f"/requests/{path_part(request_id)}/decline", body={"reason": reason})
-    if json:
-        print_json(row)
-    else:
-        out.print(f"Declined by {row['answeredBy']}: {row['id']}, {grants.show_change(row)}.")
+    print_answer(row, f"Declined by {row['answeredBy']}: {row['id']}, {row['amount']} to {row['poolName']}.", json)

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from goalguard.cli.figures import ESTIMATED, Document, coloured, dollars, labels, moment, present, read, tokens
+from goalguard.cli.figures import ESTIMATED, Document, coloured, dollars, moment, present, read, tokens
 from goalguard.cli.options import LabelOption
 from goalguard.errors import UserError
 from goalguard.formats.times import show_span
@@ -49,7 +49,8 @@ def budgets(
 def _print_budget(budget: Document, now: int) -> None:
     """Prints a budget's terms, a row for each pool, and notes on those that refuse sessions or were corrected."""
     units = [unit for unit in ("usd", "tokens") if budget["limit"][unit] is not None]
-    out.print(Text.assemble((budget["name"], "bold"), f": {_terms(budget)}"))
+    dry_run = ", dry run" if budget["dryRun"] else ""
+    out.print(Text.assemble((budget["name"], "bold"), f": {budget['terms']}{dry_run}"))
     out.print(f"Resets in {show_span(budget['resetsAt'] - now)}, at {moment(budget['resetsAt'])}", style="dim")
     if not budget["pools"]:
         out.print("Shared with others, so its spend is not shown." if budget["shared"] else "No spend yet.")
@@ -75,24 +76,6 @@ def _print_budget(budget: Document, now: int) -> None:
     more = budget["total"] - len(budget["pools"])
     if more:
         out.print(f"and {more:,} more: goalguard budgets {budget['name']}", style="dim")
-
-
-def _terms(budget: Document) -> str:
-    """What the policy says of a budget, such as `$200.00 a day per team, for env=ci`."""
-    limits = []
-    if budget["limit"]["usd"] is not None:
-        limits.append(dollars(budget["limit"]["usd"]))
-    if budget["limit"]["tokens"] is not None:
-        limits.append(f"{tokens(budget['limit']['tokens'])} tokens")
-    window = "an hour" if budget["window"] == "hour" else f"a {budget['window']}"
-    terms = f"{' and '.join(limits)} {window}"
-    if budget["per"]:
-        terms += f" per {budget['per']}"
-    if budget["match"]:
-        terms += f", for {labels(budget['match'])}"
-    if budget["dryRun"]:
-        terms += ", dry run"
-    return terms
 
 
 def _runs_out(pool: Document, now: int) -> str:

@@ -1,7 +1,7 @@
 """`goalguard status`, which shows the whole fleet, and `goalguard explain`, which tells one session's story."""
 
 from collections import Counter
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from rich.table import Table
@@ -22,6 +22,7 @@ from goalguard.cli.figures import (
 )
 from goalguard.cli.options import LabelOption
 from goalguard.formats.times import show_span
+from goalguard.formats.words import show_figure
 from goalguard.terminal import Json, out, print_json, table
 
 app = typer.Typer()
@@ -183,7 +184,7 @@ def _summary(document: Document) -> Table:
         grid.add_row("Unacknowledged", ", ".join(f"{run['id']} ({run['state']})" for run in row["runs"]))
     for gauge in row["limits"]:
         if gauge["limit"] is not None:
-            used, limit = (_in_unit(gauge["unit"], gauge[name]) for name in ("used", "limit"))
+            used, limit = (show_figure(gauge["unit"], gauge[name]) for name in ("used", "limit"))
             grid.add_row(
                 gauge["label"] or gauge["name"], Text.assemble(f"{used} of {limit}", (f"  {gauge['name']}", "dim"))
             )
@@ -191,12 +192,6 @@ def _summary(document: Document) -> Table:
         dry_run = ", in a dry run that blocks nothing" if pool["dryRun"] else ""
         grid.add_row("Budget", f"{pool['key'].removesuffix('/')}: {pool['percent']}% spent{dry_run}")
     return grid
-
-
-def _in_unit(unit: str, value: Any) -> str:
-    if unit == "usd":
-        return dollars(value)
-    return show_span(value) if unit == "ms" else f"{value:,}"
 
 
 def _entry(entry: Document) -> Text:

@@ -11,7 +11,7 @@ from goalguard.cli.acting import EntryId, moment, path_part
 from goalguard.cli.options import LabelOption, Reason, parse_labels
 from goalguard.errors import UserError
 from goalguard.formats.quantities import duration
-from goalguard.terminal import Json, errors, out, print_json, table
+from goalguard.terminal import Json, errors, out, print_answer, print_json, table
 
 app = typer.Typer()
 token = typer.Typer(no_args_is_help=True, help="Create, list and revoke tokens.")
@@ -96,10 +96,7 @@ def revoke(
     if name.startswith("eyJ") and name.count(".") == 2:
         raise UserError("That is a token, not its id. `goalguard token list` shows the ids.")
     revoked = call("POST", f"/tokens/{path_part(name)}/revoke", body={"reason": reason})
-    if json:
-        print_json(revoked)
-    else:
-        out.print(revoked["detail"])
+    print_answer(revoked, revoked["detail"], json)
 
 
 def _end(row: dict[str, Any]) -> str:

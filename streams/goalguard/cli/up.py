@@ -13,7 +13,7 @@ import typer
 
 from goalguard.errors import UserError
 from goalguard.local import require_unix
-from goalguard.terminal import Json, errors, out, print_json
+from goalguard.terminal import Json, errors, out, print_answer, print_json
 
 app = typer.Typer()
 service = typer.Typer(no_args_is_help=True, help="Start the local stack at every login, or no longer.")
@@ -76,10 +76,7 @@ def console(as_json: Json = False) -> None:
             "This needs a local stack, from `goalguard up`. For any other, open GOALGUARD_URL and paste your token."
         )
     link = console_link(str(found.url), auth.secret_of(found))
-    if as_json:
-        print_json({"console": link})
-    else:
-        print(link)
+    print_answer({"console": link}, link, as_json)
 
 
 app.add_typer(service, name="service")

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
-from goalguard_schemas.amounts import Amount, to_usd
+from goalguard.formats.times import show_span
+from goalguard_schemas.amounts import Amount, show_usd, to_picos, to_usd
 
 MAX_NAMED = 10
 # Control characters can rewrite a terminal's screen, and those that set the writing direction can reverse a line.
@@ -38,6 +39,13 @@ def show_amount(amount: Amount) -> str:
     if amount.picos:
         parts.append(f"{'-' if amount.picos < 0 else ''}${Decimal(to_usd(abs(amount.picos))):,f}")
     return " and ".join(parts)
+
+
+def show_figure(unit: str, value: int | str) -> str:
+    """A figure of a limit's gauge."""
+    if unit == "usd":
+        return show_usd(to_picos(Decimal(value)))
+    return show_span(int(value)) if unit == "ms" else f"{value:,}"
 
 
 def count(number: int, noun: str) -> str:

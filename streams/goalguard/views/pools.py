@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from goalguard.clock import now_ms
 from goalguard.control import UNLABELLED, Control, History, reaches, scope_of
+from goalguard.formats.words import show_amount, show_labels
 from goalguard.ledger.balance import Balance, balance_of, pool_labels
 from goalguard.ledger.forecast import LOW_PERCENT, is_spent, runs_out_at
 from goalguard.ledger.state import SEPARATOR, PoolTotals, load_head
@@ -78,6 +79,7 @@ class BudgetRow(Model):
     dry_run: bool
     limit: Limit
     resets_at: int
+    terms: str  # what the policy says of it, such as `$200.00 a day per team, for env=ci`
     shared: bool  # with others than the caller, so its figures are not shown
     total: int
     pools: list[PoolRow]
@@ -159,6 +161,7 @@ class Pools:
             **budget.model_dump(include={"name", "match", "per", "window", "time_zone", "dry_run"}),
             limit=Limit.of(budget, blank.limit),
             resets_at=blank.resets_at,
+            terms=_terms(budget, blank.limit),
             shared=not own,
             total=len(keys),
             pools=sorted(await self.rows(budget, keys[:limit], series=series), key=lambda r: (-r.percent, r.key)),
@@ -223,6 +226,13 @@ class Pools:
             runs_out_at=stands.now if empty else runs_out_at(stands, rate, grants),
             series=_series(stands, corrections) if series else None,
         )
+
+
+def _terms(budget: Budget, limit: Amount) -> str:
+    window = "an hour" if budget.window == "hour" else f"a {budget.window}"
+    per = f" per {budget.per}" if budget.per else ""
+    match = f", for {show_labels(budget.match)}" if budget.match else ""
+    return f"{show_amount(limit)} {window}{per}{match}"
 
 
 def _pool_of(budget: Budget, charge: Charge) -> str:

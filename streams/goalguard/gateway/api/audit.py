@@ -19,7 +19,7 @@ from goalguard.gateway.api import grants, pools
 from goalguard.gateway.api.access import Gateway, Viewer
 from goalguard.gateway.api.bodies import Listing
 from goalguard.gateway.api.orders import id_of_whole
-from goalguard.gateway.api.sight import Sight
+from goalguard.gateway.api.sight import Sight, subject_of
 from goalguard.gateway.services import Services
 from goalguard.ledger.balance import pool_name
 from goalguard.views import search
@@ -133,23 +133,7 @@ def _labels(entry: entries.Entry | None, gateway: Services) -> Mapping[str, str]
             name, _, scope = entry.pool.partition("/")
             budget = gateway.history.at(gateway.journal.version(entry)).budget(name)
             return pools.labels_of(budget, scope, gateway) if budget else {}
-    return _labels(about, gateway) if entry and (about := _about(entry, gateway)) else {}
-
-
-def _about(entry: entries.Entry, gateway: Services) -> entries.Entry | None:
-    """The entry that this one undoes or answers."""
-    journal = gateway.journal
-    match entry:
-        case entries.Release():
-            return journal.find(entry.halt, entries.Halt)
-        case entries.GrantRevoked():
-            return journal.find(entry.grant, entries.Grant)
-        case entries.TokenRevoked():
-            return next((each for each in journal.all(entries.TokenIssued) if each.token == entry.token), None)
-        case entries.Declined() | entries.Grant():
-            request = journal.find(entry.id.rpartition(".")[0], entries.Requested)
-            return request if request and request.answer_id == entry.id else None
-    return None
+    return _labels(about, gateway) if entry and (about := subject_of(entry, gateway)) else {}
 
 
 async def _outcomes(actions: list[list[entries.Entry]], gateway: Services) -> dict[str, OrderOutcome]:
@@ -187,7 +171,7 @@ def _row(parts: list[entries.Entry], outcomes: dict[str, OrderOutcome], gateway:
 
 def _what(entry: entries.Entry, gateway: Services) -> str:
     """What was done, as the words that follow the name of who did it. They hold no time of day, and so no zone."""
-    about = _about(entry, gateway)
+    about = subject_of(entry, gateway)
     target = f", {_name(about)}" if about else ""
     match entry:
         case entries.PolicyApplied():

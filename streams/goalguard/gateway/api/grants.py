@@ -102,6 +102,8 @@ class Change(Model):
     scope: str
     tokens: int
     usd: str
+    amount: str  # those two in words
+    pool_name: str
     who: str
     at: int
     reason: str
@@ -250,6 +252,7 @@ async def _check_spent(budget: Budget, pool: str, amount: Amount, gateway: Servi
 def change_of(entry: Grant | Correction | Requested) -> Change:
     budget, _, scope = entry.pool.partition("/")
     audited = entry.model_dump(include={"id", "who", "at", "reason"})
+    audited |= {"amount": show_amount(entry.amount), "pool_name": pool_name(entry.pool)}
     return Change(**audited, budget=budget, scope=scope, tokens=entry.amount.tokens, usd=to_usd(entry.amount.picos))
 
 

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 
 from goalguard.auth import Caller
 from goalguard.control import UNLABELLED
+from goalguard.formats.words import count, show_counts
 from goalguard.gateway.services import Services
 from goalguard.guard.preview import PolicyTrial
 from goalguard.views.documents import Document
@@ -12,6 +13,7 @@ from goalguard_schemas.base import Model
 from goalguard_schemas.policy import Policy
 
 GOALS_A_TURN = 50  # gates are answered on this loop
+MAX_TEAMS = 20
 
 
 class Goals(Model):
@@ -23,12 +25,29 @@ class Goals(Model):
         ordered = sorted(teams.items(), key=lambda pair: (-pair[1].total(), pair[0]))
         return Goals(total=sum(codes.total() for codes in teams.values()), teams={t: dict(c) for t, c in ordered})
 
+    def listed_under(self, sentence: str) -> str:
+        lines = [f"  {team}: {show_counts(codes)}" for team, codes in self.teams.items()]
+        if len(lines) > MAX_TEAMS:
+            lines[MAX_TEAMS:] = [f"  and {len(lines) - MAX_TEAMS:,} more teams"]
+        return "\n".join([sentence + (":" if lines else "."), *lines])
+
 
 class Impact(Document):
     live: int  # goals that would go on by themselves as things are
     stops: Goals
     stops_without_goal: Goals  # sessions that are at work on a person's message
     resumes: Goals
+    message: str = ""  # what the policy would do
+    applied: str = ""  # the same, for once it has been applied
+
+    def describe(self, stop: str, let: str) -> str:
+        stops, turns, resumes = self.stops, self.stops_without_goal, self.resumes
+        parts = [stops.listed_under(f"It {stop} {stops.total:,} of {count(self.live, 'live goal')} at once")]
+        if turns.total:
+            parts.append(turns.listed_under(f"It {stop} {count(turns.total, 'session')} at work with no goal"))
+        if resumes.total:
+            parts.append(resumes.listed_under(f"It {let} {count(resumes.total, 'blocked goal')} go on"))
+        return "\n".join(parts)
 
 
 async def impact_of(policy: Policy, caller: Caller, gateway: Services) -> Impact:
@@ -47,10 +66,7 @@ async def impact_of(policy: Policy, caller: Caller, gateway: Services) -> Impact
             counts[fate][session.labels.get("team", UNLABELLED)][code] += 1
         if number % GOALS_A_TURN == 0:
             await asyncio.sleep(0)
-    return Impact(
-        view=view,
-        live=live,
-        stops=Goals.of(counts["stops"]),
-        stops_without_goal=Goals.of(counts["stops-turn"]),
-        resumes=Goals.of(counts["resumes"]),
-    )
+    stops, turns, resumes = map(Goals.of, counts.values())
+    impact = Impact(view=view, live=live, stops=stops, stops_without_goal=turns, resumes=resumes)
+    impact.message, impact.applied = impact.describe("would stop", "would let"), impact.describe("stops", "lets")
+    return impact

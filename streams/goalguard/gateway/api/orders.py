@@ -22,8 +22,7 @@ from pydantic import Field
 from goalguard.auth import Caller
 from goalguard.clock import now_ms
 from goalguard.control import UNLABELLED
-from goalguard.formats.quantities import show_duration
-from goalguard.formats.words import CONTROLS, count, show_counts, show_labels
+from goalguard.formats.words import CONTROLS, count, show_counts, show_figure, show_labels, some_of
 from goalguard.gateway.api.access import Gateway, Operator, Viewer
 from goalguard.gateway.api.bodies import Action, WaitMs
 from goalguard.gateway.api.selection import no_match, within
@@ -37,7 +36,6 @@ from goalguard.views.orders import OrderOutcome, explain_refusal
 from goalguard.views.sessions import SessionRow, StateFilter
 from goalguard_schemas.base import Code, Count, Labels, Model
 from goalguard_schemas.control import OrderGiven
-from goalguard_schemas.decisions import Gauge
 from goalguard_schemas.events import Order, OrderAction
 from goalguard_schemas.topics import EVENTS
 
@@ -150,10 +148,8 @@ async def preview(body: Selection, caller: Operator, gateway: Gateway, fresh: bo
         f"{count(len(rows), 'goal')} to {body.action}:",
         f"  By team: {show_counts(teams)}",
         f"  By code: {show_counts(by_code)}",
-        *(f"    {row.key}" for row in rows[:MAX_LISTED]),
+        f"  They are: {some_of([f'{row.instance}/{row.session}' for row in rows])}",
     ]
-    if len(rows) > MAX_LISTED:
-        lines.append(f"    and {len(rows) - MAX_LISTED:,} more")
     if len(rows) > MAX_SELECTED:
         lines.append(f"One order takes the first {MAX_SELECTED:,}. Give it again for the rest.")
     if warning or body.session:
@@ -181,18 +177,12 @@ def _what_a_resume_does(rows: list[SessionRow]) -> list[str]:
         for gauge in row.limits:
             if gauge.limit is None:
                 continue
-            limit = f"{gauge.name} ({_show_limit(gauge)})"
+            limit = f"{gauge.name} ({show_figure(gauge.unit, gauge.limit)})"
             if any(each.key == gauge.name and each.code == row.code for each in LIMITS):
-                effects[f"A resume gives the whole of {limit} again"] += 1
+                effects[f"a resume gives the whole of {limit} again"] += 1
             elif Decimal(gauge.used) >= Decimal(gauge.limit):
-                effects[f"A resume does not renew {limit}, which is used up"] += 1
-    return [f"{effect}: {count(number, 'goal')}." for effect, number in effects.most_common(MAX_LISTED)]
-
-
-def _show_limit(gauge: Gauge) -> str:
-    if gauge.unit == "usd":
-        return f"${gauge.limit}"
-    return show_duration(int(gauge.limit or 0)) if gauge.unit == "ms" else f"{gauge.limit:,} {gauge.unit}"
+                effects[f"a resume does not renew {limit}, which is used up"] += 1
+    return [f"For {count(number, 'goal')}, {effect}." for effect, number in effects.most_common(MAX_LISTED)]
 
 
 @router.post("/many")

@@ -13,6 +13,22 @@ from goalguard_schemas import control as entries
 from goalguard_schemas.policy import Policy
 
 
+def subject_of(entry: entries.Entry, gateway: Services) -> entries.Entry | None:
+    """The entry that this one undoes or answers."""
+    journal = gateway.journal
+    match entry:
+        case entries.Release() | entries.GrantRevoked():
+            return journal.find(entry.target, entries.Halt) or journal.find(entry.target, entries.Grant)
+        case entries.TokenRevoked():
+            return next((each for each in journal.all(entries.TokenIssued) if each.token == entry.token), None)
+        case entries.Declined():
+            return journal.find(entry.request, entries.Requested)
+        case entries.Grant():
+            request = journal.find(entry.id.rpartition(".")[0], entries.Requested)
+            return request if request and request.answer_id == entry.id else None
+    return None
+
+
 class Sight:
     """What one caller may see. Make one for each request, as it remembers its answers."""
 
@@ -51,17 +67,13 @@ class Sight:
                 return True
             case entries.Halt():
                 return self.reached_by(entry.labels)
-            case entries.Release():
-                return self.sees(journal.find(entry.halt, entries.Halt))
+            case entries.Release() | entries.GrantRevoked() | entries.Declined():
+                return self.sees(subject_of(entry, self._gateway))
             case entries.Grant() | entries.Correction():
                 # By the policy of that time, as a budget's name may since have passed to another team.
                 return pools.owned(entry.pool, self.caller, self._gateway, history.at(journal.version(entry)))
-            case entries.GrantRevoked():
-                return self.sees(journal.find(entry.grant, entries.Grant))
             case entries.Requested():
                 return self.caller.sees(entry.labels)
-            case entries.Declined():
-                return self.sees(journal.find(entry.request, entries.Requested))
             case entries.OrderGiven():
                 return not self.caller.labels or entry.session.partition("/")[0] in self._own
         # Tokens, and any kind of entry that is added without a case above, are for admins alone.

@@ -4,9 +4,10 @@ import { get } from "./api.js";
 import { deed, withView } from "./deeds.js";
 import { h } from "./dom.js";
 import { reportLink } from "./incident.js";
-import { href, nothing } from "./parts.js";
+import { href, nothing, pager, searchBox, tabs } from "./parts.js";
 
 const KINDS = ["policy", "halt", "grant", "correction", "request", "order", "token"];
+const NO_ENTRY = "No entry matches. Try fewer words, or a longer period.";
 const HOUR_MS = 3_600_000;
 const PERIODS = { "": "Any time", 1: "Last hour", 24: "Last day", 168: "Last week", 720: "Last 30 days" };
 
@@ -21,38 +22,18 @@ export async function load({ kind, who, q, before, hours }) {
 /** @param {any} data @param {import("./main.js").Context} context */
 export function draw({ entries, more }, { params, refine, me }) {
   const filters = { ...params, before: "" };
-  /** @param {string} kind */
-  const tab = (kind) =>
-    h(
-      "a.tab",
-      { href: href("audit", { ...filters, kind }), "aria-current": (params.kind ?? "") === kind && "true" },
-      kind || "all",
-    );
+  const kinds = KINDS.filter((kind) => kind !== "token" || me?.role === "admin");
+  /** @type {[string, string][]} */
+  const choices = ["", ...kinds].map((kind) => [kind, kind || "all"]);
   /** @param {string} name */
   const filterBy = (name) => (/** @type {any} */ event) => refine({ ...filters, [name]: event.target.value });
-  /** @param {string} name @param {string} label @param {string} [id] */
-  const text = (name, label, id) =>
-    h("input", {
-      type: "search",
-      id,
-      "data-key": name,
-      "aria-label": label,
-      placeholder: label,
-      maxlength: 190,
-      value: params[name],
-      oninput: filterBy(name),
-    });
   const periods = Object.entries(PERIODS).toSorted(([a], [b]) => Number(a) - Number(b));
   return [
     h("h1.unseen", {}, "Audit log"),
     h(
       "div.filters",
       {},
-      h(
-        "nav.tabs",
-        { "aria-label": "Kinds" },
-        ["", ...KINDS].filter((kind) => kind !== "token" || me?.role === "admin").map(tab),
-      ),
+      tabs("Kinds", choices, params.kind, (kind) => href("audit", { ...filters, kind })),
       h(
         "div.choices",
         {},
@@ -61,17 +42,12 @@ export function draw({ entries, more }, { params, refine, me }) {
           { "aria-label": "When", oninput: filterBy("hours") },
           periods.map(([value, name]) => h("option", { value, selected: (params.hours ?? "") === value }, name)),
         ),
-        text("who", "Who"),
-        text("q", "Search", "search"),
+        searchBox("Who", params.who, filterBy("who"), {}),
+        searchBox("Search", params.q, filterBy("q"), { id: "search" }),
       ),
     ),
-    h("section.panel", {}, entries.length ? h("ol.deeds", {}, entries.map(entry)) : nothing("No entry matches. Try fewer words, or a longer period.")),
-    h(
-      "footer.pager",
-      {},
-      params.before && h("a.button", { href: href("audit", filters) }, "Latest"),
-      more && h("a.button", { href: href("audit", { ...params, before: entries.at(-1).version }) }, "Earlier"),
-    ),
+    h("section.panel", {}, entries.length ? h("ol.deeds", {}, entries.map(entry)) : nothing(NO_ENTRY)),
+    pager("audit", params, more && entries.at(-1).version),
   ];
 }
 

@@ -4,8 +4,8 @@ import { grant } from "./actions.js";
 import { get } from "./api.js";
 import { poolChart } from "./charts.js";
 import { h } from "./dom.js";
-import { count, moment, pairs, plural, poolName, someDollars, span } from "./format.js";
-import { NOT_READ, amount, badge, href, nothing, poolState, runsOut, units } from "./parts.js";
+import { count, moment, plural, poolName, someDollars, span } from "./format.js";
+import { NOT_READ, amount, badge, facts, href, nothing, poolState, runsOut, units } from "./parts.js";
 
 const POOLS = 24;
 const POOLS_OF_ONE = 120;
@@ -30,12 +30,6 @@ export function draw({ budgets, view }, context) {
 
 /** @param {any} row @param {any} view @param {import("./main.js").Context} context */
 function budget(row, view, { now, mayAct, params }) {
-  const limit = units(row)
-    .map((unit) => amount(row.limit, unit))
-    .join(" and ");
-  const match = pairs(row.match).join(", ");
-  const window = row.window === "hour" ? "an hour" : `a ${row.window}`;
-  const terms = `${limit} ${window}${row.per ? ` per ${row.per}` : ""}${match && `, for ${match}`}`;
   const more = row.total - row.pools.length;
   return h(
     "section.budget",
@@ -45,7 +39,7 @@ function budget(row, view, { now, mayAct, params }) {
       {},
       h("h2", {}, row.name),
       row.dryRun && badge("", "dry run: blocks nothing"),
-      h("span", {}, `${terms}. Resets in ${span(row.resetsAt - now)}, on ${moment(row.resetsAt)}.`),
+      h("span", {}, `${row.terms}. Resets in ${span(row.resetsAt - now)}, on ${moment(row.resetsAt)}.`),
     ),
     h(
       "div.cards",
@@ -94,10 +88,6 @@ function pool(row, now, view, mayAct) {
     ),
     used.map(figure),
     poolChart(row, used.toSorted((a, b) => share(b) - share(a))[0]),
-    h(
-      "dl",
-      {},
-      Object.entries(list).map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]),
-    ),
+    facts(list),
   );
 }

@@ -1,7 +1,7 @@
 // Pieces that the pages about operators' actions share.
 
 import { h } from "./dom.js";
-import { dollars, moment, someDollars, tokens } from "./format.js";
+import { moment } from "./format.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 
@@ -13,12 +13,6 @@ export const withView = (listing) => ({
   ...listing,
   view: listing.stale ?? { state: "live", now: Date.now(), asOf: Date.now() },
 });
-
-/** The amount of a grant or request. @param {{usd: string, tokens: number}} row */
-export const added = (row) =>
-  [someDollars(row.usd) && dollars(row.usd, false), row.tokens && `${tokens(row.tokens)} tokens`]
-    .filter(Boolean)
-    .join(" and ");
 
 /**
  * One thing that somebody did, as an item of a `.deeds` list.

@@ -36,6 +36,9 @@ export function draw(data, context) {
   const all = (page, params) => h("a", { href: href(page, params) }, "All");
   const goals = ["running", "waiting", "paused", "blocked", counts.failed && "failed", "complete", "idle"];
   const labelNames = data.instances.flatMap((row) => Object.keys(row.labels)).sort();
+  const rounds = ["Rounds", "number.wide", (row) => (row.goal ? count(row.goal.rounds) : "no goal")];
+  const waits = data.waits.slice(0, ROWS);
+  const waited = ["For", "number", (row) => row.wait && span(data.view.asOf - row.wait.since)];
   const letter = (each) => `${each.key}: ${each.cause}`;
   return [
     h("h1.unseen", {}, "Fleet"),
@@ -52,8 +55,8 @@ export function draw(data, context) {
       {},
       panel("Alerts", null, data.alerts.length ? notices(data.alerts, alertLink) : nothing(noAlerts)),
       panel("Budgets", all("budgets"), budgets(data.pools.slice(0, ROWS), context.now, data.view)),
-      panel("Blocked", all("sessions", { state: "blocked", q }), blocked(data.sessions)),
-      panel("Oldest waits", all("sessions", { state: "waiting", q }), waits(data.waits.slice(0, ROWS), data.view.asOf)),
+      panel("Blocked", all("sessions", { state: "blocked", q }), sessions(data.sessions, "blocked", rounds)),
+      panel("Oldest waits", all("sessions", { state: "waiting", q }), sessions(waits, "waiting", waited)),
       data.deadLetters.length > 0 && panel("Skipped records", null, notices(data.deadLetters, letter)),
     ),
   ];
@@ -105,23 +108,14 @@ function notes({ instanceCounts: hosts, bypassed, offline }, q) {
   const none = q
     ? [`No instance has ${q}. `, h("a", { href: href("") }, "Show all")]
     : prose("No instance yet. Run `goalguard connect` where a harness is installed.");
-  const note = (word, target, text) => h(`a.note.${tone(word)}`, { href: target, "data-key": word }, text);
+  const note = (word, number, noun, text, page, state = word) =>
+    number > 0 &&
+    h(`a.note.${tone(word)}`, { href: href(page, { state, q }), "data-key": word }, `${plural(number, noun)} ${text}`);
   return [
     !Object.values(hosts).some(Boolean) && h("p.note.info", {}, none),
-    hosts.unsupported > 0 &&
-      note(
-        "unsupported",
-        href("instances", { state: "unsupported", q }),
-        `${plural(hosts.unsupported, "instance")} on an unsupported harness`,
-      ),
-    bypassed > 0 &&
-      note("bypassed", href("sessions", { state: "bypassed", q }), `${plural(bypassed, "completion")} bypassed the gate`),
-    offline > 0 &&
-      note(
-        "offline",
-        href("instances", { state: "quiet", q }),
-        `${plural(offline, "session")} went offline while running or waiting`,
-      ),
+    note("unsupported", hosts.unsupported, "instance", "on an unsupported harness", "instances"),
+    note("bypassed", bypassed, "completion", "bypassed the gate", "sessions"),
+    note("offline", offline, "session", "went offline while running or waiting", "instances", "quiet"),
   ];
 }
 
@@ -141,32 +135,10 @@ function budgets(pools, now, view) {
   );
 }
 
-/** @param {any[]} rows */
-function blocked(rows) {
-  if (!rows.length) return nothing("No goal is blocked.");
-  return table(
-    [
-      ["Session", "name", sessionLink],
-      ["State", "state", state],
-      ["Rounds", "number.wide", (row) => (row.goal ? count(row.goal.rounds) : "no goal")],
-    ],
-    rows,
-    (row) => row.key,
-  );
-}
-
-/** @param {any[]} rows @param {number} asOf */
-function waits(rows, asOf) {
-  if (!rows.length) return nothing("No goal is waiting.");
-  return table(
-    [
-      ["Session", "name", sessionLink],
-      ["State", "state", state],
-      ["For", "number", (row) => row.wait && span(asOf - row.wait.since)],
-    ],
-    rows,
-    (row) => row.key,
-  );
+/** @param {any[]} rows @param {string} word Their state. @param {import("./parts.js").Column} last */
+function sessions(rows, word, last) {
+  if (!rows.length) return nothing(`No goal is ${word}.`);
+  return table([["Session", "name", sessionLink], ["State", "state", state], last], rows, (row) => row.key);
 }
 
 /** @param {any[]} rows @param {(row: any) => import("./dom.js").Child} text */

@@ -2,14 +2,16 @@
 
 import { askToGrant, effect } from "./actions.js";
 import { get, post } from "./api.js";
-import { added, deed, rowButton, withView } from "./deeds.js";
+import { deed, rowButton, withView } from "./deeds.js";
 import { ask } from "./dialog.js";
 import { h } from "./dom.js";
-import { moment, poolName, someDollars } from "./format.js";
-import { badge, href, nothing, panel } from "./parts.js";
+import { moment, someDollars } from "./format.js";
+import { badge, href, nothing, panel, tabs } from "./parts.js";
 
 /** The words whose tones these states take. @type {Record<string, string>} */
 const LIKE = { pending: "waiting", active: "running", approved: "running" };
+/** @type {[string, string][]} */
+const WHICH = [["", "Open and in force"], ["1", "Past ones too"]];
 
 export const title = () => "Grants";
 
@@ -21,15 +23,12 @@ export async function load({ all }) {
 
 /** @param {any} data @param {import("./main.js").Context} context */
 export function draw({ grants, requests }, { params, mayAct }) {
-  /** @param {string} text @param {string} all */
-  const tab = (text, all) =>
-    h("a.tab", { href: href("grants", { all }), "aria-current": (params.all ?? "") === all && "true" }, text);
   /** @param {any[]} rows @param {(row: any, mayAct: boolean) => Node} item @param {string} none */
   const list = (rows, item, none) =>
     rows.length ? h("ul.deeds", {}, ...rows.map((row) => item(row, mayAct))) : nothing(none);
   return [
     h("h1.unseen", {}, "Grants"),
-    h("nav.tabs", { "aria-label": "Which" }, tab("Open and in force", ""), tab("Past ones too", "1")),
+    tabs("Which", WHICH, params.all, (all) => href("grants", { all })),
     panel("Requests", null, list(requests, requestItem, "None. A developer whom a budget stops can ask for more.")),
     panel(
       "Grants",
@@ -41,9 +40,9 @@ export function draw({ grants, requests }, { params, mayAct }) {
 
 /** @param {any} row */
 const headline = (row) => [
-  h("b", {}, added(row)),
+  h("b", {}, row.amount),
   " to ",
-  h("a", { href: href("budgets", { budget: row.budget }) }, poolName(row)),
+  h("a", { href: href("budgets", { budget: row.budget }) }, row.poolName),
   " ",
   badge(LIKE[row.state] ?? "", row.state),
 ];
@@ -54,7 +53,7 @@ const answer = (who, reason) => h("p", {}, h("small", {}, `${who} `), h("q", {},
 /** @param {any} row @param {boolean} mayAct */
 function grantItem(row, mayAct) {
   const active = row.state === "active";
-  const label = `Revoke ${added(row)} to ${poolName(row)}`;
+  const label = `Revoke ${row.amount} to ${row.poolName}`;
   return deed(row.id, [headline(row), active && h("small", {}, ` until ${moment(row.expires)}`)], row, {
     more: row.revokedBy && answer(`Revoked by ${row.revokedBy}`, row.revokedBecause),
     buttons: mayAct && active && rowButton("Revoke…", label, () => revoke(row, label)),
@@ -64,7 +63,7 @@ function grantItem(row, mayAct) {
 /** @param {any} row @param {boolean} mayAct */
 function requestItem(row, mayAct) {
   const open = row.state === "pending";
-  const what = `${added(row)} to ${poolName(row)}`;
+  const what = `${row.amount} to ${row.poolName}`;
   const who = h("a", { href: href("session", { key: row.session }) }, row.session.split("/", 2).join("/"));
   const answered = row.answeredBy && answer(row.answeredBy, row.answer);
   const shared =
@@ -91,9 +90,9 @@ function revoke(row, heading) {
 function approve(row) {
   const intro = "The grant is to the pool, so every goal that only this budget blocks goes on.";
   askToGrant(
-    { title: `Approve more for ${poolName(row)}`, verb: "Approve", intro, reason: row.reason },
+    { title: `Approve more for ${row.poolName}`, verb: "Approve", intro, reason: row.reason },
     { ...row, resetsAt: row.expires },
-    { [someDollars(row.usd) ? "usd" : "tokens"]: `As asked, ${added(row)}` },
+    { [someDollars(row.usd) ? "usd" : "tokens"]: `As asked, ${row.amount}` },
     ({ reason, typed }) => post(`/requests/${encodeURIComponent(row.id)}/approve`, { reason, typed }),
   );
 }
@@ -101,7 +100,7 @@ function approve(row) {
 /** @param {any} row */
 function decline(row) {
   ask({
-    title: `Decline ${added(row)} to ${poolName(row)}`,
+    title: `Decline ${row.amount} to ${row.poolName}`,
     verb: "Decline",
     body: h("p", {}, "The goal stays blocked, and the developer is shown your reason."),
     async act({ reason }) {

@@ -1,9 +1,8 @@
 // Tells a lead or admin, on every page, that a developer's request waits for their answer.
 
 import { get } from "./api.js";
-import { added } from "./deeds.js";
 import { h } from "./dom.js";
-import { plural, poolName } from "./format.js";
+import { plural } from "./format.js";
 import { href } from "./parts.js";
 
 const EVERY_MS = 5000;
@@ -27,7 +26,7 @@ export function requestsBanner() {
   if (!open.length) return null;
   const [latest] = open;
   const heading = `${plural(open.length, "request")} for more budget.`;
-  const story = ` ${latest.session.split("/")[0]} asks for ${added(latest)} more of ${poolName(latest)}.`;
+  const story = ` ${latest.session.split("/")[0]} asks for ${latest.amount} more of ${latest.poolName}.`;
   return h(
     "div.banner.halt.warn",
     { "data-key": "requests" },

@@ -35,6 +35,35 @@ export const nothing = (text) => h("p.nothing", {}, prose(text));
 export const panel = (title, aside, ...body) =>
   h("section.panel", { "data-key": title, "aria-label": title }, h("header", {}, h("h2", {}, title), aside), body);
 
+/** Those with no value are left out. @param {Record<string, Child>} list */
+export function facts(list) {
+  const items = Object.entries(list).map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]);
+  return h("dl", {}, items);
+}
+
+/**
+ * @param {string} label @param {[value: string, text: Child][]} choices @param {string | undefined} chosen
+ * @param {(value: string) => string} target
+ */
+export function tabs(label, choices, chosen, target) {
+  const tab = ([value, text]) =>
+    h("a.tab", { href: target(value), "aria-current": value === (chosen ?? "") && "true" }, text);
+  return h("nav.tabs", { "aria-label": label }, choices.map(tab));
+}
+
+/** @param {string} label @param {string | undefined} value @param {Function} oninput @param {object} more Attributes. */
+export const searchBox = (label, value, oninput, more) =>
+  h("input", { type: "search", "aria-label": label, placeholder: label, maxlength: 190, value, oninput, ...more });
+
+/**
+ * For a list that is paged by version.
+ * @param {string} page @param {Record<string, any>} params @param {number | false} next
+ */
+export function pager(page, params, next) {
+  const link = (text, before) => h("a.button", { href: href(page, { ...params, before }) }, text);
+  return h("footer.pager", {}, params.before && link("Latest", ""), next && link("Earlier", next));
+}
+
 /** @param {any} row */
 export function state(row) {
   const offline = !row.online && !["complete", "ended"].includes(row.state);
@@ -134,16 +163,8 @@ export const amount = (sum, unit) => (unit === "usd" ? dollars(sum.usd) : `${tok
  */
 export function listing(page, { params, refine }, counts, all, total, rows, buttons) {
   const offset = Number(params.offset ?? 0);
-  const tab = (name, number, text = name) =>
-    h(
-      "a.tab",
-      {
-        href: href(page, { ...params, state: name, offset: 0 }),
-        "aria-current": (params.state ?? "") === name && "true",
-      },
-      `${text} `,
-      h("b", {}, count(number)),
-    );
+  const counted = (name, number) => [name, [`${name || "all"} `, h("b", {}, count(number))]];
+  const states = [counted("", all), ...Object.entries(counts).map((pair) => counted(...pair))];
   const step = (text, to, possible) =>
     possible ? h("a.button", { href: href(page, { ...params, offset: to }), "data-key": text }, text) : null;
   const next =
@@ -155,21 +176,8 @@ export function listing(page, { params, refine }, counts, all, total, rows, butt
     h(
       "div.filters",
       {},
-      h(
-        "nav.tabs",
-        { "aria-label": "States" },
-        tab("", all, "all"),
-        Object.entries(counts).map(([name, n]) => tab(name, n)),
-      ),
-      h("input", {
-        type: "search",
-        id: "search",
-        "aria-label": "Search",
-        placeholder: "Any words, or team=payments",
-        maxlength: 190,
-        value: searchText(params),
-        oninput: search,
-      }),
+      tabs("States", states, params.state, (state) => href(page, { ...params, state, offset: 0 })),
+      searchBox("Search", searchText(params), search, { id: "search", placeholder: "Any words, or team=payments" }),
     ),
     buttons,
     h("section.panel", {}, total > offset ? rows : nothing(`No ${page} here. ${next}`)),

@@ -2,10 +2,9 @@
 
 import { get, post } from "./api.js";
 import { deed, rowButton, withView } from "./deeds.js";
-import { ask, notSent } from "./dialog.js";
+import { ask, notSent, told } from "./dialog.js";
 import { h, update } from "./dom.js";
-import { count, plural } from "./format.js";
-import { badge, href, nothing, panel, prose } from "./parts.js";
+import { badge, nothing, pager, panel, prose } from "./parts.js";
 
 export const title = () => "Policy";
 
@@ -18,10 +17,6 @@ export async function load({ before }) {
 /** @param {any} data @param {import("./main.js").Context} context */
 export function draw({ inForce, versions, more }, { params, me }) {
   const admin = me?.role === "admin";
-  const pager = [
-    params.before && h("a.button", { href: href("policy", {}) }, "Latest"),
-    more && h("a.button", { href: href("policy", { before: versions.at(-1).version }) }, "Earlier"),
-  ];
   return [
     h(
       "header.heading",
@@ -36,7 +31,7 @@ export function draw({ inForce, versions, more }, { params, me }) {
         "History",
         null,
         h("ol.deeds", {}, ...versions.map((/** @type {any} */ row) => version(row, inForce.version, admin))),
-        h("footer.pager", {}, pager),
+        pager("policy", params, more && versions.at(-1).version),
       ),
       panel(
         "In force",
@@ -70,25 +65,12 @@ function changes(rows) {
   return h("ul.changes", {}, ...items);
 }
 
-/** @param {string} sentence @param {{teams: Record<string, Record<string, number>>}} goals @param {string} tone */
-function byTeam(sentence, { teams }, tone) {
-  const lines = Object.entries(teams).map(([team, codes]) => {
-    const counts = Object.entries(codes).map(([code, number]) => `${count(number)} ${code}`);
-    return h("li", {}, `${team}: ${counts.join(", ")}`);
-  });
-  return h(`div.note.${tone}`, {}, h("b", {}, sentence), h("ul.changes", {}, ...lines));
-}
-
 /** @param {any} preview */
 function foreseen({ version: latest, to, changes: rows, impact, warning }) {
-  const { stops, stopsWithoutGoal: turns, resumes, live } = impact ?? {};
   return [
     h("p", {}, `Puts version ${to} back, in place of version ${latest}.`),
     changes(rows),
-    stops &&
-      byTeam(`It stops ${count(stops.total)} of ${plural(live, "live goal")}.`, stops, stops.total ? "bad" : "calm"),
-    turns?.total > 0 && byTeam(`It stops ${plural(turns.total, "session")} at work with no goal.`, turns, "bad"),
-    resumes?.total > 0 && byTeam(`It lets ${plural(resumes.total, "blocked goal")} go on.`, resumes, "good"),
+    impact && h(impact.stops.total + impact.stopsWithoutGoal.total ? "div.note.bad" : "div.note.calm", {}, told(impact)),
     warning && h("p.note.warn", {}, prose(warning)),
   ];
 }

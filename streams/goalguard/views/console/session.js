@@ -5,7 +5,7 @@ import { get } from "./api.js";
 import { sessionChart } from "./charts.js";
 import { h } from "./dom.js";
 import { clock, count, dollars, moment, plural, poolName, span } from "./format.js";
-import { amount, badge, bar, chips, href, nothing, panel, poolState, prose, state, tone, units } from "./parts.js";
+import { amount, badge, bar, chips, facts, href, nothing, panel, poolState, prose, state, tone, units } from "./parts.js";
 
 const LOW_PERCENT = 80;
 
@@ -18,6 +18,7 @@ export const load = (params) => get("/explain/chart", { session: params.key });
 /** @param {any} data @param {import("./main.js").Context} context */
 export function draw(data, { params, refine, mayAct, now }) {
   const { session: row, reason, pools, timeline, summary, cutAt, view } = data;
+  const word = row.code === "completion-bypassed" ? "bypassed" : row.state;
   const shown = (params.all ? timeline : summary).toReversed();
   const toggle = h("input", {
     type: "checkbox",
@@ -41,7 +42,7 @@ export function draw(data, { params, refine, mayAct, now }) {
       ),
       mayAct && h("div.buttons", {}, buttons(row)),
     ),
-    h("div.notes", {}, reason && h(`p.note.${tone(row.code === "completion-bypassed" ? "bypassed" : row.state)}`, {}, prose(reason))),
+    h("div.notes", {}, reason && h(`p.note.${tone(word)}`, {}, prose(reason))),
     h(
       "div.split",
       {},
@@ -58,7 +59,7 @@ export function draw(data, { params, refine, mayAct, now }) {
           : nothing(view.loading.includes("timelines") ? "It is being read from Kafka." : "Nothing in the last 14 days."),
         cutAt && nothing(`Some entries before ${moment(cutAt)} are left out. \`goalguard replay\` has them.`),
       ),
-      h("aside", {}, panel("Now", null, facts(row, now)), panel("Limits and budgets", null, gauges(row, pools))),
+      h("aside", {}, panel("Now", null, present(row, now)), panel("Limits and budgets", null, gauges(row, pools))),
     ),
   ];
 }
@@ -77,13 +78,8 @@ function buttons(row) {
 }
 
 /** A message names its sender for those at the harness. @param {any} decision */
-const said = ({ message, detail }) => [
-  prose(message.replace(/^goalguard: (\S+ \(\w+\))?(.)/, unsigned)),
-  detail && ` ${detail}`,
-];
-
-/** A message that begins with an operator's name keeps its spelling. */
-const unsigned = (_, operator, next) => (operator ? operator + next : next.toUpperCase());
+const said = ({ message, detail }) =>
+  prose(`${message.replace(/^goalguard: (.)/, (_, first) => first.toUpperCase())} ${detail}`);
 
 /** A figure's name and value as a person reads them. @param {string} name @param {any} value @param {any} figures */
 function shown(name, value, figures) {
@@ -125,9 +121,9 @@ function entry({ at, kind, text, tokens, calls, decision, routine }, now) {
 }
 
 /** @param {any} row @param {number} now */
-function facts(row, now) {
+function present(row, now) {
   const { goal, wait } = row;
-  const list = {
+  return facts({
     Cost: dollars(row.usd, row.estimated) + (row.estimated ? " (estimated)" : ""),
     Tokens: count(row.tokens),
     Goal: goal ? `${goal.phase}, ${plural(goal.rounds, "round")}` : "none",
@@ -137,12 +133,7 @@ function facts(row, now) {
     Unacknowledged: row.runs.map((run) => `${run.id} (${run.state})`).join(", "),
     Heard: `${span(now - row.seen)} ago`,
     Key: h("code", {}, row.key),
-  };
-  return h(
-    "dl",
-    {},
-    Object.entries(list).map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]),
-  );
+  });
 }
 
 /** @param {any} row @param {any[]} pools */

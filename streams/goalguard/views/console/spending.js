@@ -4,7 +4,7 @@ import { halt, order, orderMany } from "./actions.js";
 import { rowButton } from "./deeds.js";
 import { h } from "./dom.js";
 import { clock, count, dollars, moment, pairs, plural, tokens } from "./format.js";
-import { href, nothing, panel, sessionLink, state, table } from "./parts.js";
+import { href, nothing, panel, sessionLink, state, table, tabs } from "./parts.js";
 
 /** @typedef {import("./main.js").Context} Context */
 /** @typedef {{name: string | null, usd: string[]}} Line */
@@ -31,13 +31,9 @@ export const spendingQuery = (params) => ({
 /** @param {any} top @param {string[]} labelNames Those by which spend can be compared. @param {Context} context */
 export function spending(top, labelNames, context) {
   const { params, refine } = context;
-  /** @param {string} hours */
-  const tab = (hours) =>
-    h(
-      "a.tab",
-      { href: href("", { ...params, hours }), "aria-current": hoursOf(params) === hours && "true" },
-      `${hours}h`,
-    );
+  /** @type {[string, string][]} */
+  const periods = HOURS.map((hours) => [hours, `${hours}h`]);
+  const period = tabs("Period", periods, hoursOf(params), (hours) => href("", { ...params, hours }));
   const chosen = spendingQuery(params).by;
   const by = h(
     "select",
@@ -54,7 +50,7 @@ export function spending(top, labelNames, context) {
         "header",
         {},
         h("h2", {}, h("b", {}, dollars(top.rate.usd, false)), " a minute", scope(params)),
-        h("div.choices", {}, by, h("nav.tabs", { "aria-label": "Period" }, HOURS.map(tab))),
+        h("div.choices", {}, by, period),
       ),
       top.chart.lines.length ? chart(top.chart, top.view.asOf) : nothing("Nothing was spent in this period."),
     ),
@@ -79,11 +75,12 @@ const colours = new Map();
 
 /**
  * Gives each name a colour that follows from its letters, or else the next one that is free. A name keeps its colour
- * while the page is open, whichever others the period brings in.
+ * for as long as it is in the chart, whichever others the period brings in.
  * @param {string[]} names
  */
 function chooseColours(names) {
   const taken = new Set();
+  for (const name of colours.keys()) if (!names.includes(name)) colours.delete(name);
   for (const name of names.toSorted((a, b) => Number(colours.has(b)) - Number(colours.has(a)))) {
     let number = colours.get(name) ?? new TextEncoder().encode(name).reduce((sum, byte) => sum + byte, 0) % COLOURS;
     while (taken.has(number) && taken.size < COLOURS) number = (number + 1) % COLOURS;

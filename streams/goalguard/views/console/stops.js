@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { count, moment, span } from "./format.js";
-import { href, nothing, panel, table } from "./parts.js";
+import { href, nothing, panel, table, tabs } from "./parts.js";
 
 /** @typedef {import("./parts.js").Column} Column */
 
@@ -17,23 +17,14 @@ export const load = ({ since, label }) => get("/stops", { since: since ?? USUAL_
 
 /** @param {any} data @param {import("./main.js").Context} context */
 export function draw({ rules, since }, { params }) {
-  /** @param {[string, string]} period */
-  const tab = ([name, text]) =>
-    h(
-      "a.tab",
-      {
-        href: href("stops", { ...params, since: name }),
-        "aria-current": (params.since ?? USUAL_PERIOD) === name && "true",
-      },
-      text,
-    );
+  const target = (/** @type {string} */ period) => href("stops", { ...params, since: period });
   const enforced = rules.filter((/** @type {any} */ row) => !row.dryRun);
   const dry = rules.filter((/** @type {any} */ row) => row.dryRun);
   /** @type {Column} */
   const resumed = ["Resumed", "number", (row) => `${count(row.resumed)} (${share(row)}%)`];
   return [
     h("h1.unseen", {}, "Stops"),
-    h("div.filters", {}, h("nav.tabs", { "aria-label": "Period" }, Object.entries(PERIODS).map(tab))),
+    h("div.filters", {}, tabs("Period", Object.entries(PERIODS), params.since ?? USUAL_PERIOD, target)),
     panel(
       "Stopped by rules",
       h("span", {}, `since ${moment(since)}`),
