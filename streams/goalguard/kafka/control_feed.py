@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from goalguard.control import History
 from goalguard.errors import UserError
 from goalguard.kafka.connection import client_options
-from goalguard.kafka.end_offsets import LONG_FETCH_MS, EndOffsets
+from goalguard.kafka.end_offsets import LONG_FETCH_MS, NO_POLLING, EndOffsets
 from goalguard.settings import Settings
 from goalguard_schemas.control import ENTRY, STARTER, Entry, PolicyApplied, Release
 from goalguard_schemas.topics import CONTROL
@@ -52,7 +52,7 @@ class ControlFeed:
 
     async def __aenter__(self) -> Self:
         self._consumer = AIOKafkaConsumer(
-            **client_options(self._settings), auto_offset_reset="none", fetch_max_wait_ms=LONG_FETCH_MS
+            **client_options(self._settings), auto_offset_reset="none", fetch_max_wait_ms=LONG_FETCH_MS, **NO_POLLING
         )
         self._ends = EndOffsets(self._settings)
         try:

@@ -13,6 +13,9 @@ from goalguard.settings import Settings
 
 # A fetch returns as soon as there is a record. Its length matters only when a partition has moved to another broker.
 LONG_FETCH_MS = 5_000
+# For a consumer that runs for good. Its fetcher is woken by whatever concerns it, yet by default it also polls five
+# times a second. A process has several consumers, and in a small fleet that is a good part of all its work.
+NO_POLLING = {"consumer_timeout_ms": LONG_FETCH_MS}
 
 
 class EndOffsets:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from goalguard.kafka.connection import client_options
+from goalguard.kafka.end_offsets import NO_POLLING
 from goalguard.settings import Settings
 from goalguard.views.progress import GUARD, TABLES, Backlog
 from goalguard.views.records import Record
@@ -53,7 +54,7 @@ class Projector:
 
     async def run(self, settings: Settings, progress: Mapping[str, str]) -> None:
         options = {"auto_offset_reset": "earliest", "isolation_level": "read_committed"}
-        self._consumer = AIOKafkaConsumer(**client_options(settings), **options)
+        self._consumer = AIOKafkaConsumer(**client_options(settings), **options, **NO_POLLING)
         try:
             await self._consumer.start()
             look = await self._looks.get()

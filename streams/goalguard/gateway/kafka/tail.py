@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from goalguard.kafka.connection import client_options
-from goalguard.kafka.end_offsets import LONG_FETCH_MS
+from goalguard.kafka.end_offsets import LONG_FETCH_MS, NO_POLLING
 from goalguard.settings import Settings
 from goalguard_schemas.topics import Topic
 
@@ -45,7 +45,9 @@ class Tail:
 async def tail(settings: Settings, topic: Topic, partitions: int, since: int | None = None) -> AsyncIterator[Tail]:
     """From that time, or else from the end as it is on entry."""
     assigned = [TopicPartition(topic.name(settings.prefix), number) for number in range(partitions)]
-    consumer = AIOKafkaConsumer(**client_options(settings), enable_auto_commit=False, fetch_max_wait_ms=LONG_FETCH_MS)
+    consumer = AIOKafkaConsumer(
+        **client_options(settings), enable_auto_commit=False, fetch_max_wait_ms=LONG_FETCH_MS, **NO_POLLING
+    )
     try:
         await consumer.start()
         consumer.assign(assigned)

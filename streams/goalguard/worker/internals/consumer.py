@@ -15,6 +15,7 @@ from mode import Service
 from typing_extensions import override
 
 from goalguard.kafka.connection import client_options
+from goalguard.kafka.end_offsets import NO_POLLING
 from goalguard.worker.runtime.fatal import die, spawn
 from goalguard.worker.runtime.partition import Partition
 
@@ -84,6 +85,7 @@ class Client(driver.AIOKafkaConsumerThread):
             isolation_level="read_committed",
             enable_auto_commit=False,
             auto_offset_reset="earliest",
+            **NO_POLLING,
         )
 
 
