@@ -53,7 +53,7 @@ class Supervisor:
         self._thread.join()
 
     def _run(self) -> None:
-        while not self._stopping.wait(POLL_S):
+        while not self._stopping.wait(self._pause_s()):
             for watch in self._watches:
                 try:
                     self._tend(watch, time.monotonic())
@@ -61,6 +61,11 @@ class Supervisor:
                 except (OSError, UserError) as error:
                     self._say(f"Cannot look after {watch.part.name}: {error}")
                     self._stopping.wait(MAX_DELAY_S)
+
+    def _pause_s(self) -> float:
+        """Until the next look, or a restart that is due sooner: hosts wait for every moment that a gateway is down."""
+        now = time.monotonic()
+        return min([POLL_S, *(watch.due - now for watch in self._watches if watch.due and watch.due > now)])
 
     def _tend(self, watch: _Watch, now: float) -> None:
         part = watch.part
