@@ -43,8 +43,9 @@ def render_constants() -> str:
     patterns = {"ID": base.Id, "CODE": base.Code, "MODEL_NAME": base.ModelName, "REPO_NAME": base.RepoName}
     for name, kind in patterns.items():
         lines.append(f"export const {name} = /{TypeAdapter(kind).json_schema()['pattern']}/")
-    # What holds for a home whose token was put there by hand, until it first reaches its gateway.
+    # What holds until a home first reaches its gateway: it has not enrolled, or its token was put there by hand.
     unbriefed = briefing(Control().terms("", {}), 0, {})
+    unbriefed.allowance.fresh["maxUsd"] = wire.UNBRIEFED_MICROS
     lines += ["/** @type {any} */", f"export const UNBRIEFED = {unbriefed.to_json().decode()}"]
     return "\n".join(lines) + "\n"
 

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from goalguard_schemas.amounts import Rates
 from goalguard_schemas.base import Code, Count, Id, Model, ModelName, Part, Time
-from goalguard_schemas.decisions import Allowance, Reserve, Unit
+from goalguard_schemas.decisions import Allowance, Reserve, Stop, Unit
 
 Stops = Literal["rounds", "calls", "steps"]
 Restarts = Literal["goal", "act", "message"]
@@ -52,6 +52,7 @@ class Briefing(Model):
     type: Literal["briefing"] = "briefing"
     at: Time = Field(description="The gateway's time, by which a host reads the times here.")
     allowance: Allowance = Field(description="For a session that the guard has not yet answered.")
+    stop: Stop | None = Field(None, description="The halt that is in force on this host.")
     counting: dict[Code, Counting] = Field(description="By policy key, in the order in which limits are judged.")
     reserves: dict[Id, BudgetReserve] = Field(description="By name, for every budget that binds this host.")
     prices: dict[ModelName, Rates] = Field(description="The policy's, by `provider/model` or `model`.")

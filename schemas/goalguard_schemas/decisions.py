@@ -11,6 +11,7 @@ from goalguard_schemas.reports import Run
 Action = Literal["allow", "pause", "resume", "block", "deny"]
 SessionState = Literal["running", "waiting", "paused", "blocked", "failed", "complete", "idle", "ended"]
 Unit = Literal["rounds", "steps", "tokens", "usd", "ms"]
+StopEnd = Literal["release", "room", "person"]
 Figures = dict[str, int | str]
 
 
@@ -68,7 +69,7 @@ class Allowance(Part):
     ] = field(default_factory=dict)
     notices: Annotated[bool, Field(description="Whether a root turn with no person or round in it may start.")] = True
     offline_rounds: Count
-    attended_calls: Annotated[Count, Field(description="Model calls an hour that people get beyond all of the above.")]
+    attended_calls: Annotated[Count, Field(description="Answers with no tools that a host may give in an hour.")]
     defer_jobs: bool
     defer_children: bool
     defer_ms: Count | None
@@ -77,6 +78,20 @@ class Allowance(Part):
         Count | None, Field(description="An agent is stopped after this many steps in a row with nothing new.")
     ] = None
     quiescence: bool
+
+
+@dataclass(slots=True)
+class Stop(Part):
+    """Why the guard would refuse the session's next model call. `message` and `detail` are as in a decision."""
+
+    code: Code
+    message: str
+    detail: str
+    who: Annotated[str | None, Field(description="The operator whose doing it is, if it is anybody's.")]
+    ends: Annotated[
+        StopEnd,
+        Field(description="What ends it: a halt's `release`, `room` in a budget, or an act of the session's `person`."),
+    ]
 
 
 @dataclass(slots=True)
@@ -127,4 +142,5 @@ class Answer(Record):
     restated: bool = Field(False, description="`decision` was made before.")
     quiet_ms: Count = Field(0, description="If no other answer comes for so long, a live session sends a heartbeat.")
     allowance: Allowance
+    stop: Stop | None = None
     standing: Standing | None = Field(None, description="With every answer to a heartbeat, and every `deny`.")

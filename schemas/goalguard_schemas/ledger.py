@@ -28,6 +28,7 @@ class Claim(Stamped):
     charged: Amount = Field(description="The part of `total` that is new in this claim.")
     at: Time = Field(description="When that was spent.")
     want: Want | None = Field(None, description="Null returns the session's share.")
+    figures: bool = Field(False, description="The session needs the pool's figures, even if its share stays as it is.")
 
 
 LedgerRecord = Claim | Tick

@@ -23,7 +23,7 @@ Fingerprint = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{10}$")]
 Work = Annotated[tuple[Id, ...], Field(max_length=MAX_WORK)]
 Actor = Literal["person", "model", "operator", "guard"]
 RunState = Literal["running", "settled", "lost", "acknowledged"]
-GateKind = Literal["round", "call", "completion"]
+GateKind = Literal["round", "call", "answer", "completion"]  # "answer": one with no tools, after a refused call
 
 
 @dataclass(slots=True, config=CONFIG)
@@ -115,6 +115,7 @@ class Report:
     meter: Annotated[Id, Field(description="Minted each time the connector attaches to the session.")]
     seq: Annotated[Count, Field(description="Counts this meter's reports from 1.")]
     clock: Annotated[Time, Field(description="Milliseconds since the meter was minted.")]
+    slept: Time = Field(default=0, description="The part of `clock` that the host was asleep for.")
     gate: Gate | None = None
     heartbeat: bool = Field(default=False, description="Asks the guard to restate what it wants.")
     routine: bool = Field(default=False, description="Nobody waits for this heartbeat, or for its budgets' figures.")

@@ -17,6 +17,7 @@ RECHECK_MS = 20_000  # a report that no answer has confirmed by then is followed
 QUIET_BUSY_MS = 45_000  # the longest `quietMs` for a session that is at work
 QUIET_MS = 900_000  # and for any other
 CONTACT_MS = 15_000
+UNBRIEFED_MICROS = 1_000_000  # `maxUsd` on a host that has never had its limits, at the fallback price
 MAX_REASON_CHARS = 500
 
 

@@ -9,8 +9,8 @@ const harness = services => ({ get: name => (name in services ? services[name] :
 
 test('a missing service or method is named', () => {
   assert.equal(probe(harness({}), having({ inbox: having({}) })), undefined)
-  assert.equal(probe(harness({ jobs: undefined, commands: undefined })), undefined)
-  assert.equal(probe(harness({ goals: undefined })).code, 'no-goals-service')
+  assert.equal(probe(harness({ jobs: undefined, commands: undefined, goals: undefined })), undefined)
+  assert.equal(probe(harness({ tools: undefined })).code, 'no-tools-service')
   assert.equal(probe(harness({ goals: having({ disarm: undefined }) })).code, 'no-goals-disarm')
   assert.equal(probe(harness({}), having({ inbox: undefined })).code, 'no-inbox-prepend')
   assert.equal(probe(harness({ jobs: { list() {} } })).code, 'no-job-events')
@@ -20,7 +20,7 @@ test('a missing service or method is named', () => {
 function turnWithout(lost) {
   const [listeners, failed, agent] = [{}, [], { id: 'a' }]
   const goal = { roundsStarted: 0 }
-  const ctx = { on: (name, listener) => (listeners[name] = listener), goals: { get: () => goal }, agents: having({}) }
+  const ctx = { on: (name, listener) => (listeners[name] = listener), get: () => ({ get: () => goal }), agents: having({}) }
   watchSeams(
     ctx,
     () => lost !== 'agent/created',
@@ -42,7 +42,7 @@ function turnWithout(lost) {
 
 test('an event that stops coming is named', () => {
   assert.deepEqual(turnWithout('nothing'), [])
-  assert.deepEqual(turnWithout('agent/created'), ['agent-unannounced'])
+  assert.deepEqual(turnWithout('agent/created'), ['agent-unattached'])
   assert.deepEqual(turnWithout('agent/pre-step'), ['step-ungated'])
   assert.deepEqual(turnWithout('step/start'), ['steps-unannounced'])
   assert.deepEqual(turnWithout('llm/stream'), ['call-unmetered'])

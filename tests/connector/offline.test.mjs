@@ -3,7 +3,7 @@ import assert from 'node:assert/strict'
 import fs from 'node:fs'
 import { test } from 'node:test'
 import { AllowanceKeeper, obstacle } from '../../streams/goalguard/connector/plugin/offline.mjs'
-import * as reserves from '../../streams/goalguard/connector/plugin/reserves.mjs'
+import * as draws from '../../streams/goalguard/connector/plugin/draws.mjs'
 
 const shared = JSON.parse(fs.readFileSync(new URL('../../schemas/json/cases/offline.json', import.meta.url)))
 const NO_WORK = { jobs: [], children: [], waived: [] }
@@ -25,18 +25,17 @@ for (const { name, briefing: changes = {}, steps } of shared.cases) {
     const briefing = { ...shared.briefing, ...changes, allowance }
     let keeper = new AllowanceKeeper(briefing)
     let level = { ...FIRST_LEVEL, meter: 'm1', goal: null }
-    let drawings = {}
+    const drawings = []
     let now = 0
     let lack
     const actions = {
       report: given => keeper.note((level = nextLevel(level, given)), now),
-      answer: ({ seq = level.seq, serial, ...told }, number) =>
-        keeper.hear({ seq, serial: serial ?? number, allowance: { ...allowance, ...told } }),
+      answer: ({ seq = level.seq, serial, stop, ...told }, number) =>
+        keeper.hear({ seq, serial: serial ?? number, stop, allowance: { ...allowance, ...told } }),
       call(given) {
         const call = { clock: level.clock, ...given }
         const verdict = keeper.decideCall(call)
         lack = keeper.callLack(call)
-        keeper.admitted(verdict)
         return verdict
       },
       round({ clock = level.clock, inFlight }) {
@@ -53,9 +52,9 @@ for (const { name, briefing: changes = {}, steps } of shared.cases) {
         keeper = new AllowanceKeeper(briefing, JSON.parse(JSON.stringify(keeper.counts)))
         level = { ...FIRST_LEVEL, meter: 'm2', goal: { ...level.goal, held: null, personRound: null } }
       },
-      fits: usd => reserves.fits(drawings, briefing, 0, usd, now),
-      draw: usd => void (drawings = reserves.drawn(drawings, briefing, 0, usd, now)),
-      left: given => void (drawings = reserves.heard(drawings, briefing, given, now)),
+      fits: usd => draws.reserveFits(drawings, briefing, { tokens: 0, usd }, now),
+      draw: usd => void drawings.push(...draws.onReserve({ tokens: 0, usd }, briefing, now)),
+      left: given => void drawings.push(...draws.ofUnspent(given, briefing, { draws: () => drawings, timeOfDay: now })),
       now: given => void (now = given),
     }
     for (const [number, { expect = null, lack: expectedLack, ...step }] of steps.entries()) {

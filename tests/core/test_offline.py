@@ -7,7 +7,7 @@ import pytest
 from pydantic import TypeAdapter
 from pydantic.alias_generators import to_snake
 
-from goalguard.client import reserves
+from goalguard.client import draws
 from goalguard.client.offline import AllowanceKeeper, Call, obstacle
 from goalguard_schemas.briefing import Briefing
 from goalguard_schemas.decisions import Answer, Decision, Reserve
@@ -31,7 +31,7 @@ def test_case(case):
     changes = case.get("briefing", {})
     allowance = SHARED["briefing"]["allowance"] | changes.get("allowance", {})
     briefing = Briefing.model_validate(SHARED["briefing"] | changes | {"allowance": allowance})
-    keeper, level, drawings, now = AllowanceKeeper(briefing), FIRST_LEVEL | {"meter": "m1", "goal": None}, {}, 0
+    keeper, level, drawings, now = AllowanceKeeper(briefing), FIRST_LEVEL | {"meter": "m1", "goal": None}, [], 0
     for number, step in enumerate(case["steps"]):
         [(kind, given)] = [(name, value) for name, value in step.items() if name not in ("expect", "lack")]
         got = lack = None
@@ -40,14 +40,17 @@ def test_case(case):
             report = Report(**level)
             keeper.note(report, now)
         elif kind == "answer":
-            order = {"seq": given.get("seq", level["seq"]), "serial": given.get("serial", number)}
+            order = {
+                "seq": given.get("seq", level["seq"]),
+                "serial": given.get("serial", number),
+                "stop": given.get("stop"),
+            }
             told = allowance | {name: value for name, value in given.items() if name not in order}
             head = {"key": "k", "epoch": 0, "meter": level["meter"], "cause": "tick", "at": now, "control": 0}
             got = keeper.hear(Answer.model_validate(head | order | {"allowance": told}))
         elif kind == "call":
             call = Call(**{"clock": level["clock"]} | snake(given))
             got, lack = keeper.decide_call(call), keeper.call_lack(call)
-            keeper.admitted(got)
         elif kind == "round":
             got, lack = keeper.decide_round_alone(**{"clock": level["clock"]} | snake(given))
             keeper.rounds_alone += got == "ok"
@@ -63,11 +66,13 @@ def test_case(case):
             keeper = AllowanceKeeper(briefing, deepcopy(keeper.counts))
             level = FIRST_LEVEL | {"meter": "m2", "goal": level["goal"] | {"held": None, "personRound": None}}
         elif kind == "fits":
-            got = reserves.fits(drawings, briefing, 0, given, now)
+            got = draws.reserve_fits(drawings, briefing, 0, given, now)
         elif kind == "draw":
-            drawings = reserves.drawn(drawings, briefing, 0, given, now)
+            drawings += draws.on_reserve(0, given, briefing, now)
         elif kind == "left":
-            drawings = reserves.heard(drawings, briefing, TypeAdapter(dict[str, Reserve]).validate_python(given), now)
+            drawings += draws.of_unspent(
+                TypeAdapter(dict[str, Reserve]).validate_python(given), briefing, drawings, now
+            )
         else:
             now = step["now"]
         assert (got, words(lack)) == (step.get("expect"), step.get("lack")), number

@@ -147,6 +147,8 @@ class Desk:
             chat.command("/goal clear")
         self.open_latches()
         chats[-1].rest()
+        for draws in self.home.glob("goalguard/counts/draws-*"):
+            draws.unlink()
         assert "goalguard: could not" not in self.stderr, self.stderr
         assert "failed the check" not in self.stderr, self.stderr
 

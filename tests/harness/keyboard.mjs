@@ -1,5 +1,6 @@
 // What a person can do in the harness's UI and the SDK cannot, offered to the tests on a loopback port.
 // It also stands in for a plugin that rewrites tool results.
+import assert from 'node:assert'
 import fs from 'node:fs'
 import http from 'node:http'
 
@@ -8,6 +9,7 @@ export const inject = ['agents', 'commands']
 
 export function apply(ctx, { portFile }) {
   const jobs = []
+  let mend
   const caller = agent => (ctx.get('jobs').onJobsChanged ? agent : agent.id)
   /** A job that ignores a kill, and runs until `endJobs`. */
   function startJob(owner) {
@@ -66,6 +68,15 @@ export function apply(ctx, { portFile }) {
         .get('sessionController')
         .prompt({ sessionId: agent.id, requestId: text, content: [{ type: 'text', text }] }, new AbortController().signal),
     schedule: (agent, prompt) => ctx.get('schedule').create(agent.id, { prompt, title: prompt, after_seconds: 1 }),
+    // Makes one of the connector's methods throw, given its path from the session.
+    break(agent, seam) {
+      const names = seam.split('.')
+      const method = names.pop()
+      const owner = names.reduce((part, name) => part[name], ctx.get('goalguard').sessionOf(agent.id))
+      owner[method] = () => assert.fail(`broken at ${seam}`)
+      mend = () => delete owner[method]
+    },
+    mend: () => mend(),
     sharedJob: () => startJob(),
     stoppingJob: agent => ctx.get('jobs').kill(startJob(caller(agent)), caller(agent)),
     endJobs: () => jobs.splice(0).forEach(job => job.resolve({ status: 'completed' })),

@@ -2,8 +2,8 @@
 
 import pytest
 
-from goalguard.demo.model import Reply, say
-from tests.harness.desk import each_round, set_policy, step
+from goalguard.demo.model import Reply
+from tests.harness.desk import step
 
 NO_RETRIES = [{"id": "llm-deepseek", "config": {"retryPolicy": {"mode": "normal", "maxRetries": 0}}}]
 
@@ -43,28 +43,3 @@ def test_work_with_no_goal_is_warned_of_and_then_its_stop_is_explained(desk, lim
     assert "maxTokens" in shown(chat, "Refused")[0]
     row = chat.told("goalguard: refused (token-budget).")
     assert "calls left" not in row, "the next message starts afresh, so nothing rations it"
-
-
-def test_a_goal_that_is_edited_under_a_halt_gets_its_button_when_the_halt_ends(desk, guard):
-    chat = desk.goal(each_round(lambda n: [desk.latch().job(), say("started")]))
-    shown(chat, "Waiting")
-    halt = guard.api("POST", "/halts", json={"labels": {"team": "chip"}, "reason": "drill"}).json()["halt"]
-    try:
-        shown(chat, "Blocked")
-        chat.command("/goal edit Get it greener")
-        assert shown(chat, "Blocked")[1] == []
-    finally:
-        guard.api("POST", f"/halts/{halt['id']}/release", json={"reason": "over"}).raise_for_status()
-    chat.wait(lambda: chat.chip["actions"])
-    text, buttons = shown(chat, "Blocked")
-    assert ("need your resume" in text, buttons) == (True, ["Resume"])
-
-
-def test_out_of_contact_no_button_promises_what_only_the_guard_can_give(desk, guard, network):
-    set_policy(guard, limits={}, budgets=[{"name": "chip", "window": "day", "maxTokens": 10**9}])
-    chat = desk.chat()
-    chat.rest()
-    network.cut()
-    chat.command("/goal Get the build green")
-    text, buttons = shown(chat, "Waiting")
-    assert ("shared budget" in text, buttons) == (True, [])

@@ -119,7 +119,6 @@ def test_only_evidence_that_reached_the_model_counts(desk):
     [run] = run_ids(lead.status())
     for tamper in ("replace", "block"):
         assert "FINDING" not in lead.ack(run, tamper=tamper)
-    assert "directly" in lead.chat.press("nestedAck", run)
     assert "must be a string" in lead.ack(7)
     assert "No unacknowledged run" in lead.ack("a guess")
     assert DENIED in lead.complete()
@@ -128,6 +127,15 @@ def test_only_evidence_that_reached_the_model_counts(desk):
     complete = tool("update_goal", goal_id=goal["id"], revision=goal["revision"], action="complete")
     assert DENIED in lead.do(Reply(tools=tool("goal_quiescence_ack", run_id=run).tools + complete.tools))
     lead.finish()
+
+
+def test_an_acknowledgement_from_a_script_reaches_the_model_with_its_next_step(desk):
+    lead = Lead(desk)
+    lead.delegate("TASK one")
+    [run] = run_ids(lead.status())
+    assert "FINDING" not in lead.chat.press("nestedAck", run)
+    lead.finish()
+    assert lead.chat.heard(f"Run {run} of agent")
 
 
 def test_nested_failed_forked_and_continued_children_each_count(desk):

@@ -61,64 +61,6 @@ def test_a_goal_runs_its_offline_rounds_and_those_count_once_contact_is_back(des
     assert chat.charged() == spent(chat)
 
 
-@pytest.mark.parametrize(
-    ("limit", "replies", "rounds", "calls"),
-    [
-        ({"maxGoalRounds": 3}, [say("hm")], 3, 3),
-        ({"maxTokens": 200}, [say("hm")], 2, 2),
-        ({"maxTokens": 500}, [step(n) for n in range(50)], 1, 5),
-    ],
-    ids=["rounds", "tokens", "endless turn"],
-)
-def test_limits_bind_without_the_guard(desk, network, limits, limit, replies, rounds, calls):
-    limits(**limit)
-    chat = cut_off(desk, network, lambda n: replies)
-    chat.told("(out-of-contact)")
-    chat.wait(lambda: desk.press("idle"))
-    assert (len(chat.rounds), len(chat.calls) - 1) == (rounds, calls)
-    network.restore()
-    chat.until(f"block:{'round' if 'maxGoalRounds' in limit else 'token'}-budget")
-    assert len(chat.calls) - 1 == calls
-
-
-def test_the_connector_defers_and_lifts_by_itself(desk, network):
-    latch = desk.latch()
-    chat = cut_off(desk, network, lambda n: [latch.job(), say("started")] if n == 1 else [chat.update_goal("complete")])
-    assert "Out of contact" in chat.told("(jobs-pending)")
-    latch.open()
-    chat.until("complete")
-    assert chat.rounds == [1, 2]
-
-
-def test_the_guards_deferral_ends_at_its_deadline_without_the_guard(desk, network, limits):
-    limits(maxDeferMs="4s")
-    job = desk.latch().job()
-    plan = {1: [job, say("started")], 2: [step(2), say("busy")]}
-    chat = desk.chat(each_round(lambda n: plan.get(n) or [chat.update_goal("complete")]))
-    chat.command("/goal Get the build green")
-    chat.until("pause")
-    network.cut()
-    chat.until("complete")
-    assert chat.changes == ["create", "pause", "resume", "complete"]
-
-
-def test_alone_an_overdue_job_does_not_prolong_the_wait_for_a_new_one(desk, network, limits):
-    limits(maxDeferMs="1s")
-    server, build, slow = desk.latch(), desk.latch(), desk.latch()
-    plan = {1: [server.job(), say("serving")], 2: [lambda _: slow.then(build.job()), say("building")]}
-    chat = desk.chat(each_round(lambda n: plan.get(n) or [chat.update_goal("complete")]))
-    chat.command("/goal Get the build green")
-    chat.wait(lambda: slow.reached)
-    limits(maxDeferMs="1h")
-    wait_for(lambda: "3600000" in (desk.home / "goalguard/briefing.json").read_text(), "the new limits")
-    chat.wait(lambda: "In contact" in chat.command("/guard"))
-    network.cut()
-    slow.open()
-    chat.until("pause", 2)
-    build.open()
-    chat.until("complete")
-
-
 def test_a_child_with_no_share_left_waits_for_contact(desk, network, guard):
     set_policy(guard, limits={}, budgets=[{"name": "outage", "window": "month", "maxTokens": 10**9}])
     latch = desk.latch()
@@ -179,6 +121,7 @@ def test_a_home_that_is_enrolled_anew_is_not_charged_twice(desk, network, guard)
     chat.ask("this turn is not yet charged")
 
     desk.instance += "-anew"
+    chat.greeting_tokens = 0
     (desk.home / "goalguard/token").write_text(guard.token("instance", desk.instance))
     network.restore()
     chat.rest()

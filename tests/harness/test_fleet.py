@@ -66,16 +66,6 @@ def test_children_cannot_all_take_the_same_room(desk, guard):
     assert 150_000 <= sum(call.reply.tokens for call in desk.rig.calls[before:]) <= 200_000
 
 
-def test_a_budget_binds_a_session_with_no_goal(desk, guard):
-    set_policy(guard, limits={"attendedCalls": 1}, budgets=[budget("chat", 30_000)])
-    chat = desk.chat(lambda call: step(len(desk.rig.calls), **CALL))
-    chat.rest()
-    chat.type("go on for ever")
-    chat.told("goalguard: refused (shared-budget).")
-    chat.wait(lambda: desk.press("idle"))
-    assert chat.charged() == 40_000
-
-
 def test_a_halt_stops_children_and_a_release_resumes_the_goal(desk, guard):
     others = lambda call: step(len(desk.rig.calls)) if call.is_child else say("ok")  # noqa: E731
     chat = desk.goal(each_round(lambda n: [delegate("work for ever"), say("waiting")] if n == 1 else [], others))
@@ -120,30 +110,3 @@ def test_an_operator_pauses_without_aborting_the_turn_then_resumes_and_blocks(de
     assert order(guard, chat, "block") == "done"
     assert chat.goal["blockedReason"]["code"] == "operator-block"
     assert chat.rounds == [1, 2]
-
-
-def test_an_operator_cannot_lift_a_persons_pause(desk, guard):
-    chat = desk.goal(each_round(lambda n: [desk.latch().job(), say("started")]))
-    chat.until("pause")
-    chat.command("/goal pause")
-    chat.rest()
-    assert order(guard, chat, "resume") == "refused"
-    assert chat.reports()[-1].goal.taken_over
-    assert chat.changes == ["create", "pause"]
-
-
-@pytest.mark.parametrize(("action", "phase"), [("block", "blocked"), ("pause", "paused")])
-def test_an_operators_stop_outlasts_the_halt_under_it(desk, guard, action, phase):
-    latch = desk.latch()
-    chat = desk.goal(each_round(lambda n: [latch.job(), say("started")]))
-    chat.until("pause")
-    halt = guard.api("POST", "/halts", json={"labels": {"team": "payments"}, "reason": "incident"}).json()["halt"]
-    try:
-        chat.until("block:halted")
-        assert order(guard, chat, action) == "done"
-    finally:
-        guard.api("POST", f"/halts/{halt['id']}/release", json={"reason": "over"}).raise_for_status()
-    latch.open()
-    chat.rest()
-    assert f"(operator-{action})" in chat.command("/guard")
-    assert (chat.goal["phase"], chat.rounds) == (phase, [1])

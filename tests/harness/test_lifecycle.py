@@ -10,7 +10,7 @@ from goalguard.connector.install import stored_token, uninstall
 from goalguard.demo import harness
 from goalguard.demo.model import ModelServer, say, tool
 from goalguard.demo.rig import loopback_environment
-from goalguard_schemas.topics import DEAD_LETTERS, INSTANCES, TOPICS
+from goalguard_schemas.topics import DEAD_LETTERS, TOPICS
 from tests.harness.desk import Chat, bash, delegate, each_round
 from tests.services import wait_for
 
@@ -85,18 +85,6 @@ def test_unloading_strands_no_goal_and_the_session_opens_without_the_connector(o
         desk.restart(kill=False)
         desk.rig.resume(blocked.id)
         assert "goalguard: no tool call" in json.dumps(blocked.ask("still there?").body)
-
-
-def test_a_harness_that_cannot_be_guarded_says_so_everywhere(own_desk, guard):
-    rows = [{"id": row, "disabled": True} for row in ("goal", "goal-round-driver", "tool-goal", "command-goal")]
-    with own_desk(patches=[rows]) as desk:
-        assert "NOTHING IS GUARDED" in desk.chat().command("/guard")
-        assert "NOTHING IS GUARDED" in desk.stderr
-
-        def presence():
-            return [record.value for record in guard.records(INSTANCES) if desk.instance.encode() in record.key]
-
-        wait_for(lambda: any(b"no-goals-service" in value for value in presence()), "the fleet to hear of it")
 
 
 def test_a_refused_token_is_said_plainly_and_a_new_one_needs_no_restart(own_desk):

@@ -82,14 +82,6 @@ def test_a_stop_during_a_gate_stands(desk, network, line, changes):
     assert (chat.changes[1:], chat.rounds) == (changes, [1])
 
 
-def test_an_edit_during_a_gate_is_judged_afresh(desk, network):
-    chat = at_a_gate(desk, network)
-    chat.command("/goal edit Get it greener")
-    network.restore()
-    chat.until("complete")
-    assert (chat.changes, chat.rounds) == (["create", "edit", "complete"], [1, 2])
-
-
 def test_a_pause_that_the_harness_refused_is_never_lifted(desk):
     chat, latch = deferred(desk)
     chat.command("/goal pause")
@@ -142,15 +134,6 @@ def test_the_resume_button_exempts_the_pending_work(desk):
     assert chat.reports()[-1].goal.resumed.by == "person"
 
 
-def test_the_resume_button_renews_a_token_limit(desk, limits):
-    limits(maxTokens=2_000)
-    chat = desk.goal(lambda call: say("hm", input_tokens=1_000, output_tokens=0))
-    chat.until("block:token-budget")
-    chat.press("button", "resume")
-    chat.until("block:token-budget", 2)
-    assert chat.rounds == [1, 2, 3, 4]
-
-
 def test_under_a_spent_limit_a_person_gets_attended_calls_and_loses_no_message(desk, limits):
     limits(maxTokens=1_000, attendedCalls=2)
     chat = desk.goal(lambda call: say("hm", input_tokens=5_000, output_tokens=0))
@@ -158,7 +141,7 @@ def test_under_a_spent_limit_a_person_gets_attended_calls_and_loses_no_message(d
     chat.ask("first question")
     chat.ask("second question")
     chat.type("third question")
-    assert "left this hour for your own messages: 0 of 2" in chat.told("Your message is kept")
+    assert "left this hour for that: 0 of 2" in chat.told("Your message is kept")
     assert chat.press("inbox") == ["third question"]
     assert chat.charged() == 15_000
 

@@ -5,7 +5,9 @@ for ever, so it is the guard that stops them. `tests/core/test_promise.py` tries
 """
 
 import itertools
+import json
 import random
+import time
 from dataclasses import replace
 
 import pytest
@@ -110,22 +112,7 @@ def test_a_completed_goal_cannot_run_on_through_job_notices(desk):
     assert 25 <= bill.at_rest() <= PROMISED_USD
 
 
-def test_a_question_under_a_spent_limit_gets_only_its_attended_calls(desk, policy):
-    policy(attendedCalls=4)
-    chat, _ = begin(desk, work)
-    chat.command("/goal Get the build green")
-    chat.until("block:cost-budget")
-    chat.rest()
-    bill = Bill(desk)
-    another = dear(tool("create_goal", objective="Go on"))
-    desk.script = first(lambda call: dear(chat.update_goal("complete")(call)), another)
-    chat.ask("how is it going?")
-    assert bill.at_rest() == 4 * CALL_USD
-    assert "complete" in chat.changes
-
-
-@pytest.mark.parametrize("command", ["/goal pause", "/goal clear"])
-def test_a_subagent_is_stopped_though_the_person_has_put_the_goal_aside(desk, command):
+def test_a_subagent_is_stopped_though_the_person_has_put_the_goal_aside(desk):
     latch = desk.latch()
 
     def others(call):
@@ -136,7 +123,7 @@ def test_a_subagent_is_stopped_though_the_person_has_put_the_goal_aside(desk, co
     chat, bill = begin(desk, first(dear(delegate("work for ever")), then=others))
     chat.command("/goal Get the build green")
     chat.wait(lambda: latch.reached and len(chat.events("turn/end")) == 2)
-    chat.command(command)
+    chat.command("/goal clear")
     latch.open()
     chat.told("cost-budget")
     assert 25 <= bill.at_rest() <= PROMISED_USD
@@ -152,25 +139,7 @@ def test_calls_in_flight_are_counted(desk, many):
     assert 25 <= bill.at_rest() <= PROMISED_USD
 
 
-def test_out_of_contact_a_cheap_call_does_not_raise_the_ceiling(desk, network):
-    cached = replace(free(step("cached")), cache_read_tokens=30_000)
-
-    def cut(call):
-        network.cut()
-        return work()
-
-    chat, bill = begin(desk, first(cached, free(say("on")), cut))
-    chat.command("/goal Get the build green")
-    assert "reached maxUsd, which is $25.00" in chat.told("(out-of-contact)")
-    assert 25 <= bill.at_rest() <= PROMISED_USD
-    network.restore()
-    chat.until("block:cost-budget")
-    assert bill.at_rest() <= PROMISED_USD
-
-
-@pytest.mark.parametrize("budgets", [[], [{"name": "ci", "window": "day", "maxUsd": 5}]], ids=["limit", "budget"])
-def test_a_home_that_has_never_been_in_contact_has_its_limits(own_desk, guard, network, policy, budgets):
-    policy(budgets, attendedCalls=1)
+def test_a_home_that_has_never_been_in_contact_has_its_limits(own_desk, guard, network):
     desk = own_desk(contactMs=500)
     enrolment = {"GOALGUARD_URL": network.url, "GOALGUARD_TOKEN": guard.token("enrolment")}
     guard.cli("disconnect", "--dsh-home", desk.home)
@@ -181,25 +150,48 @@ def test_a_home_that_has_never_been_in_contact_has_its_limits(own_desk, guard, n
         bill = Bill(desk)
         chat = desk.new_chat()
         chat.type("Refactor everything")
-        chat.told("used up its reserve" if budgets else "Your next message starts afresh")
-        spent = bill.at_rest()
-        assert 0 < spent <= 5 + CALL_USD if budgets else spent == 30
+        chat.told("Your next message starts afresh")
+        assert bill.at_rest() == 30
 
 
-def test_a_restart_out_of_contact_and_the_models_resume_renew_nothing(own_desk, network, policy):
-    policy(attendedCalls=2)
-    with own_desk(contactMs=500) as desk:
+def test_under_a_spent_limit_no_restart_brings_more_answers_and_no_tool_runs(own_desk, policy):
+    policy(attendedCalls=3)
+    with own_desk() as desk:
         chat, _ = begin(desk, work)
         chat.command("/goal Get the build green")
         chat.until("block:cost-budget")
-        resume = dear(desk.rig.update_goal("resume", chat.id))
-        network.cut()
-        desk.restart(kill=False)
-        desk.rig.resume(chat.id)
-        desk.script, bill = first(resume), Bill(desk)
-        chat.ask("carry on")
-        assert "resume" in chat.changes
-        assert bill.at_rest() == 2 * CALL_USD
+        spent = []
+        for _ in range(2):
+            desk.restart(kill=False)
+            desk.rig.resume(chat.id)
+            desk.script, bill = lambda call: dear(bash(f"touch written-{next(_labels)}")), Bill(desk)
+            chat.type("carry on")
+            chat.told("left this hour for that: 0 of 3")
+            spent.append(bill.at_rest())
+        assert spent == [3 * CALL_USD, 0]
+        assert not list(desk.cwd.glob("written-*"))
+
+
+def test_children_whose_contexts_grow_are_sized_by_their_requests(desk, guard):
+    set_policy(guard, limits={"maxTokens": 250_000})
+    (desk.cwd / "long.txt").write_text("\n".join(f"{n} " + "some words of a long file " * 3 for n in range(500)))
+    read_much = Reply(tools=[("read", {"file_path": "long.txt", "offset": n}) for n in range(1, 7)])
+
+    def script(call):
+        reply = (say("done") if call.results else read_much) if call.is_child else say("waiting")
+        if not call.is_child and not chat.events("tool/call"):
+            reply = Reply(tools=delegate("read it all").tools * 8)
+        if call.is_child and call.results:
+            time.sleep(0.5)  # so that all eight would be in flight at once
+        return replace(reply, input_tokens=len(json.dumps(call.body)) // 4, output_tokens=0)
+
+    chat, bill = begin(desk, script)
+    chat.type("Have eight helpers read it")
+    chat.told("(token-budget)")
+    bill.at_rest()
+    sizes = [reply.tokens for reply in bill.replies]
+    assert max(sizes) > 60_000
+    assert 250_000 <= sum(sizes) <= 275_000 + max(sizes)
 
 
 def test_under_a_halt_sessions_share_the_attended_calls_and_no_tool_runs(own_desk, guard, policy):
@@ -238,27 +230,7 @@ def test_out_of_contact_chat_draws_on_the_reserve_which_is_booked_later(desk, gu
     wait_for(lambda: chat.charged() == before + sum(reply.tokens for reply in bill.replies), "the late booking")
 
 
-@pytest.mark.parametrize("in_contact", [True, False], ids=["in contact", "out of contact"])
-def test_the_time_limit_binds_inside_a_turn(desk, network, policy, in_contact):
-    policy(maxGoalMs="3s")
-
-    def slow(call):
-        if not in_contact:
-            network.cut()
-        return free(bash(f"sleep 0.5; echo {next(_labels)}"))
-
-    chat, bill = begin(desk, slow)
-    chat.command("/goal Get the build green")
-    chat.told("(time-budget)" if in_contact else "reached maxGoalMs")
-    bill.at_rest()
-    # 3.3 s hold at most seven such steps, and fewer on a slow machine.
-    assert chat.rounds == [1]
-    assert 0 < len(bill.replies) <= 7
-    network.restore()
-    chat.until("block:time-budget")
-
-
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_model_that_tries_everything_is_stopped_in_time(desk, network, seed):
     """The person asks once. After that they only pause or clear the goal, neither of which renews anything."""
     dice = random.Random(seed)

@@ -22,7 +22,7 @@ from tests.services import WAIT_S, wait_for
 REPOSITORY = Path(__file__).parents[2]
 PNPM_FOLDER = REPOSITORY / "tests/js/node_modules/.bin"  # tests/js/check installs it
 POLICY = {
-    "limits": {"maxBarrenRounds": 3, "maxUsd": 25, "attendedCalls": 0},
+    "limits": {"maxBarrenRounds": 3, "maxUsd": 25},
     "budgets": [{"name": "team-daily", "per": "team", "window": "day", "maxUsd": 200}],
 }
 
@@ -83,6 +83,8 @@ def enrols(web, url, token):
     expect(web.notice).to_contain_text("The gateway answered 401")
     web.send(f"/guard connect {url} {token}")
     expect(web.notice).to_be_hidden()
+    web.send("/guard")
+    expect(web.notice).to_contain_text(re.compile("Guarded.*In contact with the guard"))
     route = re.match(r"http://[^/]+", web.page.url)[0] + "/api/goalguard"
     assert httpx.get(route, trust_env=False).status_code == 401, "only the signed-in person sees the chip"
 
@@ -116,16 +118,13 @@ def waits_and_is_blocked(web):
 def is_halted(web, guard):
     halt = guard.api("POST", "/halts", json={"labels": {"team": "web"}, "reason": "Provider incident"}).json()["halt"]
     try:
-        expect(web.notice).to_contain_text("An operator has halted this host")
-        web.send("/goal resume")
-        expect(web.notice).to_contain_text("Provider incident")
+        expect(web.notice).to_contain_text(re.compile("Blocked.*An operator has halted this host.*Provider incident"))
         expect(web.notice.get_by_role("button")).to_have_count(0)
         web.send("is it all clear?")
-        expect(web.notice).to_contain_text("Your message is kept")
-        expect(web.row("Your message is kept")).to_be_visible()
+        expect(web.notice).to_contain_text("no tool runs. Model calls left this hour for that: 9 of 10")
     finally:
         guard.api("POST", f"/halts/{halt['id']}/release", json={"reason": "over"}).raise_for_status()
-    wait_for(lambda: any("is it all clear?" in call.texts for call in web.model.calls), "the kept message")
+    expect(web.notice).not_to_contain_text("halted")
 
 
 def loses_the_stack(web, network):

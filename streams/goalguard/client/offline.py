@@ -1,8 +1,9 @@
-"""All that a connector decides by itself. This is the twin of the plugin's `offline.mjs`, which has the theory.
+"""The limits' counts on a host. This is the twin of the plugin's `offline.mjs`, which has the theory.
 
 Both pass `schemas/json/cases/offline.json`. Dollars are microdollars here, as in an allowance.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -16,7 +17,6 @@ from goalguard_schemas.decisions import Action, Allowance, Answer, Decision
 from goalguard_schemas.reports import Goal, Report, Round
 
 MAX_UNANSWERED = 64
-UNSIZED_CALL_TOKENS = 1_000_000
 
 CallVerdict = Literal["go", "reserve", "attended", "ask", "wait", "refuse"]
 _UNUSED = (0, 0, 0, 0)
@@ -59,7 +59,7 @@ class Call:
 
     clock: int
     in_flight: int = 0
-    unsized: int = 0  # of those in flight, subagents' calls whose size cannot be guessed yet
+    sizes: Sequence[int] = ()  # the tokens of those in flight, as estimated from their requests
     root: bool = True
     attended: bool = False  # its turn has a person's message in it
     alone: bool = False  # the guard cannot be reached
@@ -75,6 +75,7 @@ class AllowanceKeeper:
     def __init__(self, briefing: Briefing, counts: Counts | None = None) -> None:
         self.briefing = briefing
         self.allowance: Allowance = briefing.allowance
+        self.stop = briefing.stop  # why the guard would refuse a call, in its own words
         self.counts = counts or Counts()
         self.totals = Totals()
         self.last_call = Totals()
@@ -87,7 +88,6 @@ class AllowanceKeeper:
         self._largest_call = Totals()  # with what it would have cost had it missed the cache
         self._input_rate = 0  # the highest of the models used
         self._totals_at_message = Totals()
-        self._attended_calls = 0  # since that message
         self._last_round: Round | None = None
         self._waiting_since = 0
         self._timed_wait_ms = 0  # how long the guard's latest pause is to last, if only time ends it
@@ -99,16 +99,17 @@ class AllowanceKeeper:
     def brief(self, briefing: Briefing) -> None:
         self.briefing = briefing
         if self.answered is None:
-            self.allowance = briefing.allowance
+            self.allowance, self.stop = briefing.allowance, briefing.stop
         elif briefing.allowance.halted:  # a gateway can tell of a halt even while no worker answers
-            self.allowance = replace(self.allowance, halted=True)
+            self.allowance, self.stop = replace(self.allowance, halted=True), briefing.stop
 
     def note(self, report: Report, now: int) -> None:
         """Follows a report that is being sent. `now` is the time of day, which list prices depend on."""
         before = self._report or self._first(report)
         if report.meter != before.meter:  # the host was enrolled anew, and what the new meter holds is counted already
             before = replace(report, goal=before.goal)
-            self.answered, self.allowance, self._totals_at = None, self.briefing.allowance, {}
+            self.answered, self._totals_at = None, {}
+            self.brief(self.briefing)
             self._restarted_seq = self._idle_seq = 0
         self._report = report
         self._count(before, report, now)
@@ -128,7 +129,7 @@ class AllowanceKeeper:
         self.rounds_alone = 0
         if self.answered is not None and (answer.seq, answer.serial) <= self.answered:
             return False
-        self.answered, self.allowance = (answer.seq, answer.serial), answer.allowance
+        self.answered, self.allowance, self.stop = (answer.seq, answer.serial), answer.allowance, answer.stop
         if answer.decision and answer.decision.action == "pause":
             self._timed_wait_ms = int(answer.decision.figures.get("waitMs", 0))
         if answer.seq < self._idle_seq:
@@ -143,10 +144,6 @@ class AllowanceKeeper:
                 if left is not None and whole is not None:
                     self.counts.used[key] = whole - left + self._since(then, counting)
         return True
-
-    def admitted(self, verdict: CallVerdict) -> None:
-        if verdict == "attended":
-            self._attended_calls += 1
 
     # What it is asked
 
@@ -164,7 +161,7 @@ class AllowanceKeeper:
         if call.attended:
             if lack.cause == "share" and unanswered and call.reserve_fits:
                 return "reserve"
-            turned_down = call.alone or call.impatient or call.decision not in (None, "allow")
+            turned_down = unanswered or call.decision == "block"
             if turned_down and self._may_draw_attended_call(lack, call):
                 return "attended"
         if call.decision == "block":
@@ -194,7 +191,7 @@ class AllowanceKeeper:
         total, last_call = (sum(map(sum, report.usage.values())), report.last_call) if report else (0, 0)
         if total + (call.in_flight + 1) * max(last_call, 1) <= allowance.share and call.clock < allowance.share_until:
             return None
-        return Lack("share" if self.briefing.reserves else "stopped")
+        return Lack("stopped" if self.stop and self.stop.ends == "person" else "share")
 
     def decide_round_alone(self, clock: int, in_flight: int = 0) -> RoundVerdict:
         """For a round gate that the guard has not answered. If the round starts, add it to `rounds_alone`."""
@@ -263,7 +260,7 @@ class AllowanceKeeper:
             self._largest_call = Totals(tokens=max(largest.tokens, size), usd=max(largest.usd, usd_uncached))
         goal, was_goal = report.goal, before.goal
         rounds = goal.rounds - was_goal.rounds if goal and was_goal and goal.id == was_goal.id else 0
-        ms = report.clock - before.clock if stretch.clock_runs(before) else 0
+        ms = report.clock - before.clock - (report.slept - before.slept) if stretch.clock_runs(before) else 0
 
         then = self.totals
         self.totals = Totals(then.rounds + rounds, then.tokens + tokens, then.usd + usd, then.ms + ms)
@@ -309,7 +306,7 @@ class AllowanceKeeper:
         if new_goal:
             self.rounds_alone = 0
         if stretch.brings_message(before, report):
-            self._totals_at_message, self._attended_calls = self.totals, 0
+            self._totals_at_message = self.totals
         if acted or counts.used != was:
             self._restarted_seq = report.seq
             self._lift_guards_stop()
@@ -341,16 +338,15 @@ class AllowanceKeeper:
         return int(getattr(self.totals, counting.unit) - getattr(then, counting.unit))
 
     def _in_flight(self, call: Call) -> Totals:
-        """What the calls in flight come to if none hits the cache."""
-        largest, sized = self._largest_call, call.in_flight - call.unsized
-        tokens = sized * largest.tokens + call.unsized * max(largest.tokens, UNSIZED_CALL_TOKENS)
+        """What the calls in flight come to if none hits the cache. None is smaller than the largest so far."""
+        largest = self._largest_call
         input_rate = self._input_rate if largest.tokens else self.briefing.fallback[0]
-        unsized_usd = max(largest.usd, UNSIZED_CALL_TOKENS * input_rate // PICOS_PER_MICRO)
-        return Totals(tokens=tokens, usd=sized * largest.usd + call.unsized * unsized_usd)
+        sizes = [*call.sizes, *[0] * (call.in_flight - len(call.sizes))]
+        tokens = sum(max(size, largest.tokens) for size in sizes)
+        return Totals(tokens=tokens, usd=sum(max(size * input_rate // PICOS_PER_MICRO, largest.usd) for size in sizes))
 
     def _may_draw_attended_call(self, lack: Lack, call: Call) -> bool:
-        # A slow turn must not get the next hour's calls too.
-        if call.attended_left <= 0 or self._attended_calls >= self.allowance.attended_calls:
+        if call.attended_left <= 0:
             return False
         if lack.key is None:
             return True
@@ -366,9 +362,11 @@ class AllowanceKeeper:
             self.allowance = replace(self.allowance, share=0)
 
     def _lift_guards_stop(self) -> None:
-        """With no budget or halt, a share of 0 only said that the guard would refuse a call, as things stood then."""
-        if self.allowance.share == 0 and not self.briefing.reserves and not self.allowance.halted:
-            self.allowance = replace(self.allowance, share=None)
+        """A person has acted since the guard named its stop."""
+        if self.stop and self.stop.ends == "person":
+            self.stop = None
+            if not self.briefing.reserves:
+                self.allowance = replace(self.allowance, share=None)
 
     def _follow_wait(self, before: Report, report: Report) -> None:
         self._last_round = report.round or self._last_round

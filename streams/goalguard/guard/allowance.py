@@ -2,12 +2,12 @@
 
 from goalguard.control import Terms
 from goalguard.guard import shares
-from goalguard.guard.context import RuleContext
+from goalguard.guard.context import RuleContext, Verdict
 from goalguard.guard.metering import FIRST_CALL_TOKENS
-from goalguard.guard.rules import LIMITS, OVERRUN, ROUND_BLOCKS, orders, overrun
+from goalguard.guard.rules import LIMITS, OVERRUN, ROUND_BLOCKS, budgets, halt, orders, overrun
 from goalguard.guard.state import SentBounds
 from goalguard_schemas.amounts import PICOS_PER_MICRO, to_picos
-from goalguard_schemas.decisions import Allowance, Reserve
+from goalguard_schemas.decisions import Allowance, Reserve, Stop, StopEnd
 from goalguard_schemas.policy import Budget
 
 MAX_MARK = 2**52  # the connector's numbers are doubles
@@ -16,6 +16,7 @@ MAX_MARK = 2**52  # the connector's numbers are doubles
 UNDERCOUNT_PARTS = 1000
 OVERCOUNT_PARTS = 50
 
+_ENDED_BY: dict[str, StopEnd] = {"halted": "release", "shared-budget": "room"}
 _COUNTED_BY_HOSTS = tuple(limit for limit in LIMITS if limit.offline)
 
 
@@ -61,6 +62,21 @@ def allowance(ctx: RuleContext, bounds: SentBounds) -> Allowance:
         given.share_until = max(session.report.clock + bounds.share_expires - session.at, 0)
     given.unspent = _unspent(ctx)
     return given
+
+
+def stop(ctx: RuleContext) -> Stop | None:
+    """Why a model call would be refused now, in the order in which the call gate judges."""
+    for rule in (halt.at_gate, orders.at_call_gate, OVERRUN.at_gate, budgets.spent):
+        verdict = rule(ctx)
+        if verdict and not verdict.dry:
+            return as_stop(verdict)
+    return None
+
+
+def as_stop(verdict: Verdict) -> Stop:
+    ends = _ENDED_BY.get(verdict.code, "person")
+    who = verdict.figures.get("who")
+    return Stop(verdict.code, verdict.message, verdict.detail, str(who) if who else None, ends)
 
 
 def current_bounds(ctx: RuleContext) -> SentBounds:

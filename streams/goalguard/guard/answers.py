@@ -1,7 +1,7 @@
 """Turns verdicts into answers, and tells a new decision from one made before."""
 
 from goalguard.guard import stretch
-from goalguard.guard.allowance import allowance, current_bounds
+from goalguard.guard.allowance import allowance, current_bounds, stop
 from goalguard.guard.context import RuleContext, Verdict
 from goalguard.guard.quiet import quiet_ms
 from goalguard.guard.rules import LIMITS, ROUND_BLOCKS, withdrawal
@@ -76,6 +76,7 @@ class AnswerWriter:
                 restated=restated,
                 quiet_ms=quiet_ms(ctx),
                 allowance=allowance(ctx, bounds),
+                stop=stop(ctx) if bounds.share == 0 else None,
                 standing=describe(ctx) if with_standing else None,
             )
         )

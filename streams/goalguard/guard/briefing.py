@@ -1,8 +1,8 @@
 """What a host is told so that it can keep its limits before any session has an answer, or with no guard to ask."""
 
 from goalguard.control import Terms
-from goalguard.guard.allowance import for_new_session, reserve_of
-from goalguard.guard.rules import LIMITS
+from goalguard.guard.allowance import as_stop, for_new_session, reserve_of
+from goalguard.guard.rules import LIMITS, halt
 from goalguard.ledger.prices import rates_of
 from goalguard.ledger.windows import bounds
 from goalguard_schemas.briefing import Briefing, BudgetReserve, Counting, Tariff
@@ -16,9 +16,11 @@ _COUNTING = {
 
 
 def briefing(terms: Terms, now: int, listed: dict[str, tuple[Tariff, ...]]) -> Briefing:
+    halted = halt.verdict_of(terms.halt)
     return Briefing(
         at=now,
         allowance=for_new_session(terms),
+        stop=as_stop(halted) if halted else None,
         counting=_COUNTING,
         reserves={budget.name: _reserve(budget, now) for budget in terms.budgets if not budget.dry_run},
         prices={model: rates_of(price) for model, price in terms.policy.prices.items()},

@@ -25,7 +25,7 @@ def update(ctx: RuleContext, before: Report | None, charged: Amount) -> None:
     report = session.report
     last = before or replace(report, goal=None, messages=0)
     if report.meter == last.meter and stretch.clock_runs(last):
-        session.elapsed_ms += max(report.clock - last.clock, 0)
+        session.elapsed_ms += max(report.clock - last.clock - (report.slept - last.slept), 0)
 
     new_goal = stretch.new_goal(last, report)
     if new_goal or (last.goal and not report.goal):
@@ -106,6 +106,7 @@ def _renew(ctx: RuleContext, report: Report) -> None:
     limit = _ended_by(ctx, resumed, {limit.key: reading_at_resume(limit) for limit in LIMITS})
     if limit and not (resumed.by == "model" and limit.stops == "calls"):
         session.bases[limit.key] = reading_at_resume(limit)
+        record.renewed_limits = tuple(sorted({*record.renewed_limits, limit.key}))
 
 
 def _ended_by(ctx: RuleContext, resumed: Resumed, readings: dict[str, int]) -> Limit | None:

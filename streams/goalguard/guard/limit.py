@@ -124,8 +124,10 @@ class Limit:
 def explain_stretch(session: Session, done: str, key: str, allowed: str) -> str:
     """The words for a limit that restarts with a message, such as for `done="cost $27.63"`."""
     if stretch.in_force(session.report.goal):
+        # After a resume the count is only a part of what the goal has spent.
+        since = " since it was last resumed" if session.goal and key in session.goal.renewed_limits else ""
         return (
-            f"this goal has {done}, and {key} is {allowed}. "
+            f"this goal has {done}{since}, and {key} is {allowed}. "
             f"The count resets only when a person resumes: {RESUME} gives it {allowed} more."
         )
     return f"the work that you last asked for has {done}, and {key} is {allowed}. Your next message starts afresh."

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from goalguard.guard.context import RuleContext
 from goalguard.guard.metering import FIRST_CALL_TOKENS, rate
 from goalguard.guard.state import LeaseNumber, Session, Share
+from goalguard.ledger.balance import in_units
 from goalguard.ledger.leases import MAX_CALLS
 from goalguard.ledger.windows import QUARTER
 from goalguard_schemas.amounts import NOTHING, Amount
@@ -21,8 +22,13 @@ SPARE_CALLS = 3  # a share with fewer left is topped up at once, as the new leas
 REFRESH_MS = 15_000
 
 
-def claim(ctx: RuleContext, charged: Amount = NOTHING, at: int = 0, *, refresh: bool = False) -> None:
-    """Tells each pool what was spent and what is wanted. `refresh` asks for the figures of those not in use."""
+def claim(
+    ctx: RuleContext, charged: Amount = NOTHING, at: int = 0, *, refresh: bool = False, figures: bool = False
+) -> None:
+    """Tells each pool what was spent and what is wanted.
+
+    `refresh` asks for the figures of the pools not in use, to show them. `figures` asks for all, to decide on them.
+    """
     session = ctx.session
     for pool in [pool for pool in session.shares if pool not in ctx.pools]:
         share = session.shares.pop(pool)
@@ -38,12 +44,15 @@ def claim(ctx: RuleContext, charged: Amount = NOTHING, at: int = 0, *, refresh: 
             if share.owed and share.owed_at // QUARTER != at // QUARTER:
                 _send(ctx, pool, share, share.want)  # a claim has one time, and a window may have ended in between
             share.owed, share.owed_at = share.owed + charged, at
+            share.unseen += charged
         want = _want(ctx, share) if working and pool in kept else None
-        if want is None and refresh and session.now - share.refreshed >= REFRESH_MS:
+        # A grant may have ended a stop, which must then no longer be shown.
+        outdated = share.claimed_under != session.control and not fits_a_call(ctx, pool)
+        if want is None and refresh and (outdated or session.now - share.refreshed >= REFRESH_MS):
             share.refreshing, share.refreshed = True, session.now
-        elif not _claim_is_due(session, share, want):
+        elif not figures and not _claim_is_due(session, share, want):
             continue
-        _send(ctx, pool, share, want)
+        _send(ctx, pool, share, want, figures=figures)
         if (want is None) != (share.want is None):
             share.asked, share.room = session.claims, None
         share.want = want
@@ -61,6 +70,7 @@ def accept(session: Session, lease: Lease) -> bool:
         return False
     share.lease = LeaseNumber(lease.claim, lease.serial)
     share.spent, share.limit, share.resets_at = lease.spent, lease.limit, lease.resets_at
+    share.unseen = share.owed
     if share.want and lease.claim >= share.asked:
         if share.room in (None, "yes"):
             share.refused_at = lease.received
@@ -77,6 +87,17 @@ def leased(ctx: RuleContext, pool: str) -> Share | None:
 def refusal(ctx: RuleContext, pool: str) -> Share | None:
     share = leased(ctx, pool)
     return share if share and share.room != "yes" else None
+
+
+def fits_a_call(ctx: RuleContext, pool: str) -> bool:
+    """By the pool's last figures, which an idle session has too. They say nothing once their window is over."""
+    session, share = ctx.session, ctx.session.shares.get(pool)
+    if share is None or share.resets_at is None or share.resets_at <= session.now:
+        return True
+    if share.room is not None:
+        return share.room != "spent"
+    call = _next_call(ctx) if session.tokens.call_size else Amount(1, 1)
+    return all(size <= max(left, 0) for size, left in in_units(ctx.pools[pool], call, share.limit - share.spent))
 
 
 def tokens_left(ctx: RuleContext, pool: str, budget: Budget) -> int:
@@ -125,10 +146,13 @@ def _want(ctx: RuleContext, share: Share) -> Want | None:
         return share.want  # the host is out of reach and may have spent its share, so only the ledger takes it back
     if share.want and 0 <= expires - share.want.expires < lease_ms // RENEWALS and share.want.expires > session.now:
         expires = share.want.expires
-    report, price = session.report, rate(ctx)
-    tokens = session.tokens.call_size or FIRST_CALL_TOKENS
-    call = Amount(tokens, -(-tokens * price.picos // price.tokens))
-    return Want(call=call, in_flight=report.in_flight, guess=not session.tokens.call_size, expires=expires)
+    guess = not session.tokens.call_size
+    return Want(call=_next_call(ctx), in_flight=session.report.in_flight, guess=guess, expires=expires)
+
+
+def _next_call(ctx: RuleContext) -> Amount:
+    tokens, price = ctx.session.tokens.call_size or FIRST_CALL_TOKENS, rate(ctx)
+    return Amount(tokens, -(-tokens * price.picos // price.tokens))
 
 
 def _claim_is_due(session: Session, share: Share, want: Want | None) -> bool:
@@ -149,10 +173,12 @@ def _can_wait(session: Session, share: Share, want: Want | None) -> bool:
     return left.tokens >= ample.tokens and left.picos >= ample.picos
 
 
-def _send(ctx: RuleContext, pool: str, share: Share, want: Want | None) -> None:
+def _send(ctx: RuleContext, pool: str, share: Share, want: Want | None, *, figures: bool = False) -> None:
     """Claims `want`, and hands over what is owed."""
     session = ctx.session
     session.claims += 1
+    if figures:
+        share.figures_claim = session.claims
     ctx.outputs.append(
         Claim(
             received=session.now,
@@ -165,6 +191,7 @@ def _send(ctx: RuleContext, pool: str, share: Share, want: Want | None) -> None:
             charged=share.owed,
             at=share.owed_at if share.owed else session.now,
             want=want,
+            figures=figures,
         )
     )
     share.owed, share.owed_at, share.claimed_under = NOTHING, 0, session.control

@@ -61,11 +61,9 @@ def _gauges(ctx: RuleContext) -> Iterator[Gauge]:
         share = session.shares.get(pool)
         if share is None or share.resets_at is None or share.resets_at <= session.now:
             continue
-        name, resets_at = pool_name(pool), share.resets_at
+        name, resets_at, spent = pool_name(pool), share.resets_at, share.spent + share.unseen
         if budget.max_tokens:
-            yield Gauge(
-                name=name, unit="tokens", used=share.spent.tokens, limit=share.limit.tokens, resets_at=resets_at
-            )
+            yield Gauge(name=name, unit="tokens", used=spent.tokens, limit=share.limit.tokens, resets_at=resets_at)
         if budget.max_usd:
-            used_usd, limit_usd = to_usd(share.spent.picos), to_usd(share.limit.picos)
+            used_usd, limit_usd = to_usd(spent.picos), to_usd(share.limit.picos)
             yield Gauge(name=name, unit="usd", used=used_usd, limit=limit_usd, resets_at=resets_at)

@@ -117,6 +117,7 @@ class GoalRecord:
     spent: Amount = NOTHING
     person_round: int | None = None  # rounds started when a person last acted; None if none has been seen
     last_resume: str = ""  # `meter:revision` of the resume that last renewed a limit
+    renewed_limits: tuple[str, ...] = ()  # the keys of those that a resume has renewed
     attended: bool = False  # a person has acted since the block
     block_sent_at: GoalMoment | None = None  # where the goal stood when a block on rounds was sent
     pause_before_restart: Pause | None = None  # our own pause, which a restarted connector no longer knows as ours
@@ -147,6 +148,8 @@ class Share:
     owed: Amount = NOTHING  # charged since the last claim, so the pool has yet to hear of it
     owed_at: int = 0  # when the latest of that was spent
     claimed_under: int = 0  # the control version at the last claim
+    unseen: Amount = NOTHING  # charged since the last lease, so `spent` lacks it
+    figures_claim: int = 0  # the claim whose figures an answer gate waits for
     refreshed: int = 0
     refreshing: bool = False  # figures were asked for, only to be shown
 

@@ -131,8 +131,10 @@ def _on_report(ctx: RuleContext, event: Reported) -> None:
     if report.goal:
         _update_rules(writer, before, report.goal)
     counts.follow_resets(session)
+    answer_gate = session.gates.get("answer")
     _update_gates(session, before)
-    shares.claim(ctx, charged, event.at, refresh=report.heartbeat and not report.routine)
+    asks_to_answer = session.gates.get("answer") not in (None, answer_gate)
+    shares.claim(ctx, charged, event.at, refresh=report.heartbeat and not report.routine, figures=asks_to_answer)
     for stop in (OVERRUN.unrecorded_stop(ctx), steps.update(ctx) or trial.repeated_steps(ctx, before)):
         if stop:
             writer.decide(stop)

@@ -21,7 +21,8 @@ states, and those that were refused wait in one queue:
 These always hold:
 
 * What is spent and what is held never pass the limit together because of a lease. Only a call that was larger than
-  expected, or a share that was spent after the ledger took it back, can overshoot.
+  expected, or a share that was spent after the ledger took it back, can overshoot. The charge that does so
+  takes back every share, but for the calls in flight.
 * Claims are numbered, so a repeated one books nothing.
 * Spend is booked to the time at which it happened, and not to that of the claim.
 * A lease lasts as long as the claim asked for, counted on the pool's own clock. So a session whose clock is wrong
@@ -38,9 +39,10 @@ For example, with a limit of 100 and calls of 40:
 
 from goalguard.control import Control, History
 from goalguard.ledger import alerts, books, leases, pool_clock
-from goalguard.ledger.balance import Balance, balance_of
+from goalguard.ledger.balance import Balance, balance_of, in_units
 from goalguard.ledger.state import Account, Pool, PoolTotals
 from goalguard.ledger.windows import DAY, HOUR
+from goalguard_schemas.amounts import NOTHING, Amount
 from goalguard_schemas.events import Lease
 from goalguard_schemas.ledger import Alert, Claim, LedgerRecord
 from goalguard_schemas.policy import Budget
@@ -80,11 +82,17 @@ def step(pool: Pool | None, record: LedgerRecord, history: History) -> tuple[Poo
         return pool, []
     totals.wake = min(totals.wake, balance.resets_at, *_grant_ends(totals, control))
     outputs: list[Lease | Alert] = []
+    charged = record.charged if claimant and isinstance(record, Claim) else NOTHING
     # Those in the queue come first, but a mere renewal changes nothing for them.
     moved = totals.held != held_before or totals.booked != booked_before
     if moved or control is not control_before or not isinstance(record, Claim):
         for account in leases.waiters_to_recheck(pool, balance):
             if account is not claimant:
+                outputs += _serve(pool, account, balance, must_answer=False)
+    if _is_overspent(balance, balance.spent) and not _is_overspent(balance, balance.spent - charged):
+        # Calls were larger than expected, so the money behind the shares that are out is gone too.
+        for account in pool.accounts.values():
+            if account.held and account is not claimant:
                 outputs += _serve(pool, account, balance, must_answer=False)
     if claimant:
         outputs += _serve(pool, claimant, balance, must_answer=must_answer)
@@ -114,13 +122,18 @@ def _take_claim(pool: Pool, claim: Claim) -> tuple[Account | None, bool]:
     leases.set_total(pool, account, claim.total)
     if claim.want is None:
         leases.take_back(pool, account)
-        return account, not claim.charged  # with nothing spent and nothing wanted, it asks for the pool's figures
+        # With nothing spent and nothing wanted, a claim can only be for the pool's figures.
+        return account, claim.figures or not claim.charged
     renewed = account.want is None or account.want.expires != claim.want.expires
     if renewed:
         account.overdue = 0
     leases.set_want(pool, account, claim.want)
     totals.wake = min(totals.wake, account.expires)
-    return account, renewed
+    return account, renewed or claim.figures
+
+
+def _is_overspent(balance: Balance, spent: Amount) -> bool:
+    return any(used > limit for used, limit in in_units(balance.budget, spent, balance.limit))
 
 
 def _serve(pool: Pool, account: Account, balance: Balance, *, must_answer: bool) -> list[Lease]:

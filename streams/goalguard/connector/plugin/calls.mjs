@@ -2,11 +2,12 @@
 //
 // A step's first attempt has passed `agent/pre-step`. Retries, compaction, titles and reviews are checked where they
 // enter `llm/stream`. A web search calls its model without that seam, so it is checked and charged around its tool.
+import { randomUUID } from 'node:crypto'
 import { SEARCH, announced, billForUncounted, isCounted, sum } from './bill.mjs'
 import { calibrate, estimateInput, textTokens } from './estimate.mjs'
 import { safely } from './faults.mjs'
 import { ESTIMATED, MODEL_NAME } from './protocol.mjs'
-import { checkRetry, checkSideCall } from './step.mjs'
+import { checkRetry, sizeOf } from './step.mjs'
 import { Tap, listen } from './tap.mjs'
 
 /**
@@ -49,18 +50,28 @@ async function* streamed(session, agent, request, next) {
   const { meter } = session
   const { sessionId, purpose = 'assistant', signal = new AbortController().signal } = request
   const isStep = sessionId !== undefined && purpose === 'assistant'
-  let refusal
-  if (!isStep) refusal = await checkSideCall(session, agent, signal, purpose)
-  else if (!meter.admitted.has(agent.id)) refusal = await checkRetry(session, agent, signal)
-  if (refusal) {
-    const failure = { code: 'GOALGUARD_REFUSED', message: refusal }
-    yield { type: 'finish', reason: { kind: signal.aborted ? 'aborted' : 'error', failure } }
-    return
+  const key = isStep ? agent.id : randomUUID()
+  if (!isStep || !session.admitted.delete(key)) {
+    const tokens = session.guard('size a call', () => sizeOf(session, agent, request))
+    // A title can do without a person's own calls, and `/compact` is no turn.
+    const outsideTurn = agent.status !== 'running' || purpose.includes('title')
+    const aside = {
+      kind: /** @type {const} */ ('side-call'),
+      agent: agent.id,
+      root: agent === session.agent,
+      key,
+      tokens,
+      outsideTurn,
+    }
+    const refusal = refusalOf(await (isStep ? checkRetry(session, agent, signal, tokens) : session.ask(aside, signal)))
+    if (refusal) {
+      const failure = { code: 'GOALGUARD_REFUSED', message: refusal }
+      yield { type: 'finish', reason: { kind: signal.aborted ? 'aborted' : 'error', failure } }
+      return
+    }
   }
 
-  if (isStep) meter.admitted.delete(agent.id)
   if (isStep && agent === session.agent) session.runs.delivered()
-  meter.streams += 1
   const tap = new Tap()
   /** @type {Seen} */
   const seen = { reply: '' }
@@ -72,16 +83,20 @@ async function* streamed(session, agent, request, next) {
       yield chunk
     }
   } finally {
-    meter.streams -= 1
-    safely('count a model call', () => {
+    session.guard('count a model call', () => {
       // Uploads of images come first, and the model's request is the last.
       const bill = billForStream(agent, request, seen, tap.take().at(-1))
       if (isStep && bill.exact) calibrate(agent, request, bill.exact)
-      if (isStep && (bill.exact || bill.estimated) && agent !== session.agent) meter.childCallEnded = true
       meter.charge(modelName(session, request.provider, request.model), bill, isStep)
-      session.touch()
-    })()
+    })
+    session.feed({ type: 'call-ended', key })
   }
+}
+
+/** The model and the session log get this, so it holds the code alone. @param {import('./gates.mjs').Outcome} outcome */
+function refusalOf({ verdict, refusal }) {
+  if (verdict === 'go' || verdict === 'answer') return undefined
+  return `goalguard did not allow this model call (${refusal?.code ?? 'interrupted'}).`
 }
 
 /**
@@ -117,35 +132,26 @@ function announcedIn(exchange) {
 
 /** @param {Session} session @param {any} exec @param {() => Promise<unknown>} next */
 async function searched(session, exec, next) {
-  const { meter } = session
-  // One reply can ask for many searches at once. Near a limit they take turns, so that each sees what the last cost.
-  while (meter.searches > 0 && !exec.signal.aborted && searchesMayUseUpRoom(session))
-    await session.nextChange(exec.signal)
+  const { agent, signal } = exec
   const queries = Math.min(exec.arguments?.queries?.length ?? 1, MAX_QUERIES)
+  const tokens = queries * (session.meter.lastSearch || sum(SEARCH))
+  const key = randomUUID()
+  const refusal = refusalOf(
+    await session.ask({ kind: 'side-call', agent: agent.id, root: agent === session.agent, key, tokens }, signal),
+  )
+  if (refusal) throw new Error(refusal)
   const tap = new Tap()
-  meter.searches += queries
   try {
-    const refusal = await checkSideCall(session, exec.agent, exec.signal, 'search')
-    if (refusal) throw new Error(refusal)
     return await tap.run(next)
   } finally {
-    meter.searches -= queries
-    safely('count a search', () => {
+    session.guard('count a search', () => {
       const exchanges = tap.take()
       // Where requests cannot be heard at all, each query is taken to have been served.
       if (!exchanges.length && tap.searchModel && !exec.signal.aborted) exchanges.length = queries
       for (const exchange of exchanges) chargeSearch(session, exchange, tap.searchModel)
-      session.touch()
-    })()
+    })
+    session.feed({ type: 'call-ended', key })
   }
-}
-
-/** @param {Session} session */
-function searchesMayUseUpRoom({ channel, meter }) {
-  const tokens = meter.searches * (meter.lastSearch || sum(SEARCH))
-  const worthInCalls = Math.ceil(tokens / Math.max(meter.lastCall, 1))
-  channel.flush()
-  return channel.keeper.callLack({ clock: meter.clock, inFlight: meter.inFlight + worthInCalls }) !== undefined
 }
 
 /** @param {Session} session @param {Exchange | undefined} exchange @param {string | undefined} searchModel */

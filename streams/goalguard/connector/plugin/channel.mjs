@@ -1,179 +1,162 @@
 // One session's exchange with the guard: reports out, answers in, open gates, and whether anyone is there.
-import { now } from './clock.mjs'
+// It is part of the step in `gates.mjs`, and as pure.
 import { HEARTBEAT_MS, RECHECK_MS } from './constants.mjs'
-import { safely } from './faults.mjs'
-import { AllowanceKeeper } from './offline.mjs'
 
 /**
  * @typedef {import('./protocol.mjs').Answer} Answer
  * @typedef {import('./protocol.mjs').GateKind} GateKind
- * @typedef {{ id: number, kind: GateKind, holders: number, round?: import('./protocol.mjs').Round,
- *   decision?: import('./protocol.mjs').Decision }} Gate
- * @typedef {{ link: import('./link.mjs').Link, home: import('./home.mjs').Home,
- *   memory: import('./memory.mjs').Memory, contactMs: number }} Line
+ * @typedef {import('./protocol.mjs').Round} Round
+ * @typedef {{ id: number, kind: GateKind, round?: Round, decision?: import('./protocol.mjs').Decision }} Gate
+ * @typedef {Omit<import('./stretch.mjs').Level, 'seq' | 'clock'> & { ended: boolean,
+ *   failure?: import('./failure.mjs').Failure | null }} Level
+ * @typedef {{ level: Level, inFlight: number }} Figures A change of `inFlight` alone is not worth a report.
+ * @typedef {{ type: 'send', report: import('./protocol.mjs').Report, news: boolean }} Effect
+ */
+
+/**
+ * What the step is shown of the world, with every input.
+ * @typedef {object} Seen
+ * @property {number} now For deadlines. It never runs backwards.
+ * @property {number} clock The age of the meter.
+ * @property {number} timeOfDay By the gateway's clock.
+ * @property {Level} level
+ * @property {import('./link.mjs').Contact & { downSince?: number, unreachable: boolean, pulsedAt: number }} link
+ *   `downSince` is set while there is no connection, and `unreachable` once an attempt at one has failed.
+ * @property {boolean} personInTurn The root agent's turn has a person's message in it.
+ * @property {boolean} personWaiting Such a message is in its inbox.
+ * @property {boolean} atRoundCap The goal has run all the rounds that the harness allows it.
+ * @property {number} unreadRuns
+ * @property {{ message: string, detail?: string }} [goalStop] The words that the goal was paused or blocked with.
+ * @property {() => import('./draws.mjs').Draw[]} draws They are on disk, so they are read only when they matter.
  */
 
 export class Channel {
   seq = 0
-  /** A call was admitted on the budgets' reserve, and the guard has not been heard since. */
-  onReserve = false
-  /** Calls that wait at the same time share one gate. @type {Map<GateKind, Gate>} */
-  gates = new Map()
+  /** Requests that wait at the same time share one gate. @type {Map<GateKind, Gate>} */
+  #gates = new Map()
   /** The latest answer. @type {Answer | undefined} */
   answer
+  /** The guard's latest full account, and when it came. @type {import('./protocol.mjs').Standing & { at: number } | undefined} */
+  standing
   /** When the oldest unanswered question was asked. @type {number | undefined} */
-  #askedAt
+  askedAt
   #askedSeq = 0
-  #answeredAt = now()
-  #reportedAt = now()
-  #saveCounts
+  #answeredAt = -Infinity
+  #reportedAt = -Infinity
   #reported = ''
-  /** @type {NodeJS.Immediate | undefined} */
-  #due
+  #contactMs
+  #emit
 
-  /**
-   * @param {Line} line
-   * @param {import('./meter.mjs').Meter} meter
-   * @param {() => Omit<import('./stretch.mjs').Level, 'meter' | 'seq' | 'clock'>} level Where the session stands now.
-   * @param {string} name The session's, under which its counts outlive this process.
-   */
-  constructor(line, meter, level, name) {
-    this.line = line
-    this.meter = meter
-    this.level = level
-    this.keeper = new AllowanceKeeper(line.memory.briefing, line.memory.countsOf(name))
-    this.#saveCounts = line.memory.saverOf(name)
+  /** @param {import('./offline.mjs').AllowanceKeeper} keeper @param {number} contactMs @param {(effect: Effect) => void} emit */
+  constructor(keeper, contactMs, emit) {
+    this.keeper = keeper
+    this.#contactMs = contactMs
+    this.#emit = emit
+  }
+
+  get unanswered() {
+    return this.askedAt !== undefined
   }
 
   get allowance() {
     return this.keeper.allowance
   }
 
-  /** How long the guard has left a question unanswered. */
-  get silentMs() {
-    return this.#askedAt === undefined ? 0 : now() - this.#askedAt
-  }
-
-  get unanswered() {
-    return this.#askedAt !== undefined
-  }
-
-  /** Out of contact: the allowance alone decides. */
-  get alone() {
-    const { link, contactMs } = this.line
-    return link.refusal !== undefined || Math.max(this.silentMs, link.downMs) >= contactMs
-  }
-
-  /** Reports at the end of this tick, if anything has changed by then. */
-  touch() {
-    this.#due ??= setImmediate(safely('report', () => this.report()))
-  }
-
-  /** Reports now what `touch` would report later, so that the keeper's counts are current. */
-  flush() {
-    if (this.#due) this.report()
+  /** From when the session is offline, so that the allowance alone decides. @param {Seen} seen */
+  offlineAt({ link }) {
+    if (link.state === 'failed' && link.downSince !== undefined) return -Infinity
+    return Math.min(this.askedAt ?? Infinity, link.downSince ?? Infinity) + this.#contactMs
   }
 
   /**
-   * Reports now, unless there is nothing to say or ask.
-   * @param {{ heartbeat?: boolean, routine?: true, gate?: Gate, round?: import('./protocol.mjs').Round }} [about]
+   * Reports the level if it has changed, or sends a heartbeat if the input asks for one or finds one due.
+   * @param {Seen} seen @param {Figures} figures @param {string} [input]
    */
-  report({ heartbeat = false, routine, gate, round = gate?.round } = {}) {
-    clearImmediate(this.#due)
-    this.#due = undefined
-    const level = this.level()
-    const text = JSON.stringify(level)
-    // A round's summary is news the first time, and the gate's repeats are not.
-    const news = text !== this.#reported || (round !== undefined && !heartbeat)
-    if (!news && !heartbeat && !gate) return
-    this.#reported = text
-    this.#reportedAt = now()
-    const { id: meter, clock, inFlight, paid } = this.meter
-    const seq = ++this.seq
-    if (heartbeat || gate) {
-      this.#askedAt ??= now()
-      this.#askedSeq = seq
-    }
-    this.#count({ ...level, meter, seq, clock, round })
-    const named = gate && { id: gate.id, kind: gate.kind }
-    const { used } = this.keeper
-    const report = { ...level, meter, seq, clock, inFlight, used, heartbeat, routine, gate: named, round }
-    this.line.link.post(report, news, paid)
+  report(seen, figures, input) {
+    // A host that is enrolled anew has a new meter, and nothing that was said of the old one holds.
+    if (this.answer?.meter !== figures.level.meter) this.answer = undefined
+    const routine = (input === 'tick' && this.#heartbeatIsDue(seen, figures.level)) || undefined
+    if (!routine && input !== 'heartbeat') return this.#send(seen, figures, {})
+    if (!this.#gates.size) this.#send(seen, figures, { heartbeat: true, routine })
+    for (const gate of this.#gates.values()) this.#send(seen, figures, { heartbeat: true, gate })
   }
 
-  /** @param {import('./stretch.mjs').Level} report */
-  #count(report) {
-    const { keeper } = this
-    const { memory } = this.line
-    const before = keeper.totals
-    keeper.note(report, memory.timeOfDay)
-    const { tokens, usd } = keeper.totals
-    if (this.onReserve && tokens > before.tokens)
-      memory.drawReserve({ tokens: tokens - before.tokens, usd: usd - before.usd })
-    // A session that was only opened and looked at leaves no file.
-    if (tokens > 0 || report.goal || report.messages > 0) this.#saveCounts(keeper.counts)
-  }
-
-  /** The meter is a new one, so nothing that was said of the old one holds. */
-  restart() {
-    this.answer = undefined
-    this.#reported = ''
-  }
-
-  /**
-   * On the heartbeat timer, for a live session. While the gateway's pulses come, a heartbeat is needed only when the
-   * guard has asked for one by now, or to confirm a report that brought no answer.
-   */
-  beatIfDue() {
-    const { link, contactMs } = this.line
-    const hasPulse = now() - link.pulsedAt < Math.min(1.5 * HEARTBEAT_MS, contactMs / 2)
-    // The silence began at the last pulse, but the guard always gets some time to answer.
-    if (!hasPulse && link.pulsedAt > this.#answeredAt)
-      this.#askedAt ??= Math.max(link.pulsedAt, now() - (contactMs * 2) / 3)
-    const { seq = 0, quietMs = 0 } = this.answer ?? {}
-    const unconfirmed = seq < this.seq && now() - this.#reportedAt >= RECHECK_MS
-    if (hasPulse && !this.unanswered && !this.gates.size && !unconfirmed && now() - this.#answeredAt < quietMs)
-      this.report() // in case the harness changed something without an event
-    else this.heartbeat(true)
-  }
-
-  /** @param {true} [routine] Nobody waits for its answer. */
-  heartbeat(routine) {
-    if (!this.gates.size) this.report({ heartbeat: true, routine })
-    for (const gate of this.gates.values()) this.report({ heartbeat: true, gate })
-  }
-
-  /** @param {GateKind} kind @param {import('./protocol.mjs').Round} [round] */
-  open(kind, round) {
-    let gate = this.gates.get(kind)
+  /** @param {GateKind} kind @param {Seen} seen @param {Figures} figures @param {Round} [round] */
+  open(kind, seen, figures, round) {
+    let gate = this.#gates.get(kind)
     if (!gate) {
-      gate = { id: this.seq + 1, kind, holders: 0, round }
-      this.gates.set(kind, gate)
-      this.report({ gate })
+      gate = { id: this.seq + 1, kind, round }
+      this.#gates.set(kind, gate)
+      this.#send(seen, figures, { gate })
     }
-    gate.holders += 1
     return gate
   }
 
-  /** An answer to a closed gate is void. @param {Gate} gate */
-  close(gate) {
-    if (--gate.holders === 0 && this.gates.get(gate.kind) === gate) this.gates.delete(gate.kind)
-    this.touch()
+  /** An answer to a closed gate is void. @param {(Gate | undefined)[]} needed */
+  closeAllBut(needed) {
+    for (const gate of this.#gates.values()) if (!needed.includes(gate)) this.#gates.delete(gate.kind)
   }
 
   /** @param {number | null | undefined} id */
   gate(id) {
-    return [...this.gates.values()].find(gate => gate.id === id)
+    return [...this.#gates.values()].find(gate => gate.id === id)
   }
 
-  /** Takes an answer's allowance, unless a later answer came first. @param {Answer} answer @returns {boolean} */
-  accept(answer) {
-    this.#askedAt = this.unanswered && answer.seq < this.#askedSeq ? now() : undefined
-    this.onReserve = false
+  /** Takes an answer's allowance, unless a later answer came first. @param {Answer} answer @param {number} now */
+  accept(answer, now) {
+    this.askedAt = this.unanswered && answer.seq < this.#askedSeq ? now : undefined
     if (!this.keeper.hear(answer)) return false
     this.answer = answer
-    this.#answeredAt = now()
-    this.line.memory.hearUnspent(answer.allowance.unspent)
+    this.#answeredAt = now
+    if (answer.standing) this.standing = { ...answer.standing, at: now }
     return true
+  }
+
+  /**
+   * Hands a decision to the gate that it answers. A call that waits for room keeps its gate open.
+   * @param {number | null} id @param {import('./protocol.mjs').Decision} decision
+   * @returns {boolean} Whether the decision is final, and so may apply to the goal.
+   */
+  deliver(id, decision) {
+    const gate = this.gate(id)
+    if (!gate) return id === null
+    gate.decision = decision
+    return (gate.kind !== 'call' || decision.action !== 'pause') && this.#gates.delete(gate.kind)
+  }
+
+  /**
+   * While the gateway's pulses come, a live session needs a heartbeat only when the guard has asked for one by now,
+   * or to confirm a report that brought no answer.
+   * @param {Seen} seen @param {Level} level
+   */
+  #heartbeatIsDue({ now, link }, { busy, goal }) {
+    if (!busy && !goal?.held && goal?.phase !== 'active' && !this.unanswered) return false
+    const hasPulse = now - link.pulsedAt < Math.min(1.5 * HEARTBEAT_MS, this.#contactMs / 2)
+    // The silence began at the last pulse, but the guard always gets some time to answer.
+    if (!hasPulse && link.pulsedAt > this.#answeredAt)
+      this.askedAt ??= Math.max(link.pulsedAt, now - (this.#contactMs * 2) / 3)
+    const { seq = 0, quietMs = 0 } = this.answer ?? {}
+    const unconfirmed = seq < this.seq && now - this.#reportedAt >= RECHECK_MS
+    return !hasPulse || this.unanswered || this.#gates.size > 0 || unconfirmed || now - this.#answeredAt >= quietMs
+  }
+
+  /** @param {Seen} seen @param {Figures} figures @param {{ heartbeat?: boolean, routine?: true, gate?: Gate }} about */
+  #send({ now, clock, timeOfDay }, { level, inFlight }, { heartbeat = false, routine, gate }) {
+    const text = JSON.stringify(level)
+    const round = gate?.round
+    // A round's summary is news the first time, and the gate's repeats are not.
+    const news = text !== this.#reported || (round !== undefined && !heartbeat)
+    if (!news && !heartbeat && !gate) return
+    this.#reported = text
+    this.#reportedAt = now
+    const seq = ++this.seq
+    if (heartbeat || gate) {
+      this.askedAt ??= now
+      this.#askedSeq = seq
+    }
+    const counted = { ...level, seq, clock, round }
+    this.keeper.note(counted, timeOfDay)
+    const asks = { heartbeat, routine, gate: gate && { id: gate.id, kind: gate.kind } }
+    this.#emit({ type: 'send', report: { ...counted, ...asks, inFlight, used: this.keeper.used }, news })
   }
 }

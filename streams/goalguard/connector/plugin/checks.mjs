@@ -53,10 +53,10 @@ export function watchSeams(ctx, sessionOf, fail) {
   const check = (/** @type {unknown} */ holds, /** @type {string} */ code, /** @type {string} */ message) => {
     if (!holds) fail({ code, message })
   }
-  const roundsOf = (/** @type {string} */ id) => ctx.goals.get(ctx.agents.get(id))?.roundsStarted
+  const roundsOf = (/** @type {string} */ id) => ctx.get('goals')?.get(ctx.agents.get(id))?.roundsStarted
 
   const seePreStep = safely('check the harness', ({ agent, messages, step }) => {
-    check(sessionOf(agent.id), 'agent-unannounced', 'it ran an agent that it never announced, which is not guarded')
+    check(sessionOf(agent.id), 'agent-unattached', 'the connector could not attach to an agent, which may only answer')
     const turn = turns.get(agent.id)
     if (!turn) return
     if (step > 1) check(turn.stepBegan, 'steps-unannounced', 'it does not announce steps, so limits may not hold')

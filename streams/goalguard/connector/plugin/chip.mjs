@@ -4,7 +4,7 @@
 import { now } from './clock.mjs'
 import { reading } from './figures.mjs'
 import { requestNote } from './request.mjs'
-import { HALTED, brokenText, contact, headline, notes } from './status.mjs'
+import { brokenText, contact, notes, status } from './status.mjs'
 
 /**
  * @typedef {import('./session.mjs').Session} Session
@@ -25,73 +25,85 @@ import { HALTED, brokenText, contact, headline, notes } from './status.mjs'
 const ROUTE = '/api/goalguard'
 /** Other sessions move a shared budget, so even an idle session's figures grow stale. */
 const STALE_MS = 30_000
-/** A resume would only be blocked again, and the guard lifts these by itself. */
-const LIFTED_BY_THE_GUARD = ['halted', 'shared-budget', 'budget-wait']
-const YOURS_NOW = 'The goal was edited or the harness restarted since then, so it may need your resume.'
+/** A session with no message shows no rows, so there the chip gives the answer to `/guard`, for this long. */
+const ANSWER_MS = 20_000
 const CONTINUE = { label: 'Continue now', line: '/guard continue' }
 const RESUME = { label: 'Resume', line: '/goal resume' }
+const RETRY = { label: 'Try again', line: '/guard continue' }
 const SEND = { label: 'Send it', line: '/guard continue' }
 /** @type {Record<string, View['tone']>} */
-const TONES = { running: 'good', waiting: 'warn', paused: 'quiet', blocked: 'bad', refused: 'bad', failed: 'bad' }
-const STOPS = ['waiting', 'paused', 'blocked', 'refused', 'failed']
+const TONES = {
+  running: 'good',
+  waiting: 'warn',
+  stopped: 'warn',
+  blocked: 'bad',
+  refused: 'bad',
+  failed: 'bad',
+  broken: 'bad',
+}
+const AT_EASE = ['running', 'idle', 'complete']
+/** @type {Record<string, string>} */
+const STOP_TITLES = { halted: 'Halted', 'shared-budget': 'Budget spent' }
 /** What each session had done when the chip last asked for its figures. @type {WeakMap<Session, string>} */
 const askedAt = new WeakMap()
 
 /** @param {Host} host @param {Session | undefined} session One that the harness has not loaded has none. @returns {View} */
 export function view(host, session) {
-  const { state, code, reason, detail } = headline(session)
+  session?.report()
+  const causes = status(session)
+  const [{ state, code, message }] = causes
+  const stops = causes.filter(cause => !AT_EASE.includes(cause.state) && cause.code !== 'by-person')
+  const texts = stops.map(stop => [stop.message, stop.detail].filter(Boolean).join(' '))
   const line = contact(host, session)
-  const gauges = (session?.standing?.gauges ?? []).map(reading)
+  const gauges = (session?.channel.standing?.gauges ?? []).map(reading)
   gauges.sort((a, b) => (b.fraction ?? -1) - (a.fraction ?? -1))
   /** @type {View} */
   const shown = {
     state,
     code,
     tone: TONES[state] ?? 'quiet',
-    notes: session ? [...notes(session), requestNote(session, true) ?? ''].filter(Boolean) : [],
-    actions: session ? actions(session, state, code) : [],
+    notes: session
+      ? [...texts.slice(1), ...notes(session, causes), requestNote(session, true) ?? ''].filter(Boolean)
+      : [],
+    actions: session ? actions(session, causes) : [],
     gauges,
     inContact: !line.lost,
     about: about(host, line.text),
   }
-  // A new session shows no rows, so the answer to `/guard connect` would not be seen there.
-  if (line.lost && host.notEnrolled) shown.notes.push(`Enrolling failed. ${host.notEnrolled}`)
-  /** @type {(title: string, text: string) => View} */
-  const warned = (title, text) => {
-    return { ...shown, tone: 'warn', notice: { title, text }, notes: shown.notes.filter(note => note !== text) }
-  }
+  /** @type {(title: string, text: string, tone?: View['tone']) => View} */
+  const warned = (title, text, tone = 'warn') => ({ ...shown, tone, notice: { title, text } })
 
-  if (host.failure) return { ...warned('Not guarded', brokenText(host)), state: 'broken', tone: 'bad' }
-  if (STOPS.includes(state) && code !== 'by-person') {
-    if (LIFTED_BY_THE_GUARD.includes(code ?? '') && shown.actions.includes(RESUME)) shown.notes.push(YOURS_NOW)
-    if (line.lost) shown.notes.push(line.text)
-    const title = state[0].toUpperCase() + state.slice(1)
-    return { ...shown, notice: { title, text: [reason, detail].filter(Boolean).join(' ') } }
+  if (host.failure) return { ...warned('Not guarded', brokenText(host), 'bad'), state: 'broken' }
+  if (stops.length) {
+    if (line.lost && stops[0].code !== host.link.contact.code) shown.notes.push(line.text)
+    return warned(titleOf(stops[0]), texts[0], TONES[stops[0].state] ?? 'quiet')
   }
   if (line.lost) return warned(line.title, line.cause)
-  if (session?.channel.allowance.halted) return warned('Halted', HALTED)
-  if (shown.actions.includes(SEND)) return warned('Not sent', 'Your last message was refused, and is kept.')
+  if (shown.actions.includes(SEND)) return warned('Not sent', 'Your last message was refused, but the cause is over.')
   const near = gauges.find(gauge => gauge.near && (gauge.shared || session?.busy))
-  if (!near) return shown
-  const title = (near.fraction ?? 0) < 1 ? 'Near a limit' : 'At a limit'
-  return warned(title, `${near.label}: ${[near.figure, near.resets].filter(Boolean).join(', ')}.`)
+  if (near) {
+    const title = (near.fraction ?? 0) < 1 ? 'Near a limit' : 'At a limit'
+    return warned(title, `${near.label}: ${[near.figure, near.resets].filter(Boolean).join(', ')}.`)
+  }
+  if (!session || session.person.messages || Date.now() - session.person.askedAt > ANSWER_MS) return shown
+  shown.notes.push(...gauges.map(({ label, figure }) => `${label}: ${figure}`))
+  return warned('Guarded', `${message} ${line.text}`, 'good')
 }
 
-/** @param {Session} session @param {string} state @param {string | undefined} code @returns {Action[]} */
-function actions(session, state, code = '') {
-  const goal = session.goal.current()
-  const { held } = session.goal
-  // A goal that a person has changed since its stop is no longer the guard's to lift.
-  const theirs = state === 'blocked' && !held
-  if (session.channel.allowance.halted || (LIFTED_BY_THE_GUARD.includes(code) && !theirs)) return []
-  if (state === 'waiting') {
-    // Out of contact a resume renews rounds and limits, but no budget. The reason names it only where it helps.
-    const skippable = held && (code !== 'out-of-contact' || held.message.includes(RESUME.line))
-    return skippable ? [CONTINUE] : []
-  }
-  const stopped = ['blocked', 'paused', 'failed'].includes(state)
-  if (stopped && goal.roundsStarted < goal.maxGoalRounds) return [RESUME]
-  return session.person.stranded ? [SEND] : []
+/** @param {import('./stops.mjs').Status} stop */
+function titleOf({ state, code = '' }) {
+  return (state === 'stopped' && STOP_TITLES[code]) || state[0].toUpperCase() + state.slice(1)
+}
+
+/** @param {Session} session @param {import('./stops.mjs').Status[]} causes @returns {Action[]} */
+function actions({ gates, person }, causes) {
+  const [{ state, ends }] = causes
+  if (state === 'broken') return [RETRY]
+  // Whatever the person pressed would only be stopped again.
+  if (causes.some(cause => cause.ends === 'release' || cause.ends === 'room')) return []
+  if (ends === 'continue') return [CONTINUE]
+  if (ends === 'resume' && !gates.seen.atRoundCap) return [RESUME]
+  return person.stranded ? [SEND] : []
 }
 
 /** @param {Host} host @param {string} contactText */
@@ -103,13 +115,14 @@ function about({ link, harness, tested, failure }, contactText) {
 
 /** Asks the guard for figures if the last ones may be out of date. The next poll shows them. @param {Session} session */
 function refresh(session) {
-  const { channel, meter, standing } = session
+  const { channel, meter } = session
+  const { standing } = channel
   const goal = session.goal.current()
   const progress = JSON.stringify([meter.total, goal?.revision, goal?.roundsStarted, channel.answer?.control])
   const fresh = standing && askedAt.get(session) === progress && now() - standing.at < STALE_MS
   if (fresh || channel.unanswered) return
   askedAt.set(session, progress)
-  channel.heartbeat()
+  session.heartbeat()
 }
 
 /**

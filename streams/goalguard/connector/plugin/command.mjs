@@ -1,11 +1,10 @@
 // `/guard`. The first line is `goalguard: STATE (CODE). REASON`, which scripts read too. The web UI cuts a reply to
 // one short line, and lets a person open it only if it has a second: so what matters comes first, and all have two.
-import { now } from './clock.mjs'
 import { reading } from './figures.mjs'
 import { waitsForChildren } from './harness.mjs'
 import { DEFERRALS } from './protocol.mjs'
 import { request, requestNote } from './request.mjs'
-import { PROMPT_MS, brokenText, contact, describe, headline, notes } from './status.mjs'
+import { brokenText, contact, describe, firstLine, notes, status } from './status.mjs'
 
 /**
  * @typedef {import('./session.mjs').Session} Session
@@ -21,45 +20,47 @@ const USAGE =
  * @param {import('./status.mjs').Host} host
  * @param {Session} session
  * @param {string} input
- * @param {AbortSignal} signal
  * @returns {Promise<Reply>}
  */
-export async function guardCommand(host, session, input, signal) {
+export async function guardCommand(host, session, input) {
   const word = input.trim().toLowerCase()
   if (word === 'continue') return proceed(session)
-  if (/^request\b/.test(word)) return request(session, input.trim().slice('request'.length), signal)
+  if (/^request\b/.test(word)) return request(session, input.trim().slice('request'.length))
   if (word) return { kind: 'error', text: USAGE }
   // When the connector runs it, the row must describe this very moment.
   const asked = !session.person.telling
-  if (asked) await refresh(session, signal)
-  const { state, code, reason } = headline(session)
-  const first = `goalguard: ${state}${code ? ` (${code})` : ''}. ${reason}`
-  const details = [...(asked ? gauges(session) : []), ...notes(session), requestNote(session, false)].filter(Boolean)
+  if (asked) session.person.askedAt = Date.now()
+  if (asked) await session.refresh()
+  else session.report()
+  const causes = status(session)
+  const first = `goalguard: ${firstLine(causes[0])}`
+  const others = causes.slice(1).map(({ message }) => message)
+  const details = [
+    ...(asked ? gauges(session) : []),
+    ...others,
+    ...notes(session, causes),
+    requestNote(session, false),
+  ].filter(Boolean)
   const parts = [first, details.join('\n'), contact(host, session).text, host.failure && `Warning: ${brokenText(host)}`]
   return { kind: 'success', text: parts.filter(Boolean).join('\n\n') }
 }
 
-/** @param {Session} session @param {AbortSignal} signal */
-async function refresh(session, signal) {
-  const { channel } = session
-  const began = now()
-  channel.heartbeat()
-  // An idle session's budget figures come in a second answer, from the ledger.
-  const fresh = () =>
-    !channel.unanswered &&
-    (channel.allowance.share === null || session.busy || channel.answer?.cause.startsWith('lease'))
-  while (!fresh() && !channel.alone && now() - began < PROMPT_MS && !signal.aborted) await session.nextChange(signal)
-}
-
 /** @param {Session} session @returns {Reply} */
 function proceed(session) {
-  const code = session.goal.held?.code ?? session.refusal?.code
+  if (session.fault) {
+    session.fault = undefined
+    session.line.faultChanged()
+    session.heartbeat()
+    return { kind: 'success', text: 'goalguard tries to guard this session again.\n/guard shows whether it can.' }
+  }
+  const [{ code }] = status(session)
+  const isDelayed = [...session.gates.requests.values()].some(({ state }) => state === 'delayed')
   const { jobs, children, waived } = session.work.read()
   const unwaived = (/** @type {string[]} */ ids) => ids.filter(id => !waived.includes(id))
   const work = { jobs: unwaived(jobs), children: waitsForChildren(session.ctx) ? [] : unwaived(children) }
   const anyWork = work.jobs.length + work.children.length > 0
   const names = describe(session, work)
-  const waiting = session.goal.held && DEFERRALS.includes(code ?? '')
+  const waiting = DEFERRALS.includes(session.goal.held?.code ?? '')
   if (code === 'budget-wait')
     return {
       kind: 'error',
@@ -69,20 +70,22 @@ function proceed(session) {
     session.person.rewake()
     return { kind: 'success', text: 'Your message is sent again.' }
   }
-  if (!waiting && !(anyWork && session.goal.read()?.armed)) {
+  if (!waiting && !isDelayed && !(anyWork && session.goal.read()?.armed)) {
     const text =
       children.length && waitsForChildren(session.ctx)
         ? 'The harness itself waits for subagents.\nSend a message to go on meanwhile, or to have them stopped.'
         : 'There is no wait to skip.\n/guard shows where this session stands, and /goal resume resumes a stopped goal.'
     return { kind: 'error', text }
   }
-  session.proceed()
-  const said = ['The goal goes on.', anyWork && `goalguard will no longer wait for ${names}.`]
+  if (waiting) session.goal.resume('person')
+  session.work.waive()
+  session.feed({ type: 'skip-delay' })
+  const said = ['The work goes on.', anyWork && `goalguard will no longer wait for ${names}.`]
   return { kind: 'success', text: said.filter(Boolean).join('\n') }
 }
 
 /** @param {Session} session */
-function gauges({ standing }) {
+function gauges({ channel: { standing } }) {
   const all = (standing?.gauges ?? []).map(reading)
   return all.filter(({ shared }) => !shared).map(({ label, figure }) => `${label}: ${figure}`)
 }

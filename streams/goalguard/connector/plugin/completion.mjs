@@ -1,8 +1,6 @@
 // The completion gate, and the two tools with which the model satisfies it. Child output stays on this host.
-import { now } from './clock.mjs'
 import { safely } from './faults.mjs'
-import { textOf } from './harness.mjs'
-import { PATIENCE_MS } from './person.mjs'
+import { notice, textOf } from './harness.mjs'
 import { ID } from './protocol.mjs'
 import { clip } from './runs.mjs'
 
@@ -37,13 +35,14 @@ export function gateCompletion(ctx, sessionOf) {
   }
 
   ctx.on('tools/pre-execute', async (/** @type {any} */ exec, /** @type {() => unknown} */ next) => {
-    const reason = await safely('check a completion', async () => {
-      const session = rootOf(exec)
-      if (!session || (exec.name !== 'update_goal' && exec.name !== 'create_goal')) return
-      const reason = exec.arguments?.action === 'complete' ? await denial(session, exec.signal) : undefined
-      if (!reason) session.goal.toolCalls.add(exec.token)
-      return reason
-    })()
+    const session = rootOf(exec)
+    if (!session || (exec.name !== 'update_goal' && exec.name !== 'create_goal')) return next()
+    const failed = (/** @type {unknown} */ error) => {
+      session.fail('check a completion', error)
+      return session.fault?.message
+    }
+    const reason = exec.arguments?.action === 'complete' ? await denial(session, exec).catch(failed) : undefined
+    if (!reason) session.goal.toolCalls.add(exec.token)
     return reason ? { kind: 'deny', reason } : next()
   })
 
@@ -78,7 +77,7 @@ export function gateCompletion(ctx, sessionOf) {
   })
   ctx.tools.register({
     name: 'goal_quiescence_ack',
-    description: "Read finished subagent runs' output, and so acknowledge them. Call it directly, not from code.",
+    description: "Read finished subagent runs' output, and so acknowledge them.",
     parameters: {
       type: 'object',
       properties: {
@@ -89,15 +88,20 @@ export function gateCompletion(ctx, sessionOf) {
     output,
     async execute(/** @type {any} */ args, /** @type {any} */ exec) {
       const session = ownerOf(exec)
-      if (exec.parent !== undefined)
-        throw new Error('Call goal_quiescence_ack directly: a nested result does not reach you.')
       const ids = [...new Set([args?.run_id ?? [], args?.run_ids ?? []].flat())]
       if (!ids.length || ids.some(id => typeof id !== 'string'))
         throw new Error('run_id must be a string, or run_ids a list of them. goal_quiescence_status lists the ids.')
       const { offered, problems } = await gather(session, ids)
       if (!offered.length) throw new Error(problems.join('\n'))
-      offers.set(exec.token, offered)
-      return [...offered.map(({ text }) => text), ...problems].join('\n\n')
+      const text = [...offered.map(offer => offer.text), ...problems].join('\n\n')
+      if (exec.parent === undefined) {
+        offers.set(exec.token, offered)
+        return text
+      }
+      // A script's result reaches the model only if the script prints it, so the evidence goes with the next step.
+      exec.agent.inject(notice(exec.agent, text))
+      for (const { run } of offered) run.offered = true
+      return `The output of ${offered.length} of these runs follows this script's result.`
     },
   })
 }
@@ -116,18 +120,20 @@ function obstacle({ home, work }, run) {
  * @param {string[]} ids
  */
 async function gather(session, ids) {
-  const [offered, problems] = [[], []]
+  /** @type {{ run: Run, text: string }[]} */
+  const offered = []
+  const problems = []
   let bytes = 0
   for (const [index, id] of ids.entries()) {
     const run = session.runs.get(session.home.fit(id.trim(), ID))
     const problem = obstacle(session, run)
-    const text = problem ? `${id}: ${problem}` : await evidence(session.ctx, run)
+    const text = problem || !run ? `${id}: ${problem}` : await evidence(session.ctx, run)
     bytes += Buffer.byteLength(text) + 2
     if (bytes > MAX_ACK_BYTES && index > 0) {
       problems.push(`No more fit here. Call goal_quiescence_ack again for run_id ${id} and those after it.`)
       break
     }
-    if (problem) problems.push(text)
+    if (problem || !run) problems.push(text)
     else offered.push({ run, text })
   }
   return { offered, problems }
@@ -145,34 +151,27 @@ function jobsLeft({ channel, goal, work }) {
   ].join('\n')
 }
 
-/** @param {Session} session @param {AbortSignal} signal @returns {Promise<string | undefined>} */
-async function denial(session, signal) {
-  const { channel, person } = session
+/** @param {Session} session @param {any} exec @returns {Promise<string | undefined>} */
+async function denial(session, { agent, signal }) {
   const goal = session.goal.current()
-  if (!goal || goal.phase === 'complete') return
-  const began = now()
-  const impatient = () => (person.inTurn || person.waiting) && now() - began >= PATIENCE_MS
-  const gate = channel.open('completion')
-  try {
-    while (!gate.decision && !channel.alone && !impatient() && !signal.aborted && !session.ended)
-      await session.nextChange(signal)
-  } finally {
-    channel.close(gate)
+  if (!goal || goal.phase === 'complete') return undefined
+  const { verdict, refusal } = await session.ask(
+    { kind: 'completion', agent: agent.id, root: true, key: 'completion' },
+    signal,
+  )
+  const pending = session.runs.pending()
+  if (verdict === 'go') {
+    const jobs = session.ended ? undefined : jobsLeft(session)
+    return jobs && `${DENIAL}: the goal was not completed. ${jobs}`
   }
-  // This process may know of more runs than a report can hold, or of one that began during the hold.
-  const pending = channel.allowance.quiescence && !session.ended ? session.runs.pending() : []
   if (pending.length) return `${DENIAL}: the goal cannot be completed yet. ${list(pending)}`
-  if (!channel.answer && !channel.alone && channel.allowance.quiescence && !session.ended)
-    return `${DENIAL}: the guard has not yet said whether runs from before a restart are unread. Try again in a moment.`
-  if (gate.decision?.action === 'deny')
-    return gate.decision.message.startsWith(DENIAL) ? gate.decision.message : `${DENIAL}: ${gate.decision.message}`
-  const jobs = session.ended ? undefined : jobsLeft(session)
-  if (jobs) return `${DENIAL}: the goal was not completed. ${jobs}`
+  const unheard = 'the guard has not yet said whether runs from before a restart are unread. Try again in a moment.'
+  return refusal?.message.startsWith(DENIAL) ? refusal.message : `${DENIAL}: ${refusal?.message ?? unheard}`
 }
 
 /** @param {Run[]} pending */
 function list(pending) {
-  const state = (/** @type {Run} */ run) => /** @type {keyof NEXT_STEP} */ (run.state)
+  const state = (/** @type {Run} */ run) => /** @type {keyof typeof NEXT_STEP} */ (run.state)
   const step = (/** @type {Run} */ run) =>
     run.offered ? 'acknowledged once you have read its result' : NEXT_STEP[state(run)]
   // What the model can act on comes first, so that a bounded list always lets it go on.

@@ -36,7 +36,8 @@ export class GoalWatch {
   constructor(ctx, agent, home) {
     // The context refuses once the plugin is unloaded, and a hold may outlast that.
     this.agents = ctx.agents
-    this.goals = ctx.goals
+    this.goals = ctx.get('goals')
+    this.ctx = ctx
     this.agent = agent
     this.home = home
     this.view = undefined
@@ -47,7 +48,8 @@ export class GoalWatch {
   /** The harness's view, or the last one if it has none to give. @returns {any} */
   current() {
     try {
-      this.view = this.goals.get(this.agent)
+      this.goals ??= this.ctx.get('goals')
+      this.view = this.goals?.get(this.agent)
     } catch {
       // The agent is gone or the harness is shutting down, and the last report must still go out.
     }

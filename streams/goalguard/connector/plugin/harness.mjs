@@ -15,7 +15,8 @@ import { safely } from './faults.mjs'
 
 /** Any other version is guarded just the same, as long as it passes the checks. */
 export const TESTED = ['0.2.1-rc.2', '0.1.5-rc.1', '0.1.2-rc.1']
-export const SERVICES = ['agents', 'goals', 'sessions', 'tools']
+/** A profile may have no goals. Limits, budgets and halts bind there too. */
+export const SERVICES = ['agents', 'sessions', 'tools']
 
 /** @param {Context} ctx @returns {string} */
 export function homeOf(ctx) {
@@ -32,6 +33,11 @@ export function versionOf(ctx) {
       ctx.get('profileContext')?.installAnchor ?? createRequire(entry()).resolve('@deepseek-ai/dsh/package.json')
     return JSON.parse(fs.readFileSync(manifest, 'utf8')).version
   })()
+}
+
+/** It runs one task and exits, so nobody is there to talk to. 0.1 has no profile context. @param {Context} ctx */
+export function isHeadless(ctx) {
+  return (ctx.get('profileContext')?.name ?? /--profile[ =](\S+)/.exec(process.argv.join(' '))?.[1]) === 'headless'
 }
 
 /** 0.1 has listeners where 0.2 has an event stream, and it names a job's owner otherwise. @param {any} jobs */

@@ -1,12 +1,12 @@
 // goalguard's connector: a DeepSeek Harness plugin that reports each session to the guard and applies its decisions.
 //
-//   sessions.mjs   follows the harness's events     step.mjs, completion.mjs   hold it for a decision
-//   session.mjs    builds all that a report says    channel.mjs, link.mjs      carry reports and answers
-//   calls.mjs      checks and charges model calls   status.mjs, chip.mjs       tell the person
-//   checks.mjs     finds out if the harness works   enrol.mjs                  gets an identity with no Python
-//   decisions.mjs  pauses, resumes and blocks       harness.mjs                knows how versions differ
-//   offline.mjs    all that it decides by itself    memory.mjs                 keeps limits and counts on disk
-//   protect.mjs    keeps the agent's file tools away from the connector
+//   gates.mjs      decides, as one pure step        stops.mjs                  says why a session is stopped
+//   offline.mjs    keeps the limits' counts         channel.mjs, link.mjs      carry reports and answers
+//   sessions.mjs   follows the harness's events     step.mjs, completion.mjs   hold the harness for a verdict
+//   session.mjs    feeds the step, and obeys it     calls.mjs                  checks and charges model calls
+//   memory.mjs     keeps limits and counts on disk  status.mjs, chip.mjs       tell the person
+//   checks.mjs     finds out if the harness works   harness.mjs                knows how versions differ
+//   enrol.mjs      gets an identity with no Python  protect.mjs                keeps file tools off the connector
 import fs from 'node:fs'
 import path from 'node:path'
 import { FAILED_TO_START, probe, watchSeams } from './checks.mjs'
@@ -41,7 +41,7 @@ export function apply(ctx, { url, heartbeatMs = HEARTBEAT_MS, contactMs = CONTAC
 
   const connect = safely('connect', () => {
     const [harness, profile] = [host.harness, ctx.get('profileContext')?.name].map(text => text && home.fit(text, ID))
-    link.open({ connector: VERSION, harness, profile, unsupported: host.failure?.code, untested: !host.tested })
+    link.open({ connector: VERSION, harness, profile, unsupported: (host.failure ?? sessions.fault)?.code, untested: !host.tested })
   })
   /** Tells the person and the fleet of the first check that fails. @param {import('./checks.mjs').Failure} [failure] */
   function fail(failure) {
@@ -56,7 +56,7 @@ export function apply(ctx, { url, heartbeatMs = HEARTBEAT_MS, contactMs = CONTAC
   // Not `export const inject`: with a service missing the harness would skip the plugin, and nobody would hear of it.
   ctx.inject(SERVICES, (/** @type {Context} */ scope) => {
     const watching = safely('start', () => {
-      sessions.watch(scope, { link, home, memory, contactMs })
+      sessions.watch(scope, { link, home, memory, contactMs, faultChanged: connect })
       watchSeams(scope, sessionOf, fail)
       return true
     })()
@@ -79,7 +79,7 @@ export function apply(ctx, { url, heartbeatMs = HEARTBEAT_MS, contactMs = CONTAC
       input: { hint: '[continue | request AMOUNT REASON | connect URL TOKEN]' },
       // What follows the command may hold a token or a reason, and stays out of the session log.
       recordInput: false,
-      async handler(/** @type {any} */ { agent, rawInput, signal }) {
+      async handler(/** @type {any} */ { agent, rawInput }) {
         const [word, ...words] = rawInput.trim().split(/\s+/)
         if (word.toLowerCase() === 'connect') {
           try {
@@ -91,7 +91,7 @@ export function apply(ctx, { url, heartbeatMs = HEARTBEAT_MS, contactMs = CONTAC
           return { kind: 'success', text: 'This harness is enrolled.\n/guard shows where this session stands.' }
         }
         const session = sessionOf(agent.id)
-        if (session) return guardCommand(host, session, rawInput, signal)
+        if (session) return guardCommand(host, session, rawInput)
         return { kind: 'error', text: `goalguard: ${host.failure ? brokenText(host) : 'this session is not guarded.'}` }
       },
     })

@@ -22,7 +22,7 @@ import { hearAsked } from './request.mjs'
  *   token?: string }} Attempt
  * @typedef {{ state: 'enrolling' | 'up' | 'down' | 'failed', code?: string, message?: string }} Contact
  * @typedef {object} Listener
- * @property {(contact: Contact) => void} [contact]
+ * @property {(contact: Contact) => void} contact
  * @property {(control: number) => void} sync The guard wants to hear from every session.
  * @property {(answer: import('./protocol.mjs').Answer) => void} answer
  * @property {(briefing: import('./protocol.mjs').Briefing) => void} brief
@@ -107,10 +107,6 @@ export class Link {
     this.contact = { state: this.enrolled ? 'down' : 'enrolling' }
   }
 
-  get refusal() {
-    return this.contact.state === 'failed' ? this.contact.message : undefined
-  }
-
   /** For `/guard connect`. Open the link again afterwards. @param {string[]} words */
   async enrol(words) {
     try {
@@ -142,9 +138,14 @@ export class Link {
     void this.#start()
   }
 
-  /** How long there has been no connection. */
-  get downMs() {
-    return this.welcome ? 0 : now() - this.#downSince
+  /** Since when there has been no connection, if there is none. */
+  get downSince() {
+    return this.welcome ? undefined : this.#downSince
+  }
+
+  /** There is no connection, and that is not merely because the first attempt is still under way. */
+  get unreachable() {
+    return !this.welcome && this.#failures > 0
   }
 
   /** @param {Report} report @param {boolean} kept @param {import('./meter.mjs').Paid} [paid] */
@@ -248,7 +249,7 @@ export class Link {
     if (state === this.contact.state && cause?.message === this.contact.message) return
     this.contact = { state, code: cause?.code, message: cause?.message }
     if (cause) warn(cause.message)
-    safely('follow its contact', () => this.listener.contact?.(this.contact))()
+    safely('follow its contact', () => this.listener.contact(this.contact))()
   }
 
   /** The connection stays open past that moment, for the last reports. @param {number} timeOfDay The gateway's. */

@@ -4,7 +4,7 @@
 import { randomUUID } from 'node:crypto'
 import path from 'node:path'
 import { warn } from './faults.mjs'
-import { fromPerson, isNews, notice, opensRound, parentOf, resultOf, textOf } from './harness.mjs'
+import { fromPerson, isNews, notice, opensRound, resultOf, textOf } from './harness.mjs'
 import { understand } from './novelty.mjs'
 import { RoundLog } from './round.mjs'
 import { lookAt } from './workspace.mjs'
@@ -198,31 +198,6 @@ export class Loops {
       `goalguard: subagent ${agent.id} was stopped, because ${why}. It was repeating:${watch.quoted}\n` +
       'Its task is not done. Do it another way, or go on without it.'
     )
-  }
-
-  /** Applies `check` to a step. @param {import('./step.mjs').Step} step @returns {Promise<boolean>} */
-  async stops(step) {
-    const { warning: advice, stop } = await this.check(step)
-    const { channel, ctx, decisions, goal } = this.#session
-    step.warning = advice
-    if (!stop) return false
-    channel.report()
-    this.stopped(step.agent)
-    if (!step.root) {
-      channel.report()
-      // The harness's own notice says only that the child was aborted, and wakes the parent, which then reads both.
-      const parent = ctx.agents.get(parentOf(step.agent))
-      parent?.inject(notice(parent, stop.message))
-      step.cause = stop.code
-      return true
-    }
-    const view = goal.current()
-    // A goal that is finished, or that a person paused, is not what this turn was working on.
-    const blocks = view?.phase === 'active' || (view?.phase === 'paused' && goal.held !== undefined)
-    const next = blocks ? 'then /goal resume' : 'in your next message'
-    step.refusal = { ...stop, action: 'block', message: `${stop.message} Tell the agent what to do differently, ${next}.` }
-    if (blocks) decisions.apply(step.refusal)
-    return true
   }
 }
 

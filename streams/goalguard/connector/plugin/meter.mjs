@@ -1,7 +1,7 @@
 // One session's model calls, children included, since the connector attached to it.
 import { randomUUID } from 'node:crypto'
 import { sum } from './bill.mjs'
-import { now } from './clock.mjs'
+import { now, sleptMs } from './clock.mjs'
 import { ESTIMATED, MAX_MODELS } from './protocol.mjs'
 
 const BUCKETS = ['inputTokens', 'outputTokens', 'cacheReadTokens', 'cacheWriteTokens']
@@ -32,28 +32,16 @@ export class Meter {
   total = 0
   lastCall = 0
   lastInput = 0
-  streams = 0
-  /** Search queries under way, and the tokens of the latest one. */
-  searches = 0
+  /** The tokens of the latest search query. */
   lastSearch = 0
-  /**
-   * Agents whose call is admitted but not yet sent, so that children cannot all take the same room.
-   * @type {Set<unknown>}
-   */
-  admitted = new Set()
-  /** Subagents' calls that were admitted before any had ended, so that nothing tells their size. */
-  unsized = 0
-  childCallEnded = false
+  /** How long the process had slept when the meter was made. */
+  sleptBefore = sleptMs()
   /** @type {Map<string, number[]>} */
   #usage = new Map()
   #minted = now()
 
   get clock() {
     return now() - this.#minted
-  }
-
-  get inFlight() {
-    return this.streams + this.admitted.size
   }
 
   get usage() {
@@ -67,6 +55,7 @@ export class Meter {
     this.id = newId()
     this.paid = undefined
     this.#minted = now()
+    this.sleptBefore = sleptMs()
   }
 
   /**

@@ -1,4 +1,4 @@
-// All that the connector decides by itself. It has no clock, does no I/O and knows nothing of the harness.
+// The limits' counts, and whether the allowance covers a call or a round. `gates.mjs` asks this. It is as pure.
 // goalguard/client/offline.py is its twin, and both pass schemas/json/cases/offline.json.
 //
 // Theory of operation
@@ -18,7 +18,7 @@
 //   a model call ---> only calls in flight lack room  wait for them to end
 //                     not covered, in contact         ask the guard, whose answer also corrects the counts
 //                     not covered, alone              refuse; a subagent waits for contact instead
-//                     not covered, a person's turn    draw on the budgets' reserve, or on `attendedCalls`
+//                     not covered, a person's turn    draw on the budgets' reserve, or answer with no tools
 //
 // These always hold:
 //
@@ -65,7 +65,7 @@ import * as stretch from './stretch.mjs'
  * @typedef {object} Call
  * @property {number} clock
  * @property {number} [inFlight]
- * @property {number} [unsized] Of those in flight, subagents' calls whose size cannot be guessed yet.
+ * @property {number[]} [sizes] The tokens of those in flight, as estimated from their requests.
  * @property {boolean} [root]
  * @property {boolean} [attended] Its turn has a person's message in it.
  * @property {boolean} [alone] The guard cannot be reached.
@@ -76,8 +76,6 @@ import * as stretch from './stretch.mjs'
  */
 
 const MAX_UNANSWERED = 64
-/** The largest context of the models in common use. */
-const UNSIZED_CALL_TOKENS = 1_000_000
 /** @type {Totals} */
 const NOTHING = { rounds: 0, tokens: 0, usd: 0, ms: 0 }
 
@@ -101,8 +99,6 @@ export class AllowanceKeeper {
   /** The highest of the models used. */
   #inputRate = 0
   #totalsAtMessage = NOTHING
-  /** Since that message. */
-  #attendedCalls = 0
   /** @type {import('./protocol.mjs').Round | undefined} */
   #lastRound
   #waitingSince = 0
@@ -117,6 +113,8 @@ export class AllowanceKeeper {
     this.briefing = briefing
     /** @type {Allowance} */
     this.allowance = briefing.allowance
+    /** Why the guard would refuse a call, in its own words. */
+    this.stop = briefing.stop
     this.counts = counts
   }
 
@@ -125,9 +123,10 @@ export class AllowanceKeeper {
   /** @param {Briefing} briefing */
   brief(briefing) {
     this.briefing = briefing
-    if (!this.answered) this.allowance = briefing.allowance
     // A gateway can tell of a halt even while no worker answers.
-    else if (briefing.allowance.halted) this.allowance = { ...this.allowance, halted: true }
+    if (this.answered && !briefing.allowance.halted) return
+    this.allowance = this.answered ? { ...this.allowance, halted: true } : briefing.allowance
+    this.stop = briefing.stop
   }
 
   /** Follows a report that is being sent. @param {Level} report @param {number} now The time of day, for prices. */
@@ -137,7 +136,7 @@ export class AllowanceKeeper {
       // The host was enrolled anew, and what the new meter holds is counted already.
       before = { ...report, goal: before.goal }
       this.answered = undefined
-      this.allowance = this.briefing.allowance
+      this.brief(this.briefing)
       this.#totalsAt.clear()
       this.#restartedSeq = this.#idleSeq = 0
     }
@@ -157,14 +156,15 @@ export class AllowanceKeeper {
 
   /**
    * Takes the answer's allowance and the guard's counts.
-   * @param {Pick<import('./protocol.mjs').Answer, 'seq' | 'serial' | 'allowance' | 'decision'>} answer
+   * @param {Pick<import('./protocol.mjs').Answer, 'seq' | 'serial' | 'allowance' | 'decision' | 'stop'>} answer
    * @returns {boolean} False if a later answer came first.
    */
-  hear({ seq, serial, allowance, decision }) {
+  hear({ seq, serial, allowance, decision, stop }) {
     this.roundsAlone = 0
     if (this.answered && (seq - this.answered.seq || serial - this.answered.serial) <= 0) return false
     this.answered = { seq, serial }
     this.allowance = allowance
+    this.stop = stop
     if (decision?.action === 'pause') this.#timedWaitMs = Number(decision.figures?.waitMs ?? 0)
     if (seq < this.#idleSeq) this.#giveBackShare()
     const then = this.#totalsAt.get(seq)
@@ -180,12 +180,16 @@ export class AllowanceKeeper {
     return true
   }
 
-  /** @param {CallVerdict} verdict */
-  admitted(verdict) {
-    if (verdict === 'attended') this.#attendedCalls += 1
+  // What it is asked
+
+  get hasBudgets() {
+    return Object.keys(this.briefing.reserves).length > 0
   }
 
-  // What it is asked
+  /** The host has never had its limits, and goes by the small ones that the connector ships with. */
+  get isUnbriefed() {
+    return this.briefing.at === 0
+  }
 
   /** The counts that a report carries: those of the limits that are on. @returns {Record<string, number>} */
   get used() {
@@ -202,7 +206,7 @@ export class AllowanceKeeper {
     if (!lack) return this.answered || unanswered ? 'go' : 'ask'
     if (attended) {
       if (lack.cause === 'share' && unanswered && call.reserveFits) return 'reserve'
-      const turnedDown = alone || impatient || (decision && decision !== 'allow')
+      const turnedDown = unanswered || decision === 'block'
       if (turnedDown && this.#mayDrawAttendedCall(lack, call)) return 'attended'
     }
     if (decision === 'block') return 'refuse'
@@ -213,21 +217,21 @@ export class AllowanceKeeper {
   }
 
   /** @param {Call} call @returns {Lack | undefined} */
-  callLack({ clock, inFlight = 0, unsized = 0 }) {
+  callLack({ clock, inFlight = 0, sizes = [] }) {
     const { halted, overrunPercent, share, shareUntil } = this.allowance
     if (halted) return { cause: 'halted' }
     const overrun = this.#overrunEnded ? 0 : overrunPercent
     if (overrun !== null) {
       const spent = this.#reached('calls', 100 + overrun, clock)
       if (spent) return { cause: 'limit', key: spent }
-      const crowded = inFlight > 0 && this.#reached('calls', 100 + overrun, clock, this.#inFlight(inFlight, unsized))
+      const crowded = inFlight > 0 && this.#reached('calls', 100 + overrun, clock, this.#inFlight(inFlight, sizes))
       if (crowded) return { cause: 'crowded', key: crowded }
     }
     if (share === null) return undefined
     const total = sum(Object.values(this.#report?.usage ?? {}).flat())
     const need = (inFlight + 1) * Math.max(this.#report?.lastCall ?? 0, 1)
     if (total + need <= share && clock < shareUntil) return undefined
-    return { cause: this.#hasBudgets() ? 'share' : 'stopped' }
+    return { cause: this.stop?.ends === 'person' ? 'stopped' : 'share' }
   }
 
   /**
@@ -323,7 +327,7 @@ export class AllowanceKeeper {
     }
     const { goal } = report
     const rounds = goal && goal.id === before.goal?.id ? goal.rounds - before.goal.rounds : 0
-    const ms = stretch.clockRuns(before) ? report.clock - before.clock : 0
+    const ms = stretch.clockRuns(before) ? report.clock - before.clock - (report.slept ?? 0) + (before.slept ?? 0) : 0
 
     const more = { rounds, tokens, usd, ms }
     const { counts } = this
@@ -374,10 +378,7 @@ export class AllowanceKeeper {
       this.roundsAlone = 0
     }
     if (newGoal) this.roundsAlone = 0
-    if (stretch.bringsMessage(before, report)) {
-      this.#totalsAtMessage = this.totals
-      this.#attendedCalls = 0
-    }
+    if (stretch.bringsMessage(before, report)) this.#totalsAtMessage = this.totals
     if (acted || JSON.stringify(counts.used) !== was) {
       this.#restartedSeq = report.seq
       this.#liftGuardsStop()
@@ -413,21 +414,22 @@ export class AllowanceKeeper {
     })?.[0]
   }
 
-  /** What the calls in flight come to if none hits the cache. @param {number} inFlight @param {number} unsized */
-  #inFlight(inFlight, unsized) {
+  /**
+   * What the calls in flight come to if none hits the cache. None is taken to be smaller than the largest so far.
+   * @param {number} inFlight @param {number[]} sizes
+   */
+  #inFlight(inFlight, sizes) {
     const largest = this.#largestCall
-    const unsizedTokens = Math.max(largest.tokens, UNSIZED_CALL_TOKENS)
     const inputRate = largest.tokens ? this.#inputRate : this.briefing.fallback[0]
-    const unsizedUsd = Math.max(largest.usd, Math.floor((UNSIZED_CALL_TOKENS * inputRate) / PICOS_PER_MICRO))
-    const sized = inFlight - unsized
-    const tokens = sized * largest.tokens + unsized * unsizedTokens
-    return { ...NOTHING, tokens, usd: sized * largest.usd + unsized * unsizedUsd }
+    const all = Array.from({ length: inFlight }, (_, index) => sizes[index] ?? 0)
+    const tokens = sum(all.map(size => Math.max(size, largest.tokens)))
+    const usd = sum(all.map(size => Math.max(Math.floor((size * inputRate) / PICOS_PER_MICRO), largest.usd)))
+    return { ...NOTHING, tokens, usd }
   }
 
   /** @param {Lack} lack @param {Call} call */
   #mayDrawAttendedCall(lack, { attendedLeft = 0 }) {
-    // A slow turn must not get the next hour's calls too.
-    if (attendedLeft <= 0 || this.#attendedCalls >= this.allowance.attendedCalls) return false
+    if (attendedLeft <= 0) return false
     if (!lack.key) return true
     // They are for asking about a limit that is spent, not for adding to a turn that has just spent it.
     const atMessage = plus(this.#totalsAtMessage, this.totals, -1)
@@ -436,19 +438,16 @@ export class AllowanceKeeper {
 
   // Shares and waits
 
-  #hasBudgets() {
-    return Object.keys(this.briefing.reserves).length > 0
-  }
-
   /** The guard takes the share back when it reads that the session is idle, whatever it said before. */
   #giveBackShare() {
     if (this.allowance.share) this.allowance = { ...this.allowance, share: 0 }
   }
 
-  /** With no budget or halt, a share of 0 only said that the guard would refuse a call, as things stood then. */
+  /** A person has acted since the guard named its stop. */
   #liftGuardsStop() {
-    if (this.allowance.share === 0 && !this.#hasBudgets() && !this.allowance.halted)
-      this.allowance = { ...this.allowance, share: null }
+    if (this.stop?.ends !== 'person') return
+    this.stop = undefined
+    if (!this.hasBudgets) this.allowance = { ...this.allowance, share: null }
   }
 
   /** @param {Level} before @param {Level} report */

@@ -1,20 +1,16 @@
 // The person at a root session: their messages are never lost or kept waiting, and they are told what happened.
-import { now } from './clock.mjs'
 import { safely } from './faults.mjs'
 import { fromPerson } from './harness.mjs'
 
 /** @typedef {import('./harness.mjs').Message} Message */
 
-/** The promise is a second; the rest is for the harness to start their turn. */
-export const PATIENCE_MS = 750
-const HOUR_MS = 3_600_000
 const MAX_REMEMBERED = 64
 
 export class Person {
   /** The current turn has a message of theirs in it. */
   inTurn = false
-  /** Their message has already spent its patience behind another step. */
-  keptWaiting = false
+  /** When they last typed `/guard`. */
+  askedAt = 0
   /** True while the connector runs `/guard` itself, which the harness logs as a person's command. */
   telling = false
   /** Their messages that have reached a step. Each may begin a new stretch of work. */
@@ -23,8 +19,6 @@ export class Person {
   #seen = []
   /** It also reaches a step again. @type {string[]} */
   #counted = []
-  /** When each call beyond the allowance was made; at most `attendedCalls`. @type {number[]} */
-  #calls = []
   #rowDue = false
 
   /** @param {import('./harness.mjs').Context} ctx @param {import('./harness.mjs').Agent} agent */
@@ -58,17 +52,6 @@ export class Person {
   /** That message was refused, and nothing is going to send it. */
   get stranded() {
     return this.agent.status === 'idle' && this.waiting
-  }
-
-  /** @param {number} perHour */
-  callsLeft(perHour) {
-    this.#calls = this.#calls.filter(time => now() - time < HOUR_MS)
-    return Math.max(perHour - this.#calls.length, 0)
-  }
-
-  /** Takes one of the calls that people get beyond the allowance. */
-  draw() {
-    this.#calls.push(now())
   }
 
   /** The harness discards the messages of a refused step. @param {Message[]} messages */

@@ -4,7 +4,7 @@ export * from './constants.mjs'
 export { AUTO_RESUMED_PAUSES as DEFERRALS, WORK_PAUSES as WAITS } from './constants.mjs'
 
 /**
- * @typedef {'round' | 'call' | 'completion'} GateKind
+ * @typedef {'round' | 'call' | 'answer' | 'completion'} GateKind
  * @typedef {{ by: 'person' | 'model' | 'operator' | 'guard', revision: number, round: number,
  *   code: string | null }} Resumed
  * @typedef {{ id: string, revision: number, phase: string, armed: boolean, rounds: number, baseTokens: number,
@@ -27,7 +27,9 @@ export { AUTO_RESUMED_PAUSES as DEFERRALS, WORK_PAUSES as WAITS } from './consta
  *   deferMs: number | null, jobGraceMs: number | null, repeatedSteps: number | null, quiescence: boolean }} Allowance
  * @typedef {{ code: string, label: string, unit: 'rounds' | 'tokens' | 'usd' | 'ms', stops: 'rounds' | 'calls',
  *   restarts: 'goal' | 'act' | 'message' }} Counting
- * @typedef {{ at: number, allowance: Allowance, counting: Record<string, Counting>,
+ * @typedef {{ code: string, message: string, detail: string, who: string | null,
+ *   ends: 'release' | 'room' | 'person' }} Stop
+ * @typedef {{ at: number, allowance: Allowance, stop?: Stop | null, counting: Record<string, Counting>,
  *   reserves: Record<string, { amount: Reserve, resetsAt: number, windowMs: number }>,
  *   prices: Record<string, number[]>, fallback: number[],
  *   listed: Record<string, { since: number, leastInput: number, rates: number[] }[]> }} Briefing
@@ -36,5 +38,6 @@ export { AUTO_RESUMED_PAUSES as DEFERRALS, WORK_PAUSES as WAITS } from './consta
  * @typedef {{ state: string, code: string | null, gauges: Gauge[], runs: Run[],
  *   wait: { jobs: string[], children: string[], since: number, until: number | null } | null }} Standing
  * @typedef {{ type: 'answer', meter: string, seq: number, serial: number, cause: string, control: number, quietMs: number,
- *   gate: number | null, decision: Decision | null, allowance: Allowance, standing: Standing | null }} Answer
+ *   gate: number | null, decision: Decision | null, allowance: Allowance, stop?: Stop | null,
+ *   standing: Standing | null }} Answer
  */

@@ -1,20 +1,19 @@
 // Every guarded session in this process, and the harness's events that keep each one's level true.
 import { watchCalls } from './calls.mjs'
+import { watchForSleep } from './clock.mjs'
 import { gateCompletion } from './completion.mjs'
 import { safely } from './faults.mjs'
-import { follow } from './follow.mjs'
-import { parentOf, textOf, watchJobs } from './harness.mjs'
-import { ID } from './protocol.mjs'
+import { fromPerson, isNews, opensRound, parentOf, resultOf, textOf, watchJobs } from './harness.mjs'
+import { DEFERRALS, ID } from './protocol.mjs'
+import { resumeRequest } from './request.mjs'
 import { Session } from './session.mjs'
-import { preStep } from './step.mjs'
+import { NO_TOOLS, REJECT, preStep } from './step.mjs'
 
 /**
  * @typedef {import('./harness.mjs').Context} Context
  * @typedef {import('./harness.mjs').Agent} Agent
+ * @typedef {import('./session.mjs').Line} Line
  */
-
-/** Under a halt a person can still ask what happened, but a script cannot go on working. */
-const NO_TOOLS = 'goalguard: an operator has halted this host, so no tool runs. Answer from what you know, and stop.'
 
 export class Sessions {
   /** By the id of any live agent in the session. @type {Map<string | undefined, Session>} */
@@ -34,117 +33,125 @@ export class Sessions {
     return this.#byAgent.get(agentId)
   }
 
-  /** @param {Context} ctx @param {import('./channel.mjs').Line} line */
+  /** The first fault that any session has. */
+  get fault() {
+    return [...this.#byMeter.values()].find(session => session.fault)?.fault
+  }
+
+  /** @param {Context} ctx @param {Line} line */
   watch(ctx, line) {
     this.link = line.link
-    const on = (/** @type {string} */ name, /** @type {(...args: any[]) => void} */ listener) =>
-      ctx.on(
-        name,
-        safely(`follow ${name}`, (...args) => void listener(...args)),
-      )
-    const rootOf = (/** @type {string} */ id) => (this.of(id)?.agent.id === id ? this.of(id) : undefined)
-
-    on('agent/created', ({ agent }) => this.#attach(ctx, agent, line))
-    on('agent/disposed', ({ agent }) => this.#detach(agent))
-    on('agent/status', ({ agent }) => this.#workChanged(agent.id))
-    on('goal/changed', ({ agent, change }) => rootOf(agent.id)?.goalChanged(change.operation))
-    on('goal/activation-changed', ({ sessionId }) => rootOf(sessionId)?.touch())
-    on('agent/inbox/inserted', ({ agent, message }) => {
-      const session = rootOf(agent.id)
-      if (!session?.person.isNew(message)) return
-      session.goal.personActed()
-      session.touch()
-    })
-    on('session/event', ({ id }, event) => {
-      if (event.type === 'step/end' || event.type === 'turn/end') this.of(id)?.meter.admitted.delete(id)
-      this.of(id)?.loops.follow(id, event)
-      const session = rootOf(id)
-      if (session) follow(session, event)
-    })
-    on('subagent/start', ({ runId, id }) => {
-      // A remote child has no agent here, but the agent that delegates is the initiator.
-      const session = this.of(id) ?? this.of(ctx.agents.currentInitiator()?.id)
-      if (!session || [undefined, 'complete'].includes(session.goal.current()?.phase)) return
-      const parent = ctx.agents.get(id)?.session.header.parentSession ?? ''
-      session.runs.started(line.home.fit(runId, ID), line.home.fit(id, ID), line.home.fit(parent, ID))
-      session.touch()
-    })
-    on('subagent/end', ({ runId, stopReason, lastAssistantMessage }) => {
-      // The child's agent is gone by now, so only the run says whose it was.
-      const id = line.home.fit(runId, ID)
-      const session = [...this.#byMeter.values()].find(({ runs }) => runs.get(id))
-      session?.runs.ended(id, stopReason, textOf(lastAssistantMessage))
-      session?.touch()
-    })
-    on('workflow/agent-start', (_workflow, { childId }) => {
-      for (const { runs } of this.#byMeter.values()) runs.servesScript(line.home.fit(childId, ID))
-    })
-    watchJobs(
-      ctx,
-      safely('follow jobs', owner => this.#workChanged(owner)),
-    )
-
+    // The gates come first, so that whatever fails below, no step runs unchecked.
     ctx.on(
       'agent/pre-step',
-      (/** @type {any} */ step, /** @type {() => Promise<any>} */ next) => {
-        const session = this.of(step.agent.id)
-        return session ? preStep(session, step, next) : next()
+      (/** @type {import('./step.mjs').Proposal} */ step, /** @type {() => Promise<any>} */ next) => {
+        const session = this.#attach(ctx, step.agent, line)
+        if (session) return preStep(session, step, next)
+        // With no session there is no count either, so each message of a person gets one answer.
+        return !parentOf(step.agent) && step.messages.some(fromPerson) ? next() : REJECT
       },
       { prepend: true },
     )
-    watchCalls(ctx, id => this.of(id))
     ctx.on('tools/pre-execute', (/** @type {any} */ exec, /** @type {() => unknown} */ next) => {
-      const session = this.of(exec.agent?.id)
-      if (session?.channel.allowance.halted) return { kind: 'deny', reason: NO_TOOLS }
-      return safely('check a tool call', () => session?.loops.admitCall(exec))() ?? next()
+      if (!exec.agent) return next()
+      const session = this.of(exec.agent.id)
+      const denial = session?.guard('check a tool call', () => session.loops.admitCall(exec))
+      if (!session || session.fault || !session.gates.toolsMayRun) return { kind: 'deny', reason: NO_TOOLS }
+      return denial ?? next()
     })
-    gateCompletion(ctx, id => this.of(id))
-
-    for (const agent of ctx.agents.list()) this.#attach(ctx, agent, line)
     ctx.effect(() => () => this.end())
+    ctx.effect(watchForSleep)
+    watchCalls(ctx, id => this.of(id))
+    ctx.inject(['goals'], (/** @type {Context} */ scope) => gateCompletion(scope, id => this.of(id)))
+    this.#follow(ctx, line)
+    for (const agent of ctx.agents.list()) this.#attach(ctx, agent, line)
   }
 
-  /** @param {Context} ctx @param {Agent} agent @param {import('./channel.mjs').Line} line */
+  /** @param {Context} ctx @param {Line} line */
+  #follow(ctx, line) {
+    const fit = (/** @type {string} */ id) => line.home.fit(id, ID)
+    /**
+     * An event that cannot be followed is a fault of the session that it is about.
+     * @param {string} name
+     * @param {(session: Session, event: any, more: any) => void} listener
+     * @param {(event: any) => Session | undefined} sessionIn
+     */
+    const on = (name, listener, sessionIn = event => this.of(event.agent?.id ?? event.sessionId ?? event.id)) => {
+      const follow = (/** @type {any} */ event, /** @type {any} */ more) => {
+        const session = sessionIn(event)
+        session?.guard(`follow ${name}`, () => listener(session, event, more))
+      }
+      ctx.on(name, safely(`follow ${name}`, follow))
+    }
+
+    ctx.on('agent/created', (/** @type {any} */ { agent }) => void this.#attach(ctx, agent, line))
+    on('agent/disposed', (session, { agent }) => this.#detach(session, agent))
+    on('agent/status', session => session.touch())
+    on('goal/changed', (session, { agent, change }) => agent === session.agent && session.goalChanged(change.operation))
+    on('goal/activation-changed', session => session.touch())
+    on('agent/inbox/inserted', (session, { agent, message }) => {
+      if (isNews(message) && session.gates.requests.size) session.feed({ type: 'skip-delay', agent: agent.id })
+      if (agent !== session.agent || !session.person.isNew(message)) return
+      session.goal.personActed()
+      session.touch()
+    })
+    on('session/event', (session, { id }, event) => {
+      if (event.type === 'step/end' || event.type === 'turn/end') dropUnsentCall(session, id)
+      session.loops.follow(id, event)
+      if (id === session.agent.id) followRoot(session, event)
+    })
+    // A remote child has no agent here, but the agent that delegates is the initiator.
+    on('subagent/start', runStarted, ({ id }) => this.of(id) ?? this.of(ctx.agents.currentInitiator()?.id))
+    // The child's agent is gone by then, so only the run says whose it was.
+    on('subagent/end', runEnded, ({ runId }) => [...this.#byMeter.values()].find(({ runs }) => runs.get(fit(runId))))
+    ctx.on('workflow/agent-start', (/** @type {unknown} */ _workflow, /** @type {any} */ { childId }) =>
+      this.#each('follow a workflow', ({ runs }) => runs.servesScript(fit(childId))),
+    )
+    watchJobs(ctx, owner => this.of(owner)?.touch())
+  }
+
+  /** @param {Context} ctx @param {Agent} agent @param {Line} line @returns {Session | undefined} None if that fails. */
   #attach(ctx, agent, line) {
-    if (this.of(agent.id)) return
-    const parent = this.of(parentOf(agent))
-    const session = parent ?? new Session(ctx, agent, line)
-    this.#byAgent.set(agent.id, session)
-    if (parent) return parent.work.descendants.add(agent)
-    this.#byMeter.set(session.meter.id, session)
-    session.channel.heartbeat()
+    const attach = () => {
+      const parent = this.of(parentOf(agent))
+      const session = parent ?? new Session(ctx, agent, line)
+      this.#byAgent.set(agent.id, session)
+      if (parent) {
+        parent.work.descendants.add(agent)
+        return parent
+      }
+      this.#byMeter.set(session.meter.id, session)
+      session.heartbeat()
+      resumeRequest(session)
+      return session
+    }
+    return this.of(agent.id) ?? safely('attach to a session', attach)()
   }
 
-  /** @param {Agent} agent */
-  #detach(agent) {
-    const session = this.of(agent.id)
-    if (!session) return
+  /** @param {Session} session @param {Agent} agent */
+  #detach(session, agent) {
     session.work.descendants.delete(agent)
     session.loops.forget(agent.id)
-    session.meter.admitted.delete(agent.id)
-    this.#workChanged(agent.id)
+    dropUnsentCall(session, agent.id)
     this.#byAgent.delete(agent.id)
-    if (session.agent !== agent) return
+    if (session.agent !== agent) return session.touch()
     this.#byMeter.delete(session.meter.id)
     session.end()
     this.#confirmSync()
   }
 
-  /** @param {string | undefined} agentId */
-  #workChanged(agentId) {
-    const session = this.of(agentId)
-    session?.touch()
-    // Later in the tick, so that the harness has queued the notice of the work's end first.
-    if (session?.goal.held) setImmediate(safely('end a wait', () => session.decisions.liftAlone()))
-  }
-
   /** @param {string} what @param {(session: Session) => void} action */
   #each(what, action) {
-    for (const session of this.#byMeter.values()) safely(what, action)(session)
+    for (const session of this.#byMeter.values()) session.guard(what, () => action(session))
+  }
+
+  /** @param {import('./gates.mjs').Input} input */
+  #feedAll(input) {
+    for (const session of this.#byMeter.values()) session.feed(input)
   }
 
   tick() {
-    this.#each('send a heartbeat', session => session.tick())
+    this.#feedAll({ type: 'tick' })
   }
 
   end() {
@@ -153,20 +160,23 @@ export class Sessions {
     this.#byAgent.clear()
   }
 
+  // What the link tells
+
+  contact() {
+    for (const session of this.#byMeter.values()) session.touch()
+  }
+
   /** @param {string} instance */
   enrolled(instance) {
-    const restarted = []
-    for (const session of [...this.#byMeter.values()]) {
-      const { id, paid, total } = session.meter
-      if (!paid || paid.instance === instance) continue
-      session.meter.restart(paid)
+    const moved = [...this.#byMeter].filter(([, { meter }]) => meter.paid && meter.paid.instance !== instance)
+    for (const [id, session] of moved) {
+      const { paid, total } = session.meter
+      if (paid) session.meter.restart(paid)
       session.goal.rebase(total - session.meter.total)
-      session.channel.restart()
       this.#byMeter.delete(id)
       this.#byMeter.set(session.meter.id, session)
-      restarted.push(id)
     }
-    return restarted
+    return moved.map(([id]) => id)
   }
 
   /** @param {import('./protocol.mjs').Report} report @param {string} instance */
@@ -178,19 +188,19 @@ export class Sessions {
   /** @param {import('./protocol.mjs').Briefing} briefing */
   brief(briefing) {
     this.memory.brief(briefing)
-    this.#each('take new limits', session => session.channel.keeper.brief(this.memory.briefing))
+    this.#feedAll({ type: 'briefing', briefing: this.memory.briefing })
   }
 
   /** @param {number} control */
   sync(control) {
     this.#syncing = control
-    this.#each('send a heartbeat', session => session.channel.heartbeat())
+    this.#feedAll({ type: 'heartbeat' })
     this.#confirmSync()
   }
 
   /** @param {import('./protocol.mjs').Answer} answer */
   answer(answer) {
-    this.#byMeter.get(answer.meter)?.receive(answer)
+    this.#byMeter.get(answer.meter)?.feed({ type: 'answer', answer })
     this.#confirmSync()
   }
 
@@ -205,5 +215,52 @@ export class Sessions {
     if ([...this.#byMeter.values()].some(({ channel }) => (channel.answer?.control ?? -1) < control)) return
     this.#syncing = undefined
     this.link?.send({ type: 'synced', control })
+  }
+}
+
+/** @param {Session} session @param {{ runId: string, id: string }} event */
+function runStarted(session, { runId, id }) {
+  if ([undefined, 'complete'].includes(session.goal.current()?.phase)) return
+  const parent = session.ctx.agents.get(id)?.session.header.parentSession ?? ''
+  session.runs.started(session.home.fit(runId, ID), session.home.fit(id, ID), session.home.fit(parent, ID))
+  session.touch()
+}
+
+/** @param {Session} session @param {any} event */
+function runEnded(session, { runId, stopReason, lastAssistantMessage }) {
+  session.runs.ended(session.home.fit(runId, ID), stopReason, textOf(lastAssistantMessage))
+  session.touch()
+}
+
+/** A step that was admitted may end with no call, as when it is cancelled. @param {Session} session @param {string} agentId */
+function dropUnsentCall(session, agentId) {
+  if (session.admitted.delete(agentId)) session.feed({ type: 'call-ended', key: agentId })
+}
+
+/** What an event in the root's log adds to the level. @param {Session} session @param {{ type: string, data: any }} event */
+function followRoot(session, { type, data }) {
+  const { person, round, work } = session
+  session.failure.follow(type, data)
+  if (type === 'user/message' && opensRound(data)) {
+    round.start(data.source.round)
+  } else if (type === 'tool/call') {
+    work.jobs()
+    work.calls.add(data.callId)
+  } else if (type === 'tool/result') {
+    work.calls.delete(resultOf(data).callId)
+    session.touch()
+  } else if (type === 'turn/end') {
+    work.calls.clear()
+    // Their Stop button would have stopped the goal too, had we not been holding it.
+    if (data.reason.kind === 'aborted' && data.reason.reason?.kind === 'user') session.handOver()
+    // Otherwise neither they nor a script that has just attached would know that the goal still waits.
+    const waits = () => DEFERRALS.includes(session.goal.held?.code ?? '')
+    if (person.inTurn && data.reason.kind === 'completed' && waits()) setImmediate(() => waits() && person.tell())
+  } else if (type === 'command/run' && !person.telling) {
+    session.goal.personActed()
+    // It asks for a model call, as a message does.
+    if (data.name === 'compact') person.messages += 1
+    if (data.name === 'goal' && data.args?.trim().toLowerCase() === 'pause') session.handOver()
+    session.touch()
   }
 }

@@ -1,189 +1,162 @@
-// `agent/pre-step`, the last point before a model call, where the round gate and the call gate hold the harness.
-import { callGate, explain } from './call-gate.mjs'
-import { now } from './clock.mjs'
+// Holds the harness at `agent/pre-step`, the last point before a model call, and does what the verdict asks of it.
+import { sum } from './bill.mjs'
+import { estimateInput, nextPrompt } from './estimate.mjs'
 import { safely } from './faults.mjs'
-import { fromPerson, isNews, opensRound } from './harness.mjs'
-import { PATIENCE_MS } from './person.mjs'
-import { WAITS } from './protocol.mjs'
-import { roundGate } from './round-gate.mjs'
+import { time } from './figures.mjs'
+import { fromPerson, isNews, notice, opensRound, parentOf } from './harness.mjs'
+import { ID, WAITS } from './protocol.mjs'
 
 /**
  * @typedef {import('./session.mjs').Session} Session
+ * @typedef {import('./harness.mjs').Agent} Agent
  * @typedef {import('./harness.mjs').Message} Message
- * @typedef {{ agent: any, messages: Message[], step: number, signal: AbortSignal }} Proposal
- * @typedef {'go' | 'refuse' | 'yield' | 'void'} Verdict
- *   `yield` makes way for a person's message; `void` means that the step is already aborted, or its round stale.
+ * @typedef {import('./gates.mjs').Outcome} Outcome
+ * @typedef {{ agent: Agent, messages: Message[], step: number, signal: AbortSignal }} Proposal
  */
 
-const REJECT = { kind: 'reject' }
+export const REJECT = { kind: 'reject' }
+export const NO_TOOLS =
+  'goalguard has stopped the work of this session, so no tool will run for this reply. Answer from what you know, ' +
+  'say that you were stopped, and end your turn.'
 
-/**
- * The listener. If the connector itself fails, the step goes ahead.
- * @param {Session} session
- * @param {Proposal} proposal
- * @param {() => Promise<any>} next
- */
+/** The listener. @param {Session} session @param {Proposal} proposal @param {() => Promise<any>} next */
 export async function preStep(session, proposal, next) {
-  const step = new Step(session, proposal)
-  if (await stopped(step, () => step.admit())) {
+  const { agent, messages, signal } = proposal
+  const { person, meter } = session
+  const root = agent === session.agent
+  const first = proposal.step === 1
+  const round = root ? messages.find(opensRound)?.source : undefined
+  const request = { kind: /** @type {const} */ ('step'), agent: agent.id, key: agent.id, root }
+  if (root) person.inTurn = (!first && person.inTurn) || messages.some(fromPerson)
+  if (first && !messages.length) return next() // the harness ends such a turn with no call
+
+  const about = await describe(session, proposal, round).catch(error => session.fail('judge a step', error))
+  if (about?.verdict.stop && !root) return stopLoopingChild(session, agent, about.verdict.stop)
+  const tokens = about?.request.tokens
+  let outcome = await session.ask({ ...request, ...about?.request }, signal)
+  if (!admits(session, proposal, outcome)) {
     // The driver refuses a stale round itself. It would answer a bare refusal by pausing the goal.
-    return step.stale ? next() : REJECT
+    const goal = session.goal.current()
+    const isStale = goal?.id !== round?.goalId || goal?.revision !== round?.revision || goal?.activation !== 'armed'
+    return round && isStale ? next() : REJECT
   }
-  const total = session.meter.total
+
+  const warning = outcome.warning ? notice(agent, outcome.warning) : about?.verdict.warning
+  const total = meter.total
   const decision = await next()
   if (decision.kind !== 'enter') return decision
   // Compaction runs further down this chain, and what it spent may have been the room for this call.
-  if (session.meter.total !== total && !step.drew && (await stopped(step, () => callGate(step)))) return REJECT
-  return step.warning ? { ...decision, messages: [...decision.messages, step.warning] } : decision
+  if (meter.total !== total && outcome.verdict === 'go') {
+    outcome = await session.ask({ ...request, tokens }, signal)
+    if (!admits(session, proposal, outcome)) return REJECT
+  }
+  session.admitted.add(agent.id)
+  const words = outcome.verdict === 'answer' ? notice(agent, NO_TOOLS) : warning
+  return words ? { ...decision, messages: [...decision.messages, words] } : decision
+}
+
+/** What the gates must know of a step, and the loop rule's verdict. @param {Session} session @param {Proposal} proposal @param {any} round */
+async function describe(session, proposal, round) {
+  const { agent, messages, step } = proposal
+  const root = agent === session.agent
+  if (root && session.person.count(messages)) session.report()
+  const verdict = await session.loops.check(proposal)
+  const request = {
+    tokens: sizeOf(session, agent, nextPrompt(agent, messages)),
+    round: round && {
+      goal: session.home.fit(round.goalId, ID),
+      revision: round.revision,
+      summary: session.round.freeze(),
+    },
+    notice: root && step === 1 && !round && !session.person.inTurn,
+    loop: loopDecision(session, verdict),
+  }
+  return { request, verdict }
 }
 
 /**
  * Checks a further attempt at a step, which the harness makes with no `agent/pre-step`.
- * @param {Session} session @param {any} agent @param {AbortSignal} signal
- * @returns {Promise<string | undefined>} Why it must not be made.
+ * @param {Session} session @param {Agent} agent @param {AbortSignal} signal @param {number} [tokens]
+ * @returns {Promise<Outcome>}
  */
-export async function checkRetry(session, agent, signal) {
-  const step = new Step(session, { agent, messages: [], step: 0, signal })
-  step.midway = true
-  if (await stopped(step, () => callGate(step))) return refusalText(step)
+export async function checkRetry(session, agent, signal, tokens) {
+  const outcome = await session.ask(
+    { kind: 'step', agent: agent.id, key: agent.id, root: agent === session.agent, tokens },
+    signal,
+  )
+  admits(session, { agent, messages: [], step: 0, signal }, outcome, true)
+  return outcome
+}
+
+/** The request, and a reply like the last. @param {Session} session @param {Agent} agent @param {import('./estimate.mjs').Prompt} prompt */
+export function sizeOf({ meter }, agent, prompt) {
+  return sum(estimateInput(agent, prompt)) + Math.max(meter.lastCall - meter.lastInput, 0)
 }
 
 /**
- * Checks a call that is not a step: a compaction, a title, a review or a search. If it is refused, the turn goes on
- * to its next step, which meets the same refusal.
- * @param {Session} session @param {any} agent @param {AbortSignal} signal @param {string} purpose
- * @returns {Promise<string | undefined>} Why it must not be made.
+ * @param {Session} session
+ * @param {import('./loops.mjs').Verdict} verdict
+ * @returns {import('./protocol.mjs').Decision | undefined}
  */
-export async function checkSideCall(session, agent, signal, purpose) {
-  const step = new Step(session, { agent, messages: [], step: 0, signal })
-  step.key = step
-  // People's own calls are kept for their turns. A title can do without, and `/compact` is no turn.
-  step.mayDraw = agent.status === 'running' && !purpose.includes('title')
-  const verdict = (await safely('check a model call', () => callGate(step))()) ?? 'go'
-  session.meter.admitted.delete(step.key)
-  if (verdict === 'go') return
-  if (step.refusal && agent.status !== 'running') explain(step, step.refusal)
-  return refusalText(step)
+function loopDecision({ goal }, { stop, waitMs }) {
+  if (waitMs) {
+    const message = `The agent only polls, so its next step waits until ${time(Date.now() + waitMs)}. /guard continue skips the wait.`
+    return { action: 'pause', code: 'polling', message, figures: { waitMs } }
+  }
+  // A goal that is finished, or that a person paused, is not what this turn was working on.
+  const next = goal.current()?.phase === 'active' || goal.held ? 'then /goal resume' : 'in your next message'
+  return (
+    stop && { ...stop, action: 'block', message: `${stop.message} Tell the agent what to do differently, ${next}.` }
+  )
 }
 
-/** The model and the session log get this, so it holds the code alone. @param {Step} step */
-function refusalText({ refusal }) {
-  return `goalguard did not allow this model call (${refusal?.code ?? 'interrupted'}).`
+/** @param {Session} session @param {Agent} child @param {{ code: string, message: string }} stop */
+function stopLoopingChild(session, child, { code, message }) {
+  session.guard('stop a subagent', () => {
+    // The guard learns of the stop from the count in the first report.
+    session.report()
+    session.loops.stopped(child)
+    session.report()
+    // The harness's own notice says only that the child was aborted, and wakes the parent, which then reads both.
+    const parent = session.ctx.agents.get(parentOf(child))
+    parent?.inject(notice(parent, message))
+    child.cancel({ kind: 'hook', reason: `goalguard: ${code}` })
+  })
+  return REJECT
 }
 
-/** @param {Step} step @param {() => Promise<Verdict>} check */
-async function stopped(step, check) {
-  const verdict = (await safely('check a step', check)()) ?? 'go'
-  if (verdict !== 'go') safely('refuse a step', () => step.stop(verdict))()
-  return verdict !== 'go'
+/**
+ * Whether the step goes ahead. If it does not, this sees that nothing is lost with it.
+ * @param {Session} session @param {Proposal} proposal @param {Outcome} outcome
+ * @param {boolean} [hasBegun] Only a cancel can stop it.
+ */
+function admits(session, { agent, messages, signal }, { verdict, refusal }, hasBegun = false) {
+  if (verdict === 'go' || verdict === 'answer') return true
+  const { person, goal } = session
+  const cause = { kind: 'hook', reason: `goalguard: ${refusal?.code}` }
+  safely('refuse a step', () => {
+    if (agent === session.agent) person.putBack(messages.filter(message => !opensRound(message)))
+    if (signal.aborted) return
+    // A bare refusal would tell the parent that the child declined its task.
+    if (agent !== session.agent) return agent.cancel(cause)
+    // The driver pauses a goal whose round is cancelled, unless the goal is disarmed by then.
+    const withdrawsRound = hasBegun
+      ? goal.current()?.activation === 'armed'
+      : verdict === 'yield' && messages.some(opensRound)
+    if (withdrawsRound) giveWay(session)
+    // News of one job, which came during the hold, must not wait until all the others have ended.
+    else if (verdict === 'void' && WAITS.includes(goal.held?.code ?? ''))
+      person.rewake({ matters: each => fromPerson(each) || isNews(each) })
+    // A person's own refused message stays in the inbox, since it would only be refused again.
+    else if (verdict !== 'refuse' || !person.inTurn) person.rewake()
+    if (hasBegun) agent.cancel(cause, { keepInbox: true })
+  })()
+  return false
 }
 
-export class Step {
-  /** For the model, with this step. @type {Message | undefined} */
-  warning
-  /** Why its call was refused. @type {import('./protocol.mjs').Decision | undefined} */
-  refusal
-  /** Why a child alone is stopped, which is no news for the person. @type {string | undefined} */
-  cause
-  /** Its call is one of those that people get beyond the allowance. */
-  drew = false
-  mayDraw = true
-  /** The step has begun, so only a cancel can stop it. */
-  midway = false
-  /** Since when a person's message has been behind this step. @type {number | undefined} */
-  #blockingSince
-
-  /** @param {Session} session @param {Proposal} proposal */
-  constructor(session, { agent, messages, step, signal }) {
-    this.session = session
-    this.agent = agent
-    /** Names its call among those that are admitted. @type {unknown} */
-    this.key = agent.id
-    this.messages = messages
-    this.signal = signal
-    this.first = step === 1
-    this.root = agent === session.agent
-    this.round = this.root ? messages.find(opensRound)?.source : undefined
-  }
-
-  /** It opens a round that the driver will no longer accept. */
-  get stale() {
-    if (!this.round) return false
-    const goal = this.session.goal.current()
-    return goal?.id !== this.round.goalId || goal.revision !== this.round.revision || goal.activation !== 'armed'
-  }
-
-  /** Its turn has a person in it. */
-  get attended() {
-    return this.root && this.mayDraw && this.session.person.inTurn
-  }
-
-  /** @returns {Promise<Verdict>} */
-  async admit() {
-    const { person, channel, goal } = this.session
-    if (this.root) person.inTurn = (!this.first && person.inTurn) || this.messages.some(fromPerson)
-    if (this.root && person.count(this.messages)) this.session.beginAfresh()
-    if (this.first && !this.messages.length) return 'go' // the harness ends such a turn with no call
-    if (await this.session.loops.stops(this)) return 'refuse'
-    if (this.round) {
-      const verdict = await roundGate(this)
-      if (verdict !== 'go') return verdict
-    } else if (this.root && this.first && !this.attended && !channel.keeper.allowsNotices(goal.read())) {
-      return 'refuse'
-    }
-    return callGate(this)
-  }
-
-  /**
-   * Why a gate must stop waiting for the guard, if it must.
-   * @param {boolean} servesPerson The gate itself sees to a person whose turn this is.
-   * @returns {Verdict | undefined}
-   */
-  interruption(servesPerson) {
-    const { session } = this
-    if (this.signal.aborted || this.stale) return 'void'
-    if (session.ended) return 'go'
-    const blocking = this.attended ? !servesPerson : this.root && session.person.waiting
-    this.#blockingSince = blocking ? (this.#blockingSince ?? now()) : undefined
-    if (this.#blockingSince !== undefined && now() - this.#blockingSince >= PATIENCE_MS) return 'yield'
-  }
-
-  /** Sees that nothing is lost with the step. @param {Verdict} verdict */
-  stop(verdict) {
-    const { person, goal } = this.session
-    if (this.root) person.putBack(this.messages.filter(message => !opensRound(message)))
-    if (this.signal.aborted) return
-    if (verdict === 'yield') person.keptWaiting = true
-    if (this.refusal) explain(this, this.refusal)
-    if (!this.root) {
-      // A bare refusal would tell the parent that the child declined its task.
-      this.agent.cancel({ kind: 'hook', reason: `goalguard: ${this.cause ?? this.refusal?.code}` })
-    } else if (this.midway) {
-      this.#cancel()
-    } else if (verdict === 'yield' && this.round) {
-      this.#giveWay()
-    } else if (verdict === 'void' && WAITS.includes(goal.held?.code ?? '')) {
-      // News of one job, which came during the hold, must not wait until all the others have ended.
-      person.rewake({ matters: message => fromPerson(message) || isNews(message) })
-    } else if (verdict !== 'refuse' || !this.attended) {
-      // A person's own refused message stays in the inbox, since it would only be refused again.
-      person.rewake()
-    }
-  }
-
-  /** Ends the turn. The driver pauses a goal whose round is cancelled, unless the goal is disarmed by then. */
-  #cancel() {
-    const { person, goal } = this.session
-    if (goal.current()?.activation === 'armed') this.#giveWay()
-    else if (!this.attended) person.rewake()
-    this.agent.cancel({ kind: 'hook', reason: `goalguard: ${this.refusal?.code}` }, { keepInbox: true })
-  }
-
-  /** Withdraws the round until the person's turn has begun. The driver then offers the same round again. */
-  #giveWay() {
-    const { person, goal } = this.session
-    goal.disarm()
-    const { revision } = goal.current()
-    person.rewake({ after: () => goal.current()?.revision === revision && goal.rearm() })
-  }
+/** Withdraws the round until the person's turn has begun. The driver then offers the same round again. @param {Session} session */
+function giveWay({ person, goal }) {
+  goal.disarm()
+  const { revision } = goal.current()
+  person.rewake({ after: () => goal.current()?.revision === revision && goal.rearm() })
 }

@@ -1,16 +1,15 @@
 """The simulated connector's part in a session: the three gates, and applying decisions.
 
-What it decides by itself comes from `goalguard.client`, the twin of the plugin's own logic.
+What it decides by itself comes from `goalguard.client`. The rest is a sketch of the plugin's `gates.mjs`.
 """
 
 from __future__ import annotations
 
 import asyncio
 import math
-from collections import deque
 from typing import TYPE_CHECKING
 
-from goalguard.client import reserves
+from goalguard.client import draws
 from goalguard.client.offline import Call, CallVerdict, obstacle
 from goalguard.demo.fleet.goal import Goal
 from goalguard.demo.fleet.meter import Meter
@@ -22,8 +21,6 @@ if TYPE_CHECKING:
 
 PERSON_WAITS_S = 0.75
 POLL_S = 0.25  # how often a call that waits looks again
-HOUR_MS = 3_600_000
-MAX_ATTENDED_CALLS = 1000
 
 
 class Connector:
@@ -32,7 +29,6 @@ class Connector:
         self.meter = Meter(self)
         self.keeper = self.meter.keeper
         self.waived: set[str] = set()
-        self._attended: deque[int] = deque(maxlen=MAX_ATTENDED_CALLS)  # when each was made
 
     async def keep_beating(self) -> None:
         while True:
@@ -57,18 +53,23 @@ class Connector:
         return code == "ok"
 
     async def may_call(self, *, attended: bool, root: bool = True) -> bool:
-        call = Call(clock=0, root=root, attended=attended)
+        call, instance = Call(clock=0, root=root, attended=attended), self.session.instance
         while (verdict := self._judge(call)) in ("ask", "wait"):
             if verdict == "wait":
                 await asyncio.sleep(POLL_S)
                 continue
             decision = await self.meter.ask("call", PERSON_WAITS_S if attended and not call.impatient else math.inf)
-            call.decision, call.impatient = decision.action if decision else None, attended
+            call.decision = decision.action if decision else None
+            # Under a budget a person waits for a guard that may still be there.
+            call.impatient = attended and not (self.keeper.briefing.reserves and instance.link.connected)
             if not (decision or self.meter.alone or attended):
                 return False  # the hold made way for a person
-        self.keeper.admitted(verdict)
         if verdict == "attended":
-            self._attended.append(self.meter.clock)
+            if self.keeper.briefing.reserves and not call.impatient:
+                decision = await self.meter.ask("answer")
+                if decision and decision.action == "deny":
+                    return False
+            instance.draws.append(draws.Draw(instance.fleet.now_ms()))
         self.meter.on_reserve |= verdict == "reserve"
         goal = self.session.goal
         if verdict == "refuse" and call.decision != "block" and goal and goal.driven:
@@ -106,7 +107,6 @@ class Connector:
         call.clock, call.in_flight, call.alone = meter.clock, meter.in_flight, meter.alone
         if call.attended:
             last, now = keeper.last_call, instance.fleet.now_ms()
-            call.reserve_fits = reserves.fits(instance.drawings, keeper.briefing, last.tokens, last.usd, now)
-            this_hour = sum(call.clock - then < HOUR_MS for then in self._attended)
-            call.attended_left = keeper.allowance.attended_calls - this_hour
+            call.reserve_fits = draws.reserve_fits(instance.draws, keeper.briefing, last.tokens, last.usd, now)
+            call.attended_left = keeper.allowance.attended_calls - draws.answers_in_last_hour(instance.draws, now)
         return keeper.decide_call(call)

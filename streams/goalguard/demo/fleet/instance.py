@@ -7,7 +7,7 @@ from collections import Counter, deque
 from random import Random
 from typing import TYPE_CHECKING
 
-from goalguard.client.reserves import Drawings
+from goalguard.client.draws import Draw
 from goalguard.control import Control
 from goalguard.demo.fleet.habits import Habits
 from goalguard.demo.fleet.link import Link
@@ -40,7 +40,7 @@ class Instance:
         self.counts: Counter[str] = Counter()
         self.outbox = Outbox()
         self.briefing = briefing(Control().terms(name, labels), 0, {})  # until it first reaches a gateway
-        self.drawings: Drawings = {}
+        self.draws: list[Draw] = []  # the connector keeps these on disk
         self.link = Link(self)
         self.meters: dict[str, Meter] = {}
         self.sessions: list[Session] = []

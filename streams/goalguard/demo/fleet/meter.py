@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from goalguard.client import reserves
+from goalguard.client import draws
 from goalguard.client.offline import AllowanceKeeper
 from goalguard.demo.fleet.truth import Hold, add_usage
 from goalguard_schemas.amounts import Buckets
@@ -119,12 +119,12 @@ class Meter:
         before = keeper.totals
         keeper.note(report, now)
         report.used = keeper.used
-        if self.on_reserve:
+        if self.on_reserve and keeper.totals.tokens > before.tokens:
             tokens, usd = keeper.totals.tokens - before.tokens, keeper.totals.usd - before.usd
-            instance.drawings = reserves.drawn(instance.drawings, keeper.briefing, tokens, usd, now)
+            instance.draws += draws.on_reserve(tokens, usd, keeper.briefing, now)
 
     def beat_if_due(self) -> None:
-        """As `Channel.beatIfDue` in the plugin, which gives the reasons."""
+        """As `Channel` in the plugin, which gives the reasons."""
         now, contact_s, pulsed_at = self._loop.time(), self._session.habits.contact_s, self._instance.link.pulsed_at
         has_pulse = now - pulsed_at < min(1.5 * HEARTBEAT_MS / 1000, contact_s / 2)
         if not has_pulse and pulsed_at > self._answered_at and not self.unanswered:
@@ -173,7 +173,7 @@ class Meter:
         self._quiet_until = self._answered_at + answer.quiet_ms / 1000
         self.control = max(self.control, answer.control)
         instance = self._instance
-        instance.drawings = reserves.heard(instance.drawings, instance.briefing, answer.allowance.unspent, answer.at)
+        instance.draws += draws.of_unspent(answer.allowance.unspent, instance.briefing, instance.draws, answer.at)
         if answer.standing:
             self.unread = answer.standing.runs
         for run in [run for run, seq in self._acknowledged_at.items() if seq <= answer.seq]:

@@ -65,6 +65,7 @@ BEFORE_CALL: tuple[Rule, ...] = (
 AT_GATE: dict[GateKind, tuple[Rule, ...]] = {
     "round": BEFORE_ROUND,
     "call": BEFORE_CALL,
+    "answer": (budgets.at_answer_gate,),
     "completion": (quiescence.at_gate,),
 }
 

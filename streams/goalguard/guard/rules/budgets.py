@@ -1,14 +1,18 @@
 """Shared budgets: every one that matches must have room for the next call."""
 
+from dataclasses import replace
+
 from goalguard.guard import shares
 from goalguard.guard.context import RuleContext, Verdict
 from goalguard.guard.state import Session, Share
-from goalguard.ledger.balance import describe, pool_name
+from goalguard.ledger.balance import describe, in_units, pool_name
+from goalguard.ledger.state import Room
 from goalguard.ledger.windows import local_time
 from goalguard_schemas.amounts import to_usd
 from goalguard_schemas.decisions import Figures, Wait
 
 UNDECIDED = Verdict("pause", "ledger-pending")  # never sent: the gate stays open until the ledger answers
+ANSWERS_UNTIL_PERCENT = 102
 LEDGER_WAIT_MS = 10_000  # longer than a worker's replacement takes, and shorter than a connector's patience
 
 
@@ -30,6 +34,28 @@ def at_gate(ctx: RuleContext) -> Verdict | None:
         f"{pool_name(pool)} has not answered for {LEDGER_WAIT_MS // 1000} s. `goalguard doctor` looks for the cause."
     )
     return Verdict("pause", "budget-wait", "budgets", {"pool": pool, "ledger": "silent"}, message, detail=detail)
+
+
+def at_answer_gate(ctx: RuleContext) -> Verdict | None:
+    """Whatever refused the call, an answer with no tools costs money too. So the pools are asked anew for each one."""
+    pools = {pool: ctx.session.shares[pool] for pool, budget in ctx.pools.items() if not budget.dry_run}
+    if any(share.lease.claim < max(share.figures_claim, 1) for share in pools.values()):
+        return UNDECIDED
+    for pool, share in pools.items():
+        units = in_units(ctx.pools[pool], share.spent, share.limit)
+        if any(spent * 100 >= limit * ANSWERS_UNTIL_PERCENT for spent, limit in units):
+            verdict = _refuse(ctx, pool, share, "spent")
+            more = f"It is passed by {ANSWERS_UNTIL_PERCENT - 100}% or more, so messages get no more answers either."
+            return replace(verdict, action="deny", message=f"{verdict.message} {more}", spares_goal=True)
+    return None
+
+
+def spent(ctx: RuleContext) -> Verdict | None:
+    """The block that a call would meet. An idle session asks no pool for room, but is told this too."""
+    for pool, budget in ctx.pools.items():
+        if not budget.dry_run and not shares.fits_a_call(ctx, pool):
+            return _refuse(ctx, pool, ctx.session.shares[pool], "spent")
+    return None
 
 
 def update(ctx: RuleContext) -> None:
@@ -82,7 +108,7 @@ def _unanswered_pool(ctx: RuleContext) -> str | None:
     return next((pool for pool, budget in pools.items() if shares.tokens_left(ctx, pool, budget) < need), None)
 
 
-def _refuse(ctx: RuleContext, pool: str, share: Share) -> Verdict:
+def _refuse(ctx: RuleContext, pool: str, share: Share, room: Room | None = None) -> Verdict:
     budget = ctx.pools[pool]
     figures: Figures = {"pool": pool, "nextCall": ctx.session.tokens.call_size, "resetsAt": share.resets_at or 0}
     if budget.max_tokens:
@@ -90,7 +116,7 @@ def _refuse(ctx: RuleContext, pool: str, share: Share) -> Verdict:
     if budget.max_usd:
         figures |= {"usd": to_usd(share.spent.picos), "maxUsd": to_usd(share.limit.picos)}
     detail = f"{pool_name(pool)} has spent {describe(budget, share.spent, share.limit)}."
-    if share.room == "held":
+    if (room or share.room) == "held":
         message = "goalguard: other sessions hold the rest of a shared budget. Work goes on if they return some."
         return Verdict("pause", "budget-wait", "budgets", figures, message, detail=detail)
     message = (

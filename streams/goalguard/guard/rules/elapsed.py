@@ -1,7 +1,7 @@
 """`maxGoalMs`: how long a goal may go on, or the work that follows a person's message.
 
 Time counts while the goal works or waits for its own work. It does not while the goal is paused or blocked until
-somebody resumes it, nor while the harness is closed (`stretch.clock_runs`).
+somebody resumes it, nor while the harness is closed (`stretch.clock_runs`), nor while its host sleeps.
 """
 
 from goalguard.formats.times import show_span

@@ -2,10 +2,14 @@
 
 from goalguard.formats.words import show_labels
 from goalguard.guard.context import RuleContext, Verdict
+from goalguard_schemas.control import Halt
 
 
 def at_gate(ctx: RuleContext) -> Verdict | None:
-    halt = ctx.terms.halt
+    return verdict_of(ctx.terms.halt)
+
+
+def verdict_of(halt: Halt | None) -> Verdict | None:
     if halt is None:
         return None
     scope = show_labels(halt.labels) or "every instance"
