@@ -188,7 +188,7 @@ def test_a_stop_is_explained_as_things_are_now(stack, host, apply, visit):
     page = visit(place=f"session?key={halted.key}")
     why = page.locator("main .notes")
     expect(why).to_have_text(
-        "tester (admin) halted team=reasons: evil gnp.exe. The goal goes on by itself when that ends."
+        "tester (admin) halted team=reasons: evil gnp.exe. The goal goes on by itself once that no longer binds."
     )
     for session in (halted, limited):
         session.level["goal"]["held"] = None  # as after `/goal pause`
@@ -196,10 +196,15 @@ def test_a_stop_is_explained_as_things_are_now(stack, host, apply, visit):
     post(stack, f"/halts/{halt['id']}/release").raise_for_status()
     expect(why).to_contain_text("The halt that stopped it has been released. The goal stays stopped")
     expect(page.locator(".heading code")).to_have_text("halt-released")
+    left = stack.api("POST", "/orders/preview", json={"action": "resume", "code": "halted"}).json()
+    assert left["sessions"] == [halted.key]
     assert "has been released" in " ".join(stack.cli("explain", halted.key).stdout.split())
 
     go(page, stack, f"session?key={limited.key}")
     expect(why).to_contain_text("/goal resume")
+    apply("limits: {maxUsd: 26}")
+    limited.heartbeat()
+    expect(why).to_contain_text("has been raised, but too little")
     apply("limits: {maxUsd: 5000}")
     limited.heartbeat()
     expect(why).to_contain_text("maxUsd, which stopped it, has been raised. The goal stays stopped")

@@ -13,7 +13,7 @@ import typer
 
 from goalguard.errors import UserError
 from goalguard.local import require_unix
-from goalguard.terminal import Json, errors, out, print_answer, print_json
+from goalguard.terminal import Json, errors, out, print_answer
 
 app = typer.Typer()
 service = typer.Typer(no_args_is_help=True, help="Start the local stack at every login, or no longer.")
@@ -56,12 +56,10 @@ def down(as_json: Json = False) -> None:
 
     home = settings.home()
     stopped = background.stop(home)
-    if as_json:
-        print_json({"home": str(home), "stopped": stopped})
-    elif stopped:
-        out.print(f"Stopped the stack in {home}. Guarded goals pause until `goalguard up --detach` starts it again.")
-    else:
-        out.print(f"No stack is running in {home}.")
+    said = f"Stopped the stack in {home}. Guarded goals pause until `goalguard up --detach` starts it again."
+    print_answer(
+        {"home": str(home), "stopped": stopped}, said if stopped else f"No stack is running in {home}.", as_json
+    )
 
 
 @app.command()
@@ -107,14 +105,11 @@ def remove(as_json: Json = False) -> None:
     from goalguard.local.service import service_for
 
     unit = service_for(settings.home())
+    said = f"No service is installed for {unit.home}."
     if removed := unit.installed:
         unit.remove()
-    if as_json:
-        print_json({"service": str(unit.file), "removed": removed})
-    elif removed:
-        out.print(f"Stopped the service and removed {unit.file}. The data stays in {unit.home}.")
-    else:
-        out.print(f"No service is installed for {unit.home}.")
+        said = f"Stopped the service and removed {unit.file}. The data stays in {unit.home}."
+    print_answer({"service": str(unit.file), "removed": removed}, said, as_json)
 
 
 def _home_to_run_in() -> Path:

@@ -7,7 +7,6 @@ from decimal import Decimal
 from goalguard.formats.times import show_span
 from goalguard_schemas.amounts import Amount, show_usd, to_picos, to_usd
 
-MAX_NAMED = 10
 # Control characters can rewrite a terminal's screen, and those that set the writing direction can reverse a line.
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
 
@@ -25,11 +24,11 @@ def show_counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{number:,} {name}" for name, number in counts.items())
 
 
-def some_of(names: Sequence[str]) -> str:
+def some_of(names: Sequence[str], most: int = 10) -> str:
     """The first few names, and how many more there are."""
-    first = ", ".join(names[:MAX_NAMED])
-    if len(names) > MAX_NAMED:
-        return f"{first} and {len(names) - MAX_NAMED:,} more"
+    first = ", ".join(names[:most])
+    if len(names) > most:
+        return f"{first} and {len(names) - most:,} more"
     return first
 
 

@@ -41,7 +41,7 @@ def reason(row: SessionRow, decisions: Sequence[Decision], pools: Sequence[PoolR
         return f"{cause} The goal stays stopped until it is resumed: a person took it over, or its harness restarted."
     if has_ended:
         return f"{cause} The goal goes on when its harness next reports, unless something else stops it."
-    return f"{cause} The goal goes on by itself when that ends."
+    return f"{cause} The goal goes on by itself once that no longer binds."
 
 
 def _cause(
@@ -66,5 +66,6 @@ def _cause(
             if allowed is None:
                 return f"{limit.key}, which stopped it, has been removed.", True
         elif Decimal(gauge.limit) > Decimal(last.figures.get("limit", gauge.limit)):
-            return f"{limit.key}, which stopped it, has been raised.", True
+            enough = Decimal(gauge.used) < Decimal(gauge.limit)
+            return f"{limit.key}, which stopped it, has been raised{'' if enough else ', but too little'}.", enough
     return None, False

@@ -19,6 +19,7 @@ from goalguard.gateway.api import grants, pools
 from goalguard.gateway.api.access import Gateway, Viewer
 from goalguard.gateway.api.bodies import Listing
 from goalguard.gateway.api.orders import id_of_whole
+from goalguard.gateway.api.read import Text
 from goalguard.gateway.api.sight import Sight, subject_of
 from goalguard.gateway.services import Services
 from goalguard.ledger.balance import pool_name
@@ -31,11 +32,9 @@ from goalguard_schemas.base import Model, Time
 router = APIRouter(prefix="/v1")
 
 MAX_ROWS = 10_000
-MAX_TEXT_CHARS = 300
 MAX_OUTCOMES = 1000  # read for one page, unless it has more rows than that
 
 Kind = Literal["policy", "halt", "grant", "correction", "request", "order", "token"]
-Text = Annotated[str, Query(max_length=MAX_TEXT_CHARS)]
 
 # An action and the one that undoes it are of one kind.
 _KINDS = {

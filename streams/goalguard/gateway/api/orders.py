@@ -12,6 +12,7 @@ import asyncio
 import hashlib
 import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
 from typing import Annotated, Literal
@@ -33,6 +34,7 @@ from goalguard.guard.rules import LIMITS
 from goalguard.views.documents import Document
 from goalguard.views.errors import NotFound, QueryError
 from goalguard.views.orders import OrderOutcome, explain_refusal
+from goalguard.views.reasons import HALT_RELEASED
 from goalguard.views.sessions import SessionRow, StateFilter
 from goalguard_schemas.base import Code, Count, Labels, Model
 from goalguard_schemas.control import OrderGiven
@@ -48,6 +50,7 @@ MAX_LISTED = 10
 MAX_ID_CHARS = 100  # of an order to many, which leaves room for each session's ending
 
 _PART_ENDING = re.compile(r"~[0-9a-f]{12}$")
+_ALSO_CALLED: dict[str | None, str] = {HALT_RELEASED: "halted"}
 _DONE = {"pause": "Paused", "resume": "Resumed", "block": "Blocked"}
 
 SessionName = Annotated[str, Field(max_length=300)]
@@ -94,7 +97,7 @@ class Preview(Document):
     revisions: dict[str, int]  # of their goals, by key
     note: str | None  # about sessions with these labels that go on spending, as they have no goal to stop
     warning: str | None  # why nothing is selected
-    message: str
+    message: str = ""
 
 
 class Outcome(Model):
@@ -133,7 +136,7 @@ async def preview(body: Selection, caller: Operator, gateway: Gateway, fresh: bo
     else:
         page = await gateway.view.sessions(labels, body.state, limit=None, search=body.q.strip())
         open_to_it = [row for row in page.sessions if _open_to(body.action, row)]
-    rows = [row for row in open_to_it if body.code in (None, row.code)]
+    rows = [row for row in open_to_it if body.code in (None, row.code, _ALSO_CALLED.get(row.code))]
     warning = None
     if not page.sessions and not await gateway.roster.members(labels):
         warning = await no_match(body.labels, caller, gateway)
@@ -141,33 +144,31 @@ async def preview(body: Selection, caller: Operator, gateway: Gateway, fresh: bo
         warning = f"There is no such goal to {body.action}."
         if codes := sorted({row.code for row in open_to_it if row.code}):
             warning += f" The codes that exist are: {', '.join(codes)}."
-    teams = dict(Counter(row.labels.get("team", UNLABELLED) for row in rows).most_common())
-    by_code = dict(Counter(row.code or row.state for row in rows).most_common())
-    taken, note = rows[:MAX_SELECTED], _note_on_the_rest(body, page.sessions)
-    lines = [
-        f"{count(len(rows), 'goal')} to {body.action}:",
-        f"  By team: {show_counts(teams)}",
-        f"  By code: {show_counts(by_code)}",
-        f"  They are: {some_of([f'{row.instance}/{row.session}' for row in rows])}",
-    ]
-    if len(rows) > MAX_SELECTED:
-        lines.append(f"One order takes the first {MAX_SELECTED:,}. Give it again for the rest.")
-    if warning or body.session:
-        lines = [warning or ""]
-    if body.action == "resume":
-        lines += _what_a_resume_does(taken)
-    return Preview(
+    found = Preview(
         view=page.view,
         labels=labels,
         total=len(rows),
-        teams=teams,
-        codes=by_code,
-        sessions=[row.key for row in taken],
-        revisions={row.key: row.goal.revision for row in taken if row.goal},
+        teams=dict(Counter(row.labels.get("team", UNLABELLED) for row in rows).most_common()),
+        codes=dict(Counter(row.code or row.state for row in rows).most_common()),
+        sessions=[row.key for row in rows[:MAX_SELECTED]],
+        revisions={row.key: row.goal.revision for row in rows[:MAX_SELECTED] if row.goal},
         warning=warning,
-        note=note,
-        message="\n".join(filter(None, [*lines, note, page.view.message])),
+        note=_note_on_the_rest(body, page.sessions),
     )
+    found.message = "\n".join(filter(None, [warning, *_describe(body, found, rows), found.note, page.view.message]))
+    return found
+
+
+def _describe(selection: Selection, found: Preview, rows: list[SessionRow]) -> Iterator[str]:
+    if rows and not selection.session:
+        yield f"{count(len(rows), 'goal')} to {selection.action}:"
+        yield f"  By team: {show_counts(found.teams)}"
+        yield f"  By code: {show_counts(found.codes)}"
+        yield f"  They are: {some_of([f'{row.instance}/{row.session}' for row in rows])}"
+    if len(rows) > MAX_SELECTED:
+        yield f"One order takes the first {MAX_SELECTED:,}. Give it again for the rest."
+    if selection.action == "resume":
+        yield from _what_a_resume_does(rows[:MAX_SELECTED])
 
 
 def _what_a_resume_does(rows: list[SessionRow]) -> list[str]:

@@ -11,6 +11,7 @@ from fastapi import HTTPException
 
 from goalguard.auth import Caller
 from goalguard.control import UNLABELLED, Control, label, reaches
+from goalguard.formats.words import some_of
 from goalguard.gateway.services import Services
 from goalguard.ledger.balance import pool_name
 from goalguard.views.errors import Unavailable
@@ -106,5 +107,4 @@ async def _scope(budget: Budget, given: str | None, caller: Caller, gateway: Ser
 def _choices(typed: str, what: str, names: list[str]) -> str:
     """The end of an error: the likeliest name, and then all of them."""
     guess = "".join(f" Did you mean {name}?" for name in get_close_matches(typed, names, 1))
-    more = f", and {len(names) - MAX_LISTED} more" if len(names) > MAX_LISTED else ""
-    return f"{guess} The {what} are: {', '.join(names[:MAX_LISTED])}{more}."
+    return f"{guess} The {what} are: {some_of(names, MAX_LISTED)}."

@@ -9,6 +9,7 @@ from fastapi import HTTPException
 from pydantic import BeforeValidator
 
 from goalguard.auth import Caller
+from goalguard.formats.words import some_of
 from goalguard.gateway.services import Services
 from goalguard_schemas.base import Labels
 
@@ -49,5 +50,4 @@ async def no_match(labels: Mapping[str, str], caller: Caller, gateway: Services)
     typed = [f"{name}={value}" for name, value in labels.items()]
     meant = [pair for text in typed if text not in pairs for pair in get_close_matches(text.lower(), pairs, 3)]
     listed = list(dict.fromkeys(meant + sorted(pairs)))
-    more = f", and {len(listed) - MAX_LISTED:,} more" if len(listed) > MAX_LISTED else ""
-    return f"Matches no instance. The labels that exist are: {', '.join(listed[:MAX_LISTED])}{more}."
+    return f"Matches no instance. The labels that exist are: {some_of(listed, MAX_LISTED)}."
