@@ -1,12 +1,42 @@
 """A real browser on the console of the test module's `stack`."""
 
+import secrets
 import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from goalguard.local.ports import free_port
+from goalguard.local.redis_server import RedisServer
+from tests.gateway.host import Host
+from tests.gateway.operating import post
 from tests.services import WAIT_S
 from tests.views.browsing import go
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """A Redis for one module, which may freeze or kill it."""
+    redis = RedisServer(tmp_path_factory.mktemp("redis"), free_port())
+    redis.start()
+    redis.wait_ready()
+    yield redis
+    redis.kill()
+
+
+@pytest.fixture
+def host(stack):
+    hosts = []
+
+    def connect(**labels):
+        hosts.append(Host(stack.url, stack.token("instance", f"host-{secrets.token_hex(3)}", labels)))
+        return hosts[-1]
+
+    yield connect
+    for each in hosts:
+        each.socket.close()
+    for row in stack.api("GET", "/halts").json()["halts"]:
+        post(stack, f"/halts/{row['halt']['id']}/release")
 
 
 @pytest.fixture(scope="module")

@@ -2,12 +2,10 @@
 
 import json
 import re
-import secrets
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.gateway.host import Host
 from tests.gateway.operating import NOON_ZONE, blocked_by_budget, post, running, until_shown
 from tests.services import wait_for
 from tests.views.browsing import act, go
@@ -27,21 +25,6 @@ prices:
 def stack(make_stack):
     with make_stack(policy=POLICY) as running:
         yield running
-
-
-@pytest.fixture
-def host(stack):
-    hosts = []
-
-    def connect(**labels):
-        hosts.append(Host(stack.url, stack.token("instance", f"host-{secrets.token_hex(3)}", labels)))
-        return hosts[-1]
-
-    yield connect
-    for each in hosts:
-        each.socket.close()
-    for row in stack.api("GET", "/halts").json()["halts"]:
-        post(stack, f"/halts/{row['halt']['id']}/release")
 
 
 def grants_to(stack, scope):

@@ -16,8 +16,6 @@ from goalguard.guard.step import step
 from goalguard.kafka import provision
 from goalguard.kafka.connection import client_options
 from goalguard.ledger.windows import DAY, HOUR, MINUTE
-from goalguard.local.ports import free_port
-from goalguard.local.redis_server import RedisServer
 from goalguard.views import agent, pacer, progress, spike_watch, timeline_store, writer_lock
 from goalguard.views.errors import NotFound, Unavailable
 from goalguard.views.model import ReadModel
@@ -33,15 +31,6 @@ from goalguard_schemas.ledger import Spend
 from tests import services
 
 GOAL = {"id": "goal", "revision": 1, "phase": "active", "armed": True, "rounds": 0}
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    redis = RedisServer(tmp_path_factory.mktemp("redis"), free_port())
-    redis.start()
-    redis.wait_ready()
-    yield redis
-    redis.kill()
 
 
 @pytest.fixture

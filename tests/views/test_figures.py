@@ -9,8 +9,6 @@ import pytest
 from playwright.sync_api import expect
 
 from goalguard.ledger.windows import MINUTE
-from goalguard.local.ports import free_port
-from goalguard.local.redis_server import RedisServer
 from tests import services
 from tests.gateway.host import Host
 from tests.gateway.operating import NOON_ZONE, blocked_by_budget, post, until_shown
@@ -28,15 +26,6 @@ prices:
   own/one: {{input: 1, output: 1}}
 """
 USD = 1_000_000  # tokens
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    redis = RedisServer(tmp_path_factory.mktemp("redis"), free_port())
-    redis.start()
-    redis.wait_ready()
-    yield redis
-    redis.kill()
 
 
 @pytest.fixture(scope="module")

@@ -12,8 +12,6 @@ from playwright.sync_api import expect
 from goalguard.clock import now_ms
 from goalguard.kafka.connection import client_options
 from goalguard.ledger.windows import HOUR
-from goalguard.local.ports import free_port
-from goalguard.local.redis_server import RedisServer
 from goalguard.views import progress
 from goalguard_schemas import topics
 from goalguard_schemas.amounts import PICOS_PER_USD
@@ -29,15 +27,6 @@ RECORD_TEXTS = """() => {
   const options = { subtree: true, childList: true, characterData: true };
   new MutationObserver(() => texts.add(document.querySelector("main").textContent)).observe(document.body, options);
 }"""
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    server = RedisServer(tmp_path_factory.mktemp("redis"), free_port())
-    server.start()
-    server.wait_ready()
-    yield server
-    server.kill()
 
 
 @pytest.fixture(scope="module")

@@ -2,14 +2,12 @@
 
 import json
 import re
-import secrets
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from playwright.sync_api import expect
 
 from goalguard.policy import files
-from tests.gateway.host import Host
 from tests.gateway.operating import NOON_ZONE, post, running, until_shown
 from tests.services import WAIT_S, wait_for
 from tests.views.browsing import act, go
@@ -21,19 +19,6 @@ budgets:
   - {{name: trial, match: {{env: trial}}, window: day, timeZone: {NOON_ZONE}, maxUsd: 0.01, dryRun: true}}
   - {{name: real, match: {{env: trial}}, per: team, window: day, timeZone: {NOON_ZONE}, maxUsd: 100}}
 """
-
-
-@pytest.fixture
-def host(stack):
-    hosts = []
-
-    def connect(**labels):
-        hosts.append(Host(stack.url, stack.token("instance", f"host-{secrets.token_hex(3)}", labels)))
-        return hosts[-1]
-
-    yield connect
-    for each in hosts:
-        each.socket.close()
 
 
 @pytest.fixture
