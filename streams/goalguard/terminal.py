@@ -17,8 +17,8 @@ class _Screen(Console):
     """Drops control characters from all that is printed, so that no command has to remember to."""
 
     def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterable[Segment]:
-        for text, style, control in super().render(renderable, options):
-            yield Segment(text if control else CONTROLS.sub("", text), style, control)
+        for part in super().render(renderable, options):
+            yield part if part.text.isprintable() or part.control else Segment(CONTROLS.sub("", part.text), part.style)
 
 
 out = _Screen(markup=False, highlight=False, emoji=False, soft_wrap=True)

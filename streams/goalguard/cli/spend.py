@@ -41,12 +41,12 @@ def budgets(
     for number, row in enumerate(document["budgets"]):
         if number:
             out.print()
-        _print_budget(row, present(document))
+        _print_budget(row, present(document), "spend" not in document["view"]["loading"])
     if any(Decimal(pool["estimated"]["usd"]) for row in document["budgets"] for pool in row["pools"]):
         out.print(ESTIMATED, style="dim")
 
 
-def _print_budget(budget: Document, now: int) -> None:
+def _print_budget(budget: Document, now: int, has_rates: bool) -> None:
     """Prints a budget's terms, a row for each pool, and notes on those that refuse sessions or were corrected."""
     units = [unit for unit in ("usd", "tokens") if budget["limit"][unit] is not None]
     dry_run = ", dry run" if budget["dryRun"] else ""
@@ -65,7 +65,10 @@ def _print_budget(budget: Document, now: int) -> None:
         mark = "~" if "usd" in units and Decimal(pool["estimated"]["usd"]) else ""
         spent = mark + "\n".join(_show(pool["spent"], unit) for unit in units)
         used = Text(f"{pool['percent']}%", "" if pool["dryRun"] else coloured(pool["state"]).style)
-        rows.add_row(pool["scope"] or "all", used, spent, *cells, _runs_out(pool, now))
+        cells.append(_runs_out(pool, now))
+        if not has_rates:
+            cells[-2:] = ["not read yet", ""]
+        rows.add_row(pool["scope"] or "all", used, spent, *cells)
     out.print(rows)
     for pool in budget["pools"]:
         name = pool["scope"] or budget["name"]
