@@ -1,16 +1,18 @@
 """The rush: a fleet starts all at once on one budget, and some of it dies or goes offline on the way."""
 
+import asyncio
 from dataclasses import dataclass
 from operator import mul
 from random import Random
 
 import yaml
 
-from goalguard.demo.fleet import Habits
+from goalguard.demo.fleet import Habits, person
 from goalguard.demo.fleet.connector import Connector
 
 # Microdollars a million tokens, so also picodollars a token: uncached input, output, cache reads.
 PRICES = {"sim/small": (500_000, 2_000_000, 50_000), "sim/large": (5_000_000, 20_000_000, 500_000)}
+SCRIPT_GAP_S = 0.05  # so about 18 of their calls are in flight at once
 WORK = Habits(
     goals=1,
     idle_s=(0, 0),
@@ -69,6 +71,23 @@ class Rush:
         for instance in lost:
             instance.start()
             instance.go_online()
+        await fleet.until(lambda: fleet.delivered and all(map(stopped, fleet.instances)), timeout_s)
+        return self.percent(fleet)
+
+    async def send_messages(self, fleet, count, timeout_s=600):
+        """Scripts then ask from new hosts, new sessions and restarted hosts in turn. Returns the percentage spent."""
+        random = Random(fleet.seed)
+        for number in range(count):
+            instance = random.choice(fleet.instances)
+            if number % 3 == 0:
+                instance = fleet.add(f"{self.unit}-new-{number}", {"unit": self.unit}, WORK)
+            elif number % 3 == 1:
+                instance.kill()
+            instance.start()
+            if number % 3 == 2 or not instance.sessions:
+                instance.open_session(1)
+            person.type_message(instance.sessions[-1])
+            await asyncio.sleep(SCRIPT_GAP_S)
         await fleet.until(lambda: fleet.delivered and all(map(stopped, fleet.instances)), timeout_s)
         return self.percent(fleet)
 

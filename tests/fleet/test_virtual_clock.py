@@ -8,8 +8,18 @@ from tests.fleet import lost_host, rush, virtual
 TOKENS = rush.Rush("tokens", 200_000_000)
 
 
-def test_hosts_that_come_back_at_the_worst_time_overshoot_by_under_one_percent():
-    assert 95 <= virtual.run_rush(TOKENS, seed=1) <= 101
+def test_late_hosts_overshoot_by_under_one_percent_and_scripts_by_two_and_their_calls_in_flight():
+    guard = virtual.VirtualGuard(rush.policy(TOKENS.budget))
+
+    async def spend():
+        async with guard.fleet(seed=1) as fleet:
+            return await TOKENS.run(fleet), await TOKENS.send_messages(fleet, 450)
+
+    after_goals, after_scripts = virtual.run(spend())
+    print(f"spent {after_goals:.2f}%, then {after_scripts:.2f}%")
+
+    assert 95 <= after_goals <= 101
+    assert 102 <= after_scripts <= 102.6  # an answer to each of the messages would cost 7%
 
 
 def test_check_then_charge_overshoots_where_leases_do_not():

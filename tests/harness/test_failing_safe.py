@@ -47,7 +47,8 @@ def test_a_fault_stops_the_goal_is_named_everywhere_and_a_message_is_still_answe
         assert not file.exists()
     finally:
         chat.press("mend")
-        chat.command("/guard continue")
+        for each in desk.chats:  # some parts are shared, so other sessions may have met the fault too
+            each.command("/guard continue")
         chat.command("/goal clear")
         for draws in desk.home.glob("goalguard/counts/draws-*"):
             draws.unlink()

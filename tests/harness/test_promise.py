@@ -1,7 +1,7 @@
 """Unattended work stops within its limit, plus the overrun, plus one call: on the real harness, by every path.
 
 Each call costs $3 under `maxUsd: 25`, so no stretch of work may cost over $27.50 + $3. The scripted models would go on
-for ever, so it is the guard that stops them. `tests/core/test_promise.py` tries far more paths, with no harness.
+for ever, so it is the guard that stops them. `tests/connector/test_promise.py` tries far more paths, with no harness.
 """
 
 import itertools

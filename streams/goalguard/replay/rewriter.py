@@ -176,7 +176,8 @@ class ReportRewriter:
             changes |= {"repeated_steps": 0, "child_repeated_steps": 0}
         if meter.withheld:
             changes["usage"] = {m: _less(now, meter.withheld.get(m, _UNUSED)) for m, now in report.usage.items()}
-        gate = report.gate if report.gate and report.gate.id > meter.gate else None
+        # An answer gate followed a refusal by the policy that really ran.
+        gate = report.gate if report.gate and report.gate.id > meter.gate and report.gate.kind != "answer" else None
         meter.gate = gate.id if gate else meter.gate
         if what_if and report.goal and report.goal.id == what_if.goal.id:
             ended = report.round

@@ -25,13 +25,14 @@
       .gg-card { box-sizing: border-box; color: var(--dsw-alias-label-primary); text-align: left;
         border-radius: var(--dsw-radius-md, 12px); background: var(--dsw-alias-bg-layer-2);
         box-shadow: var(--dsw-elevation-panel, 0 0 0 1px var(--dsw-alias-border-l2)) }
-      .gg-notice { display: flex; align-items: flex-start; gap: 10px; margin: 0 auto; padding: 8px 8px 8px 15px;
+      .gg-notice { display: flex; flex-wrap: wrap; align-items: flex-start; gap: 10px; margin: 0 auto; padding: 8px 8px 8px 15px;
         width: calc(100% - 2 * var(--dsh-composer-side-clearance, 0px) - 4 * var(--dsh-composer-dock-inset, 0px));
         max-width: calc(var(--dsh-composer-card-max-width, 100%) - 4 * var(--dsh-composer-dock-inset, 0px)) }
       .gg-notice .gg-dot { margin: 6px 3px 0 0 }
-      .gg-notice > div { flex: 1; min-width: 0 }
+      /* On a phone the button goes below the text, and a long text scrolls, so the conversation stays in view. */
+      .gg-notice > div { flex: 1 1 min(24em, 100% - 24px); min-width: 0; max-height: 18vh; overflow-y: auto }
       .gg-notice b { font-weight: 600; margin-right: 8px }
-      .gg-notice button { align-self: center; padding: 4px 12px; border-radius: 999px;
+      .gg-notice button { align-self: center; margin-left: auto; padding: 4px 12px; border-radius: 999px;
         color: var(--dsw-alias-label-primary-foreground); background: var(--dsw-alias-button-primary-fill) }
       .gg-notice button:hover { background: var(--dsw-alias-button-primary-hover) }
       .gg-notice button:disabled { opacity: .4; cursor: default }

@@ -67,7 +67,7 @@ class Instance:
             session.load()
         if not self.counts["sessions"]:
             for _ in range(self.habits.sessions):
-                self._open(self.habits.goals)
+                self.open_session(self.habits.goals)
         self.go_online()
 
     def kill(self) -> None:
@@ -103,9 +103,9 @@ class Instance:
         self.closed.append(session)
         self.link.confirm()
         if session.later_goals != 0 and not self.fleet.closing:
-            self._open(session.later_goals)
+            self.open_session(session.later_goals)
 
-    def _open(self, goals: int | None) -> None:
+    def open_session(self, goals: int | None) -> None:
         self.counts["sessions"] += 1
         seed = f"{self.fleet.seed}/{self.id}/{self.counts['sessions']}"
         self.sessions.append(Session(self, seed, None if goals is None else goals - 1))

@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 
 MAX_A_DAY = 20  # of one instance: each is an alert, and stays on the control topic for good
 MAX_WAITING = 16  # frames of one connection; the connector sends any more again
-MIN_TOKENS = 1000  # fewer would pay for no call, so they were meant as dollars
+MIN_TOKENS = 1000  # fewer would pay for no call, so they were meant as dollars; more were meant as tokens
 MAX_TOKENS = 10**15
 MAX_USD = 10**9
 
@@ -147,6 +147,8 @@ def _read_amount(text: str, pool: PoolRow) -> Amount:
         usd = quantities.dollars(text)
         if usd >= MAX_USD or not to_picos(usd):
             raise UserError("Ask for more than $0, and less than a billion.")
+        if usd >= MIN_TOKENS and "$" not in text:
+            raise UserError(f"{pool_name(pool.key)} is short of dollars, not tokens. If you mean that many, add a $.")
         return Amount(0, to_picos(usd))
     if "$" in text or not MIN_TOKENS <= quantities.count(text) < MAX_TOKENS:
         raise UserError(f"{pool_name(pool.key)} is short of tokens, so ask for a number of them, such as 2M.")

@@ -44,9 +44,9 @@ def at_answer_gate(ctx: RuleContext) -> Verdict | None:
     for pool, share in pools.items():
         units = in_units(ctx.pools[pool], share.spent, share.limit)
         if any(spent * 100 >= limit * ANSWERS_UNTIL_PERCENT for spent, limit in units):
-            verdict = _refuse(ctx, pool, share, "spent")
-            more = f"It is passed by {ANSWERS_UNTIL_PERCENT - 100}% or more, so messages get no more answers either."
-            return replace(verdict, action="deny", message=f"{verdict.message} {more}", spares_goal=True)
+            passed = f"{ANSWERS_UNTIL_PERCENT - 100}% or more"
+            message = f"goalguard: a shared budget is passed by {passed}, so messages get no answer until it has room."
+            return replace(_refuse(ctx, pool, share, "spent"), action="deny", message=message, spares_goal=True)
     return None
 
 

@@ -6,5 +6,5 @@ from goalguard_schemas.codes import AUTO_RESUMED_PAUSES
 STOP_CODES = {
     "block": (*(limit.code for limit in LIMITS), "shared-budget", "halted", "operator-block"),
     "pause": (*AUTO_RESUMED_PAUSES, "operator-pause"),
-    "deny": ("GOAL_QUIESCENCE_PENDING",),
+    "deny": ("GOAL_QUIESCENCE_PENDING", "shared-budget"),
 }
