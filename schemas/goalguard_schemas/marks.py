@@ -1,10 +1,8 @@
-"""Endings of a model's name, for what four counts of tokens do not say about a price. `ESTIMATED` is another."""
+"""Endings of a model's name, for what token counts do not say of a price. `reports` has those that hosts send."""
 
 from goalguard_schemas.amounts import Rates
-from goalguard_schemas.reports import ESTIMATED
+from goalguard_schemas.reports import ESTIMATED, HOUR_CACHE
 
-HOUR_CACHE = "~1h"  # in a report's `usage`: calls whose cache writes are kept for an hour
-SEARCHES = "~searches"  # in a report's `calls`: the web searches that the provider ran for that entry of `usage`
 FEES = "~fees"  # in an event's `rates`: picodollars for each call and for each search, and then two zeros
 
 

@@ -18,6 +18,8 @@ MAX_RUNS = 64
 MAX_LIMITS = 32
 MAX_FINGERPRINTS = 32
 ESTIMATED = "~estimated"  # ends a model's name in `usage` where the provider gave no figure for the tokens
+HOUR_CACHE = "~1h"  # ends it for calls whose cache writes are kept for an hour
+SEARCHES = "~searches"  # ends a name in `calls` that counts the web searches which the provider ran
 
 Fingerprint = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{10}$")]
 Work = Annotated[tuple[Id, ...], Field(max_length=MAX_WORK)]

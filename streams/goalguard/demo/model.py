@@ -36,6 +36,7 @@ class Reply:
     stop_reason: str | None = None
     status: int = 200
     cut: bool = False
+    more_usage: Json = field(default_factory=dict)  # the provider's own fields, beside the counts
 
     @property
     def tokens(self) -> int:
@@ -168,6 +169,7 @@ def _input_usage(reply: Reply) -> Json:
         "input_tokens": reply.input_tokens,
         "cache_read_input_tokens": reply.cache_read_tokens,
         "cache_creation_input_tokens": reply.cache_write_tokens,
+        **reply.more_usage,
     }
 
 

@@ -7,8 +7,8 @@ from goalguard.ledger.windows import HOUR, bounds
 from goalguard_schemas.amounts import NOTHING, Amount, Buckets
 from goalguard_schemas.events import Reported
 from goalguard_schemas.ledger import Alert, Spend
-from goalguard_schemas.marks import SEARCHES, unmarked
-from goalguard_schemas.reports import ESTIMATED, MAX_MODELS
+from goalguard_schemas.marks import unmarked
+from goalguard_schemas.reports import ESTIMATED, MAX_MODELS, SEARCHES
 
 MAX_METERS = 32
 FIRST_CALL_TOKENS = 20_000

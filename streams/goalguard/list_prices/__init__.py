@@ -16,8 +16,8 @@ from goalguard.list_prices.names import MAX_CACHED, find, runs_locally
 from goalguard.list_prices.table import SHIPPED, Table
 from goalguard_schemas.amounts import PICOS_PER_USD, Rates
 from goalguard_schemas.events import MAX_PICOS_A_TOKEN
-from goalguard_schemas.marks import FEES, SEARCHES, unmarked
-from goalguard_schemas.reports import MAX_MODELS, Report
+from goalguard_schemas.marks import FEES, unmarked
+from goalguard_schemas.reports import MAX_MODELS, SEARCHES, Report
 
 # The rates for a call whose input is above each size, largest first. The last size is -1.
 Tiers = tuple[tuple[int, Rates], ...]

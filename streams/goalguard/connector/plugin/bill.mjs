@@ -2,12 +2,16 @@
 
 /**
  * Token counts under the harness's names. The buckets do not overlap.
- * @typedef {{ inputTokens?: number, outputTokens?: number, cacheReadTokens?: number, cacheWriteTokens?: number }} Counts
+ * @typedef {{ inputTokens?: number, outputTokens?: number, cacheReadTokens?: number, cacheWriteTokens?: number,
+ *   hourCacheTokens?: number, searches?: number }} Counts
+ *   The last two are ours: the cache writes that are kept for an hour, and the web searches that the provider ran.
  * @typedef {{ exact?: Counts, estimated?: Counts }} Bill
- * @typedef {{ counts?: Counts, final: boolean, model?: string }} Announced
- *   `final` means that the provider has counted the output too.
+ * @typedef {{ counts?: Counts, final: boolean, model?: string, timed?: Counts }} Announced
+ *   `final` means that the provider has counted the output too. `timed` comes from the speeds that llama.cpp reports
+ *   even when it reports no usage. No size could replace that, as it drops the tools of a model that cannot use them.
  */
 
+const COUNTS = /"(usage|timings)"/
 /** A guess at one search query, whose model reads several pages of results. @type {Counts} */
 export const SEARCH = { inputTokens: 9_500, outputTokens: 500 }
 
@@ -22,7 +26,7 @@ export function sum({ inputTokens = 0, outputTokens = 0, cacheReadTokens = 0, ca
  * @returns {Announced}
  */
 export function announced(text) {
-  const documents = text.trimStart().startsWith('{') ? [text] : text.split('\n').filter(line => line.includes('"usage"'))
+  const documents = text.trimStart().startsWith('{') ? [text] : text.split('\n').filter(line => COUNTS.test(line))
   /** @type {Announced} */
   const found = { final: false }
   for (const document of documents) {
@@ -32,13 +36,16 @@ export function announced(text) {
     } catch {
       continue // The response was cut here.
     }
+    const { prompt_n: inputTokens, predicted_n: outputTokens, cache_n: cacheReadTokens = 0 } = event.timings ?? {}
+    const timed = { inputTokens, outputTokens, cacheReadTokens }
+    if (Object.values(timed).every(Number.isSafeInteger) && isCounted(timed)) found.timed = timed
     const usage = event.usage ?? event.message?.usage
     if (!usage) continue
     found.counts = { ...found.counts, ...countsOf(usage) }
     found.final = event.type !== 'message_start'
     found.model = event.model
   }
-  return sum(found.counts) > 0 ? found : { final: false }
+  return sum(found.counts) > 0 ? found : { final: false, timed: found.timed }
 }
 
 /** Only the buckets that the provider names, since a later event adds to an earlier one. @param {any} usage */
@@ -49,6 +56,8 @@ function countsOf(usage) {
     outputTokens: usage.output_tokens ?? usage.completion_tokens,
     cacheReadTokens: usage.cache_read_input_tokens ?? cached,
     cacheWriteTokens: usage.cache_creation_input_tokens,
+    hourCacheTokens: usage.cache_creation?.ephemeral_1h_input_tokens,
+    searches: usage.server_tool_use?.web_search_requests,
   }
   return Object.fromEntries(Object.entries(counts).filter(([, tokens]) => Number.isFinite(tokens)))
 }

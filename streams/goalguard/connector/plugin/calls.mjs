@@ -14,9 +14,10 @@ import { Tap, listen } from './tap.mjs'
  * @typedef {import('./session.mjs').Session} Session
  * @typedef {import('./harness.mjs').Agent} Agent
  * @typedef {import('./tap.mjs').Exchange} Exchange
+ * @typedef {import('./bill.mjs').Counts} Counts
  * @typedef {import('./estimate.mjs').Prompt
  *   & { sessionId?: string, purpose?: string, provider: string, model: string, signal?: AbortSignal }} Request
- * @typedef {{ usage?: import('./bill.mjs').Counts, finish?: any, reply: string }} Seen
+ * @typedef {{ usage?: Counts, timed?: Counts, finish?: any, reply: string }} Seen
  */
 
 const SEARCH_PROVIDER = 'deepseek-official'
@@ -72,6 +73,7 @@ async function* streamed(session, agent, request, next) {
   }
 
   if (isStep && agent === session.agent) session.runs.delivered()
+  const configured = agent === session.agent || isConfigured(session, request).catch(() => false)
   const tap = new Tap()
   /** @type {Seen} */
   const seen = { reply: '' }
@@ -80,14 +82,19 @@ async function* streamed(session, agent, request, next) {
       if (chunk.type === 'usage') seen.usage = chunk.usage
       else if (chunk.type === 'finish') seen.finish = chunk.reason
       else seen.reply += chunk.text ?? chunk.argumentsDelta ?? ''
-      yield chunk
+      if (chunk.type === 'usage' && !isCounted(chunk.usage)) seen.timed = announcedIn(tap.exchanges.at(-1)).timed
+      // The harness logs this chunk. With the server's figures in place of its zeros, a replay of the log has them too.
+      const timed = chunk.type === 'usage' && seen.timed
+      yield timed ? { ...chunk, usage: { ...timed, totalTokens: sum(timed) } } : chunk
     }
   } finally {
+    const model = (await configured) ? request.model : session.home.hide(request.model)
     session.guard('count a model call', () => {
       // Uploads of images come first, and the model's request is the last.
       const bill = billForStream(agent, request, seen, tap.take().at(-1))
-      if (isStep && bill.exact) calibrate(agent, request, bill.exact)
-      meter.charge(modelName(session, request.provider, request.model), bill, isStep)
+      const counts = bill.exact ?? seen.timed
+      if (isStep && counts) calibrate(agent, request, counts)
+      meter.charge(modelName(session, request.provider, model), bill, isStep)
     })
     session.feed({ type: 'call-ended', key })
   }
@@ -106,8 +113,11 @@ function refusalOf({ verdict, refusal }) {
  * @param {Exchange | undefined} exchange
  * @returns {import('./bill.mjs').Bill}
  */
-function billForStream(agent, request, { usage, finish, reply }, exchange) {
+function billForStream(agent, request, { usage, timed, finish, reply }, exchange) {
+  // The harness does not say how long a cache is kept, though that changes the price of writing to it.
+  if (usage?.cacheWriteTokens) return { exact: { ...announcedIn(exchange).counts, ...usage } }
   if (isCounted(usage)) return { exact: usage }
+  if (timed) return { estimated: timed }
   const endedWell = finish !== undefined && !finish.failure
   const gaveUp = finish?.kind !== 'error' || finish.failure?.code === 'TIMEOUT'
   if (!endedWell && !reply && !wasServed(exchange, gaveUp)) return {}
@@ -163,6 +173,17 @@ function chargeSearch(session, exchange, searchModel) {
   const name = searchModel ? modelName(session, SEARCH_PROVIDER, searchModel) : modelName(session, 'search', `${model}`)
   session.meter.charge(name, counts ? { exact: counts } : { estimated: SEARCH }, false)
   if (counts) session.meter.lastSearch = sum(counts)
+}
+
+/**
+ * Whether a person gave a subagent's model its name. A workflow can ask for any name, in the model's own words.
+ * @param {Session} session @param {Request} request
+ */
+async function isConfigured({ ctx, agent, line }, { provider, model }) {
+  const { prices, listed } = line.memory.briefing
+  const priced = [model, `${provider}/${model}`].some(name => Object.hasOwn(prices, name) || Object.hasOwn(listed, name))
+  if (priced || model === agent.session.requestHeader?.()?.config.model) return true
+  return (await ctx.get('llm').listModels(provider)).some((/** @type {{ id: string }} */ { id }) => id === model)
 }
 
 /** @param {Session} session @param {string} provider @param {string} model */

@@ -2,7 +2,7 @@
 import { randomUUID } from 'node:crypto'
 import { sum } from './bill.mjs'
 import { now, sleptMs } from './clock.mjs'
-import { ESTIMATED, MAX_MODELS } from './protocol.mjs'
+import { ESTIMATED, HOUR_CACHE, MAX_MODELS, SEARCHES } from './protocol.mjs'
 
 const BUCKETS = ['inputTokens', 'outputTokens', 'cacheReadTokens', 'cacheWriteTokens']
 const OTHER_MODELS = 'other/other'
@@ -36,6 +36,8 @@ export class Meter {
   lastSearch = 0
   /** How long the process had slept when the meter was made. */
   sleptBefore = sleptMs()
+  /** By entry of `usage`. It is replaced at each change, since reports keep it. @type {Record<string, number>} */
+  calls = {}
   /** @type {Map<string, number[]>} */
   #usage = new Map()
   #minted = now()
@@ -52,6 +54,7 @@ export class Meter {
   restart(paid) {
     this.#usage = new Map(Object.entries(unpaid(this.usage, paid)))
     this.total = [...this.#usage.values()].flat().reduce((sum, part) => sum + part, 0)
+    this.calls = {}
     this.id = newId()
     this.paid = undefined
     this.#minted = now()
@@ -65,17 +68,17 @@ export class Meter {
    */
   charge(model, { exact, estimated }, typical) {
     const before = this.total
-    if (exact) this.#add(model, '', exact)
-    if (sum(estimated) > 0) this.#add(model, ESTIMATED, estimated)
+    if (exact) this.#add(model, exact.hourCacheTokens ? HOUR_CACHE : '', exact, 1)
+    if (estimated && sum(estimated) > 0) this.#add(model, ESTIMATED, estimated, exact ? 0 : 1)
     if (!exact && !estimated) return
     const tokens = this.total - before
     this.lastInput = Math.max(tokens - count(exact?.outputTokens) - count(estimated?.outputTokens), 0)
     if (typical) this.lastCall = tokens
   }
 
-  /** @param {string} model @param {string} mark @param {Record<string, number | undefined>} [usage] */
-  #add(model, mark, usage = {}) {
-    const fits = this.#usage.has(model + mark) || this.#usage.size < MAX_MODELS - 2
+  /** @param {string} model @param {string} mark @param {Record<string, number | undefined>} usage @param {number} calls */
+  #add(model, mark, usage, calls) {
+    const fits = this.#usage.has(model + mark) || this.#usage.size < MAX_MODELS - 3
     const name = (fits ? model : OTHER_MODELS) + mark
     const counts = BUCKETS.map(bucket => count(usage[bucket]))
     if (this.total + MAX_CALL_TOKENS > MAX_METER_TOKENS) return
@@ -85,6 +88,14 @@ export class Meter {
       counts.map((tokens, index) => tokens + (before?.[index] ?? 0)),
     )
     this.total += counts.reduce((sum, part) => sum + part)
+    this.#countCalls(name, calls)
+    this.#countCalls(name + SEARCHES, count(usage.searches))
+  }
+
+  /** @param {string} name @param {number} more */
+  #countCalls(name, more) {
+    const fits = name in this.calls || Object.keys(this.calls).length < MAX_MODELS
+    if (more && fits) this.calls = { ...this.calls, [name]: (this.calls[name] ?? 0) + more }
   }
 }
 

@@ -1,5 +1,5 @@
 // Prices this host's own calls from its briefing, as the guard will when it hears of them.
-import { ESTIMATED } from './constants.mjs'
+import { ESTIMATED, HOUR_CACHE } from './constants.mjs'
 
 export const PICOS_PER_MICRO = 1_000_000
 
@@ -10,7 +10,12 @@ export const PICOS_PER_MICRO = 1_000_000
  * @param {number} now
  * @returns {number[]} Picodollars a token, for each of the four buckets.
  */
-export function ratesOf({ prices, listed, fallback }, model, inputTokens, now) {
+export function ratesOf(briefing, model, inputTokens, now) {
+  if (model.endsWith(HOUR_CACHE)) {
+    const [input, output, read] = ratesOf(briefing, model.slice(0, -HOUR_CACHE.length), inputTokens, now)
+    return [input, output, read, 2 * input]
+  }
+  const { prices, listed, fallback } = briefing
   const name = model.endsWith(ESTIMATED) ? model.slice(0, -ESTIMATED.length) : model
   const priced = [name, name.slice(name.indexOf('/') + 1)].find(each => Object.hasOwn(prices, each))
   if (priced) return prices[priced]

@@ -258,6 +258,7 @@ export class Session {
       slept: sleptMs() - meter.sleptBefore,
       goal,
       usage: meter.usage,
+      calls: meter.calls,
       lastCall: meter.lastCall,
       lastInput: meter.lastInput,
       busy: this.busy,
