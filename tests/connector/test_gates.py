@@ -111,7 +111,7 @@ class Story:
             self.session.in_turn = True
         else:
             self.session.children.add(agent)
-        self.session.ask(agent, tokens=number(tokens))
+        self.session.ask(agent, tokens=number(tokens), warnable=agent == "root")
 
     def do_spend(self, tokens, agent="root"):
         """The call ends."""
@@ -189,11 +189,18 @@ class Story:
             session.create_goal(by_model=False)
         elif action == "resume":
             session.resume("person")
+        elif action == "complete":
+            session.change_goal("complete")
         elif action == "edit":
             session.goal |= {"revision": session.goal["revision"] + 1, "held": None}
         else:
             session.change_goal("paused")
         session.feed("changed")
+
+    def do_limit(self, **limits):
+        self.session.feed(
+            "limits", **({"limits": {key: number(size) for key, size in limits.items()}} if limits else {})
+        )
 
     def do_continue(self):
         self.session.feed("skip-delay")

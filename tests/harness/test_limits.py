@@ -18,6 +18,21 @@ def blocked(chat, code, times=1):
     return len(chat.rounds)
 
 
+def test_a_developer_limits_the_next_goal_and_then_raises_that_up_to_the_policys(desk, guard):
+    set_policy(guard, limits={"maxUsd": 2}, prices={"deepseek-v4-flash": {"input": 10, "output": 10}})
+    chat = desk.chat(lambda call: say("on it", input_tokens=50_000, output_tokens=0))
+    for unclear in ("", "0", "1,200", "1.200", "-1", "5 euros"):
+        assert chat.command(f"/guard limit {unclear}").startswith("Give dollars")
+    assert chat.command("/guard limit $1").startswith("The next goal in this session stops at $1.00.")
+    assert "Your limit for the next goal: $1.00" in chat.command("/guard")
+    chat.command("/goal Get the build green")
+    assert blocked(chat, "cost-budget") == 2
+    assert "Cost: $1.00 of $1.00" in chat.command("/guard")
+
+    assert chat.command("/guard limit 50").startswith("This goal stops at the policy's $2.00")
+    assert blocked(chat, "cost-budget", 2) == 4
+
+
 def test_a_round_limit_blocks_and_a_resume_gives_all_of_it_again(desk, limits):
     limits(maxGoalRounds=3)
     chat = desk.goal(each_round(lambda n: [say("on it")]))

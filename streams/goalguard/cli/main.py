@@ -23,6 +23,7 @@ MODULES = (
     "up",
     "login",
     "connect",
+    "run",
     "policy",
     "status",
     "top",

@@ -328,6 +328,8 @@ class AllowanceKeeper:
             more = more._replace(ms=more.ms + clock - report.clock)
         for key, counting in self.briefing.counting.items():
             whole, used = self.allowance.fresh.get(key), self.counts.used.get(key)
+            if report and report.limits and key in report.limits:
+                whole = min(report.limits[key], whole or report.limits[key])
             if whole is None or used is None or stops not in (None, counting.stops):
                 continue
             if (used + getattr(more, counting.unit)) * 100 >= whole * percent:

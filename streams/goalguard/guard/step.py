@@ -124,7 +124,8 @@ def _on_report(ctx: RuleContext, event: Reported) -> None:
 
     before = session.report
     session.report, session.at = report, event.at
-    writer = AnswerWriter(ctx, f"report {report.meter}:{report.seq}", report.heartbeat)
+    needs_answer = report.heartbeat or report.limits != before.limits  # its allowance has the former limits
+    writer = AnswerWriter(ctx, f"report {report.meter}:{report.seq}", needs_answer)
     goals.update(session, before, charged)
     counts.update(ctx, None if is_first else before, charged)
     OVERRUN.update(ctx, before)

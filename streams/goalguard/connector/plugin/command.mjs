@@ -1,6 +1,6 @@
 // `/guard`. The first line is `goalguard: STATE (CODE). REASON`, which scripts read too. The web UI cuts a reply to
 // one short line, and lets a person open it only if it has a second: so what matters comes first, and all have two.
-import { reading } from './figures.mjs'
+import { MICROS_PER_USD, counted, reading } from './figures.mjs'
 import { waitsForChildren } from './harness.mjs'
 import { DEFERRALS } from './protocol.mjs'
 import { request, requestNote } from './request.mjs'
@@ -12,8 +12,10 @@ import { brokenText, contact, describe, firstLine, notes, status } from './statu
  */
 
 const USAGE =
-  'Use /guard, /guard continue, /guard request AMOUNT REASON or /guard connect URL TOKEN.\n' +
-  'They show where this session stands, skip a wait, ask for more of a budget, and enrol this harness.'
+  'Use /guard, /guard limit DOLLARS, /guard continue, /guard request AMOUNT REASON or /guard connect URL TOKEN.\n' +
+  'They show where this session stands, limit a goal, skip a wait, ask for more of a budget, and enrol this harness.'
+/** Three places or a comma could be thousands. */
+const DOLLARS = /^\$?(\d{1,6}(\.\d\d?)?|0?\.\d{1,6})$/
 
 /**
  * Every reply goes into the session log, so none holds a decision's detail, a budget's spend or the gateway's address.
@@ -25,6 +27,7 @@ const USAGE =
 export async function guardCommand(host, session, input) {
   const word = input.trim().toLowerCase()
   if (word === 'continue') return proceed(session)
+  if (/^limit\b/.test(word)) return limit(session, word.slice('limit'.length).trim())
   if (/^request\b/.test(word)) return request(session, input.trim().slice('request'.length))
   if (word) return { kind: 'error', text: USAGE }
   // When the connector runs it, the row must describe this very moment.
@@ -43,6 +46,23 @@ export async function guardCommand(host, session, input) {
   ].filter(Boolean)
   const parts = [first, details.join('\n'), contact(host, session).text, host.failure && `Warning: ${brokenText(host)}`]
   return { kind: 'success', text: parts.filter(Boolean).join('\n\n') }
+}
+
+/** `/guard limit`. @param {Session} session @param {string} text @returns {Reply} */
+function limit(session, text) {
+  const maxUsd = Math.round(Number(DOLLARS.exec(text)?.[1]) * MICROS_PER_USD)
+  if (!maxUsd && text !== 'off')
+    return { kind: 'error', text: 'Give dollars, like this: /guard limit 5\n/guard limit off removes that limit again.' }
+  session.feed({ type: 'limits', limits: maxUsd ? { maxUsd } : undefined })
+  const isNext = [undefined, 'complete'].includes(session.goal.current()?.phase)
+  const goal = isNext ? 'The next goal in this session' : 'This goal'
+  const { briefing, counts } = session.gates.keeper
+  const policy = briefing.allowance.fresh.maxUsd ?? Infinity
+  let first = `${goal} stops at ${counted(maxUsd, 'usd')}.`
+  if (!maxUsd) first = `${goal} has only the policy's limits.`
+  if (maxUsd > policy) first = `${goal} stops at the policy's ${counted(policy, 'usd')}, which you can only lower.`
+  const second = isNext ? 'Your messages until then are not affected.' : `It has used ${counted(counts.used.maxUsd, 'usd')} so far.`
+  return { kind: 'success', text: `${first}\n${second}` }
 }
 
 /** @param {Session} session @returns {Reply} */

@@ -6,6 +6,7 @@
  *   shared: boolean }} Reading
  */
 
+export const MICROS_PER_USD = 1_000_000
 const NEAR = 0.8
 /** The model is warned when this many are left, and so is the person. @type {Record<string, number>} */
 const WARNED_WITH = { rounds: 1, steps: 2 }
@@ -34,6 +35,9 @@ export function amount(value, unit) {
   if (unit !== 'usd') return number.toLocaleString('en')
   return number.toLocaleString('en', { style: 'currency', currency: 'USD', maximumFractionDigits: number < 1 ? 4 : 2 })
 }
+
+/** One of the connector's own counts, in which dollars are microdollars. @param {number} count @param {string} unit */
+export const counted = (count, unit) => amount(unit === 'usd' ? count / MICROS_PER_USD : count, unit)
 
 /** @param {number} ms */
 function duration(ms) {

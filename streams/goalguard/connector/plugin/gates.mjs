@@ -43,7 +43,7 @@ import { Channel } from './channel.mjs'
 import { AUTO_RESUMED_PAUSES, UNBRIEFED } from './constants.mjs'
 import * as draws from './draws.mjs'
 import { AllowanceKeeper, obstacle } from './offline.mjs'
-import { COUNTS_LOST, SLOW_GUARD, offlineStop } from './stops.mjs'
+import { COUNTS_LOST, SLOW_GUARD, limitWarning, offlineStop } from './stops.mjs'
 
 /**
  * @typedef {import('./protocol.mjs').Decision} Decision
@@ -60,6 +60,7 @@ import { COUNTS_LOST, SLOW_GUARD, offlineStop } from './stops.mjs'
  * @property {string} key Names the call until it has ended. A step's is its agent.
  * @property {number} [tokens] The call's size, as estimated from what it will send.
  * @property {boolean} [outsideTurn] No turn waits for this call: it is a title, or `/compact`.
+ * @property {boolean} [warnable] The model can be told something with this call.
  * @property {boolean} [notice] The step begins a turn that has no person and no round in it.
  * @property {{ goal: string, revision: number, summary?: import('./protocol.mjs').Round }} [round] That the step opens.
  * @property {Decision} [loop] What the loop rule wants: a block, or a pause of `figures.waitMs`.
@@ -75,7 +76,7 @@ import { COUNTS_LOST, SLOW_GUARD, offlineStop } from './stops.mjs'
  * @property {import('./channel.mjs').Gate} [gate]
  * @property {Decision} [wait] Why it waits, if that is worth showing.
  * @property {Decision} [refusal] Why it is refused, or gets no tools.
- * @property {string} [warning] The guard's words for the model.
+ * @property {string} [warning] Words for the model.
  * @typedef {Request & Progress} Waiting
  */
 
@@ -83,6 +84,7 @@ import { COUNTS_LOST, SLOW_GUARD, offlineStop } from './stops.mjs'
  * @typedef {{ type: 'request', request: Request } | { type: 'aborted', id: number } | { type: 'call-ended', key: string }
  *   | { type: 'skip-delay', agent?: string } | { type: 'answer', answer: import('./protocol.mjs').Answer }
  *   | { type: 'briefing', briefing: import('./protocol.mjs').Briefing }
+ *   | { type: 'limits', limits?: Record<string, number> }
  *   | { type: 'goal-written', decision: Decision, error: string | null }
  *   | { type: 'changed' | 'settled' | 'heartbeat' | 'tick' }} Input
  *   `changed` may come from inside one of the harness's events. `settled` comes after them, when the goal may be written.
@@ -196,6 +198,10 @@ export class Gates {
       case 'skip-delay':
         for (const request of this.requests.values())
           if ((input.agent ?? request.agent) === request.agent) delete request.loop
+        break
+      case 'limits':
+        this.keeper.setLimits(input.limits, this.seen.level.goal)
+        if (!this.#countsLost) this.#effects.push({ type: 'save', counts: this.keeper.counts })
         break
       case 'briefing':
         this.keeper.brief(input.briefing)
@@ -491,7 +497,10 @@ export class Gates {
   /** @param {Waiting | undefined} request @param {Verdict | undefined} verdict */
   #release(request, verdict) {
     if (!request || !verdict) return
-    const { id, kind, refusal, warning } = request
+    const { id, kind, refusal } = request
+    const isAtWork = verdict === 'go' && request.warnable && this.seen.level.goal?.phase !== 'complete'
+    const near = isAtWork ? this.keeper.takeWarning(this.seen.clock) : undefined
+    const warning = [request.warning, near && limitWarning(this.keeper, near)].filter(Boolean).join('\n') || undefined
     this.requests.delete(id)
     this.#effects.push({ type: 'release', id, verdict, refusal, warning })
     if (kind === 'completion') return
@@ -509,8 +518,9 @@ export class Gates {
   #level() {
     const { level } = this.seen
     const busy = !level.ended && (level.busy || this.requests.size > 0)
+    const { limits } = this.keeper.counts
     const refused = this.#refusedAt === level.messages
-    return { level: { ...level, busy, refused, outcome: this.#outcome }, inFlight: this.#inFlight.size }
+    return { level: { ...level, busy, refused, limits, outcome: this.#outcome }, inFlight: this.#inFlight.size }
   }
 
   /** @param {import('./offline.mjs').Totals} before */

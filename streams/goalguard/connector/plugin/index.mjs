@@ -75,8 +75,8 @@ export function apply(ctx, { url, heartbeatMs = HEARTBEAT_MS, contactMs = CONTAC
   ctx.inject(['commands'], (/** @type {Context} */ scope) => {
     scope.commands.register({
       name: 'guard',
-      description: 'Show what goalguard is doing with this session, skip its wait, or ask for more budget',
-      input: { hint: '[continue | request AMOUNT REASON | connect URL TOKEN]' },
+      description: 'Show what goalguard is doing with this session, limit its cost, skip its wait, or ask for more budget',
+      input: { hint: '[limit DOLLARS | continue | request AMOUNT REASON | connect URL TOKEN]' },
       // What follows the command may hold a token or a reason, and stays out of the session log.
       recordInput: false,
       async handler(/** @type {any} */ { agent, rawInput }) {

@@ -18,7 +18,7 @@ const DAY_MS = 86_400_000
 const KEPT_MS = 90 * DAY_MS
 /** Each file of draws covers more than a budget's longest window, so the latest two hold all that matter. */
 const DRAWS_FILE_MS = 32 * DAY_MS
-const COUNTS_BYTES = 512
+const COUNTS_BYTES = 1024
 const MAX_LISTED_MODELS = 64
 
 const isNumber = Number.isFinite
@@ -31,8 +31,17 @@ const having = checks => value =>
   value instanceof Object && Object.entries(checks).every(([key, check]) => check(value[key]))
 /** @type {Check} */
 const isRates = value => Array.isArray(value) && value.length === 4 && value.every(isNumber)
+/** @type {Check} */
+const isLimit = value => Number.isSafeInteger(value) && value > 0
 const AMOUNT = { tokens: optional(isNumber), usd: optional(isNumber) }
-const isCounts = having({ rounds: isNumber, used: each(isNumber), setAside: optional(each(isNumber)) })
+const isCounts = having({
+  rounds: isNumber,
+  used: each(isNumber),
+  setAside: optional(each(isNumber)),
+  limits: optional(each(isLimit)),
+  nextLimits: optional(each(isLimit)),
+  warned: optional(Array.isArray),
+})
 const isDraw = having({ at: isNumber, ...AMOUNT, left: optional(having(AMOUNT)) })
 const isBriefing = having({
   at: isNumber,

@@ -58,6 +58,9 @@ import * as stretch from './stretch.mjs'
  * @property {number} rounds That the goal had started.
  * @property {Record<string, number>} used By policy key. A limit that does not apply yet has none.
  * @property {Record<string, number> | null} setAside A paused goal's own counts, while a person's messages have theirs.
+ * @property {Record<string, number>} [limits] The goal's own, by policy key. They bind where they are the lower.
+ * @property {Record<string, number>} [nextLimits] Those that the next goal will have.
+ * @property {string[]} [warned] The limits that are nearly used up, and that the model has been told of.
  */
 
 /**
@@ -76,6 +79,7 @@ import * as stretch from './stretch.mjs'
  */
 
 const MAX_UNANSWERED = 64
+const WARNING_PERCENT = 80
 /** @type {Totals} */
 const NOTHING = { rounds: 0, tokens: 0, usd: 0, ms: 0 }
 
@@ -98,6 +102,8 @@ export class AllowanceKeeper {
   #largestCall = NOTHING
   /** The highest of the models used. */
   #inputRate = 0
+  /** The latest call was a model's first, and its price was not known yet. The guard is about to correct the cost. */
+  #priceIsGuessed = false
   #totalsAtMessage = NOTHING
   /** @type {import('./protocol.mjs').Round | undefined} */
   #lastRound
@@ -180,7 +186,31 @@ export class AllowanceKeeper {
     return true
   }
 
+  /** Sets the unfinished goal's own limits, or else the next goal's. @param {Counts['limits']} limits @param {Goal | null} goal */
+  setLimits(limits, goal) {
+    this.counts[goal && goal.phase !== 'complete' ? 'limits' : 'nextLimits'] = limits
+  }
+
+  /**
+   * A limit on calls that is nearly used up. Each is returned once, until it is renewed or raised.
+   * @param {number} clock
+   * @returns {{ key: string, left: number } | undefined}
+   */
+  takeWarning(clock) {
+    if (this.#priceIsGuessed) return undefined
+    const near = this.#allReached('calls', WARNING_PERCENT, clock)
+    const warned = (this.counts.warned ?? []).filter(key => near.some(limit => limit.key === key))
+    const news = near.find(({ key }) => !warned.includes(key))
+    this.counts.warned = news ? [...warned, news.key] : warned
+    return news
+  }
+
   // What it is asked
+
+  /** The whole of a limit, which is Infinity if it is off. @param {string} key */
+  sizeOf(key) {
+    return Math.min(this.allowance.fresh[key] ?? Infinity, this.#report?.limits?.[key] ?? Infinity)
+  }
 
   get hasBudgets() {
     return Object.keys(this.briefing.reserves).length > 0
@@ -311,6 +341,7 @@ export class AllowanceKeeper {
       const more = total.map((count, bucket) => count - (before.usage[model]?.[bucket] ?? 0))
       if (!more.some(Boolean)) continue
       const rates = ratesOf(this.briefing, model, report.lastInput || report.lastCall, now)
+      this.#priceIsGuessed = rates === this.briefing.fallback && !before.usage[model]
       tokens += sum(more)
       picos += sum(more.map((count, bucket) => count * rates[bucket]))
       const inputRate = Math.max(rates[0], rates[3])
@@ -353,6 +384,9 @@ export class AllowanceKeeper {
       this.#overdue = []
       this.#overdueRound = -1
     }
+    // A goal's own limits outlast its completion until a person writes, since the model could work on in that turn.
+    if (newGoal) Object.assign(counts, { limits: counts.nextLimits, nextLimits: undefined, warned: [] })
+    else if (!goal || (goal.phase === 'complete' && stretch.begins(before, report))) counts.limits = undefined
     if (stretch.begins(before, report)) {
       if (goal?.phase === 'paused' && !newGoal)
         counts.setAside ??= Object.fromEntries(ofStretch.map(key => [key, counts.used[key]]))
@@ -404,14 +438,19 @@ export class AllowanceKeeper {
    * @returns {string | undefined}
    */
   #reached(kind, percent, clock, more = NOTHING) {
+    return this.#allReached(kind, percent, clock, more)[0]?.key
+  }
+
+  /** @param {'calls' | undefined} kind @param {number} percent @param {number} clock @param {Totals} more */
+  #allReached(kind, percent, clock, more = NOTHING) {
     const report = this.#report
     const unreported = { ...more, ms: more.ms + (report && stretch.clockRuns(report) ? clock - report.clock : 0) }
-    return this.#limits().find(([key, { unit, stops }]) => {
-      const whole = this.allowance.fresh[key]
-      const used = this.counts.used[key]
-      if (whole === undefined || used === undefined || (kind && stops !== kind)) return false
-      return (used + unreported[unit]) * 100 >= whole * percent
-    })?.[0]
+    return this.#limits().flatMap(([key, { unit, stops }]) => {
+      if (!(key in this.counts.used) || (kind && stops !== kind)) return []
+      const used = this.counts.used[key] + unreported[unit]
+      const whole = this.sizeOf(key)
+      return used * 100 >= whole * percent ? { key, left: Math.max(whole - used, 0) } : []
+    })
   }
 
   /**

@@ -1,7 +1,7 @@
 // The session's status from `stops.mjs`, with what only the host can add to it: the names of jobs, and its contact.
 // The harness may upload the session log, so all here but `detail` is free of what is not this session's own.
 import { now } from './clock.mjs'
-import { time } from './figures.mjs'
+import { counted, time } from './figures.mjs'
 import { WAITS } from './protocol.mjs'
 import { statusOf } from './stops.mjs'
 
@@ -69,9 +69,10 @@ export function describe(session, { jobs, children }) {
 /** What else the person should know, beside the causes. @param {Session} session @param {Status[]} causes */
 export function notes({ person, gates, fault }, causes) {
   if (fault) return []
-  const { allowance, stop } = gates.keeper
+  const { allowance, stop, counts } = gates.keeper
   const { unreadRuns, level } = gates.seen
   const lines = []
+  if (counts.nextLimits?.maxUsd) lines.push(`Your limit for the next goal: ${counted(counts.nextLimits.maxUsd, 'usd')}`)
   if (unreadRuns && allowance.quiescence && level.goal?.phase !== 'complete')
     lines.push(`Subagent runs to finish or be read before the goal can complete: ${unreadRuns}`)
   // With no goal in force, a message starts every limit afresh.

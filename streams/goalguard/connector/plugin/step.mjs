@@ -41,7 +41,7 @@ export async function preStep(session, proposal, next) {
     return round && isStale ? next() : REJECT
   }
 
-  const warning = outcome.warning ? notice(agent, outcome.warning) : about?.verdict.warning
+  const warnings = [outcome.warning && notice(agent, outcome.warning), about?.verdict.warning].filter(Boolean)
   const total = meter.total
   const decision = await next()
   if (decision.kind !== 'enter') return decision
@@ -51,8 +51,8 @@ export async function preStep(session, proposal, next) {
     if (!admits(session, proposal, outcome)) return REJECT
   }
   session.admitted.add(agent.id)
-  const words = outcome.verdict === 'answer' ? notice(agent, NO_TOOLS) : warning
-  return words ? { ...decision, messages: [...decision.messages, words] } : decision
+  const words = outcome.verdict === 'answer' ? [notice(agent, NO_TOOLS)] : warnings
+  return words.length ? { ...decision, messages: [...decision.messages, ...words] } : decision
 }
 
 /** What the gates must know of a step, and the loop rule's verdict. @param {Session} session @param {Proposal} proposal @param {any} round */
@@ -68,6 +68,7 @@ async function describe(session, proposal, round) {
       revision: round.revision,
       summary: session.round.freeze(),
     },
+    warnable: root,
     notice: root && step === 1 && !round && !session.person.inTurn,
     loop: loopDecision(session, verdict),
   }

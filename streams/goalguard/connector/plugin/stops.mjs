@@ -1,7 +1,7 @@
 // Why a session is stopped, who did it and what ends it. The chip, `/guard`, the rows and standard error all print
 // what `statusOf` returns. It is worked out from the step's state each time, so it cannot outlive its cause. Pure.
 import { AUTO_RESUMED_PAUSES } from './constants.mjs'
-import { amount } from './figures.mjs'
+import { counted } from './figures.mjs'
 import { inForce } from './stretch.mjs'
 
 /**
@@ -17,7 +17,6 @@ import { inForce } from './stretch.mjs'
  *   release of a halt, room in a budget, a message, `/goal resume` or `/guard continue`.
  */
 
-const MICROS_PER_USD = 1_000_000
 const BY_ITSELF = 'Work goes on by itself when the guard is back.'
 /** The guard lifts its own block of these. @type {Record<string, { ends: Status['ends'], over: string }>} */
 const SHARED = {
@@ -135,7 +134,7 @@ export function offlineStop({ keeper, seen }, { cause, key }, attended) {
   const { briefing, allowance } = keeper
   if (key) {
     const { code, unit } = briefing.counting[key]
-    const size = amount(allowance.fresh[key] / (unit === 'usd' ? MICROS_PER_USD : 1), unit)
+    const size = counted(keeper.sizeOf(key), unit)
     const limit = keeper.isUnbriefed
       ? `${size}, the most for a host that has not had its limits yet`
       : `${key}, which is ${size}`
@@ -154,6 +153,16 @@ export function offlineStop({ keeper, seen }, { cause, key }, attended) {
   if (!attended) return offline(`this session holds no more of a shared budget. ${BY_ITSELF}`)
   const again = "Send your message again when the guard is back, or in the budget's next window."
   return offline(`this host has used up its reserve of a shared budget. ${again}`)
+}
+
+/** What the model is told as it nears a limit. @param {Gates['keeper']} keeper @param {{ key: string, left: number }} near */
+export function limitWarning(keeper, { key, left }) {
+  const { unit } = keeper.briefing.counting[key]
+  const figures = `${counted(left, unit)} of ${counted(keeper.sizeOf(key), unit)}${unit === 'tokens' ? ' tokens' : ''}`
+  return (
+    `goalguard: this work will be stopped at its limit, and has ${figures} left. Finish it within that if you can. ` +
+    'If you cannot, leave the files in a working state and write down where it stands, but do not call it complete.'
+  )
 }
 
 /** @param {string} why @returns {Decision} */

@@ -6,7 +6,8 @@ import { AUTO_RESUMED_PAUSES } from './constants.mjs'
  * @typedef {import('./protocol.mjs').Goal} Goal
  * @typedef {{ meter: string, seq: number, clock: number, slept?: number, goal: Goal | null, round?: import('./protocol.mjs').Round,
  *   usage: Record<string, number[]>, lastCall: number, lastInput?: number, busy: boolean, jobs: string[],
- *   children: string[], waived: string[], acts: number, messages: number, waitsForChildren?: boolean }} Level
+ *   children: string[], waived: string[], acts: number, messages: number,
+ *   limits?: Record<string, number>, waitsForChildren?: boolean }} Level
  *   The parts of a report that the connector itself goes by.
  */
 
