@@ -33,8 +33,8 @@ def test_a_period_holds_what_happened_in_it_however_late_that_arrived(late, tmp_
     result = replay(late, period, html=tmp_path / "report.html")[0].result
 
     assert summary.overview(result) == (
-        "Only since 2027-01-01 05:59:59 UTC, until 2027-01-01 07:00:00 UTC: 1 session with 1 goal, 0 completed, "
-        "from 2027-01-01 06:00:00 UTC to 2027-01-01 07:00:00 UTC. They spent 2,000,000 tokens ($2.00) in that time."
+        "Only since 2027-01-01 05:59:59 UTC, until 2027-01-01 07:00:00 UTC: 1 session with 1 goal, 0 completed. "
+        "They spent 2,000,000 tokens ($2.00) in that time."
     )
     assert "In the period it spent 2,000,000 tokens ($2.00)." in (tmp_path / "report.html").read_text()
     assert result.stories[0].spent.tokens == 3_000_000
@@ -123,7 +123,7 @@ def test_a_stop_with_no_goal_is_in_the_record_and_in_a_what_if(tmp_path):
     assert [(d.code, d.goal) for _, _, d in decisions if d.action == "block"] == [("token-budget", None)]
     assert outcome.result.totals.after.tokens == 3_000_000
     recorded = replay(bundle, html=tmp_path / "report.html")[0].result
-    assert summary.stops(recorded) == ["The guard blocked 1 request with no goal: 1 token-budget."]
+    assert summary.stops(recorded) == ["The guard blocked 1 request with no goal (reason: token-budget)."]
     assert "Blocked by maxTokens." in (tmp_path / "report.html").read_text()
 
 
@@ -133,6 +133,6 @@ def test_the_stops_of_a_dry_run_are_counted_and_not_called_blocks(tmp_path):
 
     said = services.cli("replay", live.save(tmp_path / "bundle"), "--html", tmp_path / "report.html").stderr
 
-    sentence = "But for dryRun, the guard would have blocked 5 goals: 5 round-budget."
+    sentence = "But for dryRun, the guard would have blocked 5 goals (reason: round-budget)."
     assert sentence in said and sentence in (tmp_path / "report.html").read_text()
     assert "blocked no goal" not in said

@@ -154,7 +154,7 @@ def test_a_long_turn_with_no_goal_is_stopped_and_the_next_message_starts_afresh(
     [block] = map(json.loads, result.stdout.splitlines())
     assert (block["action"], block["code"], block["goal"]) == ("block", "token-budget", None)
     for text in result.stderr, (tmp_path / "report.html").read_text():
-        assert "1 request with no goal would have been stopped: 1 token-budget." in text
+        assert "1 request with no goal would have been stopped (reason: token-budget)." in text
         assert "Spent after those points: 5,000,160 tokens" in text  # five steps and the answer, not the next turn
     assert re.search(r"local/errand +no goal +8M .* token-budget", result.stderr)
 

@@ -39,12 +39,22 @@ def calls(host, team, seconds, cents):
         yield Reported(received=at, control=0, instance=host, labels={"team": team}, at=at, rates=rates, report=report)
 
 
-def record(folder, *, runaway=range(600, 786, 5), alert=True, halt=True, released=False):
+def record(
+    folder,
+    *,
+    runaway=range(600, 786, 5),
+    steady=range(5, 900, 10),
+    completes=None,
+    alert=True,
+    halt=True,
+    released=False,
+):
     """Two teams spend 6 cents a minute. Then two hosts of one spend $6 a minute each, until a halt."""
-    steady = range(5, 900, 10)
     events = [*calls("laptop", "docs", steady, 1), *calls("desktop", "search", steady, 1)]
     for host in ("batch-1", "batch-2") if runaway else ():
-        events += calls(host, "docs", runaway, 50)
+        events += calls(host, "docs", runaway[:-4] if host == completes else runaway, 50)
+        if host == completes:
+            events[-1].report.goal.phase, events[-1].report.gate = "complete", None
     entries = [Halt(id="h", who="ada (lead)", at=HALT, reason="a <b>loop</b>", labels={"team": "docs"})] * halt
     entries += [Release(id="r", who="bo (admin)", at=HALT + 30 * SECOND, reason="fixed", halt="h")] * released
     live = Recording()
@@ -63,7 +73,7 @@ def runaway(tmp_path_factory):
 
 def told(bundle, scope=None):
     period = replay(bundle, scope)[0].result.period
-    moments = incident_text.moments(period, period.incident, None) if period.incident else []
+    moments = incident_text.moments(period, period.incident) if period.incident else []
     return period.incident, [moment.text for moment in moments]
 
 
@@ -91,25 +101,37 @@ def test_the_first_screen_of_a_phone_tells_it_all(runaway, tmp_path):
         assert page.locator("header rect.saved").count() > 0 and page.locator("header line.usual").count() == 1
 
     for answer in (
-        "Runaway spend in team docs 2 goals on batch-1 ($19.00) and batch-2 ($19.00).",
+        "Runaway spend in team docs 2 goals on batch-1 ($19.00) and batch-2 ($19.00). Other hosts spent $0.19.",
+        "The costliest goal spent $19.00, in the session batch-1/s.",
         "Above the usual $38.00 of $38.19 spent in 3 min 5 s",
         "usual $0.06 (prior 10 min)",
         "After the halt $1.03",
         "12:10:00 Spend began to rise.",
-        "12:10:45 tried.yml would have acted, by maxUsd. 45 s after it began",
         "12:12:00 Alert fired. Spike: team docs spent $12.06 in a minute. 2 min 0 s after it began",
         "12:13:00 ada (lead) halted team=docs: “a <b>loop</b>”. 3 min 0 s after it began, 1 min 0 s after the alert",
         "12:13:30 bo (admin) released the halt: “fixed”. 30 s after the halt",
         "tried.yml would have stopped it at 12:10:45, and saved $28.00 of the $38.19.",
+        "It would have blocked 2 goals, the first by maxUsd (limit $5.00), 2 min 15 s before the halt.",
     ):
         assert answer in text
+    assert text.count("12:10:45") == 1  # what did not happen is not among the numbered moments
+
+
+def test_every_goal_is_accounted_for_and_spend_is_said_to_end_only_if_it_did(tmp_path):
+    bundle = record(tmp_path, steady=range(5, 780, 10), completes="batch-2")
+    incident, moments = told(bundle)
+
+    assert moments[-1] == "The halt had blocked 1 of the 2 goals. Of the rest, 1 completed."
+    assert incident_text.figures(incident)[-1].note == "by stopped work, last at 12:13:05, then none"
+    cut_short, _ = told(bundle, Scope(until=HALT + 10 * SECOND))
+    assert incident_text.figures(cut_short)[-1].note == "by stopped work, last at 12:13:05, just before the record ends"
 
 
 def test_the_terminal_tells_it_last(runaway):
     said = " ".join(services.cli("replay", runaway).stderr.split())
 
     assert "Runaway spend in team docs." in said and "12:13:00 UTC ada (lead) halted team=docs" in said
-    assert said.endswith("After the halt: $1.03, spent in the next 25 s.")
+    assert said.endswith("After the halt: $1.03, by stopped work, last at 12:13:25, just before the release.")
 
 
 def test_another_team_s_period_has_no_incident_and_says_so(runaway, tmp_path):

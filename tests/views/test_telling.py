@@ -8,12 +8,13 @@ from goalguard.views.period import period
 from goalguard.views.progress import freshness
 from goalguard.views.timeline import summarise, tell
 from goalguard.views.timeline_store import Level
+from goalguard_schemas.reports import Goal
 
 GOAL = {"id": "g", "revision": 1, "phase": "active", "armed": True, "rounds": 0}
 
 
 def level(at, meter, seq, tokens=0, goal=None, **fields):
-    return Level(type="level", at=at, meter=meter, seq=seq, tokens=tokens, goal=GOAL | (goal or {}), **fields)
+    return Level(type="level", at=at, meter=meter, seq=seq, tokens=tokens, goal=Goal(**GOAL | (goal or {})), **fields)
 
 
 def at(text):

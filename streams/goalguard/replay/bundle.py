@@ -70,7 +70,9 @@ class Bundle:
         self.manifest = self._read_manifest()
         self.extent, self.scope = Extent(tail={}), Scope()
         self.alerts: Sequence[Alert] = ()
+        self.taken_at = 0
         if manifest := self.manifest:
+            self.taken_at = manifest.exported_at
             self.extent, self.scope, self.alerts = manifest.extent, manifest.scope, manifest.alerts
             for gap in manifest.gaps:
                 self.findings.gaps.add(gap)

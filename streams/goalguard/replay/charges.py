@@ -23,13 +23,15 @@ class Stopped(NamedTuple):
 
     at: int
     session: str
-    rule: str
+    goal: str | None
+    rule: str  # in words, with its limit
 
 
 class Charges:
     def __init__(self) -> None:
         self.labels: dict[str, dict[str, str]] = {}  # of each session in the period, by its key
         self.stops: list[Stopped] = []
+        self.completed: set[tuple[str, str | None]] = set()  # the goals that completed, each with its session
         self._batch: list[tuple[int, str, str | None, float, float]] = []
         self._disk = sqlite3.connect("")  # a private file, which is gone once closed
         weakref.finalize(self, self._disk.close)

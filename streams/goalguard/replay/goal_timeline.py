@@ -20,24 +20,31 @@ class GoalTimeline:
         self.decisions_left_out = 0
         self._decisions: list[Decided] = []
         self._spacing_ms = 0
-        self._shapes: list[object] = []  # all but the spend of the last three reports
+        self._shape: object = None  # all of the latest report but its spend
+        self._only_spend = False  # the latest level differs from the one before it only in spend
 
     def reported(self, at: int, report: Report, goal: Goal | None, spent: Amount, limits: Limits) -> None:
         """`spent` counts from the goal's start, over any restarts of its harness, so all levels share one meter."""
         levels, self.limits = self.levels, limits
         at_gate = report.gate is not None and report.gate.kind == "round"
         shape = goal, at_gate, report.jobs, report.children, report.round, report.outcome, report.ended
-        self._shapes = [*self._shapes[-2:], shape]
-        if self._shapes.count(shape) == 3:  # most reports only add spend, and one level can stand for a run of them
+        only_spend = shape == self._shape
+        if only_spend and self._only_spend:  # most reports only add spend, and one level can stand for a run of them
             levels[-1].at, levels[-1].tokens, levels[-1].picos = at, spent.tokens, spent.picos
             return
         level = level_of(report, at, goal, spent)
         level.meter, level.seq = "", levels[-1].seq + 1 if levels else 1
-        if len(levels) > 1 and at - levels[-2].at < self._spacing_ms:
+        is_same_goal = bool(levels) and goal == levels[-1].goal
+        if is_same_goal:
+            level.goal = levels[-1].goal  # one copy takes less memory
+        ends_round = at_gate and is_same_goal and not levels[-1].at_gate  # it then carries that round's spend
+        if (ends_round and self._only_spend) or (len(levels) > 1 and at - levels[-2].at < self._spacing_ms):
             levels.pop()
         levels.append(level)
+        self._shape, self._only_spend = shape, only_spend
         if len(levels) > MAX_LEVELS:
             self.levels, self._spacing_ms = levels[::2], 2 * (at - levels[0].at) // MAX_LEVELS
+            self._only_spend = False
 
     def decided(self, at: int, decision: Decision) -> None:
         """Keeps the first and the latest decisions. A plain allow matters only where it ends a wait."""

@@ -12,6 +12,7 @@ several times the usual rate. Of several incidents, the one that cost most above
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from goalguard.control import UNLABELLED
 from goalguard.formats.times import LAST_TIME
@@ -46,8 +47,9 @@ class Incident:
     goals: Counter[tuple[str, str | None]] = field(default_factory=Counter)  # those hosts', by session and goal
     spent_after_stop: int = 0  # by the sessions that it was meant to stop, until any release
     last_charge_at: int = 0  # of those
-    obeyed: list[int] = field(default_factory=list)  # when each of their goals was blocked, soon after it
-    blocks: list[Stopped] = field(default_factory=list)  # of those goals: real ones, or those of a what-if
+    quiet_ms: int = 0  # for how long after that they are known to have spent nothing
+    obeyed: list[Stopped] = field(default_factory=list)  # the blocks of their goals, soon after the stop
+    blocks: list[Stopped] = field(default_factory=list)  # of `goals`: real ones, or those of a what-if
     saved: int = 0  # what those goals spent after these blocks
     unstopped: int = 0  # what the main hosts spent after the first block, on goals that were not yet blocked
 
@@ -66,14 +68,17 @@ class Period:
     end: int
     charges: Charges
     actions: list[Action]
+    known_until: int  # the record goes on to this time, though nothing may have been reported after `end`
     incident: Incident | None = None
 
 
 def examine(source: Source, scope: Scope, charges: Charges, first: int, last: int, *, what_if: bool) -> Period:
     """`first` and `last` are the times of the period's earliest and latest reports."""
     start = max(scope.since or 0, source.scope.since or 0) or first
-    done = actions.between(start, scope.until or source.scope.until or LAST_TIME, source, charges.labels)
-    period = Period(start, max([last, start, *(action.at for action in done)]), charges, done)
+    until = scope.until or source.scope.until or LAST_TIME
+    done = actions.between(start, until, source, charges.labels)
+    end = max([last, start, *(action.at for action in done)])
+    period = Period(start, end, charges, done, known_until=max(end, min(until, source.taken_at)))
     alerts, stops = ([action for action in done if action.kind == kind] for kind in ("spike", "stop"))
     leads = [(action.at, action.sessions) for action in alerts[-MAX_SEARCHES:] + stops[-MAX_SEARCHES:]]
     if peak := charges.peak(spikes.FLOOR):
@@ -155,7 +160,8 @@ def _main_spenders(rise: Incident, charges: Charges) -> set[str]:
 def _name_the_spenders(rise: Incident, charges: Charges, what_if: bool) -> None:
     """Fills in the hosts that made the rise, and their goals. Only their charges date its start and end."""
     sessions = _main_spenders(rise, charges)
-    rise.blocks = sorted(b for b in charges.stops if b.session in sessions and b.at <= rise.ended + ALERT_DELAY_MS)
+    blocks = (block for block in charges.stops if block.session in sessions)
+    rise.blocks = sorted((block for block in blocks if block.at <= rise.ended + ALERT_DELAY_MS), key=attrgetter("at"))
     first, last = rise.ended, rise.began
     for charge in charges.between(rise.began, rise.ended, sessions):
         first, last = min(first, charge.at), charge.at
@@ -180,9 +186,12 @@ def _follow_the_stop(incident: Incident, stop: Action, period: Period, what_if: 
         if charge.at > stop.at:
             incident.spent_after_stop += round(charge.picos)
             incident.last_charge_at = charge.at
-    if not what_if:  # whose blocks are not the real ones
-        blocks = (block.at for block in period.charges.stops if block.session in stop.sessions)
-        incident.obeyed = sorted(at for at in blocks if stop.at < at <= stop.at + ALERT_DELAY_MS)
+    incident.quiet_ms = (stop.until or period.known_until) - incident.last_charge_at
+    if not what_if:  # its blocks are not the real ones
+        blocks = (block for block in period.charges.stops if block.session in stop.sessions)
+        incident.obeyed = sorted(
+            (each for each in blocks if stop.at < each.at <= stop.at + ALERT_DELAY_MS), key=attrgetter("at")
+        )
 
 
 def _whole_team(sessions: set[str], charges: Charges) -> set[str]:

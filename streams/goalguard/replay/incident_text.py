@@ -7,10 +7,13 @@ from goalguard.control import UNLABELLED
 from goalguard.formats.times import show_span, show_time
 from goalguard.formats.words import count
 from goalguard.ledger.windows import HOUR, MINUTE
+from goalguard.replay.actions import Action
+from goalguard.replay.charges import Charges
 from goalguard.replay.incident import Incident, Period
 from goalguard.replay.story import short_name
 from goalguard_schemas.amounts import PICOS_PER_USD
 
+CENT = PICOS_PER_USD // 100
 MAX_NAMED = 3
 MAX_ACTIONS = 2  # beside the alert and the stop
 MAX_UNSTOPPED_SHARE = 0.1  # a policy that lets more of the spend through after its first block only slows it
@@ -19,7 +22,7 @@ STILL_MS = 15_000  # a rise with a charge so near to a moment was still under wa
 
 class Moment(NamedTuple):
     at: int
-    kind: str  # `began`, `ended`, `policy` or the kind of an action
+    kind: str  # `began`, `ended` or the kind of an action
     text: str
     delay: str = ""  # how long it took to come
 
@@ -46,10 +49,21 @@ def culprits(incident: Incident | None) -> str:
         return "The spend of these sessions did not jump, and no operator or budget stopped them."
     if not incident.spent:
         return f"It concerned {_some(sorted(incident.hosts))}. No rise in spend shows before it in this period."
-    hosts = _some(f"{host} ({usd(picos)})" for host, picos in incident.hosts.most_common())
+    named = incident.hosts.most_common(MAX_NAMED)
+    hosts = [f"{host} ({usd(picos)})" for host, picos in named]
+    # The amounts add up to the total as a reader sees them, which is in whole cents.
+    rest = _in_whole_cents(incident.spent) - sum(_in_whole_cents(picos) for _, picos in named)
+    if len(incident.hosts) > MAX_NAMED:
+        unnamed = incident.hosts.total() - sum(picos for _, picos in named)
+        hosts.append(f"{len(incident.hosts) - MAX_NAMED:,} more ({usd(unnamed)})")
+        rest -= _in_whole_cents(unnamed)
+    others = f" Other hosts spent {usd(rest)}." if rest > 0 and incident.spent - incident.hosts.total() >= CENT else ""
     [((session, goal), most)] = incident.goals.most_common(1)
-    work = count(len(incident.goals), "goal" if goal else "session")
-    return f"{work} on {hosts}. The costliest was {short_name(session)} ({usd(most)})."
+    noun = "goal" if goal else "request"
+    return (
+        f"{count(len(incident.goals), noun)} on {_listed(hosts)}.{others} "
+        f"The costliest {noun} spent {usd(most)}, in the session {short_name(session)}."
+    )
 
 
 def figures(incident: Incident) -> list[Figure]:
@@ -64,14 +78,21 @@ def figures(incident: Incident) -> list[Figure]:
         found.append(Figure("Above the usual", usd(incident.above_usual), f"of {spent}"))
         found.append(Figure("Spend a minute", usd(incident.rate), usual))
     if stop := incident.stop:
-        last = f"spent in the next {took(stop.at, incident.last_charge_at).removeprefix('under ')}"
-        note = last if incident.spent_after_stop else "nothing more was spent"
-        found.append(Figure(f"After {stop.name}", usd(incident.spent_after_stop), note))
+        found.append(Figure(f"After {stop.name}", usd(incident.spent_after_stop), _how_spend_ended(incident, stop)))
     return found
 
 
-def moments(period: Period, incident: Incident, policy: str | None) -> list[Moment]:
-    """Returns what happened, in order. The rest of the period's actions are in `Period.actions`."""
+def _how_spend_ended(incident: Incident, stop: Action) -> str:
+    if not incident.spent_after_stop:
+        return "nothing more was spent"
+    last = f"by stopped work, last at {clock(incident.last_charge_at)}"
+    if incident.quiet_ms < STILL_MS:
+        return f"{last}, just before the {'release' if stop.until else 'record ends'}"
+    return f"{last}, then none{' until the release' if stop.until else ''}"
+
+
+def moments(period: Period, incident: Incident) -> list[Moment]:
+    """Returns what really happened, in order. The rest of the period's actions are in `Period.actions`."""
     began, ended, alert, stop = incident.began, incident.ended, incident.alert, incident.stop
 
     def moment(at: int, kind: str, text: str) -> Moment:
@@ -88,13 +109,8 @@ def moments(period: Period, incident: Incident, policy: str | None) -> list[Mome
     if incident.spent:
         opening = "It was under way when the period began." if incident.usual is None else "Spend began to rise."
         told.insert(0, Moment(began, "began", opening if alert else f"{opening} No spike alert is on record."))
-    if policy and incident.blocks:
-        first = incident.blocks[0]
-        told.append(moment(first.at, "policy", f"{policy} would have acted, by {first.rule}."))
-    if stop and (blocked := incident.obeyed):
-        told.append(
-            moment(blocked[-1], "ended", f"{stop.name.capitalize()} had blocked {count(len(blocked), 'goal')}.")
-        )
+    if stop and incident.obeyed:
+        told.append(moment(incident.obeyed[-1].at, "ended", _outcomes(incident, stop, period.charges)))
     if incident.spent and ended >= period.end - STILL_MS and (not stop or ended > stop.at + MINUTE):
         told.append(moment(period.end, "ended", "It was still going on at the last report."))
     elif incident.spent and (not stop or abs(ended - stop.at) > STILL_MS):
@@ -102,22 +118,47 @@ def moments(period: Period, incident: Incident, policy: str | None) -> list[Mome
     return sorted(told, key=lambda each: each.at)
 
 
+def _outcomes(incident: Incident, stop: Action, charges: Charges) -> str:
+    """Says which goals the stop blocked, and what had become of the incident's other goals."""
+    blocked = {(block.session, block.goal) for block in incident.obeyed}
+    beside = len(blocked - incident.goals.keys())
+    rest = incident.goals.keys() - blocked
+    completed = rest & charges.completed
+    earlier = (rest - completed) & {(block.session, block.goal) for block in incident.blocks}
+    if not incident.goals:
+        return f"{stop.name.capitalize()} had blocked {count(len(blocked), 'goal')}."
+    fates = {
+        "completed": len(completed),
+        "had another block": len(earlier),
+        "had no block": len(rest - completed - earlier),
+    }
+    others = _listed([f"{number:,} {fate}" for fate, number in fates.items() if number])
+    text = f"{stop.name.capitalize()} had blocked {len(blocked) - beside:,} of the {count(len(incident.goals), 'goal')}"
+    text += f", and {count(beside, 'other')}." if beside else "."
+    return f"{text} Of the rest, {others}." if rest else text
+
+
 def what_if(incident: Incident, policy: str) -> tuple[str, str]:
     """Returns whether the policy would have stopped it and what that would have saved, and then the details."""
     if not incident.blocks:
-        return f"{policy} would not have stopped it.", "It blocks none of these goals, and saves nothing."
-    first, stop = incident.blocks[0].at, incident.stop
-    sooner = f", {took(first, stop.at)} before {stop.name}" if stop and first < stop.at else ""
+        return f"{policy} would not have stopped it.", "It would have blocked none of these goals."
+    first, stop = incident.blocks[0], incident.stop
     saved = f"saved {usd(incident.saved)} of the {usd(incident.spent)}"
-    blocks = f"It blocks {count(len(incident.blocks), 'goal')}"
+    how = f"It would have blocked {count(len(incident.blocks), 'goal')}, the first by {first.rule}"
+    if stop and first.at < stop.at:
+        how += f", {took(first.at, stop.at)} before {stop.name}"
     if incident.unstopped > incident.spent * MAX_UNSTOPPED_SHARE:
-        rest = f"Other goals spend {usd(incident.unstopped)} after that."
-        return f"{policy} would only have slowed it, and {saved}.", f"{blocks}, from {clock(first)}{sooner}. {rest}"
-    return f"{policy} would have stopped it at {clock(first)}, and {saved}.", f"{blocks}{sooner}."
+        rest = f"From {clock(first.at)} on, other goals would still have spent {usd(incident.unstopped)}."
+        return f"{policy} would only have slowed it, and {saved}.", f"{how}. {rest}"
+    return f"{policy} would have stopped it at {clock(first.at)}, and {saved}.", f"{how}."
 
 
 def usd(picos: int) -> str:
-    return f"${picos / PICOS_PER_USD:,.2f}"
+    return f"${_in_whole_cents(picos) / PICOS_PER_USD:,.2f}"
+
+
+def _in_whole_cents(picos: int) -> int:
+    return round(picos / CENT) * CENT
 
 
 def clock(at: int) -> str:
@@ -138,4 +179,8 @@ def _some(names: Iterable[str]) -> str:
     listed = list(names)
     if len(listed) > MAX_NAMED:
         listed[MAX_NAMED:] = [f"{len(listed) - MAX_NAMED:,} more"]
-    return " and ".join(filter(None, (", ".join(listed[:-1]), listed[-1])))
+    return _listed(listed)
+
+
+def _listed(items: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 
 from goalguard.control import History
 from goalguard.formats.times import show_time
+from goalguard.formats.words import show_figure
 from goalguard.guard import stretch
+from goalguard.guard.rules import LIMITS
 from goalguard.guard.state import Session
 from goalguard.ledger.balance import pool_name
 from goalguard.replay import actions
@@ -85,6 +87,8 @@ class Review:
                     self._tell(story.session, story.stop.at, story.stop.decision, None)
                 story.shown = True
             self._follow(story, at, session, goal, story.spent + more)
+            if self._charges and in_period and goal.phase == "complete":
+                self._charges.completed.add((session.key, goal.id))
         if self._charges and in_period:
             self._charges.labels[session.key] = session.labels
             if charged:
@@ -121,9 +125,7 @@ class Review:
         if story and decision.code != "ok":
             if decision.action == "block" and not of_subagent:
                 if self._charges and not (decision.dry_run or story.has_real_stop):
-                    pool = decision.figures.get("pool")
-                    rule = f"the budget {pool_name(str(pool))}" if pool else decision.rule or decision.code
-                    self._charges.stops.append(Stopped(at, key, rule))
+                    self._charges.stops.append(Stopped(at, key, story.goal, _rule(decision)))
                 _block(story, at, decision, track.control)
             story.waits += decision.action == "pause" and decision.code in AUTO_RESUMED_PAUSES and not decision.dry_run
             story.last = max(story.last, at)
@@ -223,6 +225,20 @@ def _advance(track: Track, session: Session, withheld: Amount) -> Amount:
     total = session.tokens.total + withheld if withheld is not NOTHING else session.tokens.total
     charged, track.total = total - track.total, total
     return charged
+
+
+def _rule(decision: Decision) -> str:
+    """Returns words such as "maxUsd (limit $5.00)" or "the budget daily (limit 2,000,000 tokens)"."""
+    figures, name = decision.figures, decision.rule or decision.code
+    if "pool" in figures:
+        name = f"the budget {pool_name(str(figures['pool']))}"
+    if limit := next((each for each in LIMITS if each.key == decision.rule and "limit" in figures), None):
+        return f"{name} (limit {show_figure(limit.unit, figures['limit'])})"
+    if "maxUsd" in figures:
+        return f"{name} (limit {show_figure('usd', figures['maxUsd'])})"
+    if "maxTokens" in figures:
+        return f"{name} (limit {figures['maxTokens']:,} tokens)"
+    return name
 
 
 def _block(story: Story, at: int, decision: Decision, control: int) -> None:

@@ -154,5 +154,6 @@ class Source(Protocol):
     findings: Findings
     scope: Scope = Scope()  # what it was cut down to
     alerts: Sequence[Alert] = ()  # of spikes and budgets
+    taken_at: int = 0  # when it was read from Kafka, if that is known
 
     def read(self, streams: Iterable[Stream], progress: Progress) -> Iterator[Item]: ...

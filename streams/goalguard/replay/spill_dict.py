@@ -7,7 +7,7 @@ from collections.abc import Iterator, MutableMapping
 from typing import TypeVar
 
 QUIET_MS = 60_000  # on the records' clock; a working session reports every few seconds
-MIN_ENTRIES = 512  # fewer are not worth putting away
+MIN_ENTRIES = 128  # fewer are not worth writing to disk
 
 V = TypeVar("V")
 

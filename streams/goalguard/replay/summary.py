@@ -41,9 +41,12 @@ def overview(result: Result) -> str:
         return f"Nothing in {result.source} could be replayed."
     if totals.first is None:
         return f"No session matches {filters}." if filters else f"There is no session in {result.source}."
+    # The filters name the bounds that were asked for, so only the other bounds are added.
+    span = "" if result.scope.since else f" from {show_time(totals.first)}"
+    span += "" if result.scope.until else f" up to {show_time(totals.last)}"
     return (f"Only {filters}: " if filters else "") + (
-        f"{count(totals.sessions, 'session')} with {count(totals.goals, 'goal')}, {totals.completed:,} completed, "
-        f"from {show_time(totals.first)} to {show_time(totals.last)}. They spent {show_amount(totals.spent)}"
+        f"{count(totals.sessions, 'session')} with {count(totals.goals, 'goal')}{span}, "
+        f"{totals.completed:,} completed. They spent {show_amount(totals.spent)}"
         f"{' in that time' if result.scope.has_period else ''}{', partly estimated' if totals.estimated else ''}."
     )
 
@@ -56,20 +59,20 @@ def stops(result: Result) -> list[str]:
 def _stopped(totals: Totals) -> list[str]:
     lines = []
     if totals.stopped:
-        lines.append(f"The guard blocked {_work(totals.stopped, totals.stopped_requests)}: {_by_code(totals.stopped)}.")
+        lines.append(f"The guard blocked {_work(totals.stopped, totals.stopped_requests)} {_why(totals.stopped)}.")
     elif not totals.dry_stopped:
         lines.append("The guard blocked no goal.")
     if totals.resumed:
         lines.append(f"Resumed after that: {count(totals.resumed, 'goal')}.")
     if totals.dry_stopped:
         work = _work(totals.dry_stopped, totals.dry_stopped_requests)
-        lines.append(f"But for dryRun, the guard would have blocked {work}: {_by_code(totals.dry_stopped)}.")
+        lines.append(f"But for dryRun, the guard would have blocked {work} {_why(totals.dry_stopped)}.")
     if totals.stopped_subagents:
         lines.append(
             f"Stopped for repeating, while their parents went on: {count(totals.stopped_subagents, 'subagent')}."
         )
     if totals.waits:
-        lines.append(f"Goals waited {count(totals.waits, 'time')}.")
+        lines.append(f"It made goals wait {count(totals.waits, 'time')}, as for a running job. A wait ends by itself.")
     return lines
 
 
@@ -82,15 +85,19 @@ def _work(stops: Counter[str], requests: int) -> str:
     return " and ".join(parts)
 
 
-def _by_code(stops: Counter[str]) -> str:
-    return ", ".join(f"{number:,} {code}" for code, number in sorted(stops.items(), key=lambda row: (-row[1], row[0])))
+def _why(stops: Counter[str]) -> str:
+    """Returns words such as "(reason: halted)" or "(reasons: halted for 3, no-progress for 1)"."""
+    if len(stops) == 1:
+        return f"(reason: {next(iter(stops))})"
+    commonest = sorted(stops.items(), key=lambda row: (-row[1], row[0]))
+    return f"(reasons: {', '.join(f'{code} for {number:,}' for code, number in commonest)})"
 
 
 def _would_stop(totals: Totals, policy: str) -> list[str]:
     if totals.stopped:
         work = _work(totals.stopped, totals.stopped_requests)
         lines = [
-            f"Under {policy}, {work} would have been stopped: {_by_code(totals.stopped)}.",
+            f"Under {policy}, {work} would have been stopped {_why(totals.stopped)}.",
             f"Spent after those points: {show_amount(totals.after)}.",
         ]
     else:

@@ -101,7 +101,7 @@ def _print_incident(console: Console, period: Period, policy: str | None) -> Non
         return
     moments = Table.grid(padding=(0, 2))
     moments.add_column(no_wrap=True)
-    for at, _, text, delay in incident_text.moments(period, incident, policy):
+    for at, _, text, delay in incident_text.moments(period, incident):
         moments.add_row(show_time(at), Text.assemble(plain(text), (f"\n{delay}" if delay else "", "dim")))
     console.print(moments, soft_wrap=False)
     for name, value, note in incident_text.figures(incident):

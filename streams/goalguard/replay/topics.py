@@ -37,6 +37,7 @@ class Topics:
         self.name = f"the {settings.prefix}-* topics"
         self.findings, self.scope = Findings(), Scope()
         self.alerts: Sequence[Alert] = ()
+        self.taken_at = now_ms()
         self.keep: dict[Stream, frozenset[str]] = {}  # by Kafka key, so the others are never parsed
         self._runner, self._consumer = runner, consumer
         self._partitions = self._assign(settings)

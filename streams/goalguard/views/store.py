@@ -7,10 +7,6 @@ Python. A score only ever orders.
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from redis.asyncio import Redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
-
 from goalguard.errors import UserError
 from goalguard.settings import Settings
 
@@ -25,6 +21,11 @@ BAD_URL = (
 
 class Store:
     def __init__(self, settings: Settings, timeout_s: float) -> None:
+        # These are imported late, since the incident report uses the views' timeline and needs no Redis.
+        from redis.asyncio import Redis
+        from redis.asyncio.retry import Retry
+        from redis.backoff import NoBackoff
+
         if not settings.redis:
             raise UserError("The view agent needs GOALGUARD_REDIS.")
         try:

@@ -5,6 +5,7 @@ Marks are members of sorted sets, so a record that is read twice leaves one mark
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter
@@ -13,7 +14,7 @@ from goalguard.views import stops
 from goalguard.views.records import Record, parsed
 from goalguard.views.store import Store
 from goalguard_schemas.amounts import Amount
-from goalguard_schemas.base import PROBE, Model
+from goalguard_schemas.base import PROBE, Model, Part
 from goalguard_schemas.decisions import Answer, Decision
 from goalguard_schemas.events import EVENT, Order, Reported
 from goalguard_schemas.reports import Goal, Outcome, Report
@@ -26,7 +27,10 @@ KEEP_MS = (EVENTS.retention_days or 0) * DAY_MS
 KINDS = ("routine", "notable")
 
 
-class Level(Model):
+@dataclass(slots=True)
+class Level(Part):
+    """One report, as far as a timeline needs it. It is no pydantic model, as a replay keeps thousands in memory."""
+
     type: Literal["level"]
     at: int
     meter: str
@@ -58,6 +62,7 @@ class Ordered(Model):
 
 
 TimelineRecord = Level | Decided | Ordered
+_MARK: TypeAdapter[TimelineRecord] = TypeAdapter(Annotated[TimelineRecord, Field(discriminator="type")])
 _MARKS: TypeAdapter[list[TimelineRecord]] = TypeAdapter(list[Annotated[TimelineRecord, Field(discriminator="type")]])
 
 
@@ -144,7 +149,7 @@ async def write_decisions(store: Store, pipe: Any, records: Sequence[Record]) ->
 def _add(store: Store, pipe: Any, marks: list[tuple[str, str, TimelineRecord]]) -> None:
     by_key = defaultdict[str, dict[str, int]](dict)
     for session, kind, mark in marks:
-        by_key[store.key(kind, session)][mark.model_dump_json(exclude_defaults=True)] = mark.at
+        by_key[store.key(kind, session)][_MARK.dump_json(mark, exclude_defaults=True).decode()] = mark.at
     for key, members in by_key.items():
         pipe.zadd(key, members)
         pipe.zremrangebyrank(key, 0, -MAX_MARKS - 1)

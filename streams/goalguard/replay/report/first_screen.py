@@ -1,5 +1,6 @@
 """The top of the report, which tells the incident within one screen of a phone."""
 
+import math
 import re
 
 from goalguard.formats.times import show_time
@@ -17,15 +18,16 @@ def draw(period: Period, policy: str | None) -> list[str]:
     parts: list[str] = [tag("h1", text.title(incident)), _with_whole_names(text.culprits(incident))]
     if incident is None:
         return [*parts, _chart(period, None, [], policy)]
-    moments = text.moments(period, incident, policy)
+    moments = text.moments(period, incident)
     rows = (
         tag("li", tag(f"i.{moment.kind}", str(number)), tag("time", text.clock(moment.at)), _sentence(moment))
         for number, moment in enumerate(moments, 1)
     )
     parts += [tiles(text.figures(incident)), _chart(period, incident, moments, policy), tag("ol.moments", *rows)]
     if policy and incident.spent:
-        saving, when = text.what_if(incident, policy)
-        parts.append(tag("p.note.policy" if incident.saved else "p.note.warn", tag("b", saving), " ", when))
+        saving, how = text.what_if(incident, policy)
+        kind = "p.note.policy" if incident.saved else "p.note.warn"
+        parts.append(tag(kind, tag("b", f"What if: {saving}"), " ", how))
     return parts
 
 
@@ -55,7 +57,9 @@ def _chart(period: Period, incident: Incident | None, moments: list[text.Moment]
     for charge in period.charges.between(start, end, sessions):
         rates[(charge.at - start) * count // length] += charge.picos * count * MINUTE / length
         saved[(charge.at - start) * count // length] += charge.after_stop * count * MINUTE / length if policy else 0
-    top = max(*rates, 1)
+    highest = max(*rates, text.CENT)
+    step = 10 ** math.floor(math.log10(highest))
+    top = math.ceil(highest / step) * step  # a round number, which nobody takes for one more measured rate
 
     def x(at: int) -> str:
         return f"{100 * (at - start) / length:.1f}%"
@@ -68,13 +72,17 @@ def _chart(period: Period, incident: Incident | None, moments: list[text.Moment]
 
     shapes = [bar("saved", index, rate) for index, rate in enumerate(rates) if saved[index]]
     shapes += [bar("spent", index, rate - saved[index]) for index, rate in enumerate(rates) if rate > saved[index]]
-    keys = [tag("span.spent", "spend")]
+    keys = [tag("span.spent", "spend a minute")]
+    if any(saved):
+        keys = [tag("span", "A minute:"), tag("span.spent", "spent anyway"), tag("span.saved", "would be saved")]
     if incident and incident.usual is not None:
         y = f"{100 - 100 * incident.usual / top:.1f}%"
-        shapes.append(tag("line.usual", x1=0, x2="100%", y1=y, y2=y))
-        keys.append(tag("span.usual", "usual"))
-    if any(saved):
-        keys.append(tag("span.saved", "would be saved"))
+        shapes += [tag("line.usual", x1=0, x2="100%", y1=y, y2=y), tag("text.usual", "usual rate", y=y, dy=-5)]
+    if policy and incident and incident.blocks and incident.blocks[0].at >= start:
+        # It did not happen, so it has no number among the moments.
+        where = x(incident.blocks[0].at)
+        line = tag("line", x1=where, x2=where, y1=-26, y2="100%")
+        shapes.append(tag("g.policy", line, tag("text", "what if", x=where, y=-29)))
     gap, place = length // 15, start - length
     for number, moment in enumerate(moments, 1):
         if moment.at <= end:
@@ -84,7 +92,8 @@ def _chart(period: Period, incident: Incident | None, moments: list[text.Moment]
             label = tag("circle", cx=x(place), cy=-12, r=8), tag("text", str(number), x=x(place), y=-8)
             shapes.append(tag(f"g.{moment.kind}", line, *label))
     part = slice(11, 19) if length < 12 * HOUR else slice(5, 16)  # the time of day, or the date too
-    times = (tag("span", show_time(at)[part]) for at in (start, (start + end) // 2, end))
+    times = (tag("span", show_time(at)[part]) for at in (start, end))
     plot = tag("svg", *shapes, role="img", **{"aria-label": "Spend a minute"})
-    scale = tag("div.scale", tag("span", text.usd(round(top)), tag("small", "a minute")), tag("span", "$0"))
-    return tag("figure.rate", scale, plot, tag("div.axis", *times), tag("figcaption", *keys))
+    scale = tag("div.scale", tag("span", text.usd(top).removesuffix(".00")), tag("span", "$0"))
+    axis = tag("div.axis", *times)
+    return tag("figure.rate.tried" if policy else "figure.rate", scale, plot, axis, tag("figcaption", *keys))
