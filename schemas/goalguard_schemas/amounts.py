@@ -32,7 +32,7 @@ class Amount:
         return Amount(self.tokens * times, self.picos * times)
 
     def __bool__(self) -> bool:
-        return bool(self.tokens or self.picos)
+        return self.tokens != 0 or self.picos != 0
 
     def at_least(self, other: Amount) -> Amount:
         return Amount(max(self.tokens, other.tokens), max(self.picos, other.picos))

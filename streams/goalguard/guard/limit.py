@@ -57,7 +57,8 @@ class Limit:
 
     def allowed_in(self, ctx: RuleContext) -> int | None:
         """The number that the session is judged by: the lower of the policy's and its own."""
-        policy, own = self.allowed(ctx.limits), self.own(ctx.session.report)
+        policy, report = self.allowed(ctx.limits), ctx.session.report
+        own = self.own(report) if report.limits else None  # few sessions have any, and this runs ten times a report
         if own is None:
             return policy
         if policy is None or ctx.limits.dry_run:

@@ -80,18 +80,20 @@ class Review:
         after_stop = charged if request.has_real_stop else NOTHING
         if story and goal and story.phase != "complete":
             more = NOTHING if spent is None else story.count_up_to(spent)
-            after_stop = charged.at_most(more) if story.has_real_stop else after_stop
+            for_goal = NOTHING if charged is NOTHING else charged.at_most(more)
+            after_stop = for_goal if story.has_real_stop else after_stop
             if in_period:
-                story.charge(charged.at_most(more))
-                if not story.shown and story.stop:  # before the period, but the goal's part in it is read with that
+                if charged is not NOTHING:
+                    story.charge(for_goal)
+                if not story.shown and story.stop:  # it came before the period, but explains the goal's part in it
                     self._tell(story.session, story.stop.at, story.stop.decision, None)
                 story.shown = True
-            self._follow(story, at, session, goal, story.spent + more)
-            if self._charges and in_period and goal.phase == "complete":
+            self._follow(story, at, session, goal, story.spent if more is NOTHING else story.spent + more)
+            if goal.phase == "complete" and in_period and self._charges:
                 self._charges.completed.add((session.key, goal.id))
         if self._charges and in_period:
             self._charges.labels[session.key] = session.labels
-            if charged:
+            if charged is not NOTHING:
                 self._charges.add(at, session.key, goal.id if goal else None, charged.picos, after_stop.picos)
         return story
 
@@ -158,7 +160,7 @@ class Review:
         totals.saw(at)
         totals.sessions += not track.shown
         track.shown = True
-        if charged:
+        if charged is not NOTHING:
             totals.spent += charged
             totals.estimated |= session.tokens.estimated
 
@@ -193,7 +195,7 @@ class Review:
         if request is None:
             request = track.request = self._begin(session, None, at)
             track.stretch_began_at = session.stretch_began_at
-        if not charged:
+        if charged is NOTHING:
             return request
         if self._scope.covers(at):
             request.charge(charged)
@@ -218,11 +220,16 @@ class Review:
 
 
 def _advance(track: Track, session: Session, withheld: Amount) -> Amount:
-    """Brings the track up to the session's record, and returns what was charged since it last was."""
+    """Brings the track up to the session's record, and returns what was charged since it last was.
+
+    Half of all reports charge nothing. They give the object `NOTHING` itself, which is quick to test for.
+    """
     if track.epoch != session.epoch:  # the guard forgot the session, and its totals began again
         track.epoch, track.total = session.epoch, track.withheld
     track.control, track.withheld = session.control, withheld
     total = session.tokens.total + withheld if withheld is not NOTHING else session.tokens.total
+    if total is track.total or total == track.total:
+        return NOTHING
     charged, track.total = total - track.total, total
     return charged
 

@@ -66,6 +66,8 @@ class Story:
     def count_up_to(self, counted: Amount) -> Amount:
         """Takes the guard's count of the goal's spend, and returns what that adds."""
         before, self.counted = self.counted, counted
+        if counted is before:
+            return NOTHING
         return counted - before if counted.tokens >= before.tokens else counted
 
     def charge(self, amount: Amount) -> None:
