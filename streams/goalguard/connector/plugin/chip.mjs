@@ -75,6 +75,8 @@ export function view(host, session) {
 
   if (host.failure) return { ...warned('Not guarded', brokenText(host), 'bad'), state: 'broken' }
   if (stops.length) {
+    if (code === 'repeating' && session?.loops.lastRepeated)
+      shown.notes.unshift(`It was repeating: ${session.loops.lastRepeated}`)
     if (line.lost && stops[0].code !== host.link.contact.code) shown.notes.push(line.text)
     return warned(titleOf(stops[0]), texts[0], TONES[stops[0].state] ?? 'quiet')
   }

@@ -30,7 +30,7 @@
         max-width: calc(var(--dsh-composer-card-max-width, 100%) - 4 * var(--dsh-composer-dock-inset, 0px)) }
       .gg-notice .gg-dot { margin: 6px 3px 0 0 }
       /* On a phone the button goes below the text, and a long text scrolls, so the conversation stays in view. */
-      .gg-notice > div { flex: 1 1 min(24em, 100% - 24px); min-width: 0; max-height: 18vh; overflow-y: auto }
+      .gg-notice > div { flex: 1 1 min(24em, 100% - 24px); min-width: 0; max-height: 21vh; overflow-y: auto }
       .gg-notice b { font-weight: 600; margin-right: 8px }
       .gg-notice button { align-self: center; margin-left: auto; padding: 4px 12px; border-radius: 999px;
         color: var(--dsw-alias-label-primary-foreground); background: var(--dsw-alias-button-primary-fill) }

@@ -1,6 +1,6 @@
 // `maxRepeatedSteps`: warns an agent whose steps bring nothing new, and then stops it. One that polls is slowed down.
-// This never asks the guard, which learns of a stop from the count in the next report. What is being repeated is told
-// to the model alone.
+// This never asks the guard, which learns of a stop from the count in the next report. What is being repeated never
+// leaves the host.
 import { randomUUID } from 'node:crypto'
 import path from 'node:path'
 import { warn } from './faults.mjs'
@@ -60,6 +60,8 @@ class Watch {
 export class Loops {
   /** @type {Map<string, Watch>} */
   #watches = new Map()
+  /** The root agent's latest call that brought nothing new, for the chip. */
+  lastRepeated = ''
   #session
 
   /** @param {import('./session.mjs').Session} session */
@@ -187,6 +189,7 @@ export class Loops {
     if (judged.isNew) watch.copies = 0
     if (judged.isNew && judged.call.name !== 'send_message') return
     const quote = judged.call.text.slice(0, MAX_QUOTE_LENGTH).replace(/\s+/g, ' ').toWellFormed()
+    if (watch.log === this.#session.round) this.lastRepeated = quote
     watch.repeated = [...watch.repeated.filter(other => other !== quote), quote].slice(-MAX_QUOTED)
   }
 

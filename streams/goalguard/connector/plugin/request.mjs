@@ -60,7 +60,7 @@ export function requestNote(session, withDetail) {
   // An approval is news only until some of it is spent.
   if (asked?.state === 'approved' && asked.total === session.meter.total) {
     if (stop?.ends === 'room') return `${asked.message} The next model call still does not fit. ${INVITATION}`
-    return session.busy ? undefined : asked.message
+    return session.busy ? undefined : `${asked.message} To go on, ${stop ? 'type /goal resume' : 'send a message'}.`
   }
   if (stop?.ends !== 'room') return undefined
   if (!asked || asked.state === 'approved' || asked.state === 'expired') return INVITATION
