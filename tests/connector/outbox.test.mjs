@@ -113,8 +113,8 @@ test('with no usable disk, reports still go out from memory', () => {
 
 test('under a new instance, a dead meter reports only what the old one was not charged', () => {
   const first = new Outbox(scratch())
-  const paid = { instance: 'old', usage: { 'lab/listed': [1000, 400, 0, 0] } }
-  first.add(report('dead', 5), true, paid)
+  const paid = { instance: 'old', usage: { 'lab/listed': [1000, 400, 0, 0] }, calls: { 'lab/listed': 2 } }
+  first.add({ ...report('dead', 5), calls: { 'lab/listed': 3 } }, true, paid)
   first.add(report('restarted', 5), true, paid)
   const outbox = adopter(first.directory)
   outbox.readdress('old', [])
@@ -124,6 +124,7 @@ test('under a new instance, a dead meter reports only what the old one was not c
     outbox.entries.map(({ report }) => report.usage),
     [{ 'lab/listed': [200, 0, 18000, 0] }],
   )
+  assert.deepEqual(outbox.entries[0].report.calls, { 'lab/listed': 1 })
 })
 
 test('on a full disk an adopted file is read once, and kept until its reports are safe', t => {

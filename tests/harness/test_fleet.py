@@ -1,11 +1,13 @@
 """Shared budgets, halts and an operator's orders, on real harnesses."""
 
 import json
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 
+from goalguard.connector.install import label_repo
 from goalguard.demo.model import say
 from tests.harness.desk import Desk, delegate, each_round, set_policy, step
 from tests.services import wait_for
@@ -83,6 +85,30 @@ def test_a_halt_stops_children_and_a_release_resumes_the_goal(desk, guard):
     finally:
         guard.cli("release", halt["halt"]["id"], "--reason", "over")
     chat.wait(lambda: 2 in chat.rounds)
+
+
+def test_a_halt_of_a_repository_stops_its_sessions_old_and_new_and_no_others(desk, guard):
+    def chat_in(repo):
+        subprocess.run(["git", "-C", desk.cwd, "config", "remote.origin.url", f"https://me:pw@git.test/{repo}.git"])
+        chat = desk.new_chat()
+        desk.script = lambda call: say("ok")
+        chat.ask("hello")
+        return chat
+
+    subprocess.run(["git", "init", "-q", desk.cwd], check=True)
+    label_repo(desk.home, True)
+    shop, docs = chat_in("acme/shop"), chat_in("acme/docs")
+    halt = json.loads(guard.cli("halt", "--label", "repo=acme/shop", "--reason", "incident", "--yes", "--json").stdout)
+    try:
+        assert halt["confirmed"] == [desk.instance]
+        shop.ask("and now?")
+        docs.ask("and now?")
+        assert shop.told("(halted)") and chat_in("acme/shop").told("(halted)")
+        assert not any("(halted)" in str(row) for row in docs.rows)
+    finally:
+        guard.cli("release", halt["halt"]["id"], "--reason", "over")
+        label_repo(desk.home, False)
+    wait_for(lambda: guard.api("GET", "/report?label=repo=acme/docs&fresh=true").json()["total"]["calls"] == 2)
 
 
 def order(guard, chat, action):

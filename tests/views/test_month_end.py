@@ -21,6 +21,7 @@ overrides:
   - {{match: {{repo: acme/small}}, limits: {{maxTokens: 1000}}}}
 budgets:
   - {{name: repos, match: {{env: desk}}, per: repo, window: day, timeZone: {NOON_ZONE}, maxUsd: 10}}
+  - {{name: small, match: {{repo: acme/small}}, window: day, maxUsd: 10}}
   - {{name: people, match: {{env: laptop}}, per: user, window: day, timeZone: {NOON_ZONE}, maxUsd: 10}}
 """
 
@@ -112,6 +113,7 @@ def test_one_host_in_two_repositories_is_booked_limited_and_halted_by_each(stack
         spend(small, 1)
         spend(host.session(), 3)
         assert (shop.gate().decision.code, small.gate().decision.code) == ("ok", "token-budget")
+        assert host.expect("briefing", test=lambda briefing: briefing.reserves.keys() == {"repos", "small"})
         expected = {"acme/two": (2, "0.0024"), "acme/small": (1, "0.0012"), "unlabelled": (3, "0.0036")}
         wait_for(lambda: report(stack, "two", "repo") == expected)
         wait_for(lambda: pools(stack, "repos") == {repo: usd for repo, (_, usd) in expected.items()})

@@ -13,16 +13,21 @@ const MAX_BUCKET_TOKENS = MAX_CALL_TOKENS / (2 * BUCKETS.length)
 
 /**
  * @typedef {Record<string, number[]>} Usage
- * @typedef {{ instance: string, usage: Usage }} Paid What Kafka is known to hold, and under which instance.
+ * @typedef {{ usage: Usage, calls?: Record<string, number> }} Totals
+ * @typedef {Totals & { instance: string }} Paid What Kafka is known to hold, and under which instance.
  */
 
 const newId = () => randomUUID().replaceAll('-', '').slice(0, 16)
 
-/** @param {Usage} usage @param {Paid} paid @returns {Usage} */
-export function unpaid(usage, paid) {
+/** @param {Totals} totals @param {Paid} paid @returns {Required<Totals>} */
+export function unpaid({ usage, calls = {} }, paid) {
   const less = (/** @type {string} */ model) =>
     usage[model].map((tokens, index) => Math.max(tokens - (paid.usage[model]?.[index] ?? 0), 0))
-  return Object.fromEntries(Object.keys(usage).map(model => [model, less(model)]))
+  const fewer = (/** @type {string} */ name) => Math.max(calls[name] - (paid.calls?.[name] ?? 0), 0)
+  return {
+    usage: Object.fromEntries(Object.keys(usage).map(model => [model, less(model)])),
+    calls: Object.fromEntries(Object.keys(calls).map(name => [name, fewer(name)])),
+  }
 }
 
 export class Meter {
@@ -52,9 +57,10 @@ export class Meter {
 
   /** Becomes a new meter that holds only what was not yet charged. @param {Paid} paid */
   restart(paid) {
-    this.#usage = new Map(Object.entries(unpaid(this.usage, paid)))
+    const { usage, calls } = unpaid(this, paid)
+    this.#usage = new Map(Object.entries(usage))
     this.total = [...this.#usage.values()].flat().reduce((sum, part) => sum + part, 0)
-    this.calls = {}
+    this.calls = calls
     this.id = newId()
     this.paid = undefined
     this.#minted = now()

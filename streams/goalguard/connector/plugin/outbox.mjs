@@ -72,7 +72,7 @@ export class Outbox {
       if (restarted.includes(report.meter)) return []
       const earlier = latest.get(report.meter)
       return earlier
-        ? { at, report: { ...report, usage: unpaid(report.usage, earlier) }, kept }
+        ? { at, report: { ...report, ...unpaid(report, earlier) }, kept }
         : { at, report, paid, kept }
     })
     this.#rewrite()

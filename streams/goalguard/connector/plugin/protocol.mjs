@@ -14,7 +14,7 @@ export { AUTO_RESUMED_PAUSES as DEFERRALS, WORK_PAUSES as WAITS } from './consta
  *   watched: boolean }} Round
  * @typedef {{ id: string, child: string, state: 'running' | 'settled' | 'lost' | 'acknowledged' }} Run
  * @typedef {{ meter: string, seq: number, gate?: { id: number, kind: GateKind }, heartbeat?: boolean,
- *   usage: Record<string, number[]>, [level: string]: unknown }} Report
+ *   usage: Record<string, number[]>, calls?: Record<string, number>, [level: string]: unknown }} Report
  *
  * @typedef {{ id?: string, action: 'allow' | 'pause' | 'resume' | 'block' | 'deny', code: string, message: string,
  *   detail?: string, rule?: string | null, figures?: Record<string, number | string>,

@@ -12,10 +12,10 @@ const REMOTE = new RegExp(String.raw`^(?:${URL_START}|${SCP_START})/*([^@:?#]+?)
 /**
  * Nothing unless the home was connected with `--label-repo`. It is read once, so a session cannot change its own.
  * @param {import('./home.mjs').Home} home
- * @param {string | undefined} workspace
+ * @param {string} workspace
  */
 export function repoOf(home, workspace) {
-  if (!workspace || !home.read('label-repo')) return
+  if (!home.read('label-repo')) return
   const { stdout } = spawnSync('git', ['-C', workspace, 'remote', '-v'], { encoding: 'utf8', timeout: TIMEOUT_MS })
   const [, remote = ''] = /^origin\t(\S+)/m.exec(stdout) ?? /\t(\S+)/.exec(stdout) ?? []
   const name = REMOTE.exec(remote)?.[1]

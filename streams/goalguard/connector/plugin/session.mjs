@@ -11,6 +11,7 @@ import { Loops } from './loops.mjs'
 import { Meter } from './meter.mjs'
 import { Person } from './person.mjs'
 import { CODE, DEFERRALS, ID, MAX_WORK } from './protocol.mjs'
+import { repoOf } from './repo.mjs'
 import { RoundLog } from './round.mjs'
 import { Runs } from './runs.mjs'
 import { PROMPT_MS, firstLine, status } from './status.mjs'
@@ -52,6 +53,7 @@ export class Session {
     this.agent = agent
     this.line = line
     this.home = line.home
+    this.repo = repoOf(line.home, agent.session.header.cwd ?? process.cwd())
     this.goal = new GoalWatch(ctx, agent, line.home)
     this.work = new Work(ctx, agent)
     this.round = new RoundLog(text => line.home.hash(text))
@@ -254,6 +256,7 @@ export class Session {
     return {
       session: home.fit(agent.id, ID),
       createdAt: agent.session.header.createdAt,
+      repo: this.repo,
       meter: meter.id,
       slept: sleptMs() - meter.sleptBefore,
       goal,

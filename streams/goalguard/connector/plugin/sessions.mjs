@@ -180,9 +180,9 @@ export class Sessions {
   }
 
   /** @param {import('./protocol.mjs').Report} report @param {string} instance */
-  acked({ meter, usage }, instance) {
+  acked({ meter, usage, calls }, instance) {
     const session = this.#byMeter.get(meter)
-    if (session) session.meter.paid = { instance, usage }
+    if (session) session.meter.paid = { instance, usage, calls }
   }
 
   /** @param {import('./protocol.mjs').Briefing} briefing */
