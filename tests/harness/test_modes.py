@@ -98,7 +98,7 @@ class Stage:
 
     def __init__(self, web, team):
         self.web, self.team, self.stories = web, team, {}
-        self.child = lambda call: say("Found nothing.")
+        self.child = lambda call: say("Done.")
         web.script = team.script = self._reply
 
     def _reply(self, call):
@@ -177,8 +177,8 @@ def test_polls_are_spaced_out_after_the_sixth_and_never_stopped(stage):
         chat.type("wait for it")
     for chat in chats:
         chat.wait(lambda chat=chat: chat.finished)
-        *_, sixth, seventh, end = (call.at for call in chat.calls)
-        assert (chat.id, seventh - sixth >= 5, end - seventh >= 10) == (chat.id, True, True)
+        *_, before_sixth, before_seventh, end = (call.at for call in chat.calls)
+        assert (chat.id, before_seventh - before_sixth >= 5, end - before_seventh >= 10) == (chat.id, True, True)
         assert not warnings(chat.calls)
 
 
@@ -195,12 +195,19 @@ def delegate_and_complete(mode, chat):
     while not call.round:
         call = yield say("waiting")
     call = yield mode.call(tool("goal_quiescence_ack", run_id=run))
-    assert "Found nothing." in "".join(call.results + call.texts)
+    assert "Found a bug." in "".join(call.results + call.texts)
     yield complete()
 
 
 @each(STANDARD, PTC, CORDIS, TEAMS, WORKFLOWS)
 def test_a_goal_that_used_a_subagent_is_completed_once_its_result_is_read(stage, mode):
+    def report_and_end(call):
+        if call.results or mode is WORKFLOWS:
+            return say("Done.")
+        to = {"target": "lead"} if mode is TEAMS else {"agent_id": chat.id}
+        return mode.call(tool("send_message", message="Found a bug.", **to))
+
+    stage.child = report_and_end
     chat = stage.open(mode, delegate_and_complete)
     chat.allow_workflows()
     chat.command("/goal Get the build green")

@@ -193,9 +193,9 @@ function list(pending) {
  * @param {any} header
  */
 function findingIn(tool, args, header) {
-  return tool === 'send_message' && header.parentSession && (args?.agent_id ?? args?.target) === header.parentSession
-    ? String(args.message)
-    : undefined
+  // In a team, the parent goes by the name "lead".
+  const isToParent = header.parentSession && [header.parentSession, 'lead'].includes(args?.agent_id ?? args?.target)
+  return tool === 'send_message' && isToParent ? String(args.message) : undefined
 }
 
 /** @param {Context} ctx @param {Run} run */
@@ -226,6 +226,7 @@ async function readBack(ctx, child) {
     const sent = []
     for (const { type, data } of events.slice(inheritedEventCount)) {
       if (type === 'assistant/message') closings.set(data.turn, textOf(data.message.content))
+      if (type === 'tool/ptc-dispatch') sent.push(findingIn(data.name, data.arguments, session))
       if (type === 'tool/call' && data.name === 'send_message') {
         sent.push(safely("read a child's message", () => findingIn(data.name, JSON.parse(data.arguments), session))())
       }

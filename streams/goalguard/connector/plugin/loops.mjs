@@ -130,7 +130,8 @@ export class Loops {
       return { warning: notice(agent, warning(watch, limit)) }
     }
     const waitMs = Math.min(FIRST_GAP_MS * 2 ** (polls - FREE_POLLS), LONGEST_GAP_MS) - spentMs
-    return polled && polls >= FREE_POLLS && waitMs > 0 ? { waitMs } : {}
+    // A message that came during the look at the files must not wait.
+    return polled && polls >= FREE_POLLS && waitMs > 0 && !agent.inbox.nextStep.length ? { waitMs } : {}
   }
 
   /** A stopped child may be given another task. The root's count stays until it hears news. @param {Agent} agent */
