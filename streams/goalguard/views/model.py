@@ -15,6 +15,7 @@ from goalguard.clock import now_ms
 from goalguard.control import Control, History, matches
 from goalguard.formats.times import read_time
 from goalguard.guard.state import Session
+from goalguard.ledger.spikes import TEAM
 from goalguard.ledger.state import PoolTotals
 from goalguard.ledger.windows import MINUTE
 from goalguard.settings import Settings
@@ -165,7 +166,7 @@ class ReadModel:
         async with self._reading() as reading:
             store, view = reading.store, reading.view
             fleet = await instances.page(self._roster, within, limit)
-            spent = rates.rank(await self._last_minute(reading), within, "instance").sessions
+            spent = (await self._rank(reading, within, TEAM)).sessions
             rows = await reading.rows(spent.fastest(MAX_SPENDERS))
             spenders = [Spender(**dict(Sum.of(spent.amounts[row.key])), session=row) for row in rows]
             return Status(
@@ -183,7 +184,7 @@ class ReadModel:
         """Who spent most in the last minute. With `minutes`, also each of that many minutes by the label `by`."""
         async with self._reading() as reading:
             reading.require_spend()
-            spent = rates.rank(await self._last_minute(reading), within, by)
+            spent = await self._rank(reading, within, by)
             chart = None
             if minutes:
                 starts = rates.whole_before(reading.view.as_of, MINUTE, minutes)
@@ -288,6 +289,11 @@ class ReadModel:
         return Pools(
             reading.store, self._history.latest, reading.view.moment, within, labels, self._roster, last_minute
         )
+
+    async def _rank(self, reading: _Reading, within: Within, by: str) -> rates.LastMinute:
+        if not await self._last_minute(reading):
+            return rates.LastMinute()
+        return await self._recent.rank(within, by)
 
     async def _last_minute(self, reading: _Reading) -> list[Charge]:
         """It ends at the view's `as_of`. Later spend has not all arrived, and so rates up to the present would dip."""

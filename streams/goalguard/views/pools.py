@@ -15,6 +15,7 @@ from goalguard.ledger.windows import HOUR, MINUTE, QUARTER, bounds
 from goalguard.views import spend
 from goalguard.views.records import Record, latest, parsed
 from goalguard.views.roster import Roster
+from goalguard.views.slices import slices
 from goalguard.views.spend import Charge, Detail
 from goalguard.views.store import Store
 from goalguard_schemas.amounts import NOTHING, Amount, to_usd
@@ -178,9 +179,11 @@ class Pools:
     async def _hourly_rates(self, budget: Budget) -> dict[str, Amount]:
         """By pool. Sessions that have just been halted will spend no more, whatever they did before."""
         rates = defaultdict[str, Amount](Amount)
-        for charge in await self.last_minute():
-            if charge.carries(budget.match) and not any(charge.carries(halt.labels) for halt in self.control.halts):
-                rates[_pool_of(budget, charge)] += charge.amount * (HOUR // MINUTE)
+        halts = self.control.halts
+        async for some in slices(await self.last_minute()):
+            for charge in some:
+                if charge.carries(budget.match) and not any(charge.carries(halt.labels) for halt in halts):
+                    rates[_pool_of(budget, charge)] += charge.amount * (HOUR // MINUTE)
         return rates
 
     async def _estimated(self, budget: Budget) -> dict[str, Amount]:

@@ -1,13 +1,15 @@
 """Who is spending fastest now, and how spend has gone minute by minute."""
 
+import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from goalguard.ledger.windows import MINUTE
 from goalguard.views import spend
 from goalguard.views.pools import Sum
 from goalguard.views.sessions import SessionRow
+from goalguard.views.slices import slices
 from goalguard.views.spend import Charge, Detail
 from goalguard.views.store import Store
 from goalguard_schemas.amounts import NOTHING, Amount, to_usd
@@ -80,26 +82,34 @@ class Recent:
     def __init__(self) -> None:
         self._until = 0
         self._charges: list[Charge] = []
+        self._ranked: dict[tuple[object, ...], LastMinute] = {}
+        self._turn = asyncio.Lock()  # a console's requests come together, and all would do the same work
 
     async def read(self, store: Store, until: int, not_before: int) -> list[Charge]:
         """The minute ends at `until`, or a moment sooner, though never before `not_before`."""
-        if not max(until - REUSE_MS, not_before) <= self._until <= until:
-            sums: dict[str, Charge] = {}
-            async for charge in spend.latest(store, until - MINUTE, until):
-                spend.add_to(sums, charge.session, charge)
-            self._until, self._charges = until, list(sums.values())
-        return self._charges
+        async with self._turn:
+            if not max(until - REUSE_MS, not_before) <= self._until <= until:
+                sums: dict[str, Charge] = {}
+                async for charge in spend.latest(store, until - MINUTE, until):
+                    spend.add_to(sums, charge.session, charge)
+                self._until, self._charges, self._ranked = until, list(sums.values()), {}
+            return self._charges
 
-
-def rank(charges: Iterable[Charge], within: Mapping[str, str], by: str) -> LastMinute:
-    """Adds up the last minute's charges, with groups by the label `by`."""
-    found = LastMinute()
-    for charge in charges:
-        if charge.carries(within):
-            found.groups.add(charge.value_of(by), charge)
-            found.instances.add(charge.instance, charge)
-            found.sessions.add(charge.session, charge)
-    return found
+    async def rank(self, within: Mapping[str, str], by: str) -> LastMinute:
+        """Adds up the charges that were last read, with groups by the label `by`."""
+        key = by, *within.items()
+        async with self._turn:
+            if key not in self._ranked:
+                found = LastMinute()
+                async for some in slices(self._charges):
+                    for charge in (charge for charge in some if charge.carries(within)):
+                        found.groups.add(charge.value_of(by), charge)
+                        found.instances.add(charge.instance, charge)
+                        found.sessions.add(charge.session, charge)
+                if len(self._ranked) >= MAX_CACHED_SERIES:
+                    self._ranked.clear()
+                self._ranked[key] = found
+            return self._ranked[key]
 
 
 Picos = dict[str, int]  # by the value of a label

@@ -1,6 +1,5 @@
 """Spend added up by labels, model, instance, session, goal, day or month."""
 
-import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from operator import add
@@ -11,8 +10,8 @@ from goalguard.views import spend
 from goalguard.views.errors import QueryError
 from goalguard.views.period import Period
 from goalguard.views.pools import Pools, Sum
+from goalguard.views.slices import slices
 from goalguard.views.spend import Charge, Detail
-from goalguard.views.store import SCAN_ROWS
 from goalguard_schemas.amounts import NOTHING, Amount, to_usd
 from goalguard_schemas.base import Model
 from goalguard_schemas.policy import Budget
@@ -60,11 +59,11 @@ async def build(pools: Pools, by: Sequence[str], period: Period, budget: Budget 
     sums = await _add_up(pools, by, period, budget.match if budget else {}, now)
     ranked = sorted(sums.items(), key=lambda item: item[0] if by[0] in _DATES else (-item[1][_PICOS], item[0]))
     overall = [sum(row[index] for row in sums.values()) for index in _COLUMNS]
-    groups = []
-    for count, (names, row) in enumerate(ranked, 1):
-        groups.append(Group(**dict(_total(row)), group=dict(zip(by, names, strict=True))))
-        if count % SCAN_ROWS == 0:
-            await asyncio.sleep(0)  # gates are answered on this loop
+    groups = [
+        Group(**dict(_total(row)), group=dict(zip(by, names, strict=True)))
+        async for some in slices(ranked)
+        for names, row in some
+    ]
     corrections = [
         correction
         for pool in pools.control.adjustments.corrections

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable
+from difflib import get_close_matches
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -21,3 +22,11 @@ async def slices(items: Iterable[T]) -> AsyncIterator[list[T]]:
             await asyncio.sleep(PAUSE_S)
             began = time.monotonic()
         yield snapshot[start : start + SLICE]
+
+
+async def likeliest(typed: str, names: Iterable[str], most: int) -> list[str]:
+    """The names that may have been meant. Comparing one with a whole fleet's takes seconds."""
+    best: list[str] = []
+    async for some in slices(names):
+        best = get_close_matches(typed, best + some, most)
+    return best

@@ -19,6 +19,7 @@ from goalguard.clock import now_ms
 from goalguard.control import UNLABELLED, label, matches
 from goalguard.ledger.windows import DAY, HOUR, MINUTE
 from goalguard.views.records import Record, parsed
+from goalguard.views.slices import slices
 from goalguard.views.store import SCAN_ROWS, Store
 from goalguard_schemas.amounts import Amount
 from goalguard_schemas.base import PROBE
@@ -209,10 +210,9 @@ async def totals(store: Store) -> list[Charge]:
 async def latest(store: Store, since: int, until: int) -> AsyncIterator[Charge]:
     """Each session's spend after `since` and up to `until`, which must be within the last few minutes."""
     members = await store.redis.zrangebyscore(store.spend_latest, f"({since}", until)
-    for start in range(0, len(members), SCAN_ROWS):
-        for charge, _, _ in json.loads(f"[{','.join(members[start : start + SCAN_ROWS])}]"):
+    async for some in slices(members):
+        for charge, _, _ in json.loads(f"[{','.join(some)}]"):
             yield Charge(*charge)
-        await asyncio.sleep(0)  # gates are answered on this loop
 
 
 async def has_estimates(store: Store, since: int) -> bool:

@@ -4,14 +4,14 @@ Stops come from the decisions topic and resumes from the events topic, in no ord
 they come, in sets where a repeat changes nothing, and are paired when they are read.
 """
 
-import asyncio
 import json
 from collections import defaultdict
 from collections.abc import AsyncIterator, Container, Iterable
 from typing import Any, NamedTuple
 
 from goalguard.ledger.windows import MINUTE
-from goalguard.views.store import SCAN_ROWS, Store
+from goalguard.views.slices import slices
+from goalguard.views.store import Store
 from goalguard_schemas.base import Model
 from goalguard_schemas.decisions import Answer
 from goalguard_schemas.events import Reported
@@ -129,8 +129,7 @@ def _resumed_after(stop: _Stop, at: int, resumes: list[tuple[int, int]]) -> int 
 async def _read(store: Store, key: str, since: int) -> AsyncIterator[tuple[list[Any], int]]:
     """Oldest first."""
     found = await store.redis.zrangebyscore(key, since, "+inf", withscores=True)
-    for start in range(0, len(found), SCAN_ROWS):
-        members, times = zip(*found[start : start + SCAN_ROWS], strict=True)
+    async for some in slices(found):
+        members, times = zip(*some, strict=True)
         for fields, at in zip(json.loads(f"[{','.join(members)}]"), times, strict=True):
             yield fields, int(at)
-        await asyncio.sleep(0)  # gates are answered on this loop

@@ -5,9 +5,9 @@ cannot miss an action, and it can be read while Redis is down.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from itertools import groupby, islice
+from itertools import islice
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
@@ -26,6 +26,7 @@ from goalguard.ledger.balance import pool_name
 from goalguard.views import search
 from goalguard.views.errors import Unavailable
 from goalguard.views.orders import OrderOutcome
+from goalguard.views.slices import slices
 from goalguard_schemas import control as entries
 from goalguard_schemas.base import Model, Time
 
@@ -87,14 +88,12 @@ async def audit(
         orders = islice(filter(sight.sees, gateway.journal.all(entries.OrderGiven)), MAX_ROWS)
         searched = await _outcomes([[order] for order in orders], gateway)
 
-    def selected() -> Iterator[entries.Entry]:
-        for version, entry in reversed(gateway.history.entries.values()):
-            if entry.at < since or (before and version >= before) or name not in entry.who.casefold():
-                continue
-            if kind not in (None, _KINDS.get(entry.type, entry.type)) or not sight.sees(entry):
-                continue
-            if not words or _has_words(entry, words, searched.get(entry.id), gateway):
-                yield entry
+    def is_selected(version: int, entry: entries.Entry) -> bool:
+        if entry.at < since or (before and version >= before) or name not in entry.who.casefold():
+            return False
+        if kind not in (None, _KINDS.get(entry.type, entry.type)) or not sight.sees(entry):
+            return False
+        return not words or _has_words(entry, words, searched.get(entry.id), gateway)
 
     def row_id(entry: entries.Entry) -> str:
         # An order to many goals is an entry for each, which would bury all else. Only a search lists them one by one.
@@ -102,7 +101,14 @@ async def audit(
             return id_of_whole(entry.id)
         return entry.id
 
-    actions = [list(parts) for _, parts in islice(groupby(selected(), row_id), limit + 1)]
+    actions: list[list[entries.Entry]] = []
+    async for some in slices(reversed(gateway.history.entries.values())):
+        for entry in (entry for version, entry in some if is_selected(version, entry)):
+            if not actions or row_id(actions[-1][0]) != row_id(entry):
+                actions.append([])
+            actions[-1].append(entry)
+        if len(actions) > limit:
+            break
     outcomes = await _outcomes(actions[:limit], gateway)
     rows = [_row(parts, outcomes, gateway) for parts in actions[:limit]]
     return Audit(stale=stale, entries=rows, more=len(actions) > limit)

@@ -1,6 +1,5 @@
 """How many live goals a policy would stop, or set going, the moment that it is applied."""
 
-import asyncio
 from collections import Counter, defaultdict
 
 from goalguard.auth import Caller
@@ -9,10 +8,10 @@ from goalguard.formats.words import count, show_counts
 from goalguard.gateway.services import Services
 from goalguard.guard.preview import PolicyTrial
 from goalguard.views.documents import Document
+from goalguard.views.slices import slices
 from goalguard_schemas.base import Model
 from goalguard_schemas.policy import Policy
 
-GOALS_A_TURN = 50  # gates are answered on this loop
 MAX_TEAMS = 20
 
 
@@ -59,13 +58,12 @@ async def impact_of(policy: Policy, caller: Caller, gateway: Services) -> Impact
     totals = await gateway.view.pool_totals(sorted(keys))
     counts = {fate: defaultdict[str, Counter[str]](Counter) for fate in ("stops", "stops-turn", "resumes")}
     live = 0
-    for number, session in enumerate(sessions, 1):
-        fate, code = trial.fate_of(session, totals)
-        live += fate in ("stops", "goes-on")
-        if fate in counts:
-            counts[fate][session.labels.get("team", UNLABELLED)][code] += 1
-        if number % GOALS_A_TURN == 0:
-            await asyncio.sleep(0)
+    async for some in slices(sessions):
+        for session in some:
+            fate, code = trial.fate_of(session, totals)
+            live += fate in ("stops", "goes-on")
+            if fate in counts:
+                counts[fate][session.labels.get("team", UNLABELLED)][code] += 1
     stops, turns, resumes = map(Goals.of, counts.values())
     impact = Impact(view=view, live=live, stops=stops, stops_without_goal=turns, resumes=resumes)
     impact.message, impact.applied = impact.describe("would stop", "would let"), impact.describe("stops", "lets")

@@ -5,7 +5,6 @@ only if nobody outside their labels spends from it.
 """
 
 from contextlib import suppress
-from difflib import get_close_matches
 
 from fastapi import HTTPException
 
@@ -16,6 +15,7 @@ from goalguard.gateway.services import Services
 from goalguard.ledger.balance import pool_name
 from goalguard.views.errors import Unavailable
 from goalguard.views.pools import PoolRow, carried
+from goalguard.views.slices import likeliest
 from goalguard_schemas.base import pool_key
 from goalguard_schemas.policy import Budget
 
@@ -30,7 +30,7 @@ async def budget_named(name: str, caller: Caller, gateway: Services) -> Budget:
         return budgets[name]
     if not budgets:
         raise HTTPException(404, "The policy has no budgets. Add one, then run `goalguard policy apply`.")
-    raise HTTPException(404, f"The policy has no budget {name!r}.{_choices(name, 'budgets', list(budgets))}")
+    raise HTTPException(404, f"The policy has no budget {name!r}.{await _choices(name, 'budgets', list(budgets))}")
 
 
 async def choose(budget: Budget, scope: str | None, caller: Caller, gateway: Services) -> str:
@@ -97,14 +97,15 @@ async def _scope(budget: Budget, given: str | None, caller: Caller, gateway: Ser
     if given is None:
         if len(in_use or known) == 1:
             return next(iter(in_use or known))
-        choices = _choices("", "scopes", sorted(in_use or known))
+        choices = await _choices("", "scopes", sorted(in_use or known))
         raise HTTPException(400, f"{budget.name} has a pool for each {budget.per}. Name one with --scope.{choices}")
     if given not in known:
-        raise HTTPException(404, f"{budget.name} has no pool {given!r}.{_choices(given, 'scopes', sorted(known))}")
+        choices = await _choices(given, "scopes", sorted(known))
+        raise HTTPException(404, f"{budget.name} has no pool {given!r}.{choices}")
     return given
 
 
-def _choices(typed: str, what: str, names: list[str]) -> str:
+async def _choices(typed: str, what: str, names: list[str]) -> str:
     """The end of an error: the likeliest name, and then all of them."""
-    guess = "".join(f" Did you mean {name}?" for name in get_close_matches(typed, names, 1))
+    guess = "".join(f" Did you mean {name}?" for name in await likeliest(typed, names, 1))
     return f"{guess} The {what} are: {some_of(names, MAX_LISTED)}."

@@ -1,6 +1,5 @@
 """The routes that read, and the console's files. A token's labels narrow every answer, totals included."""
 
-import asyncio
 from importlib.resources import files
 from pathlib import PurePath
 from typing import Annotated
@@ -10,13 +9,13 @@ from pydantic import StringConstraints, TypeAdapter, ValidationError
 
 from goalguard.gateway.api.access import Gateway, Viewer
 from goalguard.ledger.spikes import TEAM
-from goalguard.views.documents import Budgets, Document, Explanation, InstancePage, SessionPage, Stops
+from goalguard.views.documents import Budgets, Explanation, InstancePage, SessionPage, Stops
 from goalguard.views.instances import InstanceSort
 from goalguard.views.model import ReadModel
 from goalguard.views.roster import InstanceState
 from goalguard.views.sessions import SessionSort, StateFilter
-from goalguard.views.store import SCAN_ROWS
-from goalguard_schemas.base import MAX_LABELS, LabelName, Labels
+from goalguard.views.slices import slices
+from goalguard_schemas.base import MAX_LABELS, LabelName, Labels, Model
 
 router = APIRouter()
 
@@ -62,20 +61,19 @@ Text = Annotated[str, Query(max_length=MAX_TEXT_CHARS)]
 Grouping = Annotated[str, StringConstraints(pattern=r"^(label:)?[A-Za-z][A-Za-z0-9_.-]{0,62}$")]
 
 
-async def _in_slices(document: Document, long_list: str) -> Response:
+async def in_slices(document: Model, *long_lists: str) -> Response:
     """The document as JSON. Writing all of a long list at once would keep this loop, and so the gates, waiting."""
-    items, rows = getattr(document, long_list), []
-    for start in range(0, len(items), SCAN_ROWS):
-        rows += [item.to_json() for item in items[start : start + SCAN_ROWS]]
-        await asyncio.sleep(0)
-    rest = document.model_dump_json(exclude={long_list}).encode().removeprefix(b"{")
-    return Response(b'{"%s":[%s],%s' % (long_list.encode(), b",".join(rows), rest), media_type="application/json")
+    fields = [document.model_dump_json(exclude=set(long_lists)).encode()[1:-1]]
+    for name in long_lists:
+        rows = [item.to_json() async for some in slices(getattr(document, name)) for item in some]
+        fields.append(b'"%s":[%s]' % (name.encode(), b",".join(rows)))
+    return Response(b"{%s}" % b",".join(filter(None, fields)), media_type="application/json")
 
 
 @router.get("/v1/status")
 async def status(within: Within, view: View, state: StateFilter | None = None, limit: Most = None) -> Response:
     """Gives the fleet at a glance: instances, sessions, and the latest alerts."""
-    return await _in_slices(await view.status(within, state, limit), "sessions")
+    return await in_slices(await view.status(within, state, limit), "sessions", "instances")
 
 
 @router.get("/v1/top")
@@ -87,7 +85,7 @@ async def top(
     minutes: Annotated[int, Query(ge=0, le=MAX_CHART_MINUTES)] = 0,
 ) -> Response:
     """Says who is spending fastest now."""
-    return await _in_slices(await view.top(within, by, limit, minutes), "sessions")
+    return await in_slices(await view.top(within, by, limit, minutes), "sessions")
 
 
 @router.get("/v1/stops")
@@ -149,7 +147,7 @@ async def report(
     """Adds up spend over a period, in groups."""
     names = list(dict.fromkeys(by))
     document = await view.report(within, names, since.strip(), until.strip(), time_zone.strip(), budget)
-    return await _in_slices(document, "groups")
+    return await in_slices(document, "groups")
 
 
 @router.get("/")

@@ -16,6 +16,7 @@ from goalguard.gateway.api.access import Gateway, Operator, Viewer
 from goalguard.gateway.api.bodies import Listing, Reason
 from goalguard.gateway.kafka.control_log import Conflict
 from goalguard.gateway.services import Services
+from goalguard.views.slices import slices
 from goalguard_schemas.base import Model
 from goalguard_schemas.control import Declined, Grant, Requested
 
@@ -56,8 +57,10 @@ async def listing(
 ) -> Requests:
     """Lists the open requests of the caller's instances, newest first, or with `all` the past ones too."""
     stale = await gateway.journal.refresh()
-    own = (request for request in gateway.journal.all(Requested) if caller.sees(request.labels))
-    wanted = [request for request in own if everything or state_of(request, gateway) == "pending"]
+    now, wanted = now_ms(), []
+    async for some in slices(gateway.journal.all(Requested)):
+        own = (request for request in some if (everything or request.expires > now) and caller.sees(request.labels))
+        wanted += [request for request in own if everything or state_of(request, gateway) == "pending"]
     return Requests(stale=stale, requests=[_row(request, caller, gateway) for request in wanted[:MAX_LISTED]])
 
 

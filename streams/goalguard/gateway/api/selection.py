@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from difflib import get_close_matches
 from typing import Annotated
 
 from fastapi import HTTPException
@@ -11,6 +10,7 @@ from pydantic import BeforeValidator
 from goalguard.auth import Caller
 from goalguard.formats.words import some_of
 from goalguard.gateway.services import Services
+from goalguard.views.slices import likeliest, slices
 from goalguard_schemas.base import Labels
 
 MAX_LISTED = 20
@@ -41,13 +41,14 @@ def within(labels: Mapping[str, str], caller: Caller) -> dict[str, str]:
 
 async def no_match(labels: Mapping[str, str], caller: Caller, gateway: Services) -> str:
     """Says that the labels match nothing, and which ones the caller's instances do have, the likeliest first."""
-    members = await gateway.roster.members(caller.labels)
-    pairs = {f"{name}={value}" for member in members for name, value in member.labels.items()}
-    if "instance" in labels:
-        pairs |= {f"instance={member.instance}" for member in members}
+    pairs = set[str]()
+    async for members in slices(await gateway.roster.members(caller.labels)):
+        pairs.update(f"{name}={value}" for member in members for name, value in member.labels.items())
+        if "instance" in labels:
+            pairs.update(f"instance={member.instance}" for member in members)
     if not pairs:
         return "Matches no instance. None with a label has connected in the last day."
     typed = [f"{name}={value}" for name, value in labels.items()]
-    meant = [pair for text in typed if text not in pairs for pair in get_close_matches(text.lower(), pairs, 3)]
+    meant = [pair for text in typed if text not in pairs for pair in await likeliest(text.lower(), pairs, 3)]
     listed = list(dict.fromkeys(meant + sorted(pairs)))
     return f"Matches no instance. The labels that exist are: {some_of(listed, MAX_LISTED)}."

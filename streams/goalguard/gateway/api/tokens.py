@@ -6,7 +6,7 @@ the ids that are revoked, which every gateway refuses.
 
 from typing import Literal
 
-from fastapi import APIRouter, HTTPException
+from fastapi import APIRouter, HTTPException, Response
 from pydantic import Field
 
 from goalguard import auth
@@ -14,9 +14,11 @@ from goalguard.auth import Caller
 from goalguard.clock import now_ms
 from goalguard.gateway.api.access import Admin, Gateway, Viewer
 from goalguard.gateway.api.bodies import Action, Lifetime, Reason
+from goalguard.gateway.api.read import in_slices
 from goalguard.gateway.api.undoing import undo
 from goalguard.gateway.kafka.control_log import Conflict
 from goalguard.gateway.services import Services
+from goalguard.views.slices import slices
 from goalguard_schemas.base import Labels, Model
 from goalguard_schemas.control import Role, TokenIssued, TokenRevoked
 
@@ -45,6 +47,10 @@ class TokenRow(Model):
     at: int
 
 
+class Tokens(Model):
+    tokens: list[TokenRow]
+
+
 class Created(TokenRow):
     token: str
 
@@ -62,9 +68,10 @@ async def me(caller: Viewer) -> dict[str, object]:
 
 
 @router.get("/tokens")
-async def listing(_: Admin, gateway: Gateway) -> dict[str, list[TokenRow]]:
+async def listing(_: Admin, gateway: Gateway) -> Response:
     """Lists the tokens that admins have made, newest first."""
-    return {"tokens": [_row(entry, gateway) for entry in gateway.journal.all(TokenIssued)]}
+    rows = [_row(entry, gateway) async for some in slices(gateway.journal.all(TokenIssued)) for entry in some]
+    return await in_slices(Tokens(tokens=rows), "tokens")
 
 
 @router.post("/tokens")
