@@ -37,9 +37,9 @@ ENROL_S = 10  # long enough for a gateway's restart
 BOOT_S = 120
 LOAD_S = 10  # for the connector to show itself, once the harness has started
 FIRST_ANSWER_S = 30
-LAST_ANSWER_S = 5
+LAST_ANSWER_S = 3
 SEND_S = 60
-AFTER_SIGNAL_S = 5  # for all that is left to do, as CI systems kill a cancelled job within about ten seconds
+AFTER_SIGNAL_S = 6  # for all that is left to do, as CI systems kill a cancelled job within about ten seconds
 SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 # goalguard's own settings, and whatever holds an OIDC token or can ask for one.
 CREDENTIALS = re.compile("^GOALGUARD_|ID_TOKEN|OIDC|_JWT")

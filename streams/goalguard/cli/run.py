@@ -27,6 +27,9 @@ T = TypeVar("T")
 EXIT_STATUSES = {"complete": 0, "timeout": 3, "blocked": 4, "paused": 4, "interrupted": 4, "unguarded": 5}
 MICROS_PER_USD = 10**6
 MAX_LIMIT = 10**15
+# The guard's messages are written for a person at a harness. A job has none, and nothing goes on after its end.
+COMMAND = r"(?<![\w/])/(goal|guard)\b"
+AFTERWARDS = f"{COMMAND}|by itself|next message"
 
 
 @app.command()
@@ -64,8 +67,8 @@ def run(
 
     route = {name: value for name, value in {"model": model, "provider": provider}.items() if value}
     job = Job(objective, {key: limit for key, limit in limits.items() if limit}, route, dsh_home, labels)
-    outcome = job.run(on_wait=lambda code, reason: errors.print(f"Waiting ({code}). {_for_a_job(reason)}"))
-    outcome.message = _for_a_job(outcome.message)
+    outcome = job.run(on_wait=lambda code, reason: errors.print(f"Waiting ({code}). {_without(COMMAND, reason)}"))
+    outcome.message = _without(AFTERWARDS, outcome.message)
     if json:
         print_json(vars(outcome))
     else:
@@ -105,10 +108,10 @@ def _append(file: Path, text: str) -> None:
         raise UserError(f"Cannot write {file}: {error.strerror}.") from None
 
 
-def _for_a_job(message: str) -> str:
-    """Leaves out each sentence that tells a person what to type, as nobody can."""
+def _without(pattern: str, message: str) -> str:
+    """The sentences of the message that do not have the pattern."""
     sentences = re.split(r"(?<=\.) ", message.removeprefix("goalguard: "))
-    text = " ".join(sentence for sentence in sentences if not re.search(r"(?<![\w/])/(goal|guard)\b", sentence))
+    text = " ".join(sentence for sentence in sentences if not re.search(pattern, sentence))
     return re.sub(r"^(the|this|an?) ", lambda word: word[0].capitalize(), text)
 
 

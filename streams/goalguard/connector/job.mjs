@@ -12,7 +12,6 @@ import { MICROS_PER_USD } from './plugin/figures.mjs'
  */
 
 const POLL_MS = 100
-const UNLOADED = { code: 'connector-unloaded', message: 'The harness unloaded the connector.' }
 
 export const name = 'goalguard-job'
 export const inject = ['goalguard', 'agents', 'goals']
@@ -56,7 +55,7 @@ export function apply(ctx, { session: id, folder, objective, limits }) {
   }
 
   /** @param {Session} session */
-  function figures({ channel, meter, goal, agent, busy }) {
+  function figures({ channel, meter, goal, agent, busy, ended }) {
     const exact = confirmed.tokens === meter.total
     const unconfirmedUsd = (channel.keeper.totals.usd - confirmed.hostMicros) / MICROS_PER_USD
     return {
@@ -67,15 +66,14 @@ export function apply(ctx, { session: id, folder, objective, limits }) {
       estimated: !exact || Object.keys(meter.usage).some(model => model.endsWith(ESTIMATED)),
       tokens: meter.total,
       usage: meter.usage,
-      final: stopping && exact && !busy && !host.link.outbox.entries.some(entry => entry.kept),
+      final: ended || (stopping && exact && !busy && !host.link.outbox.entries.some(entry => entry.kept)),
     }
   }
 
-  /** @param {{ code?: string, message?: string }} [problem] */
-  function write(problem = host.failure ?? followed?.fault) {
+  function write() {
     const { contact, welcome } = host.link
     instance = welcome?.instance ?? instance
-    if (contact.state === 'failed') problem = contact
+    const problem = contact.state === 'failed' ? contact : (host.failure ?? followed?.fault)
     const silence = welcome ? 'The gateway answers, but no worker does.' : 'There is no connection to the gateway.'
     const text = JSON.stringify({ ...(followed && figures(followed)), problem, contact: contact.message ?? silence })
     if (text === written) return
@@ -99,7 +97,9 @@ export function apply(ctx, { session: id, folder, objective, limits }) {
     safely('end the job', () => {
       clearInterval(timer)
       if (!followed) return
-      write(asked('stop') ? undefined : UNLOADED)
+      // A call that the shutdown cuts short is charged after this.
+      process.once('exit', safely('keep the last figures', write))
+      write()
       // If only the connector is going away, its goal must not run on.
       stopping = true
       if (live.get(id)) steer(followed)
