@@ -33,7 +33,7 @@ from goalguard.gateway.sockets.answer_router import AnswerRouter
 from goalguard.gateway.sockets.connection import admit
 from goalguard.gateway.sockets.presence import Announcer, fill_roster
 from goalguard.gateway.sockets.websocket import WebSocket
-from goalguard.gateway.trust.issuer import trusted_issuers
+from goalguard.gateway.trust import file as trust_file
 from goalguard.gateway.view_agent import keep_view_agent
 from goalguard.kafka import provision
 from goalguard.kafka.control_feed import ControlFeed, Rewound
@@ -109,7 +109,12 @@ async def serve(settings: Settings, address: Address, policy: tuple[Policy, str]
 
 
 async def _start(settings: Settings, name: str, stack: AsyncExitStack, spawn: Spawn) -> Services:
-    issuers = trusted_issuers(settings.trust)
+    issuers = {}
+    if settings.trust:
+        from goalguard.gateway.trust.issuer import Issuer  # its HTTP client is slow to import
+
+        rules = trust_file.read(settings.trust)
+        issuers = {url: Issuer(url, rules) for url in {rule.issuer for rule in rules}}
     partitions = await provision.verify(settings)
     writer = await stack.enter_async_context(Writer(settings, partitions))
     feed = await stack.enter_async_context(ControlFeed(settings))

@@ -4,8 +4,9 @@ The console or `goalguard login` makes the verifier and gets the code. The gatew
 call no other site, and so the provider's tokens never reach a laptop.
 """
 
+from urllib.parse import urlencode
+
 from fastapi import APIRouter, HTTPException
-from httpx import URL
 
 from goalguard import auth
 from goalguard.gateway.api.access import Gateway
@@ -29,7 +30,7 @@ async def provider(gateway: Gateway) -> dict[str, str]:
     rule = _sign_in_rule(gateway)
     endpoint = await gateway.issuers[rule.issuer].endpoint("authorization_endpoint")
     query = {"client_id": rule.audience, "scope": rule.scope, "response_type": "code", "code_challenge_method": "S256"}
-    return {"url": str(URL(endpoint).copy_merge_params(query))}
+    return {"url": endpoint + ("&" if "?" in endpoint else "?") + urlencode(query)}
 
 
 @router.post("")

@@ -1,5 +1,6 @@
 """Reads the file of GOALGUARD_TRUST, with the policy's reader, so that every mistake is given with its line."""
 
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -42,12 +43,10 @@ def read(path: Path) -> list[Rule]:
 
 def protected(url: str) -> str:
     """Whoever can change what comes from an issuer's address can make any token."""
-    try:
+    with suppress(ValueError):
         parts = urlsplit(url)
         if parts.hostname and (parts.scheme == "https" or (parts.scheme == "http" and is_this_machine(parts.hostname))):
             return url
-    except ValueError:
-        pass
     raise UserError(f"{url!r} is not an https:// address. Only an issuer on this machine may use http://.")
 
 

@@ -6,7 +6,6 @@ import logging
 import math
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,7 +14,7 @@ import jwt
 
 from goalguard.api_client import is_this_machine
 from goalguard.errors import UserError
-from goalguard.gateway.trust.file import protected, read
+from goalguard.gateway.trust.file import protected
 from goalguard.gateway.trust.rules import Rule
 
 log = logging.getLogger(__name__)
@@ -133,9 +132,3 @@ class Issuer:
     def _cannot_be_used(self, error: Exception) -> str:
         cause = str(error).partition("\n")[0] or f"no answer in {TIMEOUT_S} s"
         return f"The issuer {self.url} cannot be used ({type(error).__name__}: {cause}). Try again shortly."
-
-
-def trusted_issuers(trust_file: Path | None) -> dict[str, Issuer]:
-    """By address. None of them is asked for anything until one of its tokens comes."""
-    rules = read(trust_file) if trust_file else []
-    return {url: Issuer(url, rules) for url in {rule.issuer for rule in rules}}
