@@ -70,6 +70,10 @@ services:
     environment:
       <<: *environment
       GOALGUARD_REDIS: redis://redis:6379
+      GOALGUARD_TRUST: ${GOALGUARD_TRUST:+/trust.yml}
+      GOALGUARD_METRIC_LABELS: ${GOALGUARD_METRIC_LABELS:-}
+    volumes:
+      - {type: bind, source: "${GOALGUARD_TRUST:-/dev/null}", target: /trust.yml, read_only: true}
     ports: ["127.0.0.1:${GATEWAY_PORT:-8750}:8750"]
     tmpfs: [/tmp]  # for replays and exports
     depends_on:

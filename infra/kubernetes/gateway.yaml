@@ -44,6 +44,7 @@ spec:
             - {name: GOALGUARD_REDIS, value: "redis://:$(REDIS_PASSWORD)@goalguard-redis:6379"}
           volumeMounts:
             - {name: secrets, mountPath: /secrets, readOnly: true}
+            - {name: trust, mountPath: /trust, readOnly: true}
             - {name: scratch, mountPath: /tmp}
           startupProbe:
             httpGet: {path: /healthz, port: http}
@@ -66,6 +67,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
       volumes:
+        - {name: trust, configMap: {name: goalguard-trust, optional: true}}
         - {name: scratch, emptyDir: {}}  # for replays and exports
         - name: secrets
           secret:

@@ -13,3 +13,7 @@ configMapGenerator:
       - GOALGUARD_KAFKA=kafka.example.com:9093
       - GOALGUARD_KAFKA_MECHANISM=SCRAM-SHA-512
       - GOALGUARD_PREFIX=goalguard
+  # To sign in with an identity provider, put trust.yml in this folder and uncomment these lines.
+  #   - GOALGUARD_TRUST=/trust/trust.yml
+  # - name: goalguard-trust
+  #   files: [trust.yml]

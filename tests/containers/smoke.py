@@ -90,6 +90,8 @@ def guard_a_goal(url, token, folder, restart_worker):
 
         wait_for(lambda: booked() == (served, served), f"the report and the budget to have {served} tokens")
         print(f"ok: the report and the budget have the {served:,} tokens that the model served")
+    assert "round-budget" in cli("replay", "--since", "1h", "--json", env=env).stdout
+    print("ok: the block replays through the gateway")
     wait_for(lambda: is_ready(url), "the stack to be ready again")
     cli("doctor", env=env)
     print("ok: doctor finds no problem")
