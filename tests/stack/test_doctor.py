@@ -51,8 +51,8 @@ def test_the_probe_fails_and_views_go_stale_with_no_worker(make_stack, monkeypat
         found = problems(stack.env)
         for name in ("GOALGUARD_URL", "GOALGUARD_TOKEN"):
             monkeypatch.setenv(name, stack.env[name])
-        wait_for(lambda: "stale. The workers are down" in gateway_checks._views().message, "a stale view")
-        assert gateway_checks._views().status == "warning"
+        wait_for(lambda: "stale. The workers are down" in gateway_checks._views()[0].message, "a stale view")
+        assert gateway_checks._views()[0].status == "warning"
     assert list(found) == ["probe"]
     assert "goalguard worker" in found["probe"]
 

@@ -165,7 +165,10 @@ def no_fence():
 
 
 def no_committed_read():
-    with_options(changelog, AIOKafkaConsumer, isolation_level=lambda: "read_uncommitted")
+    consuming = changelog.consuming
+    changelog.consuming = lambda settings, **given: consuming(
+        settings, **given | {"isolation_level": "read_uncommitted"}
+    )
 
 
 def no_wait_for_outputs():
@@ -185,7 +188,7 @@ def no_own_position():
 
 def no_own_recovery():
     del tables.Tables.on_start, tables.Tables.on_rebalance
-    app.App.on_rebalance_end = lambda self: self.source.release()
+    app.App.on_rebalance_end = lambda self: self.source.resume_when_loaded()
     tables.FencedStore.persisted_offset = lambda *_: None
 
 
@@ -199,9 +202,9 @@ def no_pause():
 
 def no_hand_over():
     async def only_stop(self):
-        self.held = True
+        self.is_paused = True
 
-    partition.Partition.hold = only_stop
+    partition.Partition.pause = only_stop
 
 
 def no_leave():

@@ -7,7 +7,7 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
-from goalguard.doctor.finding import Finding
+from goalguard.doctor.finding import Finding, attempt
 from goalguard.errors import UserError
 from goalguard.terminal import Json, out, print_json
 from goalguard_schemas.topics import Part
@@ -56,7 +56,9 @@ async def _check_all(found: "Settings", part: Part | None) -> list[Finding]:
     groups = await asyncio.gather(
         kafka.check(found, part), asyncio.to_thread(redis.check, found), asyncio.to_thread(gateway.check, found)
     )
-    return alerts.check(found) + [finding for group in groups for finding in group]
+    return attempt("alerts", "problem", lambda: alerts.check(found)) + [
+        finding for group in groups for finding in group
+    ]
 
 
 def _print(findings: list[Finding]) -> None:

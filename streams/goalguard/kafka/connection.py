@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from aiokafka import AIOKafkaClient, errors
+from aiokafka import AIOKafkaClient, AIOKafkaConsumer, errors
 from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.protocol.metadata import MetadataRequest
 
@@ -23,6 +23,11 @@ from goalguard.settings import Settings
 TIMEOUT_MS = 15_000
 # Azure's load balancers forget a connection that has been idle for 240 s, and tell neither end.
 _AGES = {"connections_max_idle_ms": 180_000, "metadata_max_age_ms": 180_000}
+# A fetch returns as soon as there is a record. Its length matters only when a partition has moved to another broker.
+LONG_FETCH_MS = 5_000
+# For a consumer that runs for good. Its fetcher is woken by whatever concerns it, yet by default it also polls five
+# times a second. A process has several consumers, and in a small fleet that is a good part of all its work.
+NO_POLLING = {"consumer_timeout_ms": LONG_FETCH_MS}
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:(?P<port>[0-9]{1,5}))?")
 
 # A command says what went wrong in its own words. Workers and gateways set up logging, and get aiokafka's too.
@@ -56,6 +61,17 @@ def client_options(settings: Settings, request_timeout_ms: int = 40_000) -> dict
 def compression(settings: Settings) -> str | None:
     """The `compression_type` that every producer is to use."""
     return None if settings.kafka_compression == "none" else settings.kafka_compression
+
+
+@asynccontextmanager
+async def consuming(settings: Settings, **options: Any) -> AsyncIterator[AIOKafkaConsumer]:
+    """A started consumer. Unlike aiokafka's own context manager, this also stops one that failed to start."""
+    consumer = AIOKafkaConsumer(**client_options(settings), **options)
+    try:
+        await consumer.start()
+        yield consumer
+    finally:
+        await consumer.stop()
 
 
 @asynccontextmanager

@@ -7,16 +7,16 @@ what it knows, as stopping would guard nothing, but it is not ready until that e
 import asyncio
 import json
 import logging
+from contextlib import AsyncExitStack
 from typing import NamedTuple, Self
 
-from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka import ConsumerRecord, TopicPartition
 from aiokafka.errors import OffsetOutOfRangeError
 from pydantic import ValidationError
 
 from goalguard.control import History
 from goalguard.errors import UserError
-from goalguard.kafka.connection import client_options
-from goalguard.kafka.end_offsets import LONG_FETCH_MS, NO_POLLING, EndOffsets
+from goalguard.kafka.connection import LONG_FETCH_MS, NO_POLLING, consuming
 from goalguard.settings import Settings
 from goalguard_schemas.control import ENTRY, STARTER, Entry, PolicyApplied, Release
 from goalguard_schemas.topics import CONTROL
@@ -34,7 +34,7 @@ class _Unreadable(NamedTuple):
     halt: str | None  # its id, if that much can be read and it is a halt
 
     def is_overtaken_by(self, entry: Entry) -> bool:
-        """A halt stands until it is released. For anything else, a new policy is the operator's word on what holds."""
+        """An unreadable halt matters until it is released. Any other entry matters until a new policy is applied."""
         if self.halt is not None:
             return isinstance(entry, Release) and entry.halt == self.halt
         return isinstance(entry, PolicyApplied) and entry.id != STARTER
@@ -51,26 +51,25 @@ class ControlFeed:
         self._unreadable: list[_Unreadable] = []
 
     async def __aenter__(self) -> Self:
-        self._consumer = AIOKafkaConsumer(
-            **client_options(self._settings), auto_offset_reset="none", fetch_max_wait_ms=LONG_FETCH_MS, **NO_POLLING
-        )
-        self._ends = EndOffsets(self._settings)
-        try:
-            await self._ends.start()
-            await self._consumer.start()
+        settings = self._settings
+        async with AsyncExitStack() as stack:
+            # This one only asks where the topic ends. A broker answers a connection's requests in order, so the
+            # reading consumer would have to wait until its fetch had run out. It could then not afford the long fetches
+            # that make an idle process cost nothing.
+            self._ends = await stack.enter_async_context(consuming(settings, isolation_level="read_committed"))
+            reader = consuming(settings, auto_offset_reset="none", fetch_max_wait_ms=LONG_FETCH_MS, **NO_POLLING)
+            self._consumer = await stack.enter_async_context(reader)
             self._consumer.assign([self._partition])
             await self._consumer.seek_to_beginning()
             self.task = asyncio.create_task(self._follow())
             self.task.add_done_callback(lambda _: self._grew.set())
+            stack.callback(self.task.cancel)
             await self.reach(await self.end())
-        except BaseException:
-            await self._stop()
-            raise
+            self._cleanup = stack.pop_all()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self.task.cancel()
-        await self._stop()
+        await self._cleanup.aclose()
 
     def trouble(self) -> str | None:
         """Why this process may be enforcing less than operators have asked for, if it may."""
@@ -85,17 +84,13 @@ class ControlFeed:
 
     async def end(self) -> int:
         """The newest version that the broker holds."""
-        return (await self._ends.of([self._partition]))[self._partition]
+        return int((await self._ends.end_offsets([self._partition]))[self._partition])
 
     async def reach(self, version: int) -> None:
         while self.history.version < version:
             if self.task.done():
                 self.task.result()
             await self._grew.wait()
-
-    async def _stop(self) -> None:
-        await self._ends.stop()
-        await self._consumer.stop()
 
     async def _follow(self) -> None:
         while True:

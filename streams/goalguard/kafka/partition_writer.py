@@ -1,7 +1,7 @@
 """Writing to one partition: in order, and in as few requests as the records' urgency allows.
 
 A request costs a client and a broker far more than a record does, and records compress far better together than
-alone. So records that nobody waits for travel together, or with the next one that somebody does wait for.
+alone. So routine records are sent in batches, or together with the next urgent record.
 """
 
 import asyncio
@@ -34,55 +34,55 @@ async def write(producer: AIOKafkaProducer, topic: str, partition: int, records:
         follow_kafkas_clock(await (await producer.send_batch(batch, topic, partition=partition)), began)
 
 
-class Shuttle:
-    """Takes the records that can wait, from all of a producer's partitions, so that they share a request.
+class BatchTimer:
+    """Decides when to send the records that can wait, for all of a producer's partitions, so they share a request.
 
-    A record says how soon after the last departure the next must be. If that much time has passed, it leaves at once.
+    Each record gives the longest time that may pass after the last flush. If it has passed, the record is sent at once.
     """
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._booked: set[PartitionWriter] = set()
+        self._scheduled: set[PartitionWriter] = set()
         self._timer: asyncio.TimerHandle | None = None
-        self._gap_s = 0.0  # that the timer is set for
-        self._left_at = 0.0
+        self._gap_s = 0.0  # the gap that the timer is set for
+        self._flushed_at = 0.0
 
-    def book(self, writer: "PartitionWriter", gap_s: float) -> None:
-        self._booked.add(writer)
+    def schedule(self, writer: "PartitionWriter", gap_s: float) -> None:
+        self._scheduled.add(writer)
         if self._timer:
             if self._gap_s <= gap_s:
                 return
             self._timer.cancel()
-        self._timer, self._gap_s = self._loop.call_at(self._left_at + gap_s, self.leave), gap_s
+        self._timer, self._gap_s = self._loop.call_at(self._flushed_at + gap_s, self.flush), gap_s
 
-    def leave(self) -> None:
+    def flush(self) -> None:
         if self._timer is None:
             return
         self._timer.cancel()
-        self._timer, self._left_at = None, self._loop.time()
-        while self._booked:
-            self._booked.pop().send_waiting()
+        self._timer, self._flushed_at = None, self._loop.time()
+        while self._scheduled:
+            self._scheduled.pop().send_waiting()
 
 
 class PartitionWriter:
-    def __init__(self, producer: AIOKafkaProducer, topic: str, partition: int, shuttle: Shuttle) -> None:
+    def __init__(self, producer: AIOKafkaProducer, topic: str, partition: int, batch_timer: BatchTimer) -> None:
         self.backlog = 0  # records added and not yet written
         self._address = producer, topic, partition
-        self._shuttle = shuttle
+        self._batch_timer = batch_timer
         self._loop = asyncio.get_running_loop()
         self._waiting: deque[tuple[bytes, bytes]] = deque()
-        self._due = False  # those that wait leave as soon as the write under way has ended
+        self._due = False  # the waiting records are sent as soon as the write under way has ended
         self._draining: asyncio.Task[None] | None = None
         self._written: asyncio.Future[None] = self._loop.create_future()
 
     def add(self, key: bytes, value: bytes, gap_s: float = 0) -> asyncio.Future[None]:
-        """The future ends when Kafka holds the record. Records that travel together share it."""
+        """The future ends when Kafka holds the record. Records of one batch share it."""
         self._waiting.append((key, value))
         self.backlog += 1
         if not gap_s:
             self.send_waiting()
         elif not self._due:
-            self._shuttle.book(self, gap_s)
+            self._batch_timer.schedule(self, gap_s)
         return self._written
 
     def send_waiting(self) -> None:

@@ -75,17 +75,17 @@ def _drain_one_request_each(
     aiokafka bounds each batch, but puts a batch for every partition into one request.
     """
     sizes = Counter[int]()
-    held_back = set(muted_partitions)
+    deferred = set(muted_partitions)
     for partition, batches in self._batches.items():
         leader = self._cluster.leader_for_partition(partition)
-        if partition in held_back or leader in (None, -1) or not batches:
+        if partition in deferred or leader in (None, -1) or not batches:
             continue
         size = batches[0]._builder.size()
         if sizes[leader] and sizes[leader] + size > MAX_REQUEST_BYTES:
-            held_back.add(partition)
+            deferred.add(partition)
         else:
             sizes[leader] += size
-    return _drain_by_nodes(self, ignore_nodes, held_back)
+    return _drain_by_nodes(self, ignore_nodes, deferred)
 
 
 def _contains_abort_marker(self: Any, batch: Any) -> bool:

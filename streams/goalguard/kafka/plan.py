@@ -1,4 +1,4 @@
-"""All that goalguard needs of a Kafka cluster. It needs no cluster to say so."""
+"""The topics, groups and ACLs that goalguard needs of Kafka. They are worked out without connecting to it."""
 
 import re
 import shlex
@@ -78,13 +78,21 @@ def parse_restrictions(pairs: list[str], max_retention_days: int | None) -> Rest
     return Restrictions(config, max_retention_days)
 
 
-def topic_config(topic: Topic, replication: int, restrictions: Restrictions) -> dict[str, str]:
+def planned_topic(
+    topic: Topic, prefix: str, partitions: int, replication: int, restrictions: Restrictions
+) -> PlannedTopic:
     # With three copies, a write survives the loss of one broker and is still accepted without it.
     planned = topic.config | {"min.insync.replicas": "2" if replication >= 3 else "1"}
     if topic.retention_days and restrictions.max_retention_days:
         planned["retention.ms"] = str(min(topic.retention_days, restrictions.max_retention_days) * DAY_MS)
     adjusted = {name: restrictions.config.get(name, value) for name, value in planned.items()}
-    return {name: value for name, value in adjusted.items() if value}
+    return PlannedTopic(
+        name=topic.name(prefix),
+        purpose=topic.purpose,
+        partitions=1 if topic.single else partitions,
+        replication=replication,
+        config={name: value for name, value in adjusted.items() if value},
+    )
 
 
 def plan(
@@ -95,20 +103,10 @@ def plan(
     restrictions: Restrictions = AS_PLANNED,
 ) -> Plan:
     """Without a `principal`, each part has a user of its own, named after it."""
-    topics = [
-        PlannedTopic(
-            name=topic.name(prefix),
-            purpose=topic.purpose,
-            partitions=1 if topic.single else partitions,
-            replication=replication,
-            config=topic_config(topic, replication, restrictions),
-        )
-        for topic in TOPICS
-    ]
     acls = [acl for part in PARTS for acl in acls_of(part, prefix, principal or f"User:{prefix}-{part}")]
     return Plan(
         prefix=prefix,
-        topics=topics,
+        topics=[planned_topic(topic, prefix, partitions, replication, restrictions) for topic in TOPICS],
         groups=list(
             dict.fromkeys(acl.name + "*" * (acl.pattern == "prefixed") for acl in acls if acl.resource == "group")
         ),

@@ -10,7 +10,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 from goalguard.errors import UserError
 from goalguard.kafka.connection import TIMEOUT_MS, ask, connected
-from goalguard.kafka.plan import AS_PLANNED, PARTITIONS, REPLICATION, Restrictions, topic_config
+from goalguard.kafka.plan import AS_PLANNED, PARTITIONS, REPLICATION, PlannedTopic, Restrictions, planned_topic
 from goalguard.settings import Settings
 from goalguard_schemas.topics import EVENTS, TOPICS, Topic
 
@@ -62,7 +62,8 @@ async def create(
                 f"{replication} copies need {replication} brokers, and Kafka has {brokers} running. "
                 "Start the others, or lower --replication."
             )
-        created = await _create(client, settings.prefix, missing, partitions, replication, restrictions)
+        wanted = [planned_topic(topic, settings.prefix, partitions, replication, restrictions) for topic in missing]
+        created = await _create(client, wanted)
         await _wait_for_leaders(client, settings.prefix, missing)
         return created
 
@@ -138,19 +139,9 @@ def _usual_partitions(found: dict[Topic, Found]) -> int:
     return counts.most_common(1)[0][0] if counts else 0
 
 
-async def _create(
-    client: AIOKafkaClient,
-    prefix: str,
-    topics: list[Topic],
-    partitions: int,
-    replication: int,
-    restrictions: Restrictions,
-) -> list[str]:
+async def _create(client: AIOKafkaClient, topics: list[PlannedTopic]) -> list[str]:
     """Asks for all the topics in one request. One that another process has made meanwhile is no failure."""
-    wanted = []
-    for topic in topics:
-        config = topic_config(topic, replication, restrictions)
-        wanted.append((topic.name(prefix), 1 if topic.single else partitions, replication, (), list(config.items())))
+    wanted = [(each.name, each.partitions, each.replication, (), list(each.config.items())) for each in topics]
     controller = client.cluster.controller
     node = controller.nodeId if controller else client.get_random_node()
     answer = await client.send(node, CreateTopicsRequest(wanted, timeout=TIMEOUT_MS, validate_only=False))

@@ -3,7 +3,7 @@
 import fcntl
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
@@ -101,10 +101,6 @@ def read_pids(home: Path) -> dict[str, int] | None:
         return _NUMBERS.validate_json((home / PIDS).read_bytes())
     except FileNotFoundError:
         return None
-
-
-def write_variables(file: Path, variables: Mapping[str, str]) -> None:
-    write_private(file, "".join(f"{name}={value}\n" for name, value in variables.items()).encode())
 
 
 def write_private(file: Path, content: bytes) -> None:

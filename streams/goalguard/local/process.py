@@ -43,7 +43,7 @@ class ManagedProcess:
         self.input = b""
         self.descriptors: Sequence[int] = ()
         self._listened: tuple[int, int] | None = None
-        self._tether: subprocess.Popen[bytes] | None = None
+        self._group_killer: subprocess.Popen[bytes] | None = None
         self._process: subprocess.Popen[bytes] | None = None
 
     @property
@@ -77,11 +77,11 @@ class ManagedProcess:
         self.kill()
         self.log.parent.mkdir(parents=True, exist_ok=True)
         # The input is far smaller than a pipe's buffer, so it can be written before anything reads it.
-        reading, writing = os.pipe()
-        with open(writing, "wb") as pipe:
+        read_end, write_end = os.pipe()
+        with open(write_end, "wb") as pipe:
             pipe.write(self.input)
-        with self.log.open("ab") as log, open(reading, "rb") as given:
-            self._tether = subprocess.Popen(
+        with self.log.open("ab") as log, open(read_end, "rb") as given:
+            self._group_killer = subprocess.Popen(
                 KILL_GROUP_ON_EOF, stdin=subprocess.PIPE, stdout=log, stderr=log, process_group=0
             )
             self._process = subprocess.Popen(
@@ -92,7 +92,7 @@ class ManagedProcess:
                 env=self.env,
                 cwd=self.cwd,
                 pass_fds=self.descriptors,
-                process_group=self._tether.pid,
+                process_group=self._group_killer.pid,
             )
 
     def wait_ready(self, timeout_s: float = START_S) -> None:
@@ -123,12 +123,12 @@ class ManagedProcess:
 
     def kill(self) -> None:
         """SIGKILL for the process and its children."""
-        if tether := self._tether:
-            # The tether is reaped only here, so its id still names this group. macOS refuses a group of zombies.
+        if group_killer := self._group_killer:
+            # The group killer is reaped only here, so its id still names this group. macOS refuses a group of zombies.
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(tether.pid, signal.SIGKILL)
-            self._tether = None
-            tether.communicate()
+                os.killpg(group_killer.pid, signal.SIGKILL)
+            self._group_killer = None
+            group_killer.communicate()
             self.wait()
 
     def ending(self) -> str:

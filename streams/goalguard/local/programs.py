@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
@@ -23,10 +24,7 @@ class Program(ManagedProcess):
 
     def _says_ready(self) -> bool:
         connection = HTTPConnection(HOST, self.port, timeout=READY_TIMEOUT_S)
-        try:
+        with closing(connection), suppress(OSError, HTTPException):
             connection.request("GET", "/readyz")
             return connection.getresponse().status == 200
-        except (OSError, HTTPException):
-            return False
-        finally:
-            connection.close()
+        return False

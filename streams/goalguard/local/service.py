@@ -5,7 +5,6 @@ import os
 import plistlib
 import subprocess
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,11 +27,11 @@ _CARRIED_PREFIX = "GOALGUARD_ALERT_"
 _PATHS = ("GOALGUARD_CACHE", "GOALGUARD_ALERT_URLS_FILE", "GOALGUARD_TRUST")
 
 
-def service_for(home: Path) -> "Service":
+def service_for(home: Path) -> "Launchd | Systemd":
     return Launchd(home) if sys.platform == "darwin" else Systemd(home)
 
 
-class Service(ABC):
+class Service:
     """It restarts a stack that fails. `goalguard down` ends the stack cleanly, so it then stays down until login."""
 
     file: Path
@@ -46,21 +45,6 @@ class Service(ABC):
     @property
     def installed(self) -> bool:
         return self.file.exists()
-
-    @abstractmethod
-    def check(self) -> None:
-        """Raises a `UserError` if this user has no service manager."""
-
-    @abstractmethod
-    def install(self) -> None:
-        """Writes the service, or writes it anew, and starts it."""
-
-    @abstractmethod
-    def start(self) -> None: ...
-
-    @abstractmethod
-    def remove(self) -> None:
-        """Stops the service and deletes it."""
 
     def _environment(self) -> dict[str, str]:
         carried = {
@@ -85,9 +69,11 @@ class Systemd(Service):
         self.file = config / "systemd" / "user" / f"{self.name}.service"
 
     def check(self) -> None:
+        """Raises a `UserError` if this user has no service manager."""
         self._systemctl("daemon-reload")
 
     def install(self) -> None:
+        """Writes the service, or writes it anew, and starts it."""
         lines = [
             "[Unit]",
             "Description=goalguard's local stack",
@@ -110,6 +96,7 @@ class Systemd(Service):
         self._systemctl("start", self.file.name)
 
     def remove(self) -> None:
+        """Stops the service and deletes it."""
         self._systemctl("disable", "--now", self.file.name)
         self.file.unlink()
         self._systemctl("daemon-reload")

@@ -134,14 +134,14 @@ class LocalStack:
     def _note_pids(self) -> None:
         pids = {name: part.pid for name, part in self.parts.items() if part.alive}
         if self.pids not in (None, pids):
-            with suppress(OSError):  # on a full disk the parts must still be looked after
+            with suppress(OSError):  # on a full disk the parts must still be supervised
                 home_files.write_pids(self.home, pids)
                 self.pids = pids
 
     def _bring_up(
         self, parts: dict[ManagedProcess, Sequence[ManagedProcess]], prepare: Callable[[], None] = lambda: None
     ) -> None:
-        """Starts these parts together and has them looked after. Each is given with the parts that it needs."""
+        """Starts these parts together and has the supervisor watch them. Each is given with the parts that it needs."""
         for part in parts:
             part.start()
         for part, needs in parts.items():
@@ -171,7 +171,8 @@ class LocalStack:
     def _publish(self) -> None:
         """Leaves the addresses where the other commands look for them, with the port that hands over the secrets."""
         port = self._cleanup.enter_context(credentials.handing_over(self.home, self._secrets))
-        home_files.write_variables(self.home / "stack.env", self._addresses() | {HANDOVER_PORT: str(port)})
+        lines = (f"{name}={value}\n" for name, value in (self._addresses() | {HANDOVER_PORT: str(port)}).items())
+        home_files.write_private(self.home / "stack.env", "".join(lines).encode())
 
     def _addresses(self) -> dict[str, str]:
         return {

@@ -25,10 +25,10 @@ class _Watch:
 
 
 class Supervisor:
-    def __init__(self, say: Callable[[str], None], tended: Callable[[], None] = lambda: None) -> None:
-        """`tended` is called after each look at a part, which may have died or been restarted."""
+    def __init__(self, say: Callable[[str], None], on_check: Callable[[], None] = lambda: None) -> None:
+        """`on_check` is called after each check of a part, which may have died or been restarted."""
         self._say = say
-        self._tended = tended
+        self._on_check = on_check
         self._watches: list[_Watch] = []
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="supervisor", daemon=True)
@@ -37,7 +37,7 @@ class Supervisor:
     def watch(
         self, part: ManagedProcess, needs: Sequence[ManagedProcess] = (), prepare: Callable[[], None] = lambda: None
     ) -> None:
-        """Looks after a part that is running.
+        """Restarts this running part whenever it dies.
 
         When one that it `needs` dies the part is ended too, as its password is then out of date. It is started
         again once all of those are ready and `prepare` has run.
@@ -56,18 +56,18 @@ class Supervisor:
         while not self._stopping.wait(self._pause_s()):
             for watch in self._watches:
                 try:
-                    self._tend(watch, time.monotonic())
-                    self._tended()
+                    self._check(watch, time.monotonic())
+                    self._on_check()
                 except (OSError, UserError) as error:
                     self._say(f"Cannot look after {watch.part.name}: {error}")
                     self._stopping.wait(MAX_DELAY_S)
 
     def _pause_s(self) -> float:
-        """Until the next look, or a restart that is due sooner: hosts wait for every moment that a gateway is down."""
+        """The time until the next check. A restart that is due sooner shortens it, as hosts wait for a gateway."""
         now = time.monotonic()
         return min([POLL_S, *(watch.due - now for watch in self._watches if watch.due and watch.due > now)])
 
-    def _tend(self, watch: _Watch, now: float) -> None:
+    def _check(self, watch: _Watch, now: float) -> None:
         part = watch.part
         if part.alive:
             part.rotate_log()

@@ -10,10 +10,8 @@ import asyncio
 import time
 from collections.abc import Sequence
 
-from aiokafka import AIOKafkaConsumer
-
 from goalguard.clock import now_ms
-from goalguard.kafka.connection import client_options
+from goalguard.kafka.connection import consuming
 from goalguard.settings import Settings
 from goalguard.views.projector import Look, Projector
 from goalguard.views.store import Store
@@ -26,10 +24,8 @@ WATCHED_S = 3  # after the last read. The console reads every second.
 
 async def pace(settings: Settings, store: Store, lock: WriterLock, lanes: Sequence[Projector]) -> None:
     partitions = list({partition for lane in lanes for partition in lane.watched})
-    consumer = AIOKafkaConsumer(**client_options(settings), isolation_level="read_committed")
     watched_until = time.monotonic() + WATCHED_S
-    try:
-        await consumer.start()
+    async with consuming(settings, isolation_level="read_committed") as consumer:
         while True:
             look = Look(now_ms(), await consumer.end_offsets(partitions))
             notes = {field: value for lane in lanes for field, value in lane.offer(look).items()}
@@ -40,8 +36,6 @@ async def pace(settings: Settings, store: Store, lock: WriterLock, lanes: Sequen
             if await _someone_read(store, wait=time.monotonic() > watched_until):
                 watched_until = time.monotonic() + WATCHED_S
             heed_cancellation()
-    finally:
-        await consumer.stop()
 
 
 async def _someone_read(store: Store, *, wait: bool) -> bool:

@@ -8,10 +8,9 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import TopicPartition
 
-from goalguard.kafka.connection import client_options
-from goalguard.kafka.end_offsets import NO_POLLING
+from goalguard.kafka.connection import NO_POLLING, consuming
 from goalguard.settings import Settings
 from goalguard.views.progress import GUARD, TABLES, Backlog
 from goalguard.views.records import Record
@@ -54,9 +53,7 @@ class Projector:
 
     async def run(self, settings: Settings, progress: Mapping[str, str]) -> None:
         options = {"auto_offset_reset": "earliest", "isolation_level": "read_committed"}
-        self._consumer = AIOKafkaConsumer(**client_options(settings), **options, **NO_POLLING)
-        try:
-            await self._consumer.start()
+        async with consuming(settings, **options, **NO_POLLING) as self._consumer:
             look = await self._looks.get()
             await self._seek(progress, look)
             while True:
@@ -64,8 +61,6 @@ class Projector:
                 self.caught_up.set()
                 self._resting = self._looks.empty()
                 look = await self._looks.get()
-        finally:
-            await self._consumer.stop()
 
     async def _seek(self, progress: Mapping[str, str], look: Look) -> None:
         saved = {each: int(progress[_field(each)]) for each in self._writers if _field(each) in progress}

@@ -80,7 +80,7 @@ def level_of(report: Report, at: int, goal: Goal | None, spent: Amount) -> Level
         picos=spent.picos,
         goal=goal,
         at_gate=report.gate is not None and report.gate.kind == "round",
-        calls=report.round and (report.round.number, report.round.calls),
+        calls=(report.round.number, report.round.calls) if report.round else None,
         jobs=report.jobs,
         children=report.children,
         failed=report.outcome if report.outcome and report.outcome.error else None,

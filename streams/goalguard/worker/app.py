@@ -38,7 +38,7 @@ SESSIONS: AgentSpec[Session] = AgentSpec(
     time_of=lambda session: session.now,
     wake_at=lambda session, _: session.wake,
     is_awaited=lambda session: bool(session.gates),
-    headline=guard.headline,
+    urgent_part=guard.headline,
     dump=lambda key, session: [(key, session_rows.dump(session))],
     load=lambda key, rows: session_rows.load(rows[key]),
 )
@@ -54,7 +54,7 @@ POOLS: AgentSpec[Pool] = AgentSpec(
     # A grant, correction or new policy can free the sessions that wait, and those send no claim.
     wake_at=lambda pool, history: 0 if pool.control < history.changed else ledger.wake_at(pool),
     follows_control=True,
-    headline=ledger.headline,
+    urgent_part=ledger.headline,
     dump=lambda _, pool: [(row.encode(), value) for row, value in pool_rows.take_changed_rows(pool)],
     load=lambda key, rows: pool_rows.restore({row.decode(): value for row, value in rows.items()})[key.decode()],
     owner=lambda row: row.partition(pool_rows.SEPARATOR.encode())[0],

@@ -6,8 +6,7 @@ from contextlib import asynccontextmanager
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from goalguard.kafka.connection import client_options
-from goalguard.kafka.end_offsets import LONG_FETCH_MS, NO_POLLING
+from goalguard.kafka.connection import LONG_FETCH_MS, NO_POLLING, consuming
 from goalguard.settings import Settings
 from goalguard_schemas.topics import Topic
 
@@ -45,16 +44,10 @@ class Tail:
 async def tail(settings: Settings, topic: Topic, partitions: int, since: int | None = None) -> AsyncIterator[Tail]:
     """From that time, or else from the end as it is on entry."""
     assigned = [TopicPartition(topic.name(settings.prefix), number) for number in range(partitions)]
-    consumer = AIOKafkaConsumer(
-        **client_options(settings), enable_auto_commit=False, fetch_max_wait_ms=LONG_FETCH_MS, **NO_POLLING
-    )
-    try:
-        await consumer.start()
+    async with consuming(settings, enable_auto_commit=False, fetch_max_wait_ms=LONG_FETCH_MS, **NO_POLLING) as consumer:
         consumer.assign(assigned)
         ends = await consumer.end_offsets(assigned)
         found = {} if since is None else await consumer.offsets_for_times(dict.fromkeys(ends, since))
         for partition, end in ends.items():
             consumer.seek(partition, found[partition].offset if found.get(partition) else end)
         yield Tail(consumer, ends)
-    finally:
-        await consumer.stop()

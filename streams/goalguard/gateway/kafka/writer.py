@@ -14,7 +14,7 @@ from goalguard.gateway.kafka.crowd import Crowd
 from goalguard.gateway.limits import WRITE_TIMEOUT_S
 from goalguard.kafka.append_time import follow_kafkas_clock
 from goalguard.kafka.connection import client_options, compression
-from goalguard.kafka.partition_writer import MAX_BATCH_BYTES, PartitionWriter, Shuttle, partition_of
+from goalguard.kafka.partition_writer import MAX_BATCH_BYTES, BatchTimer, PartitionWriter, partition_of
 from goalguard.settings import Settings
 from goalguard_schemas import topics
 from goalguard_schemas.base import Record
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 # "soon" is at once in a quiet fleet. In a busy one such reports share a request, since requests are what costs.
 Haste = Literal["now", "soon", "routine"]
 BUSY_GAP_S = 0.5
-ROUTINE_GAP_S = 1.0  # the least time between two departures of reports that nobody waits for
+ROUTINE_GAP_S = 1.0  # the least time between two batches of reports that nobody waits for
 
 
 class NotWritten(UserError):
@@ -54,9 +54,9 @@ class Writer:
         except BaseException:
             await self._producer.stop()
             raise
-        shuttle = Shuttle()
-        self._writers = [PartitionWriter(self._producer, self._events, n, shuttle) for n in range(self.partitions)]
-        self._instances = PartitionWriter(self._producer, topics.INSTANCES.name(self._settings.prefix), 0, shuttle)
+        batch_timer = BatchTimer()
+        self._writers = [PartitionWriter(self._producer, self._events, n, batch_timer) for n in range(self.partitions)]
+        self._instances = PartitionWriter(self._producer, topics.INSTANCES.name(self._settings.prefix), 0, batch_timer)
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -14,8 +14,7 @@ from faust.types.tuples import Message
 from mode import Service
 from typing_extensions import override
 
-from goalguard.kafka.connection import client_options
-from goalguard.kafka.end_offsets import NO_POLLING
+from goalguard.kafka.connection import NO_POLLING, client_options
 from goalguard.worker.runtime.fatal import die, spawn
 from goalguard.worker.runtime.partition import Partition
 
@@ -95,8 +94,8 @@ class Consumer(driver.Consumer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.joined = False
-        self._reading: dict[TopicPartition, Partition[Any]] = {}
-        self._releases: list[asyncio.Task[None]] = []
+        self._active: dict[TopicPartition, Partition[Any]] = {}
+        self._resumptions: list[asyncio.Task[None]] = []
         self._handed = asyncio.Event()
         self._committed: dict[TopicPartition, int] = {}
 
@@ -118,30 +117,30 @@ class Consumer(driver.Consumer):
         self.kafka.pause(*self.kafka.assignment())  # unread changelog records would hold up every other fetch
         await super().on_partitions_assigned(assigned, generation_id)
 
-    def release(self) -> None:
+    def resume_when_loaded(self) -> None:
         self.joined = True
-        self._releases = [spawn(self._release(partition)) for partition in self.app.partitions()]
+        self._resumptions = [spawn(self._resume(partition)) for partition in self.app.partitions()]
 
     async def hand_over(self) -> None:
         """Stops reading and saves everything, so that the next owner has nothing to redo."""
         self.joined = False
-        self._reading.clear()
+        self._active.clear()
         self._handed.set()  # Faust is about to empty the agents' queues
-        for release in self._releases:
-            release.cancel()
-        await asyncio.gather(*(partition.hold() for partition in self.app.partitions()))
+        for task in self._resumptions:
+            task.cancel()
+        await asyncio.gather(*(partition.pause() for partition in self.app.partitions()))
         await self.publish_offsets()
 
     async def leave(self) -> None:
         await self.hand_over()
-        self.kafka._coordinator._group_instance_id = None  # a static member would leave without a word
+        self.kafka._coordinator._group_instance_id = None  # a static member would not tell the group that it has left
         await self.kafka.stop()
 
     def unread(self, partition: Partition[Any], end: int) -> int:
         """Records up to `end` that wait to be applied. Markers of others' transactions take offsets too."""
         subscription = self.kafka._subscription.subscription
         state = subscription and subscription.assignment and subscription.assignment.state_value(partition.source)
-        if not partition.held and state and state.has_valid_position and partition.applied >= partition.fetched:
+        if not partition.is_paused and state and state.has_valid_position and partition.applied >= partition.fetched:
             return max(0, end - int(state.position))
         return max(0, end - partition.applied - 1)
 
@@ -156,12 +155,12 @@ class Consumer(driver.Consumer):
             except KafkaError as error:
                 log.info("the group's offsets were not published, and will be tried again: %r", error)
 
-    async def _release(self, partition: Partition[Any]) -> None:
+    async def _resume(self, partition: Partition[Any]) -> None:
         await partition.loaded()
         self.kafka.seek(partition.source, partition.applied + 1)
         self.kafka.resume(partition.source)
-        self._reading[partition.source] = partition
-        partition.held = False
+        self._active[partition.source] = partition
+        partition.is_paused = False
 
     @override
     async def _drain_messages(self, fetcher: Any) -> None:
@@ -179,14 +178,14 @@ class Consumer(driver.Consumer):
         """One fetch at a time is with the agents, so Faust can only ever drop the last, which is then read again."""
         topics: dict[str, list[tuple[Partition[Any], list[ConsumerRecord]]]] = {}
         for tp, records in fetched.items():
-            partition = self._reading.get(tp)
+            partition = self._active.get(tp)
             if partition:
                 partition.fetched = records[-1].offset
                 partition.lag = (self.kafka.highwater(tp) or 0) - partition.fetched - 1
                 topics.setdefault(tp.topic, []).append((partition, records))
-        releases = self._releases
+        resumptions = self._resumptions
         for topic, batches in topics.items():
-            if not self.joined or self._releases is not releases:
+            if not self.joined or self._resumptions is not resumptions:
                 return
             self._handed = asyncio.Event()
             last = batches[0][1][-1]

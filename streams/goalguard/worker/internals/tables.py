@@ -79,4 +79,4 @@ class Tables(TableManager):
         self.app.source.resume_flow()
         await self.app._fetcher.maybe_start()
         self.app.rebalancing = False
-        self.app.source.release()
+        self.app.source.resume_when_loaded()

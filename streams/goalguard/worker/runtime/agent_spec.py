@@ -29,8 +29,8 @@ class AgentSpec(Generic[State]):
     time_of: Callable[[State], int]  # the time that the state takes to be the present
     wake_at: Callable[[State, History], int]  # when it next needs a tick
     follows_control: bool = False  # `wake_at` may change with the control version
-    is_awaited: Callable[[State], bool] = lambda _: False  # a harness stands still until its outputs have arrived
-    headline: Callable[[State], object] = lambda _: None  # a change of this is saved, and so shown, at once
+    is_awaited: Callable[[State], bool] = lambda _: False  # a harness is waiting for its outputs
+    urgent_part: Callable[[State], object] = lambda _: None  # when this changes, the state is saved and shown at once
 
     dump: Callable[[bytes, State], Iterable[tuple[bytes, bytes | None]]]  # rows changed since; None deletes one
     load: Callable[[bytes, Rows], State]

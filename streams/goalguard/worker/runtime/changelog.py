@@ -9,11 +9,11 @@ import logging
 from collections import deque
 from typing import NamedTuple
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.errors import ProducerFenced
 
 from goalguard.errors import UserError
-from goalguard.kafka.connection import client_options, compression
+from goalguard.kafka.connection import client_options, compression, consuming
 from goalguard.kafka.partition_writer import MAX_BATCH_BYTES, write
 from goalguard.settings import Settings
 from goalguard_schemas.changelog import POSITION, Position
@@ -23,8 +23,8 @@ RETRY_MS = 20  # the broker asks for a retry while it ends the transaction befor
 log = logging.getLogger(__name__)
 
 
-class Beside(NamedTuple):
-    """Records for the same partition of another topic, which stand or fall with a snapshot."""
+class SideRecords(NamedTuple):
+    """Records for the same partition of another topic, which are written in a snapshot's transaction."""
 
     topic: str
     records: deque[tuple[bytes, bytes]]
@@ -32,7 +32,7 @@ class Beside(NamedTuple):
 
 async def locate(settings: Settings, source: TopicPartition, position: Position) -> int:
     """The offset of the last record applied. It differs from the saved one if the source has lost records."""
-    async with AIOKafkaConsumer(**client_options(settings)) as consumer:
+    async with consuming(settings) as consumer:
         start = int((await consumer.beginning_offsets([source]))[source])
         end = int((await consumer.end_offsets([source]))[source])
         where = {"topic": source.topic, "partition": source.partition}
@@ -48,11 +48,11 @@ async def locate(settings: Settings, source: TopicPartition, position: Position)
 
 class Changelog:
     def __init__(self, settings: Settings, topic: str, partition: int) -> None:
-        self._options = client_options(settings)
+        self._settings = settings
         self._partition = TopicPartition(topic, partition)
         self._name = f"{topic}-{partition}"
         self._producer = AIOKafkaProducer(
-            **self._options,
+            **client_options(settings),
             transactional_id=self._name,
             compression_type=compression(settings),
             max_batch_size=MAX_BATCH_BYTES,
@@ -66,8 +66,8 @@ class Changelog:
     async def read(self) -> dict[bytes, bytes]:
         """The latest committed value of each key."""
         latest: dict[bytes, bytes] = {}
-        async with AIOKafkaConsumer(
-            **self._options, isolation_level="read_committed", auto_offset_reset="earliest", fetch_max_wait_ms=RETRY_MS
+        async with consuming(
+            self._settings, isolation_level="read_committed", auto_offset_reset="earliest", fetch_max_wait_ms=RETRY_MS
         ) as consumer:
             consumer.assign([self._partition])
             end = (await consumer.end_offsets([self._partition]))[self._partition]
@@ -80,15 +80,15 @@ class Changelog:
         return latest
 
     async def write(
-        self, rows: deque[tuple[bytes, bytes | None]], position: Position, beside: Beside | None = None
+        self, rows: deque[tuple[bytes, bytes | None]], position: Position, side_records: SideRecords | None = None
     ) -> None:
         topic, partition = self._partition
         rows.append((POSITION, position.to_json()))
         try:
             await self._producer.begin_transaction()
             writes = [write(self._producer, topic, partition, rows)]
-            if beside:
-                writes.append(write(self._producer, beside.topic, partition, beside.records))
+            if side_records:
+                writes.append(write(self._producer, side_records.topic, partition, side_records.records))
             await asyncio.gather(*writes)  # together, so that they share their requests
             await self._producer.commit_transaction()
         except ProducerFenced:

@@ -24,6 +24,6 @@ class Context:
     watched_until: float = 0  # on the monotonic clock
 
     def watch(self) -> None:
-        """A gateway has a read that must be fresh, and has said so with a tick. For a moment, nothing waits."""
+        """A gateway has asked with a tick for up-to-date views. For a moment, all is sent and saved at once."""
         self.watched_until = time.monotonic() + WATCH_S
         self.outputs.hurry()

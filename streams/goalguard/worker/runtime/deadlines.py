@@ -12,7 +12,7 @@ class Deadlines:
         self._heap: list[tuple[int, bytes]] = []  # an entry that `_at` does not confirm is stale
 
     def no_later_than(self, key: bytes, at: int) -> None:
-        """Nearly every record moves its key's deadline later. That is left until the earlier one comes."""
+        """Nearly every record moves its key's deadline later. That is ignored until the earlier deadline is due."""
         if key not in self._at or at < self._at[key]:
             self._at[key] = at
             heapq.heappush(self._heap, (at, key))

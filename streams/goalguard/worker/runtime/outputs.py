@@ -5,7 +5,7 @@ import asyncio
 from aiokafka import AIOKafkaProducer
 
 from goalguard.kafka.connection import client_options, compression
-from goalguard.kafka.partition_writer import MAX_BATCH_BYTES, PartitionWriter, Shuttle
+from goalguard.kafka.partition_writer import MAX_BATCH_BYTES, BatchTimer, PartitionWriter
 from goalguard.settings import Settings
 from goalguard.worker.runtime.fatal import die
 
@@ -25,7 +25,7 @@ class Outputs:
         )
         self._writers: dict[tuple[str, int], PartitionWriter] = {}
         self._latest: dict[PartitionWriter, asyncio.Future[None]] = {}  # for each writer's last record
-        self._shuttle = Shuttle()
+        self._batch_timer = BatchTimer()
 
     async def start(self) -> None:
         await self._producer.start()
@@ -33,18 +33,20 @@ class Outputs:
     def send(self, topic: str, partition: int, key: bytes, value: bytes, *, routine: bool = False) -> None:
         writer = self._writers.get((topic, partition))
         if writer is None:
-            writer = self._writers[topic, partition] = PartitionWriter(self._producer, topic, partition, self._shuttle)
+            writer = self._writers[topic, partition] = PartitionWriter(
+                self._producer, topic, partition, self._batch_timer
+            )
         written = writer.add(key, value, ROUTINE_GAP_S if routine else 0)
         if written is not self._latest.get(writer):
             self._latest[writer] = written
             written.add_done_callback(_check)
 
     def hurry(self) -> None:
-        """Sends every record that waits for company."""
-        self._shuttle.leave()
+        """Sends the records that were being held to fill a batch."""
+        self._batch_timer.flush()
 
     async def room(self) -> None:
-        """Returns at once, unless so much is on its way that no more should be read."""
+        """Waits while too many records are still to be written, so that the worker reads no more."""
         if sum(writer.backlog for writer in self._writers.values()) > MAX_WAITING_RECORDS:
             await self.written()
 

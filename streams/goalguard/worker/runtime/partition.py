@@ -12,7 +12,7 @@ A partition feeds its source's records through a pure step, one at a time and in
 
 and goes through these states:
 
-    claiming --> loading --> reading <--> held --> dropped
+    claiming --> loading --> reading <--> paused --> dropped
                                           (a rebalance; if it keeps the partition, nothing is loaded again)
 
 To claim is to open the partition's transactional producer, after which Kafka refuses every earlier owner's writes. To
@@ -52,7 +52,7 @@ from goalguard.kafka.append_time import restamp
 from goalguard.kafka.partition_writer import partition_of
 from goalguard.ledger.windows import MINUTE
 from goalguard.worker.runtime.agent_spec import AgentSpec, Output, State
-from goalguard.worker.runtime.changelog import Beside, Changelog, locate
+from goalguard.worker.runtime.changelog import Changelog, SideRecords, locate
 from goalguard.worker.runtime.context import Context
 from goalguard.worker.runtime.dead_letters import BadRecord, DeadLetters
 from goalguard.worker.runtime.fatal import die, spawn
@@ -80,11 +80,11 @@ class Partition(Generic[State]):
         prefix, history = context.settings.prefix, context.control.history
         self.source = TopicPartition(spec.source.name(prefix), number)
         self.states = TablePartition(spec, history, self._unsavable)
-        self.held = True  # until it is loaded, and during a rebalance
+        self.is_paused = True  # until it is loaded, and during a rebalance
         self.fetched = self.applied = self.saved = -1  # offsets in the source
         self.timestamp = 0  # of the last record applied
         self.lag = 0
-        self.has_news = False  # a state's headline has changed since the last snapshot
+        self.has_urgent_change = False  # something that people watch for has changed since the last snapshot
         self._spec = spec
         self._context = context
         self._destinations = {kind: (topic.name(prefix), topic.single) for kind, topic in spec.destinations.items()}
@@ -107,9 +107,9 @@ class Partition(Generic[State]):
     async def loaded(self) -> None:
         await asyncio.shield(self._loading)
 
-    async def hold(self) -> None:
+    async def pause(self) -> None:
         """Makes the partition ready for another worker to take."""
-        self.held = True
+        self.is_paused = True
         await asyncio.shield(self._claiming)  # a claim that arrived after the next owner's would fence that owner
         await self.save()
 
@@ -118,10 +118,10 @@ class Partition(Generic[State]):
         spawn(self._changelog.close())
 
     async def apply(self, records: Sequence[ConsumerRecord]) -> None:
-        """Steps through the records. It stops early if the partition is held, and the rest are then read again."""
+        """Steps through the records. It stops early if the partition is paused, and the rest are then read again."""
         history, parse = self._context.control.history, self._spec.parse
         for record in records:
-            if self.held:
+            if self.is_paused:
                 return
             if record.offset <= self.applied:
                 continue
@@ -130,7 +130,7 @@ class Partition(Generic[State]):
                 self._check_key(record.key, event.key)
                 if event.control > history.version:
                     await self._reach(event.control)
-                    if self.held:
+                    if self.is_paused:
                         return
             except (ValidationError, BadRecord) as error:
                 self._dead_letters.skip(record, error)
@@ -150,7 +150,7 @@ class Partition(Generic[State]):
             if self.applied == self.saved and not even_unchanged:
                 return
             position = Position(offset=self.applied, timestamp=self.timestamp, partitions=self._context.partitions)
-            self._unsaved_since, self.has_news = None, False
+            self._unsaved_since, self.has_urgent_change = None, False
             try:
                 spend = self._take_spend()
                 changes = await self.states.snapshot()
@@ -162,16 +162,16 @@ class Partition(Generic[State]):
 
     def save_if_older(self, wait_s: float) -> None:
         """Begins a snapshot, if a change has been waiting so long for one."""
-        if self.held or self._saving.locked():
+        if self.is_paused or self._saving.locked():
             return
         if self.unsaved_s > wait_s:
             spawn(self.save())
         elif time.monotonic() - self._saved_at >= IDLE_SNAPSHOT_S:
             spawn(self.save(even_unchanged=True))
 
-    async def tend(self) -> None:
-        """Sends the ticks that are due, and now and then lets go of the states that are not in use."""
-        if self.held or self.lag > BEHIND_RECORDS:
+    async def send_ticks_and_trim(self) -> None:
+        """Sends the ticks that are due, and now and then frees the decoded states that are not in use."""
+        if self.is_paused or self.lag > BEHIND_RECORDS:
             return  # with a backlog, a deadline may have been met by a record that is yet to be read
         await self._ticks.run()
         if time.monotonic() - self._trimmed_at >= TRIM_S:
@@ -212,7 +212,7 @@ class Partition(Generic[State]):
         key, spec, failed = record.key, self._spec, False
         try:
             state = self.states.open(key)
-            headline = None if state is None else spec.headline(state)
+            before = None if state is None else spec.urgent_part(state)
             state, outputs = self.states.step(key, event)
             encoded = [(output, output.to_json()) for output in outputs if type(output) is not Spend]
             for output, value in encoded:
@@ -231,15 +231,15 @@ class Partition(Generic[State]):
                 if type(output) is Spend:
                     self._spend[output.key, (output.at or 0) // MINUTE] = output
             if state is not None:
-                self._note_urgency(key, state, headline)
+                self._note_urgency(key, state, before)
         if type(event) is Tick:
             self._ticks.arrived(key, failed=failed)
             if key.startswith(_PROBE):
                 self._context.watch()
 
-    def _note_urgency(self, key: bytes, state: State, headline_before: object) -> None:
-        if self._spec.headline(state) != headline_before:
-            self.has_news = True
+    def _note_urgency(self, key: bytes, state: State, before: object) -> None:
+        if self._spec.urgent_part(state) != before:
+            self.has_urgent_change = True
         if self._spec.is_awaited(state):
             self._context.outputs.hurry()  # the claim that it waits for may have been made by an earlier step
 
@@ -257,14 +257,14 @@ class Partition(Generic[State]):
             decision = output.decision
             context.decisions[decision.action, decision.code, decision.dry_run] += 1
 
-    def _take_spend(self) -> Beside | None:
+    def _take_spend(self) -> SideRecords | None:
         """The spend records for the next snapshot. A key's all come from one partition, as compaction needs."""
         if not self._spend or self._spec.spend is None:
             return None
         in_order = sorted(self._spend.values(), key=lambda spend: sum(spend.tokens))  # a key's largest goes last
         self._spend = {}
         topic = self._spec.spend.name(self._context.settings.prefix)
-        return Beside(topic, deque((spend.key.encode(), spend.to_json()) for spend in in_order))
+        return SideRecords(topic, deque((spend.key.encode(), spend.to_json()) for spend in in_order))
 
     def _unsavable(self, key: bytes, error: Exception) -> None:
         cause = f"the state of {key.decode()} cannot be saved, and goes back to its last snapshot: {error!r}"

@@ -13,15 +13,15 @@ from typing import Any
 from goalguard.worker.runtime.context import Context
 from goalguard.worker.runtime.partition import BEHIND_RECORDS, Partition
 
-TEND_S = 0.25
+CHECK_S = 0.25
 WAIT_FOR_EACH_KEY_S = 0.5
 LONGEST_WAIT_S = 10.0  # the views call the workers behind after 15 s
 
 
 async def keep_up(context: Context, owned: Callable[[], Sequence[Partition[Any]]]) -> None:
     while True:
-        await asyncio.sleep(TEND_S)
-        partitions = [partition for partition in owned() if not partition.held]
+        await asyncio.sleep(CHECK_S)
+        partitions = [partition for partition in owned() if not partition.is_paused]
         usual_wait_s = snapshot_wait_s(sum(partition.states.changed_keys for partition in partitions))
         # All save together, so that the broker and the views are woken once and not for each partition.
         is_due = time.monotonic() < context.watched_until or any(p.unsaved_s > usual_wait_s for p in partitions)
@@ -29,8 +29,8 @@ async def keep_up(context: Context, owned: Callable[[], Sequence[Partition[Any]]
             if partition.lag > BEHIND_RECORDS:
                 partition.save_if_older(LONGEST_WAIT_S)  # fewer snapshots let a backlog end sooner
             else:
-                partition.save_if_older(0 if is_due or partition.has_news else LONGEST_WAIT_S)
-            await partition.tend()
+                partition.save_if_older(0 if is_due or partition.has_urgent_change else LONGEST_WAIT_S)
+            await partition.send_ticks_and_trim()
 
 
 def snapshot_wait_s(changed_keys: int) -> float:

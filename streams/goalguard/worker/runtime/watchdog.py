@@ -1,4 +1,4 @@
-"""Whether the worker is getting on. A worker can be alive, and in its group, and consume nothing."""
+"""Checks that the worker makes progress. A worker can be alive, and in its group, and consume nothing."""
 
 import asyncio
 import faulthandler
@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaError
 
 from goalguard.errors import UserError
-from goalguard.kafka.connection import client_options
+from goalguard.kafka.connection import consuming
 from goalguard.worker.internals.app import App
 from goalguard.worker.runtime.partition import Partition
 from goalguard.worker.runtime.upkeep import LONGEST_WAIT_S
@@ -46,14 +46,14 @@ class Watchdog:
             return unreadable
         if not self._app.source.joined:
             return "joining the group"
-        held = sum(partition.held for partition in self._app.partitions())
-        if held:
-            return f"loading {held} partitions"
+        loading = sum(partition.is_paused for partition in self._app.partitions())
+        if loading:
+            return f"loading {loading} partitions"
         return self._stuck(UNREADY_AFTER_S)
 
     async def watch(self) -> None:
         # A connection of its own, so that it sees records that the worker's consumer does not.
-        async with AIOKafkaConsumer(**client_options(self._app.context.settings)) as observer:
+        async with consuming(self._app.context.settings) as observer:
             while True:
                 # This timer runs outside Python, so it also ends a worker whose event loop hangs.
                 faulthandler.dump_traceback_later(EXIT_AFTER_S, exit=True)
@@ -79,7 +79,7 @@ class Watchdog:
 
     def _progress_of(self, partition: Partition[Any], now: float) -> _Progress:
         applied, applied_at, saved, saved_at = self._progress.get(partition, _Progress(-1, now, -1, now))
-        if partition.applied != applied or not (partition.held or self.lag[partition.source]):
+        if partition.applied != applied or not (partition.is_paused or self.lag[partition.source]):
             applied_at = now
         if partition.saved != saved or partition.saved == partition.applied:
             saved_at = now
@@ -92,7 +92,7 @@ class Watchdog:
         if now - self._joined_at > limit:
             return f"out of the group for {limit:.0f} s"
         for partition, progress in self._progress.items():
-            allowed = EXIT_LOADING_AFTER_S if partition.held else limit
+            allowed = EXIT_LOADING_AFTER_S if partition.is_paused else limit
             if now - progress.applied_at > allowed or now - progress.saved_at > allowed + LONGEST_WAIT_S:
                 return f"no progress on {partition.source.topic} {partition.source.partition} for {allowed:.0f} s"
         return None
