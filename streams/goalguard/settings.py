@@ -27,30 +27,54 @@ _LOCAL_ONLY = ("local_home", "denied")  # found out, and never set by a variable
 
 
 class Settings(BaseModel):
+    """The text under a field is its entry in the manual. Run `python docs/generate.py` after changing one."""
+
     url: str | None = None
+    """For commands: the gateway's address."""
     token: SecretStr | None = None
+    """For commands: a goalguard token, or an OIDC token that a trust rule matches."""
     secret: SecretStr | None = None
+    """For gateways and workers: signs every token. At least 32 characters, and the same everywhere."""
     redis: SecretStr | None = None
+    """For gateways: a `redis://` or `rediss://` URL. One server, with `maxmemory-policy noeviction`."""
     alert_urls: SecretStr | None = None
+    """For workers and `up`: where alerts go, as Apprise URLs with spaces between."""
     trust: Path | None = None
+    """For gateways and `up`: a file of trust rules, read at the start."""
     metric_labels: str = "team env"
+    """Up to four labels by which `/metrics` splits later spend. Give every gateway the same."""
     prefix: str = Field("goalguard", pattern=r"^[A-Za-z0-9._-]{1,100}$")
+    """Starts the name of every topic, group and Redis key. A local stack ignores it."""
     kafka: str | None = None
+    """Brokers, as `HOST:PORT` with commas between."""
     kafka_tls: bool = False
+    """Use TLS. A CA, a certificate or a login also turns it on."""
     kafka_ca: Path | None = None
+    """A PEM file of authorities, in place of the system's."""
     kafka_cert: Path | None = None
+    """A PEM certificate, for mutual TLS."""
     kafka_key: Path | None = None
+    """Its key, with no passphrase, unless that is in the same file."""
     kafka_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None = None
+    """`PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512` or `OAUTHBEARER`."""
     kafka_user: str | None = None
+    """The user name, or OAuth client id."""
     kafka_password: SecretStr | None = None
+    """The password, or OAuth client secret."""
     kafka_token_url: str | None = None
+    """For `OAUTHBEARER`: an HTTPS endpoint that offers the client credentials grant."""
     kafka_token_scope: str | None = None
+    """The scope to ask it for."""
     kafka_token_command: str | None = None
+    """In place of the URL: a command that prints a token within 15 s. It runs without a shell."""
     kafka_token_extensions: str | None = None
+    """`NAME=VALUE` pairs to send with the token, with commas between."""
     kafka_compression: Literal["zstd", "gzip", "none"] = "zstd"
+    """`zstd`, `gzip` or `none`."""
     kafka_request_timeout_ms: int | None = Field(None, ge=1000, le=300_000)
-    # How long a killed worker's partitions go unserved. By default, brokers allow no less.
+    """The shortest timeout for any request. Without it, they are 10 to 40 s."""
     kafka_session_timeout_ms: int = Field(6000, ge=6000, le=300_000)
+    """How long a dead worker keeps its partitions. By default, brokers allow no less."""
     local_home: Path | None = None  # set if these are the settings of the local stack in that folder
     denied: str | None = None  # why its secrets could not be had
 
