@@ -129,6 +129,6 @@ class Policy(Model):
     prices: dict[ModelName, Price] = Field(default_factory=dict, max_length=MAX_PRICES)
     """Your own prices, by `provider/model` or `model`."""
     fallback_price: Price = Price(
-    """For a model with no known price. It is high, so that dollar limits still hold."""
         input=Decimal(15), output=Decimal(75), cache_read=Decimal("1.5"), cache_write=Decimal("18.75")
     )
+    """For a model with no known price. It is high, so that dollar limits still hold."""

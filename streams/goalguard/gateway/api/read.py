@@ -9,7 +9,7 @@ from pydantic import StringConstraints, TypeAdapter, ValidationError
 
 from goalguard.gateway.api.access import Gateway, Viewer
 from goalguard.ledger.spikes import TEAM
-from goalguard.views.documents import Budgets, Explanation, InstancePage, SessionPage, Stops
+from goalguard.views.documents import Budgets, Explanation, InstancePage, SessionPage, SpendReport, Status, Stops, Top
 from goalguard.views.instances import InstanceSort
 from goalguard.views.model import ReadModel
 from goalguard.views.roster import InstanceState
@@ -70,13 +70,13 @@ async def in_slices(document: Model, *long_lists: str) -> Response:
     return Response(b"{%s}" % b",".join(filter(None, fields)), media_type="application/json")
 
 
-@router.get("/v1/status")
+@router.get("/v1/status", response_model=Status)
 async def status(within: Within, view: View, state: StateFilter | None = None, limit: Most = None) -> Response:
     """Gives the fleet at a glance: instances, sessions, and the latest alerts."""
     return await in_slices(await view.status(within, state, limit), "sessions", "instances")
 
 
-@router.get("/v1/top")
+@router.get("/v1/top", response_model=Top)
 async def top(
     within: Within,
     view: View,
@@ -134,7 +134,7 @@ async def budgets(within: Within, view: View, budget: Text = "", limit: Most = N
     return await view.budgets(within, budget, limit, series=series)
 
 
-@router.get("/v1/report")
+@router.get("/v1/report", response_model=SpendReport)
 async def report(
     within: Within,
     view: View,
