@@ -45,7 +45,7 @@ def render_constants() -> str:
         lines.append(f"export const {name} = /{TypeAdapter(kind).json_schema()['pattern']}/")
     # What holds until a home first reaches its gateway: it has not enrolled, or its token was put there by hand.
     unbriefed = briefing(Control().terms("", {}), 0, {})
-    unbriefed.allowance.fresh["maxUsd"] = wire.UNBRIEFED_MICROS
+    unbriefed.allowance.full_limits["maxUsd"] = wire.UNBRIEFED_MICROS
     lines += ["/** @type {any} */", f"export const UNBRIEFED = {unbriefed.to_json().decode()}"]
     return "\n".join(lines) + "\n"
 

@@ -44,14 +44,14 @@ class Reserve(Part):
 
 @dataclass(slots=True, kw_only=True)
 class Allowance(Part):
-    """How far the session may go without asking the guard again. Dollars are whole microdollars here."""
+    """What the session may use before it must ask the guard again. Dollars are whole microdollars here."""
 
     goal: Annotated[Id | None, Field(description="The goal that `notices` is for.")] = None
     bounds: Annotated[
         dict[Code, int | None],
         Field(description="By policy key: what was left of each limit at the report that this answers."),
     ]
-    fresh: Annotated[dict[Code, Count | None], Field(description="By policy key: the whole of each limit that is on.")]
+    full_limits: Annotated[dict[Code, Count | None], Field(alias="fresh", description="Each limit that is on, by key.")]
     overrun_percent: Annotated[
         Count | None, Field(description="How far model calls may go past a limit. 0 once that has been used.")
     ] = None
@@ -115,7 +115,7 @@ class Wait(Part):
 
 
 @dataclass(slots=True)
-class Standing(Part):
+class SessionStatus(Part):
     """The session as `/guard`, `goalguard status` and the console show it."""
 
     state: SessionState
@@ -126,7 +126,7 @@ class Standing(Part):
 
 
 class Answer(Record):
-    """The guard's word to a session. Of two for one meter, the higher (`seq`, `serial`) stands."""
+    """What the guard sends to a session. Of two for one meter, the one with the higher (`seq`, `serial`) applies."""
 
     type: Literal["answer"] = "answer"
     key: str
@@ -143,4 +143,4 @@ class Answer(Record):
     quiet_ms: Count = Field(0, description="If no other answer comes for so long, a live session sends a heartbeat.")
     allowance: Allowance
     stop: Stop | None = None
-    standing: Standing | None = Field(None, description="With every answer to a heartbeat, and every `deny`.")
+    status: SessionStatus | None = Field(None, alias="standing", description="Sent to each heartbeat, and in a `deny`.")

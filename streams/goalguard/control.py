@@ -3,7 +3,7 @@
 Every operator action is an entry of the control topic, which has one partition, so all readers see one order. This
 module folds those entries, with no clock or I/O, into three things:
 
-- `Control` is all that stands after some entry. It never changes; the next entry makes a new one.
+- `Control` is all that is in force after some entry. It never changes; the next entry makes a new one.
 - `Terms` is what a `Control` means for one instance: its limits with overrides applied, its budgets and its halt.
 - `History` keeps every `Control` by version.
 
@@ -150,7 +150,7 @@ class Adjustments:
 
 @dataclass(frozen=True)
 class Control:
-    """The policy, halts, grants and corrections that stand at one version."""
+    """The policy, halts, grants and corrections in force at one version."""
 
     policy: Policy = field(default_factory=Policy)
     policy_version: int = 0  # counts the policies applied
@@ -265,7 +265,7 @@ class History:
         self._by_kind: dict[type, list[Any]] = {}
         self._field_sets: dict[frozenset[str], set[str]] = {}
         self._label_sets: dict[tuple[tuple[str, str], ...], dict[str, str]] = {}
-        # Two lists of one length: each `Control`, and the version from which it stood.
+        # Two lists of one length: each `Control`, and the version from which it applied.
         self._versions = [0]
         self._controls = [first or Control()]
 
@@ -283,7 +283,7 @@ class History:
         return self._by_kind.get(kind, ())
 
     def at(self, version: int) -> Control:
-        """What stood once the entry with that version had been read."""
+        """What was in force once the entry with that version had been read."""
         return self._controls[bisect_right(self._versions, version) - 1]
 
     def add(self, version: int, entry: entries.Entry) -> None:

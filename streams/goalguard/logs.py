@@ -44,9 +44,9 @@ class Lines(logging.Formatter):
 
 
 class Repeats(logging.Filter):
-    """Holds back a message that repeats: with its broker down, a Kafka client writes a hundred a second.
+    """Drops a message that repeats: with its broker down, a Kafka client writes a hundred a second.
 
-    The next one of that kind to pass says how many were held back.
+    The next one of that kind to pass says how many were dropped.
     """
 
     def __init__(self) -> None:

@@ -108,7 +108,7 @@ class Play(Game):
         [record] = self.world.guard.sessions.values()
         for limit in LIMITS:
             if limit.key in self.used:
-                assert abs(limit.used(record) / limit.host_unit - self.used[limit.key]) <= 1
+                assert abs(limit.used(record) / limit.connector_unit - self.used[limit.key]) <= 1
 
     def watch(self, session, effect):
         if effect["type"] == "send":

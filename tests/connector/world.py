@@ -106,7 +106,7 @@ class Host:
         self.draws, self.outbox, self.sessions, self.lagging = [], [], [], False
         self.link = {"state": "up", "unreachable": False}
         self.briefing = briefing(Control().terms("", {}), 0, {})
-        self.briefing.allowance.fresh["maxUsd"] = UNBRIEFED_MICROS
+        self.briefing.allowance.full_limits["maxUsd"] = UNBRIEFED_MICROS
         world.hosts.append(self)
         if briefed:
             self.sync()

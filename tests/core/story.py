@@ -14,7 +14,7 @@ import yaml
 from pydantic import TypeAdapter
 
 from goalguard.guard import rows as sessions
-from goalguard.guard.standing import standing
+from goalguard.guard.status import status_of
 from goalguard.ledger import state as pools
 from goalguard.ledger.balance import balance_of
 from goalguard.simulation import Simulation
@@ -318,7 +318,7 @@ class Story:
             self.transcript.mute = False
             say(f"allowance: {flat(ALLOWANCE.dump_python(self.host.keeper.allowance, exclude_none=True))}")
         else:
-            self.transcript.standing(standing(session, self.history))
+            self.transcript.standing(status_of(session, self.history))
 
     def do_pool(self, key):
         pool = self.simulation.pools.get(key)

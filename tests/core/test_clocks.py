@@ -3,8 +3,8 @@
 import pytest
 
 from goalguard.guard.rules.budgets import LEDGER_WAIT_MS
-from goalguard.guard.standing import standing
 from goalguard.guard.state import SESSION_MS
+from goalguard.guard.status import status_of
 from goalguard.ledger.pool_clock import SETTLE_MS
 from goalguard.ledger.state import restore, take_changed_rows
 from goalguard.ledger.windows import DAY, HOUR, MINUTE
@@ -86,7 +86,7 @@ def test_a_gate_that_the_ledger_leaves_open_becomes_a_wait_with_its_reason_and_t
     [answer] = tick(story)
     assert (answer.gate, answer.decision.action, answer.decision.code) == (2, "pause", "budget-wait")
     assert "has not answered" in answer.decision.message
-    shown = standing(story.session, story.history)
+    shown = status_of(story.session, story.history)
     assert (shown.state, shown.wait.since) == ("waiting", story.now - LEDGER_WAIT_MS)
     assert [answer.decision.action for answer in story.feed(story.leases[0])] == ["allow"]
 
@@ -121,7 +121,7 @@ def test_no_time_in_a_session_stays_ahead_after_a_clock_was_put_right():
     story = ahead_and_back("goal", "set jobs=[build]", "connector pauses jobs-pending", "ask call", "spend input=1k")
     session = story.session
     [share], [meter] = session.shares.values(), session.tokens.meters.values()
-    times = session.at, session.last_report_at, meter.at, session.residency.waiting_since, session.ledger_asked_at
+    times = session.at, session.last_report_at, meter.at, session.background.waiting_since, session.ledger_asked_at
     assert set(times) == {story.now}
     assert max(share.refused_at, share.refreshed, share.owed_at, session.tokens.evicted_until) <= story.now
     assert session.wake == story.now + LEDGER_WAIT_MS
@@ -182,7 +182,7 @@ def test_a_ledger_that_answered_has_its_whole_time_again_at_the_next_gate():
     story.now += 10 * MINUTE
     story.play("ask call")
     assert story.session.wake == story.now + LEDGER_WAIT_MS
-    assert standing(story.session, story.history).state == "running"
+    assert status_of(story.session, story.history).state == "running"
 
 
 def test_a_goal_that_was_paused_for_a_silent_ledger_goes_on_when_it_answers():
@@ -193,6 +193,6 @@ def test_a_goal_that_was_paused_for_a_silent_ledger_goes_on_when_it_answers():
     story.host.hear(answer)
     story.now += LEDGER_WAIT_MS
     tick(story)
-    shown = standing(story.session, story.history)
+    shown = status_of(story.session, story.history)
     assert (shown.state, shown.code, shown.wait.since) == ("waiting", "budget-wait", story.now - LEDGER_WAIT_MS)
     assert [answer.decision.action for answer in story.feed(story.leases[0])] == ["resume"]

@@ -99,7 +99,7 @@ def test_the_queue_is_stirred_exactly_where_an_answer_would_change():
     wants = [Want(call=call, guess=guess, expires=1) for call in calls for guess in (False, True)]
     for budget, left, held, want, room in product(budgets, lefts, helds, wants, ("held", "spent")):
         account = Account("a", 1, NOTHING, NOTHING, want=want, room=room)
-        pool = Pool(PoolTotals("b/", held=held, wanting=1), queue={"a": copy(account)})
+        pool = Pool(PoolTotals("b/", leased=held, wanting=1), queue={"a": copy(account)})
         at = Balance(budget, pool.totals, 0, 0, 1, NOTHING, NOTHING, left)
         stirred = bool(list(leases.waiters_to_recheck(pool, at)))
         leases.allot(pool, account, want, at)
@@ -129,7 +129,7 @@ def test_a_session_whose_record_began_again_holds_only_its_new_share():
     ledger = Ledger(max_tokens=100)
     ledger.claim("a", 10)
     ledger.claim("a", 20, epoch=2)
-    assert (ledger.pool.totals.held.tokens, ledger.pool.totals.wanting) == (20, 1)
+    assert (ledger.pool.totals.leased.tokens, ledger.pool.totals.wanting) == (20, 1)
 
 
 def test_a_renewed_lease_gets_the_whole_grace_again():
@@ -142,9 +142,9 @@ def test_a_renewed_lease_gets_the_whole_grace_again():
     assert wake_at(ledger.pool) == ledger.now + 59_000
     for after in (59_000, 10_000, 10_000, 9_999):
         ledger.tick(after)
-    assert ledger.pool.totals.held.tokens == 10
+    assert ledger.pool.totals.leased.tokens == 10
     ledger.tick(1)
-    assert ledger.pool.totals.held == NOTHING
+    assert ledger.pool.totals.leased == NOTHING
 
 
 def test_a_pool_spent_to_the_last_token_alerts_though_it_refused_nothing():

@@ -72,7 +72,7 @@ def test_every_token_is_counted_once_and_the_books_balance(seed):
     def balance(story):
         for pool in story.simulation.pools.values():
             accounts = pool.accounts.values()
-            assert pool.totals.held.tokens == sum(account.held.tokens for account in accounts)
+            assert pool.totals.leased.tokens == sum(account.leased.tokens for account in accounts)
             assert pool.totals.wanting == sum(account.want is not None for account in accounts)
             assert set(pool.queue) == {account.session for account in accounts if account.room != "yes"}
 
@@ -159,7 +159,7 @@ def test_twenty_sessions_at_once_are_handed_no_more_than_is_left():
     for line in ("spend input=30k", "goal", "round edit"):
         for n in range(20):
             story.run(f"@h{n} {line}")
-    assert story.simulation.pools["all/"].totals.held.tokens == 90_000
+    assert story.simulation.pools["all/"].totals.leased.tokens == 90_000
     assert sum(host.goal["rounds"] for host in story.hosts.values()) == 3
 
 
@@ -173,7 +173,11 @@ def test_a_record_stays_bounded():
             story.run("restart")
             story.run("person resumes")
     [session] = story.simulation.sessions.values()
-    assert (len(session.residency.runs), len(session.tokens.meters), session.rounds.recent_fingerprints.count(";")) == (
+    assert (
+        len(session.background.runs),
+        len(session.tokens.meters),
+        session.rounds.recent_fingerprints.count(";"),
+    ) == (
         MAX_RUNS,
         32,
         20,

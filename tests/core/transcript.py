@@ -62,7 +62,7 @@ class Transcript:
             marks = answer.allowance
             self.say(
                 f"answer #{answer.serial} to {answer.meter}:{answer.seq} for {answer.cause}: share={marks.share} "
-                f"left=({flat(marks.bounds)}) notices={marks.notices}{' +standing' * bool(answer.standing)}"
+                f"left=({flat(marks.bounds)}) notices={marks.notices}{' +standing' * bool(answer.status)}"
             )
         if decision is None or (answer.restated and not traced and answer.gate is None):
             return
@@ -87,5 +87,5 @@ class Transcript:
             self.say(f"  run {run.id} of {run.child}: {run.state}")
 
     def position(self, at):
-        self.say(f"pool: spent {amount(at.spent)}, held {amount(at.held)}, limit {amount(at.limit)}, {at.percent}%")
-        self.say(f"  {at.head.wanting} wanting, {at.head.waiting} waiting, resets {when(at.resets_at)}")
+        self.say(f"pool: spent {amount(at.spent)}, held {amount(at.leased)}, limit {amount(at.limit)}, {at.percent}%")
+        self.say(f"  {at.totals.wanting} wanting, {at.totals.waiting} waiting, resets {when(at.resets_at)}")

@@ -87,7 +87,7 @@ def test_a_slip_is_foreseen_asked_about_and_rolled_back(stack, host, tmp_path):
     assert stack.api("GET", "/policy").json()["text"] == POLICY
     assert [session.heartbeat().decision.code for session in dear] == ["limit-withdrawn"] * 2
     assert touched.heartbeat().decision is None
-    assert chat.heartbeat().standing.state == "running"
+    assert chat.heartbeat().status.state == "running"
     assert "cents for dollars\n  ~ limits.maxUsd: $0.5 -> $50" in stack.cli("policy", "history").stdout
 
 

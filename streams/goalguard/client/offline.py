@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from goalguard.client.prices import rates_of
-from goalguard.guard import stretch
+from goalguard.guard import activity
 from goalguard.ledger.prices import cost
 from goalguard_schemas.amounts import PICOS_PER_MICRO
 from goalguard_schemas.briefing import Briefing, Counting
@@ -116,7 +116,7 @@ class AllowanceKeeper:
         self._restart_counts(before, report)
         self._follow_wait(before, report)
         spent = self._reached("calls", 100, report.clock) is not None
-        self._overrun_ended = spent and (self._overrun_ended or stretch.ends_overrun(before, report))
+        self._overrun_ended = spent and (self._overrun_ended or activity.ends_overrun(before, report))
         if not report.busy:
             self._idle_seq = report.seq
             self._give_back_share()
@@ -140,7 +140,7 @@ class AllowanceKeeper:
         elif then is not None:
             self._overrun_ended = answer.allowance.overrun_percent == 0
             for key, counting in self.briefing.counting.items():
-                left, whole = answer.allowance.bounds.get(key), answer.allowance.fresh.get(key)
+                left, whole = answer.allowance.bounds.get(key), answer.allowance.full_limits.get(key)
                 if left is not None and whole is not None:
                     self.counts.used[key] = whole - left + self._since(then, counting)
         return True
@@ -150,7 +150,7 @@ class AllowanceKeeper:
     @property
     def used(self) -> dict[str, int]:
         """The counts that a report carries: those of the limits that are on."""
-        return {key: max(used, 0) for key, used in self.counts.used.items() if key in self.allowance.fresh}
+        return {key: max(used, 0) for key, used in self.counts.used.items() if key in self.allowance.full_limits}
 
     def decide_call(self, call: Call) -> CallVerdict:
         lack = self.call_lack(call)
@@ -230,7 +230,7 @@ class AllowanceKeeper:
         """Whether a turn with no person and no round in it may start."""
         if self.allowance.notices or goal is None:
             return True
-        return not stretch.in_force(goal) or goal.id != self.allowance.goal
+        return not activity.in_force(goal) or goal.id != self.allowance.goal
 
     # Counting
 
@@ -260,7 +260,7 @@ class AllowanceKeeper:
             self._largest_call = Totals(tokens=max(largest.tokens, size), usd=max(largest.usd, usd_uncached))
         goal, was_goal = report.goal, before.goal
         rounds = goal.rounds - was_goal.rounds if goal and was_goal and goal.id == was_goal.id else 0
-        ms = report.clock - before.clock - (report.slept - before.slept) if stretch.clock_runs(before) else 0
+        ms = report.clock - before.clock - (report.slept - before.slept) if activity.clock_runs(before) else 0
 
         then = self.totals
         self.totals = Totals(then.rounds + rounds, then.tokens + tokens, then.usd + usd, then.ms + ms)
@@ -274,16 +274,16 @@ class AllowanceKeeper:
                     used[key] += self._since(then, counting)
 
     def _restart_counts(self, before: Report, report: Report) -> None:
-        counts, goal, new_goal = self.counts, report.goal, stretch.new_goal(before, report)
+        counts, goal, new_goal = self.counts, report.goal, activity.new_goal(before, report)
         was = dict(counts.used)
         of_stretch = [key for key, counting in self.briefing.counting.items() if counting.restarts == "message"]
         if goal is None or new_goal:
             counts.set_aside, self._last_round, self._overdue, self._overdue_round = None, None, (), -1
-        if stretch.begins(before, report):
+        if activity.begins_new_work(before, report):
             if goal and not new_goal and goal.phase == "paused" and counts.set_aside is None:
                 counts.set_aside = {key: counts.used[key] for key in of_stretch}
             counts.used.update(dict.fromkeys(of_stretch, 0))
-        elif counts.set_aside is not None and stretch.in_force(goal):
+        elif counts.set_aside is not None and activity.in_force(goal):
             counts.used.update(counts.set_aside)
             counts.set_aside = None
 
@@ -305,7 +305,7 @@ class AllowanceKeeper:
             self.rounds_alone = 0
         if new_goal:
             self.rounds_alone = 0
-        if stretch.brings_message(before, report):
+        if activity.brings_message(before, report):
             self._totals_at_message = self.totals
         if acted or counts.used != was:
             self._restarted_seq = report.seq
@@ -324,10 +324,10 @@ class AllowanceKeeper:
     def _reached(self, stops: str | None, percent: int, clock: int, more: Totals = Totals()) -> str | None:  # noqa: B008
         """The first limit of that kind that has reached that part of its size, counting `more` too."""
         report = self._report
-        if report and stretch.clock_runs(report):
+        if report and activity.clock_runs(report):
             more = more._replace(ms=more.ms + clock - report.clock)
         for key, counting in self.briefing.counting.items():
-            whole, used = self.allowance.fresh.get(key), self.counts.used.get(key)
+            whole, used = self.allowance.full_limits.get(key), self.counts.used.get(key)
             if report and report.limits and key in report.limits:
                 whole = min(report.limits[key], whole or report.limits[key])
             if whole is None or used is None or stops not in (None, counting.stops):

@@ -11,28 +11,28 @@ from goalguard_schemas.decisions import Allowance, Reserve, Stop, StopEnd
 from goalguard_schemas.policy import Budget
 
 MAX_MARK = 2**52  # the connector's numbers are doubles
-# How far the connector's count of a limit may stray from ours, as one part in so many of the limit.
-# A count that is too high only makes it ask early, so that may stray further.
+# The connector's count may be 1/1000 of the limit below the guard's, or 1/50 above it, before it is corrected.
+# A count that is too high only makes the connector ask early, so more of that is tolerated.
 UNDERCOUNT_PARTS = 1000
 OVERCOUNT_PARTS = 50
 
 _ENDED_BY: dict[str, StopEnd] = {"halted": "release", "shared-budget": "room"}
-_COUNTED_BY_HOSTS = tuple(limit for limit in LIMITS if limit.offline)
+_OFFLINE_LIMITS = tuple(limit for limit in LIMITS if limit.offline)
 
 
 def for_new_session(terms: Terms) -> Allowance:
     """What the policy alone gives: the whole of each limit, and no share of any budget."""
     limits = terms.limits
     live = not limits.dry_run
-    fresh: dict[str, int | None] = {}
-    for limit in _COUNTED_BY_HOSTS if live else ():
+    full_limits: dict[str, int | None] = {}
+    for limit in _OFFLINE_LIMITS if live else ():
         allowed = limit.allowed(limits)
         if allowed is not None:
-            fresh[limit.key] = allowed // limit.host_unit
+            full_limits[limit.key] = allowed // limit.connector_unit
     shared = terms.halt is not None or any(not budget.dry_run for budget in terms.budgets)
     return Allowance(
         bounds={},
-        fresh=fresh,
+        full_limits=full_limits,
         overrun_percent=limits.max_overrun_percent,
         halted=terms.halt is not None,
         share=0 if shared else None,
@@ -51,12 +51,12 @@ def for_new_session(terms: Terms) -> Allowance:
 def allowance(ctx: RuleContext, bounds: SentBounds) -> Allowance:
     session, given = ctx.session, for_new_session(ctx.terms)
     given.goal = session.goal.id if session.goal else None
-    for limit in _COUNTED_BY_HOSTS:
+    for limit in _OFFLINE_LIMITS:
         if limit.own(session.report):
-            given.fresh[limit.key] = (limit.allowed_in(ctx) or 0) // limit.host_unit
-        used = limit.used(session) if limit.key in given.fresh else None
+            given.full_limits[limit.key] = (limit.allowed_in(ctx) or 0) // limit.connector_unit
+        used = limit.used(session) if limit.key in given.full_limits else None
         if used is not None:
-            given.bounds[limit.key] = max(((limit.allowed_in(ctx) or 0) - used) // limit.host_unit, -MAX_MARK)
+            given.bounds[limit.key] = max(((limit.allowed_in(ctx) or 0) - used) // limit.connector_unit, -MAX_MARK)
     given.overrun_percent, given.share, given.notices = bounds.overrun_percent, bounds.share, bounds.notices
     if bounds.share_expires:
         given.share_until = max(session.report.clock + bounds.share_expires - session.at, 0)
@@ -86,8 +86,8 @@ def current_bounds(ctx: RuleContext) -> SentBounds:
 def needs_new_allowance(ctx: RuleContext) -> bool:
     """Whether to send an allowance now, before the connector asks for one.
 
-    The connector counts each limit itself, so ordinary spend needs no word from us. It must hear when its share or a
-    stop has changed, and when its count has strayed from ours, as when it does not know a model's price.
+    The connector counts each limit itself, so ordinary spend needs no answer. It needs one when its share or a stop
+    has changed, and when its count differs from the guard's, as it does if it lacks a model's price.
     """
     sent = ctx.session.sent_bounds
     if sent is None:
@@ -123,8 +123,8 @@ def _share_has_moved(ctx: RuleContext, sent: int | None, current: int | None) ->
 
 def _count_has_strayed(ctx: RuleContext) -> bool:
     session = ctx.session
-    for limit in _COUNTED_BY_HOSTS:
-        theirs = limit.hosts_count(session.report)
+    for limit in _OFFLINE_LIMITS:
+        theirs = limit.connector_count(session.report)
         if theirs is None:
             continue
         allowed, ours = limit.allowed_in(ctx), limit.used(session)
@@ -136,7 +136,7 @@ def _count_has_strayed(ctx: RuleContext) -> bool:
 
 
 def _unspent(ctx: RuleContext) -> dict[str, Reserve]:
-    """For each budget whose figures are fresh, its reserve or what is left of it, whichever is less."""
+    """For each budget with an unexpired lease, its offline reserve or what is left of it, whichever is less."""
     unspent = {}
     for pool, budget in ctx.pools.items():
         share = shares.leased(ctx, pool)
@@ -152,7 +152,10 @@ def _unspent(ctx: RuleContext) -> dict[str, Reserve]:
 
 
 def _notices(ctx: RuleContext) -> bool:
-    """False from the answer that carries a block on rounds, as a notice can come before the report of the block."""
+    """Whether a job's notice may start a turn. It may not once a block on rounds has been sent.
+
+    This does not wait for a report that shows the block, because a notice could come first.
+    """
     goal, record = ctx.session.report.goal, ctx.session.goal
     if goal is None or record is None:
         return True

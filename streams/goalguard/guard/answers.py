@@ -1,19 +1,19 @@
 """Turns verdicts into answers, and tells a new decision from one made before."""
 
-from goalguard.guard import stretch
+from goalguard.guard import activity
 from goalguard.guard.allowance import allowance, current_bounds, stop
 from goalguard.guard.context import RuleContext, Verdict
 from goalguard.guard.quiet import quiet_ms
 from goalguard.guard.rules import LIMITS, ROUND_BLOCKS, withdrawal
-from goalguard.guard.standing import describe
 from goalguard.guard.state import GoalMoment, PastDecision
+from goalguard.guard.status import describe
 from goalguard_schemas.decisions import Answer, Decision
 from goalguard_schemas.ledger import Alert
 from goalguard_schemas.reports import Gate, Goal
 
 
 class AnswerWriter:
-    """Writes the answers of one step. To a `heartbeat` it repeats what it wants, and says where the session stands."""
+    """Writes the answers of one step. For a `heartbeat` it repeats earlier decisions, and adds the status."""
 
     __slots__ = ("answered", "cause", "ctx", "heartbeat")
 
@@ -60,7 +60,7 @@ class AnswerWriter:
         ctx, session = self.ctx, self.ctx.session
         session.serial += 1
         bounds = current_bounds(ctx)
-        with_standing = self.heartbeat or (decision is not None and decision.action == "deny")
+        with_status = self.heartbeat or (decision is not None and decision.action == "deny")
         ctx.outputs.append(
             Answer(
                 key=session.key,
@@ -77,7 +77,7 @@ class AnswerWriter:
                 quiet_ms=quiet_ms(ctx),
                 allowance=allowance(ctx, bounds),
                 stop=stop(ctx) if bounds.share == 0 else None,
-                standing=describe(ctx) if with_standing else None,
+                status=describe(ctx) if with_status else None,
             )
         )
         if decision is None or not decision.dry_run:  # the connector never gets a dry run's answer
@@ -85,9 +85,9 @@ class AnswerWriter:
             self.answered = True
 
     def _target(self, verdict: Verdict, gate: Gate | None) -> Goal | None:
-        """The goal that the decision acts on. A refused call leaves alone a goal that is not going anywhere."""
+        """The goal that the decision acts on. A refused call does not stop a goal that has stopped already."""
         goal = self.ctx.session.report.goal
-        if verdict.spares_goal or (verdict.limit and not stretch.in_force(goal)):
+        if verdict.spares_goal or (verdict.limit and not activity.in_force(goal)):
             return None
         refuses_call = gate is not None and gate.kind == "call" and verdict.action == "block"
         if not refuses_call or self.ctx.stoppable:
@@ -98,11 +98,12 @@ class AnswerWriter:
         return None
 
     def _subject(self, verdict: Verdict, gate: Gate | None, goal: Goal | None) -> str:
+        """What the verdict is about. Two verdicts with the same action and subject are one decision."""
         session, report = self.ctx.session, self.ctx.session.report
         subject = f"{report.meter} {verdict.code}"
-        if verdict.limit and not stretch.in_force(report.goal):
+        if verdict.limit and not activity.in_force(report.goal):
             # All the agents that work on one message share one stop.
-            return f"{subject} {report.messages} {session.stretch_began_at}"
+            return f"{subject} {report.messages} {session.work_began_at}"
         # A stop of the goal is one decision, whichever gates and pushes carry it.
         stops = verdict.action == "block" or (verdict.action == "pause" and gate is not None and gate.kind == "round")
         if goal and (stops or gate is None):
@@ -116,7 +117,7 @@ class AnswerWriter:
             session.order.decision = decided.id
         if goal and session.goal and verdict.code in ROUND_BLOCKS:
             session.goal.block_sent_at = GoalMoment(goal.revision, goal.rounds)
-        if verdict.limit and not stretch.in_force(session.report.goal):
+        if verdict.limit and not activity.in_force(session.report.goal):
             session.stop = verdict.code
         if goal and verdict.limit:
             withdrawal.note_block(self.ctx, next(limit for limit in LIMITS if limit.key == verdict.rule))

@@ -1,4 +1,4 @@
-"""What a host is told so that it can keep its limits before any session has an answer, or with no guard to ask."""
+"""The limits and prices that an instance keeps, to use before a session's first answer and while it is offline."""
 
 from goalguard.control import Terms
 from goalguard.guard.allowance import as_stop, for_new_session, reserve_of

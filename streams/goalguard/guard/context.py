@@ -29,6 +29,7 @@ class Verdict:
     detail: str = ""  # what the model must not read, such as an operator's reason
     limit: bool = False  # a block that only a person, an operator or the model lifts
     spares_goal: bool = False  # it stops one subagent, and the goal goes on
+    check_in: bool = False  # a resume that only wakes the agent to check on its subagents; the wait goes on
 
 
 class RuleContext:
@@ -61,7 +62,7 @@ class RuleContext:
 
     @property
     def stoppable(self) -> bool:
-        """Whether the goal would go on by itself. Any other is left alone, as lifting a block would set it going."""
+        """Whether the goal is running or waiting. No other goal is blocked, since lifting the block would start it."""
         goal = self.session.report.goal
         if goal is None:
             return False

@@ -1,6 +1,6 @@
-"""Follows the goal from report to report: what it has spent, who has acted on it, and whose pause it is in."""
+"""Follows the goal from report to report: what it has spent, who has acted on it, and who paused it."""
 
-from goalguard.guard.state import GoalRecord, Pause, Residency, RoundWindow, Session
+from goalguard.guard.state import BackgroundWork, GoalRecord, Pause, RoundWindow, Session
 from goalguard_schemas.amounts import NOTHING, Amount
 from goalguard_schemas.reports import Goal, Report
 
@@ -45,7 +45,7 @@ def update_late(session: Session, record: GoalRecord, report: Report, goal: Goal
 
 
 def _replace(session: Session, record: GoalRecord | None) -> None:
-    session.goal, session.residency, session.rounds = record, Residency(), RoundWindow()
+    session.goal, session.background, session.rounds = record, BackgroundWork(), RoundWindow()
 
 
 def _since_start(session: Session, report: Report, goal: Goal, charged: Amount) -> Amount:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from pydantic.alias_generators import to_snake
 
-from goalguard.guard import stretch
+from goalguard.guard import activity
 from goalguard.guard.context import RESUME, RuleContext, Verdict
 from goalguard.guard.state import Session
 from goalguard_schemas.amounts import PICOS_PER_MICRO, to_picos, to_usd
@@ -30,16 +30,16 @@ class Limit:
     # A limit on rounds is judged before each round, and the model's own resume renews it. One on calls is also judged
     # before each model call, and only a person or an operator renews it.
     stops: Stops
-    # The figure that is limited, or None while it does not apply. The limit counts from the figure's last renewal.
-    reading: Callable[[Session], int | None]
+    # The running total, or None while the limit does not apply. The count is how far it has risen since its restart.
+    total: Callable[[Session], int | None]
     # Says why the goal is blocked, and what to do. It is given the session, the count and the limit.
     explain: Callable[[Session, int, int], str]
     least_suggested: int  # `replay --suggest` proposes nothing lower
-    # What starts the count afresh, besides a resume: any new "goal", any "act" by a person, or a new stretch of work,
-    # which only a person's "message" or goal begins. A limit of the last kind also binds where there is no goal.
-    # With "goal" or "act", the reading must itself go back to zero then. With "message" it is the session's total.
+    # What restarts the count, besides a resume: any new "goal", any "act" by a person, or a "message" or goal with
+    # which a person asks for new work. A limit of the last kind also applies where there is no goal.
+    # With "goal" or "act", `total` must itself go back to zero then. With "message" it covers the whole session.
     restarts: Restarts = "goal"
-    offline: bool = False  # the reading rises with the connector's own count of `unit`, so it can check it alone
+    offline: bool = False  # `total` rises with the connector's own count of `unit`, so it can be checked offline
     always_shown: bool = False  # its gauge is worth showing even with no limit set
     _field: str = field(init=False)
 
@@ -68,7 +68,7 @@ class Limit:
     def own(self, report: Report) -> int | None:
         """The number that the session has set for itself, with `/guard limit` or `goalguard run`."""
         if report.limits and self.offline and self.key in report.limits:
-            return report.limits[self.key] * self.host_unit
+            return report.limits[self.key] * self.connector_unit
         return None
 
     def is_dry(self, ctx: RuleContext) -> bool:
@@ -76,10 +76,11 @@ class Limit:
         return ctx.limits.dry_run and self.own(ctx.session.report) is None
 
     def used(self, session: Session) -> int | None:
-        reading = self.reading(session)
-        if reading is None:
+        """The count. `counts` explains the base."""
+        total = self.total(session)
+        if total is None:
             return None
-        return reading - session.bases.get(self.key, 0)
+        return total - session.bases.get(self.key, 0)
 
     def reached(self, ctx: RuleContext, percent: int = 100) -> bool:
         allowed = self.allowed_in(ctx)
@@ -88,16 +89,16 @@ class Limit:
         used = self.used(ctx.session)
         return used is not None and used * 100 >= allowed * percent
 
-    def hosts_count(self, report: Report) -> int | None:
-        """What the connector makes of this count, if it keeps one."""
+    def connector_count(self, report: Report) -> int | None:
+        """The connector's own figure for this count, in the guard's units, if it keeps one."""
         count = report.used.get(self.key)
         if count is None or not self.offline:
             return None
-        return count * self.host_unit
+        return count * self.connector_unit
 
     @property
-    def host_unit(self) -> int:
-        """How much of our count makes 1 of the connector's."""
+    def connector_unit(self) -> int:
+        """How many of the guard's units make one of the connector's."""
         return PICOS_PER_MICRO if self.unit == "usd" else 1
 
     def __call__(self, ctx: RuleContext, percent: int = 100) -> Verdict | None:
@@ -122,9 +123,9 @@ class Limit:
         return to_usd(number) if self.unit == "usd" else number
 
 
-def explain_stretch(session: Session, done: str, key: str, allowed: str) -> str:
+def explain_stop(session: Session, done: str, key: str, allowed: str) -> str:
     """The words for a limit that restarts with a message, such as for `done="cost $27.63"`."""
-    if stretch.in_force(session.report.goal):
+    if activity.in_force(session.report.goal):
         # After a resume the count is only a part of what the goal has spent.
         since = " since it was last resumed" if session.goal and key in session.goal.renewed_limits else ""
         return (

@@ -1,6 +1,6 @@
 """Tries a policy on live sessions before it is applied, with the guard's own rules and the ledger's own step.
 
-It judges the counts as they stand. A goal that would reach the new limit only a round later is not foreseen.
+It judges the present counts. A goal that would reach the new limit only a round later is not foreseen.
 """
 
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Literal
 
 from goalguard.control import Control, History
-from goalguard.guard import metering, shares, stretch
+from goalguard.guard import activity, metering, shares
 from goalguard.guard.context import RuleContext
 from goalguard.guard.rules import LIMITS, WITHDRAWAL
 from goalguard.guard.state import Session
@@ -48,7 +48,7 @@ class PolicyTrial:
         # Asking the ledger is most of the work, and most changes leave its answer as it is.
         ask_ledger = proposed.pools != present.pools or not self._same_prices
 
-        has_goal = stretch.in_force(session.report.goal)
+        has_goal = activity.in_force(session.report.goal)
         limits = LIMITS if has_goal else _WITHOUT_GOAL
 
         def block(ctx: RuleContext, history: History) -> str | None:
@@ -72,7 +72,7 @@ class PolicyTrial:
         return "unchanged", ""
 
     def _refused(self, ctx: RuleContext, history: History, totals: Mapping[str, PoolTotals]) -> bool:
-        """Whether a pool has no room for the session's next call, even if no other session holds any of it."""
+        """Whether a pool has no room for the session's next call, even if none of it is leased to other sessions."""
         session = ctx.session
         session.shares, session.report.busy = {}, True
         session.now = session.at = self._now
@@ -80,8 +80,8 @@ class PolicyTrial:
         shares.claim(ctx)
         for claim in ctx.outputs:
             if isinstance(claim, Claim) and not ctx.pools[claim.key].dry_run:
-                head = replace(totals.get(claim.key) or PoolTotals(claim.key), held=NOTHING, wanting=0)
-                _, answers = ledger.step(Pool(head), claim, history)
+                alone = replace(totals.get(claim.key) or PoolTotals(claim.key), leased=NOTHING, wanting=0)
+                _, answers = ledger.step(Pool(alone), claim, history)
                 if any(isinstance(answer, Lease) and answer.room == "spent" for answer in answers):
                     return True
         return False

@@ -1,7 +1,7 @@
 """How long a connector may go without an answer before it sends a heartbeat.
 
 A heartbeat costs a report, an answer and a row of the table, and most would repeat what both sides know. So each
-answer says when the guard next needs to hear of the session. That the guard is still there, the gateway's pulses show.
+answer says when the guard next needs to hear of the session. The gateway's pulses show that the guard is still there.
 """
 
 from goalguard.guard.context import RuleContext

@@ -2,16 +2,20 @@
 
 It has three main parts:
 
-* `Residency`: the jobs and subagents that the goal waits for, and the runs that it has yet to read.
+* `BackgroundWork`: the jobs and subagents that the goal waits for, and the runs that it has yet to read.
 * `TokenTotals`: what the session has spent, and how far each meter has been charged.
 * `RoundWindow`: what the goal's recent rounds did.
 
 They would be three tables, but Faust cannot write two tables atomically, and after a crash the parts would
 disagree about which events they hold. So they share one row.
+
+A field's alias is its name in stored rows.
 """
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import Field
 
 from goalguard.ledger.state import Room
 from goalguard.ledger.windows import DAY
@@ -24,11 +28,11 @@ SESSION_MS = 7 * DAY  # a session that has been silent this long is forgotten
 
 
 @dataclass(slots=True)
-class Residency:
+class BackgroundWork:
     """The current goal's background work. The jobs and children now running are in the latest report."""
 
     waiting_since: int | None = None
-    overdue: tuple[str, ...] = ()  # work that outlasted a wait, and no longer holds up rounds that do something
+    overdue: tuple[str, ...] = ()  # work that outlasted a wait; a goal with other things to do no longer waits for it
     released_round: int | None = None  # rounds started when a wait last ran out; the next one may start
     runs: dict[str, Run] = field(default_factory=dict)  # subagent runs that the model has not yet read
     bypassed: bool = False  # the goal was completed with such runs left
@@ -119,13 +123,13 @@ class GoalRecord:
     last_resume: str = ""  # `meter:revision` of the resume that last renewed a limit
     renewed_limits: tuple[str, ...] = ()  # the keys of those that a resume has renewed
     attended: bool = False  # a person has acted since the block
-    block_sent_at: GoalMoment | None = None  # where the goal stood when a block on rounds was sent
+    block_sent_at: GoalMoment | None = None  # the goal's state when a block on rounds was sent
     pause_before_restart: Pause | None = None  # our own pause, which a restarted connector no longer knows as ours
     blocked_under: dict[str, int] = field(default_factory=dict)  # by key: the policy's number at that limit's block
 
 
 class LeaseNumber(NamedTuple):
-    """Of two leases from one pool, the higher stands."""
+    """Of two leases from one pool, the one with the higher number applies."""
 
     claim: int
     serial: int
@@ -133,13 +137,13 @@ class LeaseNumber(NamedTuple):
 
 @dataclass(slots=True)
 class Share:
-    """The session's side of its account with one pool."""
+    """The session's side of its account with one pool. `shares` explains it."""
 
     want: Want | None = None
     asked: int = 0  # the claim that began this want; leases for earlier ones are void
     lease: LeaseNumber = LeaseNumber(0, 0)  # noqa: RUF009
     room: Room | None = None  # None until the ledger has answered
-    up_to: Amount = NOTHING
+    up_to: Amount = NOTHING  # how far the lease lets the session's total rise
     expires: int = 0
     refused_at: int = 0
     spent: Amount = NOTHING
@@ -196,15 +200,15 @@ class Session:
     control: int = 0
     wake: int = 0  # when the session next needs a tick
 
-    residency: Residency = field(default_factory=Residency)
+    background: Annotated[BackgroundWork, Field(alias="residency")] = field(default_factory=BackgroundWork)
     tokens: TokenTotals = field(default_factory=TokenTotals)
     rounds: RoundWindow = field(default_factory=RoundWindow)
 
     goal: GoalRecord | None = None
-    bases: dict[str, int] = field(default_factory=dict)  # by policy key: the reading from which that limit counts
+    bases: dict[str, int] = field(default_factory=dict)  # by policy key: the total from which that limit counts
     paused_goal_bases: dict[str, int] | None = None  # kept for a paused goal, while messages have counts of their own
-    stretch_began_at: int = 0  # when a person last began a stretch of work
-    elapsed_ms: int = 0  # the session's time so far, by its hosts' clocks, but for when its goal stood still
+    work_began_at: Annotated[int, Field(alias="stretch_began_at")] = 0  # when a person last asked for new work
+    elapsed_ms: int = 0  # by the host's clock, without the time that its goal needed somebody to resume it
     overrun_ended: bool = False  # a limit on calls is spent, and the work that spent it has come to rest
     stop: str | None = None  # the code of the limit that has stopped work with no goal in force
     repeating: tuple[str, ...] = ()  # "root" and "subagent", while such an agent is at `maxRepeatedSteps`

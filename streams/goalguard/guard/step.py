@@ -6,7 +6,7 @@ Theory of operation
 The step has no clock and does no I/O. The time and the control version come with each event, so a replay sees exactly
 what the live guard saw. There are four kinds of event:
 
-    report   where the session stands, from its connector
+    report   the session's totals and state, from its connector
     lease    the ledger's answer to a claim on a shared budget
     order    an operator's pause, resume or block
     tick     a deadline has come; the step asks for one by setting `Session.wake`
@@ -19,8 +19,8 @@ Each is handled in the same three stages:
 3. Decide. Each open gate is judged by the rules in their order, and then the rules that speak between gates are asked.
    Verdicts leave as answers (`answers`), each with an allowance (`allowance`).
 
-A gate is a point at which the connector holds the harness. It is open from the first report that names it, until the
-guard answers it or a later report shows that the hold is over:
+A gate is a point at which the connector asks before going on. It is open from the first report that names it, until
+the guard answers it or a later report shows that nothing waits there any more:
 
     (none) --report names it--> open --allow, pause, block or deny--> (none)
                                  |  ^
@@ -30,7 +30,7 @@ After 10 s with no word from the ledger, a gate is answered with a wait that say
 
 These always hold:
 
-* A report states levels, not changes. One that is lost is made up for by the next, and one that is repeated or late
+* A report states totals, not changes. One that is lost is made up for by the next, and one that is repeated or late
   charges nothing twice.
 * The guard never assumes that a decision took effect. It judges the goal as last reported, and says the same thing
   again to each heartbeat until a report shows the change.
@@ -101,8 +101,8 @@ def wake_at(session: Session) -> int:
     return session.wake
 
 
-def headline(session: Session) -> tuple[bool, str | None] | None:
-    """What an operator watches for, and so should see at once: a block, and how an order stands."""
+def urgent_state(session: Session) -> tuple[bool, str | None] | None:
+    """What an operator should see at once: a block, and an order's status. A change in it is saved with no delay."""
     goal, order = session.report.goal, session.order
     blocked = session.stop is not None or (goal is not None and goal.phase == "blocked")
     if order:
@@ -127,7 +127,7 @@ def _on_report(ctx: RuleContext, event: Reported) -> None:
     needs_answer = report.heartbeat or report.limits != before.limits  # its allowance has the former limits
     writer = AnswerWriter(ctx, f"report {report.meter}:{report.seq}", needs_answer)
     goals.update(session, before, charged)
-    counts.update(ctx, None if is_first else before, charged)
+    counts.update(ctx, None if is_first else before)
     OVERRUN.update(ctx, before)
     if report.goal:
         _update_rules(writer, before, report.goal)
@@ -139,18 +139,18 @@ def _on_report(ctx: RuleContext, event: Reported) -> None:
     for stop in (OVERRUN.unrecorded_stop(ctx), steps.update(ctx) or trial.repeated_steps(ctx, before)):
         if stop:
             writer.decide(stop)
-    # What waited in an outbox is history. The heartbeat that follows it gets the guard's word.
+    # An old report from an outbox needs no answer. The heartbeat that follows it gets one.
     if asks or event.received - event.at < CONTACT_MS:
         _decide_and_answer(writer, report.gate)
 
 
 def _on_late_report(ctx: RuleContext, event: Reported, charged: Amount) -> None:
-    """A report from before the harness restarted. It adds spend and runs, but no longer says where things stand."""
+    """A report from before the harness restarted. It adds spend and runs, but its state is out of date."""
     session, report = ctx.session, event.report
     if session.goal and report.goal and report.goal.id == session.goal.id:
         goals.update_late(session, session.goal, report, report.goal, charged)
-        quiescence.update(session.residency, report)
-        quiescence.lose_running(session.residency, but=session.report.runs)
+        quiescence.update(session.background, report)
+        quiescence.lose_running(session.background, but=session.report.runs)
     counts.update_late(ctx, report, event.at, charged)
     shares.claim(ctx, charged, event.at)
 
@@ -169,11 +169,11 @@ def _on_other_event(ctx: RuleContext, event: Tick | Lease | Order) -> None:
 
 def _update_rules(writer: AnswerWriter, before: Report, goal: Goal) -> None:
     ctx = writer.ctx
-    report, residency = ctx.session.report, ctx.session.residency
+    report, background = ctx.session.report, ctx.session.background
     if report.meter != before.meter:
-        quiescence.lose_running(residency, but=report.runs)
-        residency.overdue = ()  # a new process uses the same job ids again
-    quiescence.update(residency, report)
+        quiescence.lose_running(background, but=report.runs)
+        background.overdue = ()  # a new process uses the same job ids again
+    quiescence.update(background, report)
     if report.round:
         progress.update(ctx, report.round)
     waiting.update(ctx, before, goal)
@@ -183,12 +183,12 @@ def _update_rules(writer: AnswerWriter, before: Report, goal: Goal) -> None:
     if goal.phase == "complete" and not was_complete:
         bypass = quiescence.bypass(ctx)
         if bypass:
-            residency.bypassed = True
+            background.bypassed = True
             writer.decide(bypass, resend=True)
 
 
 def _update_gates(session: Session, before: Report) -> None:
-    """Opens the gate that the report names, and forgets those whose hold must have ended."""
+    """Opens the gate that the report names, and forgets those at which nothing can still be waiting."""
     report, gates = session.report, session.gates
     restarted = report.meter != before.meter
     if restarted:
@@ -222,7 +222,8 @@ def _decide_and_answer(writer: AnswerWriter, asked: Gate | None) -> None:
     for rule in BETWEEN_GATES:
         verdict = rule(ctx)
         if verdict:
-            waiting.note_check_in(session, verdict)
+            if verdict.check_in:
+                waiting.note_check_in(session)
             writer.decide(verdict)
             break
     if not writer.answered and (writer.heartbeat or allowance.needs_new_allowance(ctx)):

@@ -1,4 +1,4 @@
-"""Where a pool stands at one time: what the ledger decides on, and what `goalguard budgets` shows."""
+"""A pool's balance at one time: what the ledger decides on, and what `goalguard budgets` shows."""
 
 import shlex
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from goalguard_schemas.policy import Budget
 @dataclass(frozen=True, slots=True)
 class Balance:
     budget: Budget
-    head: PoolTotals
+    totals: PoolTotals
     now: int
     starts_at: int
     resets_at: int
@@ -23,8 +23,8 @@ class Balance:
     limit: Amount  # with grants; only the units that the budget limits have meaning
 
     @property
-    def held(self) -> Amount:
-        return self.head.held
+    def leased(self) -> Amount:
+        return self.totals.leased
 
     @property
     def unspent(self) -> Amount:

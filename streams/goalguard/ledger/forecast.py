@@ -32,7 +32,7 @@ def runs_out_at(balance: Balance, hourly: Amount, grants: Sequence[Grant]) -> in
 
 
 def _used_up_at(balance: Balance, unspent: Amount, hourly: Amount) -> int:
-    """The reset stands for never."""
+    """Returns the time of the reset if it is not used up before then."""
     times = [balance.resets_at]
     for left, rate in in_units(balance.budget, unspent, hourly):
         if left <= 0:

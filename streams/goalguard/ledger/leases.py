@@ -1,4 +1,4 @@
-"""Hands out and takes back shares of a pool. What is spent and held together never passes the limit by a lease."""
+"""Leases a pool's money to sessions, and takes it back. No lease takes spent and leased together past the limit."""
 
 import math
 from collections.abc import Iterator
@@ -9,30 +9,30 @@ from goalguard_schemas.amounts import NOTHING, Amount
 from goalguard_schemas.events import Lease
 from goalguard_schemas.ledger import Want
 
-# A share that a host spends offline can be handed out again before it is reported, so shares stay small:
-# a few calls, and more than one only while all of them together are a small part of what is free.
+# An expired lease is handed out again, though an offline host may have spent it. So leases stay small: a few calls,
+# and more than one only while all leases together are a small part of what is free.
 MAX_CALLS = 16
-SPREAD = 25  # all shares together are at most one part in so many of what is free, or else one call each
+SPREAD = 25  # all leases together are at most 1/25 of what is free, or else one call each
 
 
 def allot(pool: Pool, account: Account, want: Want, balance: Balance) -> None:
-    """Tops the share up, or cuts it to the calls in flight if the next call cannot fit."""
+    """Tops the lease up, or cuts it to the calls in flight if the next call cannot fit."""
     call = _guessed(want.call, balance) if want.guess else want.call
     in_flight = call * want.in_flight
-    available = balance.unspent - pool.totals.held + account.held
+    available = balance.unspent - pool.totals.leased + account.leased
     if not _fits(in_flight + call, available, balance):
         room: Room = "held" if _fits(call, balance.unspent, balance) else "spent"
-        _set_share(pool, account, room, account.held.at_most(in_flight))
+        _set_leased(pool, account, room, account.leased.at_most(in_flight))
         return
     free = in_units(balance.budget, call, available - in_flight)
     spare = [left // (size * SPREAD * pool.totals.wanting) for size, left in free if size]
     calls = 1 if want.guess else max(1, min([MAX_CALLS, *spare]))
     target = in_flight + call * calls
-    # A share that is near enough stays, which saves a lease for most calls. One sized for larger calls is cut back.
-    near = _fits(in_flight + call * (calls // 2 + 1), account.held, balance) and _fits(
-        account.held, target * 2, balance
+    # A lease near the target is left as it is, which saves a record for most calls. One that is far too large is cut.
+    near = _fits(in_flight + call * (calls // 2 + 1), account.leased, balance) and _fits(
+        account.leased, target * 2, balance
     )
-    _set_share(pool, account, "yes", account.held if near else target)
+    _set_leased(pool, account, "yes", account.leased if near else target)
 
 
 def waiters_to_recheck(pool: Pool, balance: Balance) -> Iterator[Account]:
@@ -47,13 +47,13 @@ def waiters_to_recheck(pool: Pool, balance: Balance) -> Iterator[Account]:
             if want.guess:
                 size, cost = int(min(size, max(tokens, 1))), int(min(cost, max(picos, 1)))
             spent = size > tokens or cost > picos
-            crowded = size > tokens - totals.held.tokens or (cost > 0 and cost > picos - totals.held.picos)
+            crowded = size > tokens - totals.leased.tokens or (cost > 0 and cost > picos - totals.leased.picos)
             if want.in_flight or not crowded or spent != (account.room == "spent"):
                 yield account
 
 
 def take_back(pool: Pool, account: Account) -> None:
-    _set_share(pool, account, "yes", NOTHING)
+    _set_leased(pool, account, "yes", NOTHING)
     set_want(pool, account, None)
 
 
@@ -63,13 +63,13 @@ def set_want(pool: Pool, account: Account, want: Want | None) -> None:
 
 
 def set_total(pool: Pool, account: Account, total: Amount) -> None:
-    pool.totals.held -= account.held
+    pool.totals.leased -= account.leased
     account.total = total
-    pool.totals.held += account.held
+    pool.totals.leased += account.leased
 
 
 def issue(pool: Pool, account: Account, balance: Balance) -> Lease:
-    """Numbers and returns a lease that states the account as it now stands."""
+    """Numbers and returns a lease that states the account's present figures."""
     account.serial += 1
     pool.touched.add(account.session)
     return Lease(
@@ -90,7 +90,7 @@ def issue(pool: Pool, account: Account, balance: Balance) -> Lease:
 
 
 def _guessed(call: Amount, balance: Balance) -> Amount:
-    """A mere guess must not shut a session out of a budget that has something left."""
+    """Cuts a guessed call down to what is left, so that a guess never keeps a session out of a budget with room."""
     tokens = min(call.tokens, max(balance.unspent.tokens, 1)) if balance.budget.max_tokens else call.tokens
     picos = min(call.picos, max(balance.unspent.picos, 1)) if balance.budget.max_usd else call.picos
     return Amount(tokens, picos)
@@ -101,12 +101,12 @@ def _fits(amount: Amount, room: Amount, balance: Balance) -> bool:
     return all(size <= max(left, 0) for size, left in in_units(balance.budget, amount, room))
 
 
-def _set_share(pool: Pool, account: Account, room: Room, held: Amount) -> None:
-    """Keeps the pool's sum of shares and its queue in step with the account."""
+def _set_leased(pool: Pool, account: Account, room: Room, leased: Amount) -> None:
+    """Keeps the pool's sum of leases and its queue in step with the account."""
     totals = pool.totals
-    if held != account.held:
-        totals.held += held - account.held
-        account.up_to = account.total + held
+    if leased != account.leased:
+        totals.leased += leased - account.leased
+        account.up_to = account.total + leased
     if room == "yes":
         pool.queue.pop(account.session, None)
     elif account.room == "yes":

@@ -1,4 +1,4 @@
-"""A pool's idea of the present, which has to outlast a clock that was wrong for a while.
+"""Keeps a pool's present time right even if some machine's clock was wrong for a while.
 
 Claims come from many sessions, some of them late, so they only ever move it forward. A tick comes from the pool's own
 worker, which sends one as soon as it finds the pool ahead of the present. That sets it back.

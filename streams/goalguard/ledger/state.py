@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from goalguard_schemas.amounts import NOTHING, Amount
 from goalguard_schemas.ledger import Want
 
+# Whether a session's next call fits. "held" is the stored name for: only if others return what is leased to them.
 Room = Literal["yes", "held", "spent"]
 SEPARATOR = "\n"  # in an account's row key, between pool and session; no label can hold it
 
 
 @dataclass(slots=True)
 class Account:
-    """One session's standing with the pool."""
+    """What one session has spent, been leased and asked for."""
 
     session: str
     epoch: int  # when the session's record began; a new one counts from nothing
@@ -36,7 +37,7 @@ class Account:
         return self.want.expires + self.lag if self.want else 0
 
     @property
-    def held(self) -> Amount:
+    def leased(self) -> Amount:
         return (self.up_to - self.total).at_least(NOTHING)
 
 
@@ -50,8 +51,8 @@ class PoolTotals:
     now: int = 0
     window: tuple[int, int] = (0, 0)
     booked: Amount = NOTHING  # in that window, before corrections
-    held: Amount = NOTHING
-    wanting: int = 0  # sessions that hold a share or wait for one
+    leased: Annotated[Amount, Field(alias="held")] = NOTHING  # the sum over all accounts
+    wanting: int = 0  # sessions that have a lease or wait for one
     waiting: int = 0  # those that were refused room
     spend: dict[int, Amount] = field(default_factory=dict)  # by quarter of an hour; after two days, by day
     alerted: tuple[str, ...] = ()  # in that window
@@ -86,19 +87,19 @@ _ACCOUNT = TypeAdapter(Account)
 def take_changed_rows(pool: Pool) -> Iterator[tuple[str, bytes | None]]:
     """The rows that changed since the last call; None deletes one. A pool that has expired yields only deletions."""
     touched, pool.touched = pool.touched, set()
-    yield pool.key, _TOTALS.dump_json(pool.totals) if pool.totals.wake else None
+    yield pool.key, _TOTALS.dump_json(pool.totals, by_alias=True) if pool.totals.wake else None
     for session in touched:
         account = pool.accounts.get(session)
         yield f"{pool.key}{SEPARATOR}{session}", _ACCOUNT.dump_json(account) if account else None
 
 
-def load_head(row: bytes) -> PoolTotals:
+def load_totals(row: bytes) -> PoolTotals:
     return _TOTALS.validate_json(row)
 
 
 def restore(stored: Mapping[str, bytes]) -> dict[str, Pool]:
     """The pools of one partition, by key."""
-    pools = {key: Pool(load_head(row)) for key, row in stored.items() if SEPARATOR not in key}
+    pools = {key: Pool(load_totals(row)) for key, row in stored.items() if SEPARATOR not in key}
     accounts = [(key, _ACCOUNT.validate_json(row)) for key, row in stored.items() if SEPARATOR in key]
     for key, account in sorted(accounts, key=lambda pair: pair[1].place):
         pool = pools.get(key.partition(SEPARATOR)[0])

@@ -4,25 +4,25 @@ Theory of operation
 ===================
 
 A pool is one budget's money for one scope, such as `team-daily/payments`. Sessions on many hosts spend from it with no
-network on the way, so each first gets a share. The pool keeps an account for each session:
+network on the way, so each first gets a lease. The pool keeps an account for each session:
 
     total    what the session has spent in its life, as last claimed
-    up_to    how far that total may rise; the difference is the share, and is "held"
+    up_to    how far that total may rise; the difference is what is leased to the session
 
 A claim states the session's total, what is new in it, and what the session wants next. The step books what is new,
-tops the share up or takes it back, and answers with a lease if that changed anything. An account is in one of four
+tops the lease up or takes it back, and sends the new lease if that changed anything. An account is in one of four
 states, and those that were refused wait in one queue:
 
     wants nothing --claim with a want--> room "yes"  <-->  room "held"  <-->  room "spent"
-          ^                              it has a share    others hold        the next call does
+          ^                              it has a lease    others have        the next call does
           |                                                the rest           not fit at all
           +---- a claim with no want, or a tick 30 s after the lease ran out
 
 These always hold:
 
-* What is spent and what is held never pass the limit together because of a lease. Only a call that was larger than
-  expected, or a share that was spent after the ledger took it back, can overshoot. The charge that does so
-  takes back every share, but for the calls in flight.
+* What is spent and what is leased never pass the limit together because of a lease. Only a call that was larger than
+  expected, or a lease that was spent after the ledger took it back, can overshoot. The charge that does so
+  takes back every lease, but for the calls in flight.
 * Claims are numbered, so a repeated one books nothing.
 * Spend is booked to the time at which it happened, and not to that of the claim.
 * A lease lasts as long as the claim asked for, counted on the pool's own clock. So a session whose clock is wrong
@@ -30,11 +30,11 @@ These always hold:
 
 For example, with a limit of 100 and calls of 40:
 
-    a claims 40                          -> a: yes, up to 40     held 40
-    b claims 40                          -> b: yes, up to 40     held 80
+    a claims 40                          -> a: yes, up to 40     leased 40
+    b claims 40                          -> b: yes, up to 40     leased 80
     c claims 40                          -> c: held              it would fit, if a or b gave theirs back
-    a has spent 30, and wants nothing    ->                      spent 30, held 40: c still does not fit
-    b has spent 20, and wants nothing    -> c: yes, up to 40     spent 50, held 40
+    a has spent 30, and wants nothing    ->                      spent 30, leased 40: c still does not fit
+    b has spent 20, and wants nothing    -> c: yes, up to 40     spent 50, leased 40
 """
 
 from goalguard.control import Control, History
@@ -67,12 +67,12 @@ def step(pool: Pool | None, record: LedgerRecord, history: History) -> tuple[Poo
     if budget:
         books.open_window(totals, budget)
 
-    held_before, booked_before = totals.held, totals.booked
+    leased_before, booked_before = totals.leased, totals.booked
     claimant, must_answer = None, False
     if isinstance(record, Claim):
         claimant, must_answer = _take_claim(pool, record)
     else:
-        _take_back_expired_shares(pool)
+        _take_back_expired_leases(pool)
         if pool_clock.is_settled(totals) and _forget_the_past(pool, budget):
             totals.wake = 0
             return None, []
@@ -84,15 +84,15 @@ def step(pool: Pool | None, record: LedgerRecord, history: History) -> tuple[Poo
     outputs: list[Lease | Alert] = []
     charged = record.charged if claimant and isinstance(record, Claim) else NOTHING
     # Those in the queue come first, but a mere renewal changes nothing for them.
-    moved = totals.held != held_before or totals.booked != booked_before
+    moved = totals.leased != leased_before or totals.booked != booked_before
     if moved or control is not control_before or not isinstance(record, Claim):
         for account in leases.waiters_to_recheck(pool, balance):
             if account is not claimant:
                 outputs += _serve(pool, account, balance, must_answer=False)
     if _is_overspent(balance, balance.spent) and not _is_overspent(balance, balance.spent - charged):
-        # Calls were larger than expected, so the money behind the shares that are out is gone too.
+        # Calls were larger than expected, so the money behind the leases that are out is gone too.
         for account in pool.accounts.values():
-            if account.held and account is not claimant:
+            if account.leased and account is not claimant:
                 outputs += _serve(pool, account, balance, must_answer=False)
     if claimant:
         outputs += _serve(pool, claimant, balance, must_answer=must_answer)
@@ -105,7 +105,7 @@ def wake_at(pool: Pool) -> int:
 
 
 def _take_claim(pool: Pool, claim: Claim) -> tuple[Account | None, bool]:
-    """Returns the account, unless the claim is a repeat, and whether it needs a lease even if its share stays."""
+    """Returns the account, unless the claim is a repeat, and whether it needs a lease even if its amount stays."""
     totals = pool.totals
     account = pool.accounts.get(claim.session)
     if account and (claim.epoch, claim.number) <= (account.epoch, account.number):
@@ -145,7 +145,7 @@ def _serve(pool: Pool, account: Account, balance: Balance, *, must_answer: bool)
     return []
 
 
-def _take_back_expired_shares(pool: Pool) -> None:
+def _take_back_expired_leases(pool: Pool) -> None:
     """Only time that the ledger has watched counts as grace, since no host can report while the workers are down."""
     totals = pool.totals
     totals.wake = totals.now + HOUR
@@ -176,7 +176,7 @@ def _forget_the_past(pool: Pool, budget: Budget | None) -> bool:
     return not pool.accounts and not (totals.booked if budget else totals.spend)
 
 
-def headline(pool: Pool) -> object:
+def urgent_state(pool: Pool) -> object:
     """What an operator should see at once: an alert, a refusal, and whether their own change has ended the refusal."""
     refusing_under = pool.control if pool.totals.waiting else None
     return pool.totals.alerted, refusing_under

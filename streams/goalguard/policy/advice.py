@@ -9,7 +9,7 @@ from goalguard.policy.writer import show
 from goalguard_schemas.policy import Limits, Policy
 from goalguard_schemas.wire import CONTACT_MS
 
-HOLDS = ("defer_while_jobs_pending", "defer_while_subagents_pending", "require_quiescence")
+WAITS = ("defer_while_jobs_pending", "defer_while_subagents_pending", "require_quiescence")
 
 
 def enforces(policy: Policy) -> bool:
@@ -25,8 +25,8 @@ def warnings(policy: Policy) -> Iterator[str]:
     if not enforces(policy):
         trial = policy.budgets or any(_sets_a_limit(limits) for limits in possible)
         why = "all its limits and budgets are dry runs" if trial else "it sets no limit and no budget"
-        holds = any(any(getattr(limits, name) for name in HOLDS) and not limits.dry_run for limits in possible)
-        rest = " Goals only wait for their jobs and subagents." if holds else ""
+        waits = any(any(getattr(limits, name) for name in WAITS) and not limits.dry_run for limits in possible)
+        rest = " Goals only wait for their jobs and subagents." if waits else ""
         yield f"This policy enforces nothing: {why}, so no goal will be stopped.{rest}"
     elif policy.limits.dry_run:
         yield "limits.dryRun is on: what those limits decide is recorded, not applied."

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from goalguard.control import History
 from goalguard.formats.times import show_time
 from goalguard.formats.words import show_figure
-from goalguard.guard import stretch
+from goalguard.guard import activity
 from goalguard.guard.rules import LIMITS
 from goalguard.guard.state import Session
 from goalguard.ledger.balance import pool_name
@@ -44,7 +44,7 @@ class Track:
     withheld: Amount = NOTHING
     story: Story | None = None  # of its goal
     request: Story | None = None  # of all since a person last asked for new work, which is what the limits count
-    stretch_began_at: int = 0
+    work_began_at: int = 0
     has_goal_in_force: bool = False
 
 
@@ -186,15 +186,13 @@ class Review:
         return story
 
     def _follow_request(self, track: Track, session: Session, goal: Goal | None, at: int, charged: Amount) -> Story:
-        request, track.has_goal_in_force = track.request, stretch.in_force(goal)
-        if request and (
-            track.stretch_began_at != session.stretch_began_at or (request.stop and track.has_goal_in_force)
-        ):
+        request, track.has_goal_in_force = track.request, activity.in_force(goal)
+        if request and (track.work_began_at != session.work_began_at or (request.stop and track.has_goal_in_force)):
             self._tally.count(request)
             request = None
         if request is None:
             request = track.request = self._begin(session, None, at)
-            track.stretch_began_at = session.stretch_began_at
+            track.work_began_at = session.work_began_at
         if charged is NOTHING:
             return request
         if self._scope.covers(at):
@@ -211,7 +209,7 @@ class Review:
 
     def _follow(self, story: Story, at: int, session: Session, goal: Goal, spent: Amount) -> None:
         moved = spent.tokens != story.spent.tokens or goal.rounds != story.rounds or goal.phase != story.phase
-        if moved or session.residency.waiting_since is not None:
+        if moved or session.background.waiting_since is not None:
             story.last = max(story.last, at)
         if story.timeline:
             story.timeline.reported(at, session.report, goal, spent, self._limits(session))

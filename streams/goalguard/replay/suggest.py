@@ -13,7 +13,7 @@ from goalguard.errors import UserError
 from goalguard.formats.quantities import show_count, show_duration
 from goalguard.formats.times import show_span
 from goalguard.formats.words import count
-from goalguard.guard import stretch
+from goalguard.guard import activity
 from goalguard.guard.limit import Limit
 from goalguard.guard.rules import LIMITS
 from goalguard.guard.state import Session
@@ -62,16 +62,16 @@ class _Survey:
         self.needs = Needs()
         self._since = since
         self._open: SpillDict[tuple[str, Peaks | None]] = SpillDict()  # by session: its goal, with its peaks until done
-        self._goal_stretches: SpillDict[int] = SpillDict()  # by session: when the last stretch with a goal began
+        self._goal_work_began: SpillDict[int] = SpillDict()  # by session: when the last work with a goal began
 
     def watch(self, session: Session) -> None:
         goal = session.report.goal
         if goal:
             self._watch_goal(session, goal)
-        self._goal_stretches.tidy(session.now)
-        if stretch.in_force(goal):
-            self._goal_stretches[session.key] = session.stretch_began_at
-        elif self._goal_stretches.get(session.key) == session.stretch_began_at:
+        self._goal_work_began.tidy(session.now)
+        if activity.in_force(goal):
+            self._goal_work_began[session.key] = session.work_began_at
+        elif self._goal_work_began.get(session.key) == session.work_began_at:
             return  # a goal's closing words, which count on from what the goal spent
         elif session.report.busy and session.at >= self._since:
             _raise(self.needs.request_peaks, _BIND_WITH_NO_GOAL, session)

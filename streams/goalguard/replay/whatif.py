@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 
 from goalguard.client.offline import AllowanceKeeper
 from goalguard.control import Control, History
-from goalguard.guard import stretch
+from goalguard.guard import activity
 from goalguard.guard.briefing import briefing
 from goalguard.guard.state import Session
 from goalguard.ledger.state import Pool
@@ -68,7 +68,7 @@ class WhatIf:
         superseded = last is not None and report.meter != last.report.meter and event.at < last.at
         waited = event.received - event.at >= CONTACT_MS  # in an outbox, so the guard was not asked at the time
         if last and not superseded:
-            if stretch.begins(last.report, report) or rewriter.resumes_goal(report):
+            if activity.begins_new_work(last.report, report) or rewriter.resumes_goal(report):
                 rewriter.request_stopped = False
             elif not (rewriter.request_stopped or (what_if and what_if.ended(report))):
                 self._ask_first(rewriter, event, called=report.usage != meter.usage, waited=waited)
@@ -160,7 +160,7 @@ class WhatIf:
             decision = decision.model_copy(update=real) if what_if.changes else decision
         if not (answer.restated or (what_if and decision.action == "pause" and decision.code == what_if.wait)):
             self._review.decided(answer.key, at, decision, None)
-        if decision.action == "block" and decision.goal is None and not stretch.in_force(session.report.goal):
+        if decision.action == "block" and decision.goal is None and not activity.in_force(session.report.goal):
             rewriter.request_stopped |= at_call or session.stop is not None  # not for a subagent's stop
         if what_if is None or decision.goal is None or decision.action == "deny":
             return False

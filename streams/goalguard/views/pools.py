@@ -10,7 +10,7 @@ from goalguard.control import UNLABELLED, Control, History, reaches, scope_of
 from goalguard.formats.words import show_amount, show_labels
 from goalguard.ledger.balance import Balance, balance_of, pool_labels
 from goalguard.ledger.forecast import LOW_PERCENT, is_spent, runs_out_at
-from goalguard.ledger.state import SEPARATOR, PoolTotals, load_head
+from goalguard.ledger.state import SEPARATOR, PoolTotals, load_totals
 from goalguard.ledger.windows import HOUR, MINUTE, QUARTER, bounds
 from goalguard.views import spend
 from goalguard.views.records import Record, latest, parsed
@@ -93,7 +93,7 @@ async def write(history: History, store: Store, pipe: Any, records: Sequence[Rec
         if record.value is None:
             pipe.hdel(rows, key)
             pipe.zrem(order, key)
-        for head in parsed([record], load_head):
+        for head in parsed([record], load_totals):
             stands = balance_of(head, history.latest, head.now)
             fullness = min(stands.percent, _PERCENTS - 1) if stands else 0
             pipe.hset(rows, key, record.value)
@@ -105,7 +105,7 @@ async def read_totals(store: Store, keys: Sequence[str]) -> dict[str, PoolTotals
     pipe = store.redis.pipeline(transaction=False)
     for key in keys:
         pipe.hget(_keys(store, key.partition("/")[0])[0], key)
-    return {key: load_head(row.encode()) for key, row in zip(keys, await pipe.execute(), strict=True) if row}
+    return {key: load_totals(row.encode()) for key, row in zip(keys, await pipe.execute(), strict=True) if row}
 
 
 def _keys(store: Store, budget: str) -> tuple[str, str]:
@@ -169,7 +169,7 @@ class Pools:
         )
 
     async def rows(self, budget: Budget, keys: Sequence[str], *, series: bool = False) -> list[PoolRow]:
-        stored = self.store.rows(_keys(self.store, budget.name)[0], keys, lambda row: load_head(row.encode()))
+        stored = self.store.rows(_keys(self.store, budget.name)[0], keys, lambda row: load_totals(row.encode()))
         heads = {head.key: head async for head in stored}
         estimated = await self._estimated(budget) if heads else {}
         found = (balance_of(heads.get(key) or PoolTotals(key), self.control, self.now) for key in keys)
@@ -202,7 +202,7 @@ class Pools:
     def _row(
         self, stands: Balance, estimated: Mapping[str, Amount], rates: Mapping[str, Amount], series: bool
     ) -> PoolRow:
-        head, budget = stands.head, stands.budget
+        head, budget = stands.totals, stands.budget
         corrections = [
             (min(c.at, self.now), c.amount)
             for c in self.control.corrections_of(head.key, stands.starts_at, stands.resets_at)
@@ -217,7 +217,7 @@ class Pools:
             dry_run=budget.dry_run,
             percent=stands.percent,
             spent=Sum.of(stands.spent),
-            held=Sum.of(stands.held),
+            held=Sum.of(stands.leased),
             limit=Limit.of(budget, stands.limit),
             granted=Sum.of(stands.granted),
             corrected=Sum.of(sum((amount for _, amount in corrections), NOTHING)),
@@ -251,7 +251,7 @@ def _belongs(key: str, budget: Budget) -> bool:
 def _series(stands: Balance, corrections: list[tuple[int, Amount]]) -> list[Point]:
     """What had been spent by each time. The ledger books by quarter of an hour."""
     steps = list(corrections)
-    for start, amount in stands.head.spend.items():
+    for start, amount in stands.totals.spend.items():
         if stands.starts_at <= start < stands.resets_at:
             end = min([start + QUARTER, stands.now, *(at for at, _ in corrections if at >= start)])
             steps += [(min(start, end), NOTHING), (end, amount)]

@@ -8,8 +8,8 @@ from typing import Any, Literal, get_args
 
 from goalguard.guard.context import RuleContext
 from goalguard.guard.rows import load
-from goalguard.guard.standing import describe
 from goalguard.guard.state import OrderRecord
+from goalguard.guard.status import describe
 from goalguard.kafka.control_feed import ControlFeed
 from goalguard.views import live_goals, orders, search
 from goalguard.views.errors import Ambiguous, NotFound
@@ -114,25 +114,25 @@ async def write(feed: ControlFeed, store: Store, pipe: Any, records: Sequence[Re
 
 
 def _row(case: RuleContext) -> SessionRow:
-    session, standing, report = case.session, describe(case), case.session.report
+    session, status, report = case.session, describe(case), case.session.report
     return SessionRow(
         key=session.key,
         instance=session.instance,
         session=report.session,
         labels=session.labels,
-        state=standing.state,
-        code=standing.code,
+        state=status.state,
+        code=status.code,
         online=not report.ended,
         seen=session.last_report_at,
         tokens=session.tokens.total.tokens,
         usd=to_usd(session.tokens.total.picos),
         estimated=session.tokens.estimated,
         goal=report.goal,
-        wait=standing.wait,
+        wait=status.wait,
         jobs=report.jobs,
         children=report.children,
-        runs=standing.runs,
-        limits=tuple(gauge for gauge in standing.gauges if gauge.resets_at is None),
+        runs=status.runs,
+        limits=tuple(gauge for gauge in status.gauges if gauge.resets_at is None),
         pools=tuple(case.pools),
         order=session.order,
     )

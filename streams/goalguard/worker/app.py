@@ -5,7 +5,7 @@
       | leases        v
       +------- [pools agent] <-- ledger                                Each agent also writes ticks to its own source.
 
-A row of the sessions table holds a session's `Residency`, `TokenTotals` and `RoundWindow` together, because Faust
+A row of the sessions table holds a session's `BackgroundWork`, `TokenTotals` and `RoundWindow` together, because Faust
 cannot write two tables atomically. Faust keeps the group of workers, assigns partitions and runs the agents. Reading,
 saving and recovery are replaced: `internals` says why, and `runtime.partition` how they work.
 """
@@ -38,7 +38,7 @@ SESSIONS: AgentSpec[Session] = AgentSpec(
     time_of=lambda session: session.now,
     wake_at=lambda session, _: session.wake,
     is_awaited=lambda session: bool(session.gates),
-    urgent_part=guard.headline,
+    urgent_part=guard.urgent_state,
     dump=lambda key, session: [(key, session_rows.dump(session))],
     load=lambda key, rows: session_rows.load(rows[key]),
 )
@@ -54,7 +54,7 @@ POOLS: AgentSpec[Pool] = AgentSpec(
     # A grant, correction or new policy can free the sessions that wait, and those send no claim.
     wake_at=lambda pool, history: 0 if pool.control < history.changed else ledger.wake_at(pool),
     follows_control=True,
-    urgent_part=ledger.headline,
+    urgent_part=ledger.urgent_state,
     dump=lambda _, pool: [(row.encode(), value) for row, value in pool_rows.take_changed_rows(pool)],
     load=lambda key, rows: pool_rows.restore({row.decode(): value for row, value in rows.items()})[key.decode()],
     owner=lambda row: row.partition(pool_rows.SEPARATOR.encode())[0],

@@ -59,8 +59,8 @@ class Metrics(Collector):
         for figure, meaning in figures.items():
             gauge = GaugeMetricFamily(f"goalguard_budget_{figure}", meaning, labels=["budget", "scope", "unit"])
             for pool in pools:
-                amount = getattr(pool, figure)
-                name, _, scope = pool.head.key.partition("/")
+                amount = pool.leased if figure == "held" else getattr(pool, figure)
+                name, _, scope = pool.totals.key.partition("/")
                 if pool.budget.max_tokens:
                     gauge.add_metric([name, scope, "tokens"], amount.tokens)
                 if pool.budget.max_usd:

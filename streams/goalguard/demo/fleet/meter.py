@@ -174,8 +174,8 @@ class Meter:
         self.control = max(self.control, answer.control)
         instance = self._instance
         instance.draws += draws.of_unspent(answer.allowance.unspent, instance.briefing, instance.draws, answer.at)
-        if answer.standing:
-            self.unread = answer.standing.runs
+        if answer.status:
+            self.unread = answer.status.runs
         for run in [run for run, seq in self._acknowledged_at.items() if seq <= answer.seq]:
             del self.runs[run], self._acknowledged_at[run]
         if not (decision := answer.decision):

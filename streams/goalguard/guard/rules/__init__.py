@@ -1,7 +1,7 @@
 """One module for each rule, and their order. The first rule that has a verdict decides.
 
 A rule module has up to three functions. `update` folds a report into the session's record. `at_gate` judges a gate
-that the connector holds open. `between_gates` says what the guard wants without being asked. Only `update` writes.
+at which the connector waits. `between_gates` says what the guard wants without being asked. Only `update` writes.
 A `Limit` is a rule by itself.
 """
 

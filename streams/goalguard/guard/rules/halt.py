@@ -1,4 +1,4 @@
-"""An operator's standing stop."""
+"""A halt: an operator's stop of every instance with given labels, until it is released."""
 
 from goalguard.formats.words import show_labels
 from goalguard.guard.context import RuleContext, Verdict

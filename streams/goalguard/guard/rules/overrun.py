@@ -6,7 +6,7 @@ rest, the next call is refused, whatever the model then does to the goal.
 
 from collections.abc import Sequence
 
-from goalguard.guard import stretch
+from goalguard.guard import activity
 from goalguard.guard.context import RuleContext, Verdict
 from goalguard.guard.limit import Limit
 from goalguard_schemas.reports import Report
@@ -15,7 +15,7 @@ OWN_LIMIT_PERCENT = 10  # the most for a session with limits of its own, which a
 
 
 def percent(ctx: RuleContext) -> int | None:
-    """The overrun that the session still has. None is no end to it."""
+    """The overrun that the session still has. None means unlimited."""
     if ctx.session.overrun_ended:
         return 0
     policy = ctx.limits.max_overrun_percent
@@ -33,10 +33,10 @@ class Overrun:
     def update(self, ctx: RuleContext, before: Report) -> None:
         session, report = ctx.session, ctx.session.report
         spent = any(limit.reached(ctx) for limit in self._limits)
-        came_to_rest = report.meter != before.meter or stretch.ends_overrun(before, report)
+        came_to_rest = report.meter != before.meter or activity.ends_overrun(before, report)
         session.overrun_ended = spent and (session.overrun_ended or came_to_rest)
         withdrawn = not spent and session.stop and any(limit.code == session.stop for limit in self._limits)
-        if withdrawn or stretch.in_force(report.goal):
+        if withdrawn or activity.in_force(report.goal):
             session.stop = None
 
     def at_gate(self, ctx: RuleContext) -> Verdict | None:
@@ -50,9 +50,9 @@ class Overrun:
         return any(not limit.is_dry(ctx) and limit.reached(ctx, 100 + overrun) for limit in self._limits)
 
     def unrecorded_stop(self, ctx: RuleContext) -> Verdict | None:
-        """A stop that the connector made alone, of work with no goal. No goal's block will ever show it."""
+        """A stop that the connector made offline, of work with no goal. No report of a blocked goal will show it."""
         session = ctx.session
-        if not session.report.refused or session.stop or stretch.in_force(session.report.goal):
+        if not session.report.refused or session.stop or activity.in_force(session.report.goal):
             return None
         verdict = self._first(ctx, 100)
         return None if verdict and verdict.dry else verdict

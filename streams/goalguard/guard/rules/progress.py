@@ -18,7 +18,7 @@ BARREN_ROUNDS = Limit(
     label="Rounds in a row with no tool call",
     unit="rounds",
     stops="rounds",
-    reading=lambda session: session.rounds.barren if session.goal else None,
+    total=lambda session: session.rounds.barren if session.goal else None,
     explain=lambda _, used, limit: (
         f"{count(used, 'round')} in a row made no tool call, and maxBarrenRounds is {limit:,}. {_ADVICE}"
     ),
@@ -31,7 +31,7 @@ REPEATED_ROUNDS = RepeatLimit(
     label="Rounds in a row that repeat earlier ones",
     unit="rounds",
     stops="rounds",
-    reading=lambda session: session.rounds.repeated if session.goal else None,
+    total=lambda session: session.rounds.repeated if session.goal else None,
     explain=lambda _, used, limit: (
         f"{count(used, 'round')} in a row brought nothing new, and maxRepeatedRounds is {limit:,}. {_ADVICE}"
     ),
@@ -55,7 +55,7 @@ def update(ctx: RuleContext, ended: Round) -> None:
 
     if window.last_was_empty:
         # The count of repeats stays as it is, or a model could dodge it by doing nothing every other round.
-        # An agent with work pending has nothing to do but wait, so its empty round is not held against it.
+        # An agent with work pending has nothing to do but wait, so its empty round is not counted.
         if not waiting.pending_work(ctx):
             window.barren += 1
     else:

@@ -2,7 +2,7 @@
 
 from goalguard.formats.words import count
 from goalguard.guard.context import RuleContext, Verdict
-from goalguard.guard.state import Residency
+from goalguard.guard.state import BackgroundWork
 from goalguard_schemas.decisions import Figures
 from goalguard_schemas.reports import Report, Run
 
@@ -12,24 +12,24 @@ MAX_LISTED = 20
 _STATES = {"running": "still running", "settled": "finished, not yet read", "lost": "lost in a restart"}
 
 
-def update(residency: Residency, report: Report) -> None:
+def update(background: BackgroundWork, report: Report) -> None:
     for run in report.runs:
         if run.state == "acknowledged":
-            residency.runs.pop(run.id, None)
-        elif run.id in residency.runs or len(residency.runs) < MAX_RUNS:
-            residency.runs[run.id] = run
+            background.runs.pop(run.id, None)
+        elif run.id in background.runs or len(background.runs) < MAX_RUNS:
+            background.runs[run.id] = run
 
 
-def lose_running(residency: Residency, but: tuple[Run, ...]) -> None:
+def lose_running(background: BackgroundWork, but: tuple[Run, ...]) -> None:
     """Children end with their process, so a run that the current meter does not list will never report."""
     listed = {run.id for run in but}
-    for run in list(residency.runs.values()):
+    for run in list(background.runs.values()):
         if run.state == "running" and run.id not in listed:
-            residency.runs[run.id] = Run(id=run.id, child=run.child, state="lost")
+            background.runs[run.id] = Run(id=run.id, child=run.child, state="lost")
 
 
 def at_gate(ctx: RuleContext) -> Verdict | None:
-    runs = list(ctx.session.residency.runs.values())
+    runs = list(ctx.session.background.runs.values())
     if not runs or not ctx.limits.require_quiescence:
         return None
     lines = [f"- run_id {run.id}: {_STATES[run.state]}" for run in runs[:MAX_LISTED]]

@@ -1,4 +1,4 @@
-"""Lifts pauses that an outage or a restart would otherwise strand."""
+"""Resumes waiting goals that an outage or a restart would otherwise leave waiting for ever."""
 
 from goalguard.guard.context import RuleContext, Verdict
 from goalguard_schemas.codes import AUTO_RESUMED_PAUSES

@@ -25,7 +25,7 @@ GOAL_ROUNDS = Limit(
     label="Rounds",
     unit="rounds",
     stops="rounds",
-    reading=_rounds_started,
+    total=_rounds_started,
     explain=lambda _, used, limit: (
         f"this goal has run {count(used, 'round')}, and maxGoalRounds is {limit:,}. "
         f"The count resets when you resume: {RESUME} gives it {limit:,} more."
@@ -41,7 +41,7 @@ UNATTENDED_ROUNDS = Limit(
     label="Rounds since you last typed",
     unit="rounds",
     stops="rounds",
-    reading=_rounds_since_a_person,
+    total=_rounds_since_a_person,
     explain=lambda _, used, limit: (
         f"{count(used, 'round')} ran with no word from a person, and maxUnattendedRounds is {limit:,}. "
         f"The count resets whenever you type. Check the work, then {RESUME}."

@@ -1,6 +1,6 @@
 """`maxTokens` and `maxUsd`."""
 
-from goalguard.guard.limit import Limit, explain_stretch
+from goalguard.guard.limit import Limit, explain_stop
 from goalguard_schemas.amounts import PICOS_PER_USD, show_usd
 
 TOKENS = Limit(
@@ -9,8 +9,8 @@ TOKENS = Limit(
     label="Tokens",
     unit="tokens",
     stops="calls",
-    reading=lambda session: session.tokens.total.tokens,
-    explain=lambda session, used, limit: explain_stretch(session, f"used {used:,} tokens", "maxTokens", f"{limit:,}"),
+    total=lambda session: session.tokens.total.tokens,
+    explain=lambda session, used, limit: explain_stop(session, f"used {used:,} tokens", "maxTokens", f"{limit:,}"),
     least_suggested=1000,
     restarts="message",
     offline=True,
@@ -23,8 +23,8 @@ COST = Limit(
     label="Cost",
     unit="usd",
     stops="calls",
-    reading=lambda session: session.tokens.total.picos,
-    explain=lambda session, used, limit: explain_stretch(
+    total=lambda session: session.tokens.total.picos,
+    explain=lambda session, used, limit: explain_stop(
         session,
         f"cost {'an estimated ' if session.tokens.estimated else ''}{show_usd(used)}",
         "maxUsd",

@@ -29,7 +29,7 @@ REPEATED_STEPS = RepeatLimit(
     label="Steps in a row with nothing new",
     unit="steps",
     stops="steps",
-    reading=lambda session: max(session.report.repeated_steps, session.report.child_repeated_steps),
+    total=lambda session: max(session.report.repeated_steps, session.report.child_repeated_steps),
     explain=lambda _, used, limit: (
         f"{count(used, 'step')} in a row brought nothing new, and maxRepeatedSteps is {limit:,}."
     ),

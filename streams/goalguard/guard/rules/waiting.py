@@ -1,8 +1,8 @@
 """`deferWhileJobsPending`, `deferWhileSubagentsPending`, `maxDeferMs` and `jobGraceMs`: no rounds while work runs.
 
-Nothing tells a build, which is worth waiting for, from a server, which never ends. With `jobGraceMs` the goal's next
-round is left to show it. The first wait for a job is that short, and the job is overdue after it. An overdue job holds
-up no goal that has other work. But after each round that only looks at it, the goal waits three times as long:
+Nothing tells a build, which is worth waiting for, from a server, which never ends. So the first wait for a job lasts
+only `jobGraceMs`, and the goal's next round shows which it is. The job is then overdue, and a goal with other work no
+longer waits for it. But after each round that only looks at the job, the goal waits three times as long:
 
     a server    55 s, round (edits), round (edits), ...
     a build     55 s, round (looks), 165 s, round (looks), 495 s, round (looks), until it ends
@@ -59,7 +59,7 @@ def is_extra_round(ctx: RuleContext) -> bool:
     """Whether the round that has just ended was let through by `jobGraceMs`, and started no work of its own."""
     if ctx.limits.job_grace_ms is None or not pending_work(ctx).jobs:
         return False
-    return not pending_work(ctx, but=ctx.session.residency.overdue)
+    return not pending_work(ctx, but=ctx.session.background.overdue)
 
 
 def _has_nothing_to_do(session: Session) -> bool:
@@ -78,11 +78,11 @@ def _longest_for_work(ctx: RuleContext) -> int | None:
 
 def at_gate(ctx: RuleContext) -> Verdict | None:
     session = ctx.session
-    goal, residency = session.report.goal, session.residency
-    if goal is None or goal.rounds == residency.released_round:
+    goal, background = session.report.goal, session.background
+    if goal is None or goal.rounds == background.released_round:
         return None
-    # Overdue work holds up only a goal that has shown, by its last round, that it has nothing else to do.
-    work = pending_work(ctx, but=() if _has_nothing_to_do(session) else residency.overdue)
+    # A goal waits for overdue work only if its last round showed that it has nothing else to do.
+    work = pending_work(ctx, but=() if _has_nothing_to_do(session) else background.overdue)
     if not work:
         return None
     if work.jobs:
@@ -101,24 +101,24 @@ def at_gate(ctx: RuleContext) -> Verdict | None:
 
 
 def update(ctx: RuleContext, before: Report, goal: Goal) -> None:
-    """Follows the wait that the report shows, so one that the connector began or ended alone counts too."""
+    """Follows the wait that the report shows, including one that the connector began or ended offline."""
     session = ctx.session
-    residency = session.residency
+    background = session.background
     harness_waits = session.report.waits_for_children and pending_work(ctx).children and not ctx.limits.dry_run
     if goal.held in WORK_PAUSES or goal.held in TIMED_PAUSES or harness_waits:
-        if residency.waiting_since is None:
-            residency.waiting_since = session.at
+        if background.waiting_since is None:
+            background.waiting_since = session.at
             if _has_nothing_to_do(session):
-                residency.overdue = ()
+                background.overdue = ()
         elif session.rounds.idle and set(before.jobs) - set(session.report.jobs):
             # The job that ended may be the one that mattered, and the others have had their grace.
-            residency.overdue = pending_work(ctx).jobs
+            background.overdue = pending_work(ctx).jobs
             session.rounds.idle, session.rounds.last_was_empty = 0, False
-    elif residency.waiting_since is not None:
+    elif background.waiting_since is not None:
         if before.goal and before.goal.held in WORK_PAUSES and _cut_short(ctx, goal):
             work = pending_work(ctx)
-            residency.overdue, residency.released_round = work.jobs + work.children, goal.rounds
-        residency.waiting_since = None
+            background.overdue, background.released_round = work.jobs + work.children, goal.rounds
+        background.waiting_since = None
         session.rounds.poll_wait_ms = 0  # any wait has spaced the polls out
 
 
@@ -133,7 +133,7 @@ def _cut_short(ctx: RuleContext, goal: Goal) -> bool:
 
 def deadline(ctx: RuleContext) -> int | None:
     """When the present wait ends at the latest."""
-    since, goal = ctx.session.residency.waiting_since, ctx.session.report.goal
+    since, goal = ctx.session.background.waiting_since, ctx.session.report.goal
     if since is None or goal is None:
         return None
     if goal.held == "polling":
@@ -145,22 +145,22 @@ def deadline(ctx: RuleContext) -> int | None:
 
 
 def wait(ctx: RuleContext) -> Wait | None:
-    residency = ctx.session.residency
-    if residency.waiting_since is None:
+    background = ctx.session.background
+    if background.waiting_since is None:
         return None
-    work = pending_work(ctx, but=residency.overdue)
-    return Wait(jobs=work.jobs, children=work.children, since=residency.waiting_since, until=deadline(ctx))
+    work = pending_work(ctx, but=background.overdue)
+    return Wait(jobs=work.jobs, children=work.children, since=background.waiting_since, until=deadline(ctx))
 
 
 def between_gates(ctx: RuleContext) -> Verdict | None:
     """Ends a wait, when the work has ended or the deadline has come."""
     session = ctx.session
-    goal, residency = session.report.goal, session.residency
-    if goal is None or residency.waiting_since is None:
+    goal, background = session.report.goal, session.background
+    if goal is None or background.waiting_since is None:
         return None
-    work = pending_work(ctx, but=residency.overdue)
+    work = pending_work(ctx, but=background.overdue)
     paused = goal.held in WORK_PAUSES
-    waited = session.now - residency.waiting_since
+    waited = session.now - background.waiting_since
     if goal.held in TIMED_PAUSES:
         if session.now < (deadline(ctx) or 0) and not ctx.limits.dry_run:
             return None
@@ -181,11 +181,10 @@ def between_gates(ctx: RuleContext) -> Verdict | None:
         f"goalguard: you have waited {span(waited)} for {PendingWork(children=pending_work(ctx).children)}. "
         "Check on the work, and stop it if it is stuck."
     )
-    return Verdict("resume", "defer-deadline", "maxDeferMs", figures, message)
+    return Verdict("resume", "defer-deadline", "maxDeferMs", figures, message, check_in=True)
 
 
-def note_check_in(session: Session, verdict: Verdict) -> None:
+def note_check_in(session: Session) -> None:
     """After a check-in the same wait goes on, so the next one is a whole period away, and is a new decision."""
-    if verdict.code == "defer-deadline" and verdict.message:
-        session.residency.waiting_since = session.now
-        session.last_decisions.pop("resume", None)
+    session.background.waiting_since = session.now
+    session.last_decisions.pop("resume", None)

@@ -11,7 +11,7 @@ def note_block(ctx: RuleContext, limit: Limit) -> None:
     record, allowed = ctx.session.goal, limit.allowed_in(ctx)
     if record is None:
         return
-    # A goal that was not going anywhere when it was blocked must not be set going.
+    # A goal that had stopped already when it was blocked must not be resumed by a new policy.
     record.blocked_under.clear()
     if allowed is not None and ctx.stoppable:
         record.blocked_under[limit.key] = allowed

@@ -274,5 +274,5 @@ class Partition(Generic[State]):
 def _is_routine(output: Output) -> bool:
     """Whether nobody waits for it: an allowance that was not asked for, or a claim that asks for no figures."""
     if type(output) is Answer:
-        return output.decision is None and output.standing is None
+        return output.decision is None and output.status is None
     return type(output) is Claim and (output.want is not None or bool(output.charged))

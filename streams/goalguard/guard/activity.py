@@ -1,7 +1,7 @@
-"""A stretch is the work that the limits on calls count together: a goal's, or all that follows a person's message.
+"""What a report says that the session is doing: working on a goal, starting new work, or resting.
 
-The guard and the connector both keep these counts, so both must read a report in the same way. These are the questions
-that they ask of it.
+The limits on calls count one piece of work at a time: a goal, or all that follows a person's message. The guard and the
+connector both keep those counts, so both must read a report in the same way. Both use these functions.
 """
 
 from goalguard_schemas.codes import AUTO_RESUMED_PAUSES
@@ -23,11 +23,11 @@ def new_goal(before: Report, report: Report) -> Goal | None:
 
 
 def brings_message(before: Report, report: Report) -> bool:
-    """Whether a person's message has begun a turn, or joined one, since the report before."""
+    """Whether a person's message has begun a turn, or joined one, since the previous report."""
     return _messages(report) > (_messages(before) if report.meter == before.meter else 0)
 
 
-def begins(before: Report, report: Report) -> bool:
+def begins_new_work(before: Report, report: Report) -> bool:
     """Whether a person has asked for new work. Nothing that the model can do makes this true."""
     goal = new_goal(before, report)
     if goal and not goal.by_model:
@@ -39,7 +39,7 @@ def begins(before: Report, report: Report) -> bool:
 
 
 def clock_runs(report: Report) -> bool:
-    """Whether the time after this report counts. It does not while a goal stands still until somebody resumes it."""
+    """Whether the time after this report counts. It does not while the goal needs somebody to resume it."""
     goal = report.goal
     if goal is None or goal.phase == "complete" or report.busy or report.jobs:
         return True
@@ -47,7 +47,7 @@ def clock_runs(report: Report) -> bool:
 
 
 def ends_overrun(before: Report, report: Report) -> bool:
-    """Only work that is under way when it reaches a limit may overrun it. This tells that such work is over."""
+    """Whether the work that was under way has ended. Only such work may overrun a limit that it has reached."""
     goal = report.goal
     stopped = goal is not None and goal.phase != "active" and in_force(goal)
     return stopped or not before.busy or not report.busy or brings_message(before, report)

@@ -1,24 +1,24 @@
-"""A worker saves a record at once when its headline changes, and otherwise within seconds."""
+"""A worker saves a record at once when its urgent state changes, and otherwise within seconds."""
 
 from goalguard.guard import step as guard
 from goalguard.ledger import step as ledger
 from tests.core.story import Story
 
 
-def changes(story, headline, lines):
-    """Those of the lines that changed the headline."""
+def changes(story, urgent_state, lines):
+    """Those of the lines that changed the urgent state."""
     changed = []
     for line in lines:
-        before = headline()
+        before = urgent_state()
         story.run(line)
-        if headline() != before:
+        if urgent_state() != before:
             changed.append(line)
     return changed
 
 
 def session_changes(*lines):
     story = Story().play("policy limits: {maxTokens: 1000}", "heartbeat")
-    return changes(story, lambda: guard.headline(story.simulation.sessions[story.host.key]), lines)
+    return changes(story, lambda: guard.urgent_state(story.simulation.sessions[story.host.key]), lines)
 
 
 def test_a_goals_block_and_its_end_are_news_and_its_work_is_not():
@@ -42,4 +42,4 @@ def test_so_is_each_order():
 def test_a_change_to_a_pool_is_news_only_while_it_refuses_someone():
     story = Story().play("policy budgets: [{name: all, window: day, maxTokens: 1000}]", "goal", "round edit input=1")
     lines = "grant all/ tokens=1", "spend input=600", "round", "grant all/ tokens=2"
-    assert changes(story, lambda: ledger.headline(story.simulation.pools["all/"]), lines) == [lines[1], lines[3]]
+    assert changes(story, lambda: ledger.urgent_state(story.simulation.pools["all/"]), lines) == [lines[1], lines[3]]

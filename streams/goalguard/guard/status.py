@@ -1,4 +1,4 @@
-"""A session as people are shown it."""
+"""A session's status as people are shown it: its state, what it waits for, and a gauge for each limit."""
 
 from collections.abc import Iterator
 
@@ -9,31 +9,31 @@ from goalguard.guard.state import Session
 from goalguard.ledger.balance import pool_name
 from goalguard_schemas.amounts import to_usd
 from goalguard_schemas.codes import AUTO_RESUMED_PAUSES
-from goalguard_schemas.decisions import Gauge, SessionState, Standing
+from goalguard_schemas.decisions import Gauge, SessionState, SessionStatus
 
 _IN_GAUGE_ORDER = sorted(LIMITS, key=lambda limit: not limit.always_shown)
 
 
-def standing(session: Session, history: History) -> Standing:
+def status_of(session: Session, history: History) -> SessionStatus:
     return describe(RuleContext(session, history))
 
 
-def describe(ctx: RuleContext) -> Standing:
+def describe(ctx: RuleContext) -> SessionStatus:
     state, code = _state(ctx)
-    runs = tuple(ctx.session.residency.runs.values())
+    runs = tuple(ctx.session.background.runs.values())
     wait = budgets.wait(ctx) if code == "budget-wait" else waiting.wait(ctx)
-    return Standing(state=state, code=code, wait=wait, gauges=tuple(_gauges(ctx)), runs=runs)
+    return SessionStatus(state=state, code=code, wait=wait, gauges=tuple(_gauges(ctx)), runs=runs)
 
 
 def _state(ctx: RuleContext) -> tuple[SessionState, str | None]:
     session = ctx.session
-    report, goal, residency = session.report, session.report.goal, session.residency
+    report, goal, background = session.report, session.report.goal, session.background
     halted = "halted" if ctx.terms.halt else None
     if session.stop:
         return "ended" if report.ended else "blocked", session.stop
     if goal:
         if goal.phase == "complete":
-            return "complete", "completion-bypassed" if residency.bypassed else None
+            return "complete", "completion-bypassed" if background.bypassed else None
         if goal.phase == "blocked":
             return "ended" if report.ended else "blocked", goal.code
         if goal.phase == "paused" and not report.ended:
@@ -44,7 +44,7 @@ def _state(ctx: RuleContext) -> tuple[SessionState, str | None]:
     failure = failures.stranded_by(session)
     if failure:
         return "failed", failures.code_of(failure)
-    if residency.waiting_since is not None:
+    if background.waiting_since is not None:
         return "waiting", "subagents-pending"
     if "call" in session.gates and budgets.wait(ctx):
         return "waiting", "budget-wait"
