@@ -3,7 +3,7 @@
 import hashlib
 import json
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -22,6 +22,7 @@ from goalguard.replay.source import (
     Item,
     Progress,
     Scope,
+    Source,
     Stream,
     cause,
     merge,
@@ -60,7 +61,7 @@ class ControlLine(Model):
     entry: Annotated[Entry, Field(discriminator="type")]
 
 
-class Bundle:
+class Bundle(Source):
     def __init__(self, folder: Path, name: str | None = None) -> None:
         """`name` is for a bundle that the user never sees, and says where it came from."""
         self.name = name or str(folder)
@@ -68,17 +69,13 @@ class Bundle:
         self._folder = folder
         self._done = 0
         self.manifest = self._read_manifest()
-        self.extent, self.scope = Extent(tail={}), Scope()
-        self.alerts: Sequence[Alert] = ()
-        self.taken_at = 0
+        self.extent = Extent(tail={})
         if manifest := self.manifest:
             self.taken_at = manifest.exported_at
             self.extent, self.scope, self.alerts = manifest.extent, manifest.scope, manifest.alerts
-            for gap in manifest.gaps:
-                self.findings.gaps.add(gap)
+            self.findings.gaps.add(*manifest.gaps)
             remarks = self.findings.remarks
-            for remark in manifest.remarks:
-                remarks.add(remark)
+            remarks.add(*manifest.remarks)
             if name is None and (filters := manifest.scope.describe()):
                 remarks.add(f"This bundle holds only the sessions that match {filters}, each from its start.")
             if manifest.goalguard != (ours := version("goalguard")):

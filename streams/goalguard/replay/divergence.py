@@ -1,4 +1,4 @@
-"""Says where a replay first parts from the record, and how."""
+"""Says where a replay first differs from the record, and how."""
 
 import json
 from collections.abc import Iterator

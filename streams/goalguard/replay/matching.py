@@ -17,7 +17,7 @@ Kind = Literal["answer", "claim", "lease"]
 
 
 class Name(NamedTuple):
-    """What a repeat has in common with the output that it repeats."""
+    """Identifies an output. One that a worker wrote again after a restart has the same name."""
 
     kind: Kind
     session: str

@@ -6,13 +6,13 @@ from goalguard.replay.matching import Name
 from goalguard.replay.source import Source
 from goalguard_schemas.base import PROBE
 
-SETTLE_MS = 5 * MINUTE  # by when every share that was reserved has been claimed again or taken back
+SETTLE_MS = 5 * MINUTE  # after this long, every reserved share has been claimed again or taken back
 
 
 class Reach:
     def __init__(self, source: Source) -> None:
         self._extent, self._history, self._gaps = source.extent, source.history, source.findings.gaps
-        self._headless: set[str] = set()
+        self._without_start: set[str] = set()
 
     def wanted(self, name: Name, at: int) -> bool:
         """A pool's records also hold the claims of sessions that were not asked for."""
@@ -34,18 +34,18 @@ class Reach:
             return True
         if name.kind == "lease":
             return False
-        if name.epoch <= events and name.session not in self._headless:
-            self._headless.add(name.session)
+        if name.epoch <= events and name.session not in self._without_start:
+            self._without_start.add(name.session)
             self._gaps.add(
                 f"Session {name.session} began at {show_time(name.epoch)}, but its events are kept only from "
                 f"{show_time(events)}. Its state cannot be rebuilt, so its decisions are not checked."
             )
-        return name.session in self._headless
+        return name.session in self._without_start
 
     def excuses(self, name: Name, at: int, control: int) -> bool:
         """For an output that differs or has no partner: whether a missing start could be the reason."""
         if name.kind != "lease":
-            return name.session in self._headless
+            return name.session in self._without_start
         start = self._extent.whole_from("ledger", name.pool)
         budget = self._history.at(control).budget(name.pool.partition("/")[0])
         if not start or budget is None:

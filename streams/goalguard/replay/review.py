@@ -64,7 +64,7 @@ class Review:
     ) -> Story | None:
         """`goal` and its `spent` are as they really went. `withheld` is the spend that `session` was not shown."""
         self._tracks.tidy(event.received)
-        track = self._tracks.get(session.key) or self._meet(session, event)
+        track = self._tracks.get(session.key) or self._new_track(session, event)
         if not track.selected:
             return None
         charged = _advance(track, session, withheld)
@@ -98,7 +98,7 @@ class Review:
         return story
 
     def selects(self, session: Session) -> bool:
-        """Whether the session, as it now stands, is among those asked for and not past the period's end."""
+        """Whether the session is one of those asked for, and its latest report is not after the period's end."""
         return self._tracks[session.key].selected and not (self._scope.until and session.at > self._scope.until)
 
     def note_resume(self, story: Story, session: Session) -> None:
@@ -145,7 +145,7 @@ class Review:
         self._tally.totals.decisions[decision.action, decision.code] += 1
         self._sink(key, at, decision, cause)
 
-    def _meet(self, session: Session, event: Reported) -> Track:
+    def _new_track(self, session: Session, event: Reported) -> Track:
         track = self._tracks[session.key] = Track(self._scope.selects(session.key, event.instance, event.labels))
         whole = self._source.extent.whole_from("events", session.key)
         if track.selected and event.report.created_at < whole:
@@ -180,7 +180,7 @@ class Review:
     def _begin(self, session: Session, goal: str | None, at: int) -> Story:
         story = Story(session.key, session.labels, goal, at, at, None)
         if self._timelines:
-            from goalguard.replay.goal_timeline import GoalTimeline  # late, because the views import Redis's client
+            from goalguard.replay.goal_timeline import GoalTimeline  # late, as only the HTML report needs the views
 
             story.timeline = GoalTimeline()
         return story
@@ -213,7 +213,7 @@ class Review:
             story.last = max(story.last, at)
         if story.timeline:
             story.timeline.reported(at, session.report, goal, spent, self._limits(session))
-        story.phase, story.code, story.rounds = goal.phase, goal.code, goal.rounds
+        story.phase, story.rounds = goal.phase, goal.rounds
         story.spent, story.estimated = spent, session.tokens.estimated
 
 

@@ -43,9 +43,9 @@ class Outcome:
 def run(request: Request, sink: Sink, progress: Progress) -> Outcome:
     policy = files.read(request.policy)[0] if request.policy else None
     if request.html:
-        from goalguard.replay import report
+        from goalguard.replay.report import page
 
-        report.check_target(request.html)
+        page.check_target(request.html)
     path = request.path and request.path.expanduser()
     if path is None:
         outcome = _of_topics(request, policy, sink, progress)
@@ -60,7 +60,7 @@ def run(request: Request, sink: Sink, progress: Progress) -> Outcome:
     if outcome.result.is_unreadable:
         outcome.status = 1
     if request.html:
-        report.write(outcome.result, request.html)
+        page.write(outcome.result, request.html)
     return outcome
 
 

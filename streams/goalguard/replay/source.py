@@ -31,7 +31,7 @@ PARSERS: dict[Stream, Callable[[bytes], Any]] = {
 
 # A record's time, its stream, the record, and its place in two parts: "events.jsonl, line" and 12.
 Item = tuple[int, Stream, Any, str, int]
-# Told how much is done, and of how much.
+# It is called with the amount that is done, and the total.
 Progress = Callable[[int, int], None]
 
 
@@ -52,31 +52,13 @@ def cause(error: ValidationError) -> str:
     return f"{'.'.join(str(part)[:40] for part in first['loc']) or 'record'}: {first['msg']}"
 
 
-class Notes:
-    """Sentences for the reader. Each is kept once, however many passes meet it."""
+class Notes(dict[str, None]):
+    """Sentences for the reader, as the keys. Each is kept once, however many passes meet it."""
 
-    def __init__(self) -> None:
-        self._kept: dict[str, None] = {}
-        self._overflowed = False
-
-    def add(self, note: str) -> None:
-        if len(self._kept) < MAX_NOTES:
-            self._kept[note] = None
-        elif note not in self._kept:
-            self._overflowed = True
-
-    def extend(self, other: "Notes") -> None:
-        for note in other._kept:
-            self.add(note)
-        self._overflowed |= other._overflowed
-
-    def __iter__(self) -> Iterator[str]:
-        yield from self._kept
-        if self._overflowed:
-            yield f"There are more; only the first {MAX_NOTES} are listed."
-
-    def __bool__(self) -> bool:
-        return bool(self._kept)
+    def add(self, *notes: str) -> None:
+        for note in notes:
+            has_room = len(self) < MAX_NOTES or note in self
+            self[note if has_room else f"There are more; only the first {MAX_NOTES} are listed."] = None
 
 
 @dataclass
@@ -86,9 +68,9 @@ class Findings:
     remarks: Notes = field(default_factory=Notes)  # worth knowing, and no fault in the record
 
     def add(self, other: "Findings") -> None:
-        self.damage.extend(other.damage)
-        self.gaps.extend(other.gaps)
-        self.remarks.extend(other.remarks)
+        self.damage.add(*other.damage)
+        self.gaps.add(*other.gaps)
+        self.remarks.add(*other.remarks)
 
 
 class Scope(Model):
@@ -119,7 +101,7 @@ class Scope(Model):
 
 
 class Extent(Model):
-    """How much of the past a source holds."""
+    """Which times and sessions a source covers."""
 
     expired: dict[Stream, dict[int, Time]] = Field(default_factory=dict)  # by partition: older records are gone
     start: Time = 0  # events and decisions from before then were not needed, and are left out

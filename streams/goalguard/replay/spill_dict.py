@@ -1,4 +1,4 @@
-"""A table that keeps only its busy entries in memory. The guard remembers a session for days after its last word."""
+"""A dict that moves its idle entries to disk. The guard remembers a session for days after its last report."""
 
 import pickle
 import sqlite3

@@ -48,7 +48,6 @@ class Story:
     last: int
     timeline: "GoalTimeline | None"
     phase: str = "active"  # or `cleared`, once the session has gone on without it
-    code: str | None = None
     rounds: int = 0
     spent: Amount = NOTHING  # since it began
     counted: Amount = NOTHING  # by the guard, which starts again if it has forgotten a session that was long silent
@@ -95,13 +94,7 @@ class Story:
         return f"{decision.code}{where}{' (dry run)' if decision.dry_run else ''}"
 
     @property
-    def rounds_in_brief(self) -> str:
-        return "no goal" if self.goal is None else f"{self.rounds:,}"
-
-    @property
     def outcome(self) -> str:
         if self.goal is None:
             return ""
-        if self.phase == "blocked":
-            return f"blocked ({self.code})" if self.code else "blocked"
         return {"complete": "completed", "active": "unfinished"}.get(self.phase, self.phase)

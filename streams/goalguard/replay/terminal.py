@@ -138,8 +138,8 @@ def _row(story: Story, result: summary.Result) -> dict[str, str]:
     return {
         "Session": short_name(story.session),
         "Began": show_time(story.began)[5:16],
-        "Rounds": story.rounds_in_brief,
+        "Rounds": "no goal" if story.goal is None else f"{story.rounds:,}",
         **amounts,
-        "Ended": story.outcome.partition(" ")[0],
+        "Ended": story.outcome,
         "Would stop" if result.policy else "First block": story.stop_in_brief,
     }

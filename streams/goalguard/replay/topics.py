@@ -1,7 +1,7 @@
 """The topics as a source. It only fetches: no producer, no consumer group, no committed offset."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -13,8 +13,8 @@ from goalguard.clock import now_ms
 from goalguard.control import History
 from goalguard.errors import UserError
 from goalguard.kafka.append_time import restamp
-from goalguard.kafka.connection import client_options
-from goalguard.replay.source import PARSERS, Extent, Findings, Item, Progress, Scope, Stream, cause, merge
+from goalguard.kafka.connection import consuming
+from goalguard.replay.source import PARSERS, Extent, Findings, Item, Progress, Source, Stream, cause, merge
 from goalguard.settings import Settings
 from goalguard_schemas.control import ENTRY
 from goalguard_schemas.ledger import Alert
@@ -30,17 +30,16 @@ T = TypeVar("T")
 Prefilter = Callable[[ConsumerRecord], bool]  # a quick look at the bytes, which may let too much through
 
 
-class Topics:
+class Topics(Source):
     """The records that were there on opening. `narrow` and `keep` leave out more."""
 
     def __init__(self, settings: Settings, runner: asyncio.Runner, consumer: AIOKafkaConsumer) -> None:
         self.name = f"the {settings.prefix}-* topics"
-        self.findings, self.scope = Findings(), Scope()
-        self.alerts: Sequence[Alert] = ()
+        self.findings = Findings()
         self.taken_at = now_ms()
         self.keep: dict[Stream, frozenset[str]] = {}  # by Kafka key, so the others are never parsed
         self._runner, self._consumer = runner, consumer
-        self._partitions = self._assign(settings)
+        self._partitions = self._run(self._assign(settings))
         self._first: dict[TopicPartition, int] = {}
         self._end: dict[TopicPartition, int] = {}
         self._positions: dict[TopicPartition, int] = {}  # the consumer's
@@ -138,28 +137,25 @@ class Topics:
                 self._positions[partition] = reached
                 return batches.get(partition, []), reached
 
-    def _assign(self, settings: Settings) -> dict[str, list[TopicPartition]]:
+    async def _assign(self, settings: Settings) -> dict[str, list[TopicPartition]]:
         # Listing first, because asking for a topic by name may create it.
-        async def assign() -> dict[str, list[TopicPartition]]:
-            cluster = await self._consumer._client.fetch_all_metadata()
-            names = {stream: topic.name(settings.prefix) for stream, topic in TOPICS.items()}
-            # The replay user of an earlier release has no right to read alerts, and can do all else without them.
-            needed = (name for stream, name in names.items() if stream != "alerts")
-            if missing := [name for name in needed if not cluster.partitions_for_topic(name)]:
-                raise UserError(
-                    f"Kafka at {settings.kafka} shows no topic {', '.join(missing)}. Check GOALGUARD_PREFIX, "
-                    "and that this user may read them (`goalguard topics plan` lists the rights)."
-                )
-            found = {
-                stream: [TopicPartition(name, number) for number in sorted(cluster.partitions_for_topic(name) or ())]
-                for stream, name in names.items()
-            }
-            everything = [partition for partitions in found.values() for partition in partitions]
-            self._consumer.assign(everything)
-            self._consumer.pause(*everything)
-            return found
-
-        return self._run(assign())
+        cluster = await self._consumer._client.fetch_all_metadata()
+        names = {stream: topic.name(settings.prefix) for stream, topic in TOPICS.items()}
+        # The replay user of an earlier release has no right to read alerts, and can do all else without them.
+        needed = (name for stream, name in names.items() if stream != "alerts")
+        if missing := [name for name in needed if not cluster.partitions_for_topic(name)]:
+            raise UserError(
+                f"Kafka at {settings.kafka} shows no topic {', '.join(missing)}. Check GOALGUARD_PREFIX, "
+                "and that this user may read them (`goalguard topics plan` lists the rights)."
+            )
+        found = {
+            stream: [TopicPartition(name, number) for number in sorted(cluster.partitions_for_topic(name) or ())]
+            for stream, name in names.items()
+        }
+        everything = [partition for partitions in found.values() for partition in partitions]
+        self._consumer.assign(everything)
+        self._consumer.pause(*everything)
+        return found
 
     def _read_control(self) -> History:
         history = History()
@@ -198,21 +194,18 @@ def _wait(runner: asyncio.Runner, work: Coroutine[Any, Any, T]) -> T:
 
 @contextmanager
 def connect(settings: Settings) -> Iterator[Topics]:
-    async def create() -> AIOKafkaConsumer:
-        return AIOKafkaConsumer(
-            **client_options(settings),
-            group_id=None,
-            enable_auto_commit=False,
-            auto_offset_reset="none",
-            max_partition_fetch_bytes=FETCH_BYTES,
-            fetch_max_wait_ms=20,
-            consumer_timeout_ms=5,  # how long the fetcher holds back a broker's next fetch for unread records
-        )
-
+    opening = consuming(
+        settings,
+        group_id=None,
+        enable_auto_commit=False,
+        auto_offset_reset="none",
+        max_partition_fetch_bytes=FETCH_BYTES,
+        fetch_max_wait_ms=20,
+        consumer_timeout_ms=5,  # how long the fetcher delays a broker's next fetch while records are unread
+    )
     with asyncio.Runner() as runner:
-        consumer = _wait(runner, create())
+        consumer = _wait(runner, opening.__aenter__())
         try:
-            _wait(runner, consumer.start())
             yield Topics(settings, runner, consumer)
         finally:
-            _wait(runner, consumer.stop())
+            _wait(runner, opening.__aexit__(None, None, None))

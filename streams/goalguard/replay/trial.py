@@ -22,7 +22,7 @@ def _together(source: Source, policy: Policy, scope: Scope, sink: Sink, progress
 
 
 def on_logs(logs: "Logs", policy: Policy, scope: Scope, sink: Sink, progress: Progress, timelines: bool) -> Tally:
-    """Only a budget lets one session bear on another."""
+    """Sessions affect each other only through a budget, so without one each is replayed alone."""
     if policy.budgets:
         return _together(logs, policy, scope, sink, progress, timelines)
     whole, arrival = Tally(), count()

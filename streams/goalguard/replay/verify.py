@@ -47,7 +47,7 @@ class Verifier:
             at, stream, record, _, _ = item
             end = max(end, at)
             if type(record) in _COMPARED:
-                self._meet(Half(record, item, order), recorded=True)
+                self._pair(Half(record, item, order), recorded=True)
             if stream == "decisions":
                 continue
             if stream == "ledger":
@@ -56,11 +56,11 @@ class Verifier:
                 outputs = () if (key := record.key).startswith(PROBE) else steps.session(key, item)
             for output in outputs:
                 if type(output) in _COMPARED:
-                    self._meet(Half(output, item, order), recorded=False)  # type: ignore[arg-type]
+                    self._pair(Half(output, item, order), recorded=False)  # type: ignore[arg-type]
         self._close(end)
         return self._verdict
 
-    def _meet(self, half: Half, *, recorded: bool) -> None:
+    def _pair(self, half: Half, *, recorded: bool) -> None:
         pairs, verdict, name, at = self._pairs, self._verdict, name_of(half.output), half.at
         if not self._reach.wanted(name, at):
             return
@@ -80,13 +80,13 @@ class Verifier:
         else:
             own[name] = half
             if len(own) > MAX_UNPAIRED:
-                self._give_up(own)
+                self._drop_oldest(own)
 
     def _compare(self, name: Name, recomputed: Half, recorded: Half) -> None:
         output, at = recorded.output, recorded.at
         text = output.to_json()
         self._pairs.paired(name, text, at)
-        self._newest[self._lane(name)] = at
+        self._newest[self._partition_of(name)] = at
         if isinstance(recomputed.output, Answer) and "stop" not in output.model_fields_set:
             recomputed.output.stop = None  # release 0.2.0 did not name it
         if text != recomputed.output.to_json():
@@ -106,8 +106,8 @@ class Verifier:
         if verdict.first is None or divergence.rank < verdict.first.rank:
             verdict.first = divergence
 
-    def _give_up(self, waiting: dict[Name, Half]) -> None:
-        """On the older half, so that memory stays bounded when one side is missing wholesale."""
+    def _drop_oldest(self, waiting: dict[Name, Half]) -> None:
+        """Counts the older half as unpaired, so that memory stays bounded when one side is missing wholesale."""
         for name in list(waiting)[: MAX_UNPAIRED // 2]:
             self._unpaired(name, waiting.pop(name), waiting is self._pairs.recorded)
 
@@ -138,7 +138,7 @@ class Verifier:
             return name.series in extent.tail and name.number >= extent.tail[name.series]
         if recorded and name.kind != "lease" and (extent.end is None or half.at <= extent.end):
             return False
-        return not self._pairs.overtaken(name) and half.at >= self._newest.get(self._lane(name), 0) - TAIL_MS
+        return not self._pairs.overtaken(name) and half.at >= self._newest.get(self._partition_of(name), 0) - TAIL_MS
 
-    def _lane(self, name: Name) -> tuple[Kind, int]:
+    def _partition_of(self, name: Name) -> tuple[Kind, int]:
         return name.kind, self._source.extent.partition(name.maker)

@@ -19,10 +19,7 @@ def draw(period: Period, policy: str | None) -> list[str]:
     if incident is None:
         return [*parts, _chart(period, None, [], policy)]
     moments = text.moments(period, incident)
-    rows = (
-        tag("li", tag(f"i.{moment.kind}", str(number)), tag("time", text.clock(moment.at)), _sentence(moment))
-        for number, moment in enumerate(moments, 1)
-    )
+    rows = (_row(number, moment) for number, moment in enumerate(moments, 1))
     parts += [tiles(text.figures(incident)), _chart(period, incident, moments, policy), tag("ol.moments", *rows)]
     if policy and incident.spent:
         saving, how = text.what_if(incident, policy)
@@ -41,8 +38,9 @@ def _with_whole_names(sentence: str) -> Markup:
     return tag("p", *(tag("span.name", word) if "-" in word else word for word in re.split("( )", sentence)))
 
 
-def _sentence(moment: text.Moment) -> Markup:
-    return tag("span", moment.text, tag("small", moment.delay))
+def _row(number: int, moment: text.Moment) -> Markup:
+    sentence = tag("span", moment.text, tag("small", moment.delay))
+    return tag("li", tag(f"i.{moment.kind}", str(number)), tag("time", text.clock(moment.at)), sentence)
 
 
 def _chart(period: Period, incident: Incident | None, moments: list[text.Moment], policy: str | None) -> Markup:

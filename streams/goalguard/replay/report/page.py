@@ -94,7 +94,7 @@ def _goal(story: Story, timeline: GoalTimeline, result: summary.Result) -> Marku
     work = count(story.rounds, "round") if story.goal else "no goal"
     brief = filter(
         None,
-        (show_time(story.began)[5:16], work, story.outcome.partition(" ")[0], stop, story.resumes and "then resumed"),
+        (show_time(story.began)[5:16], work, story.outcome, stop, story.resumes and "then resumed"),
     )
     facts = f"In {show_span(story.last - story.began)} it spent {summary.show_amount(story.spent)}"
     facts += ", partly estimated." if story.estimated else "."
