@@ -1,8 +1,8 @@
 """Printing. Markup is off, so users' text stays text."""
 
 import json
-from collections.abc import Iterable
-from typing import Annotated
+from collections.abc import Container, Iterable
+from typing import Annotated, Literal
 
 import typer
 from rich import box
@@ -39,8 +39,22 @@ def print_answer(document: object, text: str, as_json: bool) -> None:
         out.print(text)
 
 
-def table(*headings: str) -> Table:
+def exit_with_json(document: object, *, when: bool) -> None:
+    """With `--json`, prints the document and ends the command, so that what follows is only for people."""
+    if when:
+        print_json(document)
+        raise typer.Exit
+
+
+def warn(*warnings: str, screen: Console = errors) -> None:
+    for warning in warnings:
+        screen.print(f"Warning: {warning}", style="yellow")
+
+
+def table(*headings: str, right: Container[int] = (), no_wrap: Container[int] = ()) -> Table:
+    """`right` and `no_wrap` name columns by index: those that are aligned right, and those that are never folded."""
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for heading in headings:
-        result.add_column(heading, overflow="fold")
+    for index, heading in enumerate(headings):
+        justify: Literal["left", "right"] = "right" if index in right else "left"
+        result.add_column(heading, justify=justify, no_wrap=index in no_wrap, overflow="fold")
     return result

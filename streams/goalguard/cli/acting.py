@@ -10,7 +10,7 @@ import typer
 from goalguard.errors import UserError
 from goalguard.formats.quantities import duration
 from goalguard.gateway.limits import MAX_WAIT_MS
-from goalguard.terminal import errors
+from goalguard.terminal import warn
 
 EntryId = Annotated[str | None, typer.Option("--id", help="An id of your own. Sent twice with one id, it acts once.")]
 Wait = Annotated[str, typer.Option(help="How long to wait for confirmation, up to 25s.")]
@@ -48,4 +48,4 @@ def confirm(question: str, otherwise: str, *, yes: bool) -> None:
 def warn_if_stale(document: dict[str, Any]) -> None:
     """Says so if a list from the control topic may lack the latest entries."""
     if document["stale"]:
-        errors.print(f"Warning: {document['stale']['message']}", style="yellow")
+        warn(document["stale"]["message"])

@@ -15,7 +15,7 @@ from goalguard.clock import now_ms
 from goalguard.errors import UserError
 from goalguard.formats.quantities import duration
 from goalguard.formats.words import show_reach
-from goalguard.terminal import Json, errors, out, print_answer, print_json, table
+from goalguard.terminal import Json, errors, exit_with_json, out, print_answer, table
 
 app = typer.Typer()
 
@@ -50,13 +50,11 @@ def halt(
 
 @app.command()
 def halts(json: Json = False) -> None:
-    """List the halts that stand, and who has confirmed each."""
+    """List the active halts, and who has confirmed each."""
     result = call("GET", "/halts")
-    if json:
-        print_json(result)
-        return
+    exit_with_json(result, when=json)
     if not result["halts"]:
-        out.print("No halt stands.")
+        out.print("No halt is active.")
     for row in result["halts"]:
         made = row["halt"]
         out.print(f"{made['id']}  By {made['who']}, {moment(made['at'])}: {made['reason']}")
@@ -91,13 +89,11 @@ def audit(
     start = max(now_ms() - duration(since), 0) if since else None
     result = call("GET", "/audit", params={"since": start, "limit": limit, "kind": kind, "who": who, "q": search})
     warn_if_stale(result)
-    if json:
-        print_json(result)
-    elif not result["entries"]:
+    exit_with_json(result, when=json)
+    if not result["entries"]:
         out.print("No entry matches." if kind or who or search else "Nothing was done in that time.")
     else:
-        shown = table("When", "Who", "What", "Why")
-        shown.columns[0].no_wrap = True
+        shown = table("When", "Who", "What", "Why", no_wrap=[0])
         for row in reversed(result["entries"]):
             shown.add_row(moment(row["at"]), row["who"], row["what"], row["reason"])
         out.print(shown)
@@ -106,15 +102,15 @@ def audit(
 
 
 def _only_halt(labels: dict[str, str]) -> str:
-    """The id of the one standing halt with these labels, or of the only one if none are given."""
-    standing = [row["halt"] for row in call("GET", "/halts")["halts"]]
+    """The id of the one active halt with these labels, or of the only one if none are given."""
+    active = [row["halt"] for row in call("GET", "/halts")["halts"]]
     narrowed = call("GET", "/me")["labels"] | labels  # as a lead's halt was, when it was made
-    fitting = [made for made in standing if not labels or made["labels"] == narrowed]
-    fitting = fitting or [made for made in standing if made["labels"] == labels]
+    fitting = [made for made in active if not labels or made["labels"] == narrowed]
+    fitting = fitting or [made for made in active if made["labels"] == labels]
     if len(fitting) == 1:
         return str(fitting[0]["id"])
-    if not standing:
-        raise UserError("No halt stands.")
-    lines = [f"  {made['id']}  {show_reach(made['labels'])}: {made['reason']}" for made in fitting or standing]
-    problem = "Several halts stand" if fitting else "No halt has exactly those labels"
+    if not active:
+        raise UserError("No halt is active.")
+    lines = [f"  {made['id']}  {show_reach(made['labels'])}: {made['reason']}" for made in fitting or active]
+    problem = "Several halts are active" if fitting else "No halt has exactly those labels"
     raise UserError("\n".join([f"{problem}. Name one by its id:", *lines]))

@@ -11,7 +11,8 @@ import typer
 from goalguard import settings
 from goalguard.api_client import call
 from goalguard.cli.options import LabelOption, parse_labels
-from goalguard.terminal import Json, out, print_json
+from goalguard.formats.words import show_labels
+from goalguard.terminal import Json, exit_with_json, out, warn
 
 app = typer.Typer()
 
@@ -46,15 +47,12 @@ def connect(
         install.label_repo(home, label_repo)
     if label_repo and "repo" in enrolled["labels"]:
         warnings.append(f"This host has the label repo={enrolled['labels']['repo']}, so all its sessions keep that.")
-    if json:
-        print_json({**enrolled, "home": str(home), "harness": harness, "warnings": warnings})
-        return
-    tags = ", ".join(f"{key}={value}" for key, value in enrolled["labels"].items()) or "no labels"
+    exit_with_json({**enrolled, "home": str(home), "harness": harness, "warnings": warnings}, when=json)
+    tags = show_labels(enrolled["labels"]) or "no labels"
     out.print(f"Connected {home} to {enrolled['url']} as {enrolled['instance']} ({tags}).")
     if harness:
-        out.print(f"Start or restart the harness ({harness}) with that home. Type /guard in it to see where you stand.")
-    for warning in warnings:
-        out.print(f"Warning: {warning}", style="yellow")
+        out.print(f"Start or restart the harness ({harness}) with that home. Type /guard in it to see its limits.")
+    warn(*warnings, screen=out)
 
 
 def enrol(home: Path, found: settings.Settings, labels: dict[str, str], name: str | None = None) -> dict[str, Any]:
@@ -83,15 +81,11 @@ def disconnect(dsh_home: DshHome = None, json: Json = False) -> None:
         f"The connector is still installed as a bundle. Remove it with `{command}`."
         for command in survey.bundle_removals(home)
     ]
-    if json:
-        print_json({"home": str(home), "removed": removed, "unsentUsage": unsent, "warnings": warnings})
-        return
-    for warning in warnings:
-        out.print(f"Warning: {warning}", style="yellow")
-    if warnings and not removed:
-        return
+    exit_with_json({"home": str(home), "removed": removed, "unsentUsage": unsent, "warnings": warnings}, when=json)
+    warn(*warnings, screen=out)
     if not removed:
-        out.print(f"{home} is not connected.")
+        if not warnings:
+            out.print(f"{home} is not connected.")
         return
     out.print(f"Disconnected {home}. Restart any harness that is running on it.")
     if unsent:

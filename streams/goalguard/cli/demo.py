@@ -10,7 +10,7 @@ from rich.text import Text
 
 from goalguard.errors import UserError
 from goalguard.local import require_unix
-from goalguard.terminal import Json, errors, out, print_json
+from goalguard.terminal import Json, errors, exit_with_json, out
 
 if TYPE_CHECKING:
     from goalguard.demo.tour import Take
@@ -73,9 +73,7 @@ def _tour(json: bool) -> None:
                 width, bar = min(screen.width, MAX_WIDTH), "    | "
                 screen.print(textwrap.fill(message, width, initial_indent=bar, subsequent_indent=bar), style="dim")
             results.append(result)
-    if json:
-        print_json({"harness": harness.CURRENT, "policy": scenes.POLICY, "scenes": results})
-        return
+    exit_with_json({"harness": harness.CURRENT, "policy": scenes.POLICY, "scenes": results}, when=json)
     out.print(f"\nThe demo caps a goal at {scenes.ROUND_CAP} rounds, and a turn at {scenes.LOOP_STEPS} steps.")
     out.print("The harness itself allows 256 rounds, and any number of steps.")
     out.print("\nNext:", style="bold")

@@ -49,7 +49,7 @@ def staleness(document: Document, failure: str | None = None) -> str | None:
 
 
 def present(document: Document) -> int:
-    """The time that a document describes. A stale one's clocks stand still."""
+    """The time that a document describes. For a stale one, that is when it was last updated."""
     view = document["view"]
     return int(view["asOf" if view["state"] == "stale" else "now"])
 

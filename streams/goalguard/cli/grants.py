@@ -12,7 +12,7 @@ from goalguard.cli.acting import EntryId, moment, path_part, warn_if_stale
 from goalguard.cli.options import Reason
 from goalguard.errors import UserError
 from goalguard.formats import quantities
-from goalguard.terminal import Json, out, print_answer, print_json, table
+from goalguard.terminal import Json, exit_with_json, out, print_answer, table
 
 app = typer.Typer()
 grants = typer.Typer(invoke_without_command=True)
@@ -53,13 +53,11 @@ def listing(
         return
     result = call("GET", "/grants", params={"all": everything})
     warn_if_stale(result)
-    if json:
-        print_json(result)
-    elif not result["grants"]:
+    exit_with_json(result, when=json)
+    if not result["grants"]:
         out.print("No grants." if everything else "No grant is in force.")
     else:
-        shown = table("ID", "Budget", "Amount", "Until", "By", "Reason")
-        shown.columns[0].no_wrap = True
+        shown = table("ID", "Budget", "Amount", "Until", "By", "Reason", no_wrap=[0])
         for row in result["grants"]:
             until = moment(row["expires"]) if row["state"] == "active" else row["state"]
             if row["revokedBy"]:

@@ -3,7 +3,7 @@
 The harness's SDK can only send prompts, so a small plugin, `connector/job.mjs`, sets the goal and reads the figures.
 The two sides talk through three files, in a folder that the agent's file tools cannot write:
 
-    status.json   the plugin's word on whether the session is guarded, and on what it has used
+    status.json   written by the plugin: whether the session is guarded, and what it has used
     start         made here once it is guarded; the plugin then sets the goal
     stop          made here at any ending; the plugin stops all work, and gets the guard's last figures
 

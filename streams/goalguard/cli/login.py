@@ -13,7 +13,7 @@ from goalguard.api_client import call
 from goalguard.cli.acting import moment
 from goalguard.errors import UserError
 from goalguard.formats.words import show_labels
-from goalguard.terminal import Json, errors, out, print_json
+from goalguard.terminal import Json, errors, exit_with_json, out, print_answer
 
 app = typer.Typer()
 
@@ -40,9 +40,7 @@ def login(
     in_use = settings.load().token
     if not in_use or in_use.get_secret_value() != token:
         errors.print(f"Commands use this sign-in only with GOALGUARD_URL={url} and no GOALGUARD_TOKEN.", style="yellow")
-    if json:
-        print_json(person | {"url": url})
-        return
+    exit_with_json(person | {"url": url}, when=json)
     role = ", ".join(filter(None, [person["role"], show_labels(person["labels"])]))
     out.print(f"Signed in to {url} as {person['name']} ({role}), until {moment(person['expires'])}.")
     if person["enrols"] is not None:
@@ -55,10 +53,7 @@ def logout(json: Json = False) -> None:
     file = settings.home() / settings.LOGIN
     was_signed_in = file.exists()
     file.unlink(missing_ok=True)
-    if json:
-        print_json({"signedOut": was_signed_in})
-    else:
-        out.print("Signed out." if was_signed_in else "You are not signed in.")
+    print_answer({"signedOut": was_signed_in}, "Signed out." if was_signed_in else "You are not signed in.", json)
 
 
 def _ask_the_browser(provider: str, port: int) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """`goalguard pause`, `resume` and `block`: for one session's goal, or for those with given labels and code.
 
 The exit status tells a script what came of it: 0 if every harness has confirmed, 1 if any order was refused, and 3 if
-one still stands unconfirmed.
+one is not confirmed yet.
 """
 
 from typing import Annotated, Any
@@ -12,11 +12,11 @@ from goalguard.api_client import call
 from goalguard.cli.acting import EntryId, Wait, Yes, confirm, wait_ms
 from goalguard.cli.options import LabelOption, parse_labels
 from goalguard.errors import UserError
-from goalguard.terminal import Json, errors, out, print_answer, print_json
+from goalguard.terminal import Json, errors, exit_with_json, out, print_answer, print_json
 
 app = typer.Typer()
 
-NOT_CONFIRMED = 3  # the exit status of an order that stands, but that no connector has confirmed
+NOT_CONFIRMED = 3  # the exit status of an order that was recorded, but that no connector has confirmed
 
 _HELP = {
     "pause": "Pause goals until someone resumes them. The round that is running finishes.",
@@ -54,9 +54,7 @@ def _add_command(action: str) -> None:
 
         selection = {"action": action, "labels": parse_labels(label), "code": code}
         found = call("POST", "/orders/preview", params={"fresh": True}, body=selection)
-        if preview and json:
-            print_json(found)
-            return
+        exit_with_json(found, when=preview and json)
         if not found["total"] and not preview:
             raise UserError(f"{found['message']} Nothing was changed.")
         (errors if json else out).print(found["message"])

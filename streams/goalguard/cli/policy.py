@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.console import Console
 
 from goalguard.api_client import call
 from goalguard.cli.acting import Yes, moment, warn_if_stale
 from goalguard.cli.options import Reason
 from goalguard.cli.policy_change import PolicyChange, print_changes
 from goalguard.errors import UserError
-from goalguard.terminal import Json, errors, out, print_json
+from goalguard.terminal import Json, errors, exit_with_json, out, print_json, warn
 
 if TYPE_CHECKING:
     from goalguard_schemas.policy import Policy
@@ -36,14 +35,12 @@ def check(file: File, json: Json = False) -> None:
 
     policy, _ = _read(file, json)
     warnings = list(advice.warnings(policy))
-    if json:
-        document = policy.model_dump(mode="json")
-        print_json({"valid": True, "enforces": advice.enforces(policy), "warnings": warnings, "policy": document})
-        return
+    document = {"valid": True, "enforces": advice.enforces(policy), "warnings": warnings}
+    exit_with_json(document | {"policy": policy.model_dump(mode="json")}, when=json)
     out.print(f"{file} is valid.")
     for line in writer.outline(policy):
         out.print(f"  {line}")
-    _warn(out, warnings)
+    warn(*warnings, screen=out)
 
 
 @policy_app.command()
@@ -65,11 +62,9 @@ def apply(
         change.ask_first(yes=yes)
         change.send("PUT", "/policy", {"text": text, "reason": reason or "policy applied"})
     warnings = list(advice.warnings(policy))
-    if json:
-        print_json({"valid": True, **change.summary(), "warnings": warnings})
-    else:
-        change.show()
-        _warn(out, warnings)
+    exit_with_json({"valid": True, **change.summary(), "warnings": warnings}, when=json)
+    change.show(out)
+    warn(*warnings, screen=out)
 
 
 @policy_app.command()
@@ -87,10 +82,8 @@ def rollback(
     if not preview:
         change.ask_first(yes=yes)
         change.send("POST", "/policy/rollback", {"to": change.preview["to"], "reason": reason})
-    if json:
-        print_json({**change.summary(), "restores": change.preview["to"]})
-    else:
-        change.show()
+    exit_with_json({**change.summary(), "restores": change.preview["to"]}, when=json)
+    change.show(out)
 
 
 @policy_app.command()
@@ -100,9 +93,7 @@ def history(
     """List the latest versions of the policy, each with who applied it, why, and what it changed."""
     result = call("GET", "/policy/history", params={"limit": limit})
     warn_if_stale(result)
-    if json:
-        print_json(result)
-        return
+    exit_with_json(result, when=json)
     for row in reversed(result["versions"]):
         back = f" (version {row['restores']} put back)" if row["restores"] else ""
         out.print(f"Version {row['version']}{back}, by {row['who']}, {moment(row['at'])}: {row['reason']}")
@@ -125,9 +116,7 @@ def show(
         found = {"text": files.STARTER, "policy": files.parse(files.STARTER).model_dump(mode="json")}
     else:
         found = call("GET", "/policy", params={"version": version})
-    if json:
-        print_json(found)
-        return
+    exit_with_json(found, when=json)
     if found.get("at"):
         why = f": {found['reason']}" if found["reason"] else ""
         errors.print(f"# Version {found['version']}, applied by {found['who']} on {moment(int(str(found['at'])))}{why}")
@@ -136,7 +125,7 @@ def show(
         out.print("\n".join(writer.outline(policy)))
         return
     typer.echo(str(found["text"]).encode(), nl=False)  # as UTF-8, whatever the terminal's encoding
-    _warn(errors, list(advice.warnings(policy)))
+    warn(*advice.warnings(policy))
 
 
 @policy_app.command("import")
@@ -154,11 +143,9 @@ def import_(
     text = mounts.policy()
     policy = files.parse(text)
     warnings = list(advice.warnings(policy))
-    if json:
-        print_json({"text": text, "policy": policy.model_dump(mode="json"), "warnings": warnings})
-        return
+    exit_with_json({"text": text, "policy": policy.model_dump(mode="json"), "warnings": warnings}, when=json)
     print(text, end="")
-    _warn(errors, warnings)
+    warn(*warnings)
 
 
 def _read(file: Path, json: bool) -> tuple["Policy", str]:
@@ -173,8 +160,3 @@ def _read(file: Path, json: bool) -> tuple["Policy", str]:
             raise
         print_json({"valid": False, "mistakes": [asdict(mistake) for mistake in error.mistakes]})
         raise typer.Exit(1) from None
-
-
-def _warn(screen: Console, warnings: list[str]) -> None:
-    for warning in warnings:
-        screen.print(f"Warning: {warning}", style="yellow")

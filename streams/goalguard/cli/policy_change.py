@@ -1,4 +1,4 @@
-"""What `policy apply` and `policy rollback` share: the preview, the question at a terminal, and the account.
+"""What `policy apply` and `policy rollback` share: the preview, the question at a terminal, and the result.
 
 Both first ask the gateway what the change would do. That one answer is printed for `--preview`, decides whether to ask,
 and is printed afterwards as what the change did.
@@ -11,7 +11,7 @@ from rich.console import Console
 
 from goalguard.api_client import call
 from goalguard.cli.acting import confirm
-from goalguard.terminal import errors, out
+from goalguard.terminal import errors, warn
 
 MANY_STOPS = 3
 
@@ -35,7 +35,7 @@ class PolicyChange:
         """
         risky = self.preview["changes"] and (self.preview["impact"] is None or self._stops() >= MANY_STOPS)
         if risky and not yes and sys.stdin.isatty():
-            self._show_on(errors)
+            self.show(errors)
             confirm("Apply it?", "Nothing was changed.", yes=False)
             self._asked = True
 
@@ -45,12 +45,9 @@ class PolicyChange:
         self._applied, self._version = result["changed"], result["version"]
 
     def summary(self) -> dict[str, Any]:
-        """The account for `--json`."""
+        """The result, for `--json`."""
         foreseen = {key: self.preview[key] for key in ("changes", "impact")}
         return {"applied": self._applied, "version": self._version, **foreseen}
-
-    def show(self) -> None:
-        self._show_on(out)
 
     def _stops(self) -> int:
         impact = self.preview["impact"]
@@ -67,7 +64,7 @@ class PolicyChange:
             return f"Against version {self._version}, {self._name} would change:"
         return f"No change: version {self._version} already has these settings."
 
-    def _show_on(self, screen: Console) -> None:
+    def show(self, screen: Console) -> None:
         changes, impact = self.preview["changes"], self.preview["impact"]
         screen.print(self._heading())
         if changes and not self._asked:  # whoever was asked has just read all this
@@ -75,7 +72,7 @@ class PolicyChange:
             if impact:
                 screen.print(impact["applied" if self._applied else "message"], style="red" if self._stops() else None)
             if self.preview["warning"]:
-                errors.print(f"Warning: {self.preview['warning']}", style="yellow")
+                warn(self.preview["warning"])
         if self._applied and self._stops():
             # A plain rollback of a rollback would go further back, not return.
             to = f" --to {self.preview['version']}" if self._is_rollback else ""

@@ -8,10 +8,11 @@ from typing import Annotated, Any
 
 import typer
 
+from goalguard.api_client import call
 from goalguard.cli.acting import moment
 from goalguard.clock import now_ms
 from goalguard.errors import UserError
-from goalguard.terminal import Json, out, print_json
+from goalguard.terminal import Json, exit_with_json, out, print_answer
 
 app = typer.Typer()
 prices = typer.Typer(no_args_is_help=True, help="See the list prices, or load newer ones.")
@@ -26,12 +27,8 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show how old the list prices are, and what a model costs by them."""
-    from goalguard.api_client import call
-
     found = call("GET", "/prices", params={"model": model and model.strip()})
-    if as_json:
-        print_json(found)
-        return
+    exit_with_json(found, when=as_json)
     out.print(_describe(found))
     if price := found["price"]:
         out.print(
@@ -54,17 +51,13 @@ def update(
     """Load newer list prices into every gateway. Past charges stay as they are."""
     from genai_prices.update_prices import DEFAULT_UPDATE_URL
 
-    from goalguard.api_client import call
     from goalguard.list_prices.table import MAX_TABLE_BYTES, pack
 
     source = source or DEFAULT_UPDATE_URL
     read = _download if source.startswith(("http://", "https://")) else _read_file
     published, dated = read(source, MAX_TABLE_BYTES)
     loaded = call("PUT", "/prices", body={"table": pack(published), "dated": dated, "reason": reason, "force": force})
-    if as_json:
-        print_json(loaded)
-    else:
-        out.print(_describe(loaded))
+    print_answer(loaded, _describe(loaded), as_json)
 
 
 def _describe(found: dict[str, Any]) -> str:

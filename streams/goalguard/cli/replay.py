@@ -12,7 +12,7 @@ import typer
 from goalguard.cli.options import LabelOption, parse_labels
 from goalguard.clock import now_ms
 from goalguard.errors import UserError
-from goalguard.terminal import Json, errors, out, print_json
+from goalguard.terminal import Json, errors, exit_with_json, out, print_json
 
 if TYPE_CHECKING:
     from goalguard.replay.source import Scope
@@ -89,11 +89,9 @@ def export(
     if manifest is None:
         raise typer.Exit(1)
     records = {name.removesuffix(".jsonl"): digest.records for name, digest in manifest.files.items()}
-    if as_json:
-        print_json({"out": str(folder), "records": records, "gaps": list(manifest.gaps)})
-    else:
-        out.print(f"Wrote {folder}. Records: {', '.join(f'{n:,} {name}' for name, n in records.items())}.")
-        out.print(f"To check it: goalguard replay {folder} --verify")
+    exit_with_json({"out": str(folder), "records": records, "gaps": list(manifest.gaps)}, when=as_json)
+    out.print(f"Wrote {folder}. Records: {', '.join(f'{n:,} {name}' for name, n in records.items())}.")
+    out.print(f"To check it: goalguard replay {folder} --verify")
 
 
 def _scope(since: str | None, until: str | None, label: list[str] | None, session: str | None) -> "Scope":

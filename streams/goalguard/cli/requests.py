@@ -8,7 +8,7 @@ from goalguard.api_client import call
 from goalguard.cli import grants
 from goalguard.cli.acting import moment, path_part, warn_if_stale
 from goalguard.cli.options import Reason
-from goalguard.terminal import Json, out, print_answer, print_json
+from goalguard.terminal import Json, exit_with_json, out, print_answer
 
 app = typer.Typer()
 requests = typer.Typer(invoke_without_command=True)
@@ -27,9 +27,7 @@ def listing(
     if context.invoked_subcommand:
         return
     result = call("GET", "/requests", params={"all": everything})
-    if json:
-        print_json(result)
-        return
+    exit_with_json(result, when=json)
     warn_if_stale(result)
     if not result["requests"]:
         out.print("No requests." if everything else "No request waits for an answer.")

@@ -72,7 +72,7 @@ def run(
     if json:
         print_json(vars(outcome))
     else:
-        out.print(f"{outcome.response}\n\n{_headline(outcome)} {outcome.message}".strip())
+        out.print(f"{outcome.response}\n\n{_summary_line(outcome)} {outcome.message}".strip())
     if outcome.unsent:
         errors.print(f"Warning: some usage is not booked yet. The next run with --dsh-home {outcome.unsent} sends it.")
     if summary:
@@ -115,7 +115,7 @@ def _without(pattern: str, message: str) -> str:
     return re.sub(r"^(the|this|an?) ", lambda word: word[0].capitalize(), text)
 
 
-def _headline(outcome: "Outcome") -> str:
+def _summary_line(outcome: "Outcome") -> str:
     code = f" ({outcome.code})" if outcome.code else ""
     cost = f"{'about ' * outcome.estimated}{show_usd(to_picos(Decimal(outcome.usd)))}"
     figures = f"{count(outcome.rounds, 'round')}, {count(outcome.tokens, 'token')}, {show_span(outcome.ms)}"
@@ -124,7 +124,7 @@ def _headline(outcome: "Outcome") -> str:
 
 def _markdown(outcome: "Outcome") -> str:
     """Figures only. The objective, the reply and even the message may hold words of the model's."""
-    lines = ["", "### goalguard", "", _headline(outcome), ""]
+    lines = ["", "### goalguard", "", _summary_line(outcome), ""]
     if outcome.models:
         lines += ["| Model | Input | Output | Cache reads | Cache writes |", "|---|--:|--:|--:|--:|"]
         for model, buckets in outcome.models.items():

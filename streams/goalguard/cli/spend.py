@@ -16,7 +16,7 @@ from goalguard.cli.figures import ESTIMATED, Document, coloured, dollars, moment
 from goalguard.cli.options import LabelOption
 from goalguard.errors import UserError
 from goalguard.formats.times import show_span
-from goalguard.terminal import Json, errors, out, print_json, table
+from goalguard.terminal import Json, errors, exit_with_json, out, table
 
 app = typer.Typer()
 
@@ -31,11 +31,9 @@ def budgets(
     label: LabelOption = None,
     json: Json = False,
 ) -> None:
-    """Show each budget: spent, held, limit, rate of spend, and when it runs out and resets."""
+    """Show each budget: spent, set aside, limit, rate of spend, and when it runs out and resets."""
     document = read("/budgets", label, budget=budget, limit=None if json or budget else SHOWN_POOLS)
-    if json:
-        print_json(document)
-        return
+    exit_with_json(document, when=json)
     if not document["budgets"]:
         out.print("No budget applies. Add `budgets` to the policy, then run `goalguard policy apply`.")
     for number, row in enumerate(document["budgets"]):
@@ -55,9 +53,7 @@ def _print_budget(budget: Document, now: int, has_rates: bool) -> None:
     if not budget["pools"]:
         out.print("Shared with others, so its spend is not shown." if budget["shared"] else "No spend yet.")
         return
-    rows = table("Pool", "Used", "Spent", "Held", "Limit", "Granted", "An hour", "Runs out")
-    for column in rows.columns[1:]:
-        column.justify = "right"
+    rows = table("Pool", "Used", "Spent", "Set aside", "Limit", "Granted", "An hour", "Runs out", right=range(1, 8))
     for pool in budget["pools"]:
         cells = [
             "\n".join(_show(pool[name], unit) for unit in units) for name in ("held", "limit", "granted", "hourlyRate")
@@ -118,9 +114,8 @@ def report(
     for name in document["by"]:
         if {row["group"][name] for row in document["groups"]} == {"unlabelled"}:
             errors.print(f"None of this spend has a label called {name}. Check --by.", style="yellow")
-    if json:
-        print_json(document)
-    elif as_csv:
+    exit_with_json(document, when=json)
+    if as_csv:
         _print_csv(document)
     else:
         _print_report(document)
@@ -129,9 +124,7 @@ def report(
 def _print_report(document: Document) -> None:
     out.print(f"Spend from {moment(document['since'])} to {moment(document['until'])}", style="bold")
     by = document["by"]
-    rows = table(*by, "Calls", "Tokens", "Cost")
-    for column in rows.columns[len(by) :]:
-        column.justify = "right"
+    rows = table(*by, "Calls", "Tokens", "Cost", right=range(len(by), len(by) + 3))
     total = document["total"] | {"group": dict.fromkeys(by, "") | {by[0]: "total"}}
     for row in (*document["groups"], total):
         rows.add_row(

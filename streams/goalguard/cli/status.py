@@ -1,4 +1,4 @@
-"""`goalguard status`, which shows the whole fleet, and `goalguard explain`, which tells one session's story."""
+"""`goalguard status`, which shows the whole fleet, and `goalguard explain`, which shows one session's timeline."""
 
 from collections import Counter
 from typing import Annotated
@@ -22,8 +22,8 @@ from goalguard.cli.figures import (
 )
 from goalguard.cli.options import LabelOption
 from goalguard.formats.times import show_span
-from goalguard.formats.words import show_figure
-from goalguard.terminal import Json, out, print_json, table
+from goalguard.formats.words import count, show_figure
+from goalguard.terminal import Json, exit_with_json, out, table
 
 app = typer.Typer()
 
@@ -41,11 +41,9 @@ def status(
 ) -> None:
     """Show the fleet: its instances, and each session's state."""
     document = read("/status", label, state=state, limit=None if json or everything else SHOWN_SESSIONS)
-    standing = call("GET", "/halts")
-    document |= {"halts": [progress["halt"] for progress in standing["halts"]], "lost": standing.get("lost")}
-    if json:
-        print_json(document)
-        return
+    halts = call("GET", "/halts")
+    document |= {"halts": [progress["halt"] for progress in halts["halts"]], "lost": halts.get("lost")}
+    exit_with_json(document, when=json)
     if document["lost"]:
         out.print(document["lost"], style="bold red")
     for halt in document["halts"]:
@@ -130,9 +128,9 @@ def _print_columns(lines: list[tuple[Text, ...]]) -> None:
         out.print(Text("  ").join(line))
 
 
-def _print_rest(count: int) -> None:
-    if count > 0:
-        out.print(f"and {count:,} more: narrow with --label, or give --all", style="dim")
+def _print_rest(more: int) -> None:
+    if more > 0:
+        out.print(f"and {more:,} more: narrow with --label, or give --all", style="dim")
 
 
 @app.command()
@@ -144,8 +142,7 @@ def explain(
 ) -> None:
     """Show a session's timeline, with each decision's rule and figures."""
     document = read("/explain", label, session=session)
-    if json:
-        return print_json(document)
+    exit_with_json(document, when=json)
     out.print(document["session"]["key"], style="bold")
     out.print(_summary(document), soft_wrap=False)
     if document["cutAt"]:
@@ -157,7 +154,6 @@ def explain(
     for day, entries in days.items():
         out.print(f"\n{day}", style="bold")
         out.print(entries, soft_wrap=False)
-    return None
 
 
 def _grid() -> Table:
@@ -168,7 +164,7 @@ def _grid() -> Table:
 
 
 def _summary(document: Document) -> Table:
-    """Where the session stands now, above its timeline."""
+    """The session's present state, above its timeline."""
     row, now, grid = document["session"], document["view"]["now"], _grid()
     grid.add_row("State", Text.assemble(session_state(row), f", heard {show_span(now - row['seen'])} ago"))
     if document["reason"]:
@@ -196,7 +192,7 @@ def _summary(document: Document) -> Table:
 
 def _entry(entry: Document) -> Text:
     if not (decision := entry["decision"]):
-        calls = [] if entry["calls"] is None else [f"{entry['calls']} tool call{'s' * (entry['calls'] != 1)}"]
+        calls = [] if entry["calls"] is None else [count(entry["calls"], "tool call")]
         figures = ", ".join([*calls, f"{entry['tokens']:,} tokens"] if entry["tokens"] else calls)
         return Text.assemble(entry["text"], (f": {figures}" if figures else "", "dim"))
     text = Text(entry["text"], "" if entry["routine"] else f"bold {coloured(decision['action']).style}")

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from goalguard.cli.figures import Document, moment, read
 from goalguard.cli.options import LabelOption
-from goalguard.terminal import Json, out, print_json, table
+from goalguard.terminal import Json, exit_with_json, out, table
 
 app = typer.Typer()
 
@@ -20,29 +20,25 @@ def stops(
 ) -> None:
     """Show how many goals each rule stopped, how many a person resumed, and what dry runs would have stopped."""
     document = read("/stops", label, since=since)
-    if json:
-        return print_json(document)
+    exit_with_json(document, when=json)
     out.print(f"Since {moment(document['since'])}", style="bold")
     enforced = [row for row in document["rules"] if not row["dryRun"]]
     dry = [row for row in document["rules"] if row["dryRun"]]
     if enforced:
-        rows = table("Rule", "Stopped", "Resumed by a person", "Latest")
+        rows = table("Rule", "Stopped", "Resumed by a person", "Latest", right=[1, 2])
         for row in enforced:
             resumed = f"{row['resumed']:,} ({100 * row['resumed'] // row['stopped']}%)"
             rows.add_row(row["rule"], f"{row['stopped']:,}", resumed, _latest(row))
-        rows.columns[1].justify = rows.columns[2].justify = "right"
         out.print(rows)
         out.print("A resume counts within ten minutes. Many of them suggest that a limit is too tight.", style="dim")
     else:
         out.print("No rule has stopped a goal.")
     if dry:
-        rows = table("Dry run", "Would have stopped", "Latest")
+        rows = table("Dry run", "Would have stopped", "Latest", right=[1])
         for row in dry:
             rows.add_row(row["rule"], f"{row['stopped']:,}", _latest(row))
-        rows.columns[1].justify = "right"
         out.print()
         out.print(rows)
-    return None
 
 
 def _latest(row: Document) -> Text:

@@ -1,7 +1,6 @@
 """`goalguard token create|list|revoke`."""
 
-from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -11,19 +10,13 @@ from goalguard.cli.acting import EntryId, moment, path_part
 from goalguard.cli.options import LabelOption, Reason, parse_labels
 from goalguard.errors import UserError
 from goalguard.formats.quantities import duration
-from goalguard.terminal import Json, errors, out, print_answer, print_json, table
+from goalguard.terminal import Json, errors, exit_with_json, out, print_answer, table
 
 app = typer.Typer()
 token = typer.Typer(no_args_is_help=True, help="Create, list and revoke tokens.")
 app.add_typer(token, name="token")
 
-
-class Role(StrEnum):
-    viewer = "viewer"
-    lead = "lead"
-    admin = "admin"
-    enrolment = "enrolment"
-    instance = "instance"
+Role = Literal["viewer", "lead", "admin", "enrolment", "instance"]
 
 
 @token.command()
@@ -45,7 +38,7 @@ def create(
     json: Json = False,
 ) -> None:
     """Make a token. It is printed alone on standard output, and stored nowhere."""
-    body: dict[str, Any] = {"name": name, "role": role.value, "labels": parse_labels(label), "reason": reason}
+    body: dict[str, Any] = {"name": name, "role": role, "labels": parse_labels(label), "reason": reason}
     if lasts:
         body["forMs"] = None if lasts.strip().lower() == "never" else duration(lasts)
     if identity_for:
@@ -56,12 +49,10 @@ def create(
         raise UserError("No GOALGUARD_TOKEN is set. To make the first one with GOALGUARD_SECRET, add --from-secret.")
     else:
         created = call("POST", "/tokens", body=body | {"id": entry_id})
-    if json:
-        print_json(created)
-        return
+    exit_with_json(created, when=json)
     print(created["token"], flush=True)
     ends = f"expires {moment(created['expires'])}" if created["expires"] else "never expires"
-    errors.print(f"This {role.value} token for {name} has the id {created['id']}, and {ends}.")
+    errors.print(f"This {role} token for {name} has the id {created['id']}, and {ends}.")
     if from_secret:
         errors.print("No gateway recorded it, so keep that id: `goalguard token revoke` needs it.")
 
@@ -73,13 +64,11 @@ def listing(
 ) -> None:
     """List the tokens that admins have made."""
     rows = [row for row in call("GET", "/tokens")["tokens"] if everything or row["state"] == "active"]
-    if json:
-        print_json({"tokens": rows})
-    elif not rows:
+    exit_with_json({"tokens": rows}, when=json)
+    if not rows:
         out.print("No tokens. Make one with `goalguard token create NAME --role ROLE`.")
     else:
-        shown = table("ID", "Name", "Role", "Labels", "Expires", "Made by")
-        shown.columns[0].no_wrap = True
+        shown = table("ID", "Name", "Role", "Labels", "Expires", "Made by", no_wrap=[0])
         for row in rows:
             labels = "\n".join(f"{name}={value}" for name, value in row["labels"].items())
             shown.add_row(row["id"], row["name"], row["role"], labels, _end(row), row["who"])

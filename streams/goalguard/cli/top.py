@@ -63,26 +63,21 @@ def _screen(document: Document) -> Group:
     if not document["spending"]:
         return Group(*parts, Text("\nNothing was spent in the last minute."))
     for heading, rows in ((document["by"], document["groups"]), ("instance", document["instances"])):
-        groups = table(heading.capitalize(), "A minute", "Tokens", "Sessions")
+        groups = table(heading.capitalize(), "A minute", "Tokens", "Sessions", right=[1, 2, 3])
         for row in rows[:SHOWN_GROUPS]:
-            groups.add_row(row["name"], *_rate(row), f"{row['sessions']:,}")
-        for column in groups.columns[1:]:
-            column.justify = "right"
+            groups.add_row(
+                row["name"], dollars(row["rate"]["usd"]), tokens(row["rate"]["tokens"]), f"{row['sessions']:,}"
+            )
         parts += [Text(), groups]
-    sessions = table("Session", "A minute", "In all", "State")
+    sessions = table("Session", "A minute", "In all", "State", right=[1, 2])
     for row in document["sessions"]:
         name, total = f"{row['instance']}/{row['session']}", dollars(row["usd"], estimated=row["estimated"])
         sessions.add_row(name, dollars(row["rate"]["usd"], estimated=row["estimated"]), total, session_state(row))
     sessions.columns[0].overflow = "ellipsis"  # the start of a name is enough for every command
-    sessions.columns[1].justify = sessions.columns[2].justify = "right"
     parts += [Text(), sessions]
     if more := document["spending"] - len(document["sessions"]):
         parts.append(Text(f"and {more:,} more: narrow with --label, or give --json", "dim"))
     return Group(*parts)
-
-
-def _rate(row: Document) -> tuple[str, str]:
-    return dollars(row["rate"]["usd"]), tokens(row["rate"]["tokens"])
 
 
 def _last_hour(chart: Document) -> Text:

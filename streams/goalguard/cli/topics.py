@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from goalguard import settings
 from goalguard.errors import UserError
-from goalguard.terminal import Json, out, print_json
+from goalguard.terminal import Json, exit_with_json, out, print_json
 
 if TYPE_CHECKING:
     from goalguard.kafka.plan import Plan
@@ -48,7 +49,6 @@ def show_plan(
     as_json: Json = False,
 ) -> None:
     """List every topic, group, transactional id and ACL. Needs no Kafka."""
-    from goalguard import settings
     from goalguard.kafka import plan
 
     if as_script and as_json:
@@ -78,16 +78,13 @@ def create(
     """Create the topics that are missing. Changes none that exist, and grants no ACLs."""
     import asyncio
 
-    from goalguard import settings
     from goalguard.kafka import plan, provision
 
     found = settings.load()
     restrictions = plan.parse_restrictions(config or [], max_retention_days)
     created = asyncio.run(provision.create(found, partitions, replication, restrictions))
     count = asyncio.run(provision.verify(found))
-    if as_json:
-        print_json({"created": created, "partitions": count})
-        return
+    exit_with_json({"created": created, "partitions": count}, when=as_json)
     for name in created:
         out.print(f"Created {name}")
     out.print(f"All topics of {found.prefix!r} are there, with {count} partitions.")

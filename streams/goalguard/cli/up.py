@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
+from goalguard import settings
 from goalguard.errors import UserError
 from goalguard.local import require_unix
 from goalguard.terminal import Json, errors, out, print_answer
@@ -51,7 +52,6 @@ def up(port: Port = None, policy: PolicyFile = None, detach: Detach = False, as_
 def down(as_json: Json = False) -> None:
     """Stop the local stack. Its data stays."""
     require_unix("down")
-    from goalguard import settings
     from goalguard.local import background
 
     home = settings.home()
@@ -65,7 +65,7 @@ def down(as_json: Json = False) -> None:
 @app.command()
 def console(as_json: Json = False) -> None:
     """Print a link that signs you in to the local stack's console as an admin, until the stack stops."""
-    from goalguard import auth, settings
+    from goalguard import auth
     from goalguard.local.credentials import console_link
 
     found = settings.load()
@@ -101,7 +101,6 @@ def install(as_json: Json = False) -> None:
 def remove(as_json: Json = False) -> None:
     """Stop the user service and remove it. The stack's data stays."""
     require_unix("service")
-    from goalguard import settings
     from goalguard.local.service import service_for
 
     unit = service_for(settings.home())
@@ -113,7 +112,6 @@ def remove(as_json: Json = False) -> None:
 
 
 def _home_to_run_in() -> Path:
-    from goalguard import settings
     from goalguard.gateway.trust import file as trust_file
     from goalguard.worker.alerts.destinations import destinations
 

@@ -135,7 +135,7 @@ main() {
   copy_plugin "$home/plugins/goalguard"
   put "$patch" "$mode" "$text"
   printf 'Connected %s to %s as %s.\n' "$home" "$URL" "$INSTANCE"
-  echo 'Start or restart the harness with that home. Type /guard in it to see where you stand.'
+  echo 'Start or restart the harness with that home. Type /guard in it to see its limits.'
 }
 
 # Nothing runs before this line, so a download that was cut short does nothing.

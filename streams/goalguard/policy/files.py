@@ -41,10 +41,7 @@ def parse(text: str, source: str | None = None) -> Policy:
     """Raises `InvalidPolicy` with every mistake in the text. `source` names the text in that message."""
     if len(text) > MAX_FILE_BYTES:
         raise _too_large(source or "The policy")
-    try:
-        documents = tree.documents(text)
-    except InvalidPolicy as error:
-        raise InvalidPolicy(error.mistakes, source) from None
+    documents = tree.documents(text, source)
     if not documents:
         return Policy()
     reader = Reader()

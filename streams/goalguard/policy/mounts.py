@@ -37,11 +37,7 @@ class Mounts:
     def read(self, text: str, source: str) -> None:
         """Takes in one patch file. Give the files in the order in which the harness reads them."""
         reader = Reader()
-        try:
-            documents = tree.documents(text)
-        except InvalidPolicy as error:
-            raise InvalidPolicy(error.mistakes, source) from None
-        for row in (row for document in documents for row in _rows(document)):
+        for row in (row for document in tree.documents(text, source) for row in _rows(document)):
             id, name = (_text(row.get(key)) for key in ("id", "name"))
             plugin = next((plugin for plugin in PLUGINS if plugin in (name or id)), self._ids.get(id))
             if plugin is None:

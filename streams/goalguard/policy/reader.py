@@ -161,12 +161,12 @@ class Reader:
         return list(found.values())
 
     def note(self, node: Node, message: str) -> type[_Unreadable]:
-        """Records a mistake, and returns the stand-in for the value that has it."""
+        """Records a mistake, and returns the placeholder for the value that has it."""
         self.mistakes.append(Mistake(tree.line(node), message))
         return _Unreadable
 
     def _value(self, kind: type[Model], key: ScalarNode, node: Node) -> object:
-        """Reads what stands under one key: a section, a list, labels or a single value."""
+        """Reads the value of one key: a section, a list, labels or a single value."""
         name = key.value
         match name:
             case "limits":

@@ -19,19 +19,19 @@ BAD_INDENT = "This line is indented with a tab or a special space. YAML takes pl
 PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map", "int", "float", "bool", "null")}
 
 
-def documents(text: str) -> list[Node]:
-    """The file's YAML documents, without those that are empty."""
+def documents(text: str, source: str | None = None) -> list[Node]:
+    """The file's YAML documents, without those that are empty. `source` names the file in an error."""
     # Text pasted from a web page or a chat has no-break spaces where YAML needs plain ones.
     text = re.sub(r"(?m)(?:^|(?<=[:,-]))[ \xa0]+", lambda spaces: " " * len(spaces[0]), text)
     try:
-        _check_size(text)
+        _check_size(text, source)
         return [node for node in yaml.compose_all(text, yaml.CBaseLoader) if not is_blank(node)]
     except yaml.MarkedYAMLError as error:
-        raise InvalidPolicy([_syntax_mistake(text, error)]) from None
+        raise InvalidPolicy([_syntax_mistake(text, error)], source) from None
     except (yaml.reader.ReaderError, UnicodeError):
         found = yaml.reader.Reader.NON_PRINTABLE.search(text)
         number = text.count("\n", 0, found.start() if found else 0) + 1
-        raise InvalidPolicy([Mistake(number, "This is not text. Save the file as UTF-8.")]) from None
+        raise InvalidPolicy([Mistake(number, "This is not text. Save the file as UTF-8.")], source) from None
 
 
 def line(node: Node) -> int:
@@ -65,7 +65,7 @@ def pairs(node: MappingNode) -> Iterator[tuple[Node, Node]]:
         yield from found
 
 
-def _check_size(text: str) -> None:
+def _check_size(text: str, source: str | None) -> None:
     """Measures the tree before it is built: building recurses, and a few aliases can stand for billions of values."""
     anchors: dict[str | None, tuple[int, int]] = {}  # values and height
     open_nodes: list[tuple[str | None, int]] = []  # anchor, and values before it
@@ -87,14 +87,15 @@ def _check_size(text: str) -> None:
             deepest[-1] = max(deepest[-1], depth)
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:
-                raise InvalidPolicy([Mistake(number, f"*{event.anchor} names no anchor that ends above it.")])
+                raise InvalidPolicy([Mistake(number, f"*{event.anchor} names no anchor that ends above it.")], source)
             size, height = anchors[event.anchor]
             values += size
             deepest[-1] = max(deepest[-1], len(open_nodes) + height)
         if deepest[-1] > MAX_DEPTH:
-            raise InvalidPolicy([Mistake(number, f"This is nested more than {MAX_DEPTH} levels deep.")])
+            raise InvalidPolicy([Mistake(number, f"This is nested more than {MAX_DEPTH} levels deep.")], source)
         if values > MAX_VALUES:
-            raise InvalidPolicy([Mistake(number, f"The file has over {MAX_VALUES:,} values, with aliases counted.")])
+            message = f"The file has over {MAX_VALUES:,} values, with aliases counted."
+            raise InvalidPolicy([Mistake(number, message)], source)
 
 
 def _syntax_mistake(text: str, error: yaml.MarkedYAMLError) -> Mistake:

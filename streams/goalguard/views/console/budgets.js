@@ -69,7 +69,7 @@ function pool(row, now, view, mayAct) {
       ` of ${amount(row.limit, unit)}`,
     );
   const list = {
-    Held: both(row.held),
+    "Set aside": both(row.held),
     "Rate now": view.loading.includes("spend") ? NOT_READ : `${both(row.hourlyRate)} an hour`,
     "Runs out": runsOut(row, now, view),
     "No room for": row.waiting > 0 && plural(row.waiting, "session"),
