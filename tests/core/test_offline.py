@@ -4,34 +4,36 @@ import json
 from copy import deepcopy
 
 import pytest
-from pydantic import TypeAdapter
 from pydantic.alias_generators import to_snake
 
-from goalguard.client import draws
 from goalguard.client.offline import AllowanceKeeper, Call, obstacle
 from goalguard_schemas.briefing import Briefing
-from goalguard_schemas.decisions import Answer, Decision, Reserve
+from goalguard_schemas.decisions import Answer, Decision
 from goalguard_schemas.reports import Report
 from schemas.generate import FOLDER
 
 SHARED = json.loads((FOLDER / "cases/offline.json").read_bytes())
 FIRST_LEVEL = {"session": "main", "createdAt": 1, "seq": 0, "clock": 0, "usage": {}, "messages": 0, "acts": 0}
+# Only the plugin draws on the offline reserve, so only it plays the cases that do.
+CASES = [
+    case for case in SHARED["cases"] if not any("fits" in s or s.get("expect") == "reserve" for s in case["steps"])
+]
 
 
 def snake(fields):
-    return {to_snake(name): value for name, value in fields.items()}
+    return {to_snake(name): value for name, value in fields.items() if name != "reserveFits"}
 
 
 def words(lack):
     return lack and " ".join(filter(None, lack))
 
 
-@pytest.mark.parametrize("case", SHARED["cases"], ids=lambda case: case["name"])
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_case(case):
     changes = case.get("briefing", {})
     allowance = SHARED["briefing"]["allowance"] | changes.get("allowance", {})
     briefing = Briefing.model_validate(SHARED["briefing"] | changes | {"allowance": allowance})
-    keeper, level, drawings, now = AllowanceKeeper(briefing), FIRST_LEVEL | {"meter": "m1", "goal": None}, [], 0
+    keeper, level, now = AllowanceKeeper(briefing), FIRST_LEVEL | {"meter": "m1", "goal": None}, 0
     for number, step in enumerate(case["steps"]):
         [(kind, given)] = [(name, value) for name, value in step.items() if name not in ("expect", "lack")]
         got = lack = None
@@ -65,14 +67,6 @@ def test_case(case):
         elif kind == "restart":
             keeper = AllowanceKeeper(briefing, deepcopy(keeper.counts))
             level = FIRST_LEVEL | {"meter": "m2", "goal": level["goal"] | {"held": None, "personRound": None}}
-        elif kind == "fits":
-            got = draws.reserve_fits(drawings, briefing, 0, given, now)
-        elif kind == "draw":
-            drawings += draws.on_reserve(0, given, briefing, now)
-        elif kind == "left":
-            drawings += draws.of_unspent(
-                TypeAdapter(dict[str, Reserve]).validate_python(given), briefing, drawings, now
-            )
         else:
             now = step["now"]
         assert (got, words(lack)) == (step.get("expect"), step.get("lack")), number

@@ -1,6 +1,7 @@
 """The limits' counts on a host. This is the twin of the plugin's `offline.mjs`, which has the theory.
 
-Both pass `schemas/json/cases/offline.json`. Dollars are microdollars here, as in an allowance.
+Both pass `schemas/json/cases/offline.json`. Dollars are microdollars here, as in an allowance. The offline reserve is
+left out: replay has no use for it, and a simulated person's turn is one call, which `attendedCalls` covers.
 """
 
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ from goalguard_schemas.reports import Goal, Report, Round
 
 MAX_UNANSWERED = 64
 
-CallVerdict = Literal["go", "reserve", "attended", "ask", "wait", "refuse"]
+CallVerdict = Literal["go", "attended", "ask", "wait", "refuse"]
 _UNUSED = (0, 0, 0, 0)
 
 
@@ -65,7 +66,6 @@ class Call:
     alone: bool = False  # the guard cannot be reached
     impatient: bool = False  # that person has waited for as long as they may
     decision: Action | None = None  # the guard's, if it was asked and has answered
-    reserve_fits: bool = False
     attended_left: int = 0  # this hour
 
 
@@ -78,7 +78,6 @@ class AllowanceKeeper:
         self.stop = briefing.stop  # why the guard would refuse a call, in its own words
         self.counts = counts or Counts()
         self.totals = Totals()
-        self.last_call = Totals()
         self.answered: tuple[int, int] | None = None  # the seq and serial of the latest answer
         self.rounds_alone = 0
         self._report: Report | None = None
@@ -158,12 +157,9 @@ class AllowanceKeeper:
         if lack is None:
             # Until the guard has answered once, it may know of spend that this host does not.
             return "go" if self.answered is not None or unanswered else "ask"
-        if call.attended:
-            if lack.cause == "share" and unanswered and call.reserve_fits:
-                return "reserve"
-            turned_down = unanswered or call.decision == "block"
-            if turned_down and self._may_draw_attended_call(lack, call):
-                return "attended"
+        turned_down = unanswered or call.decision == "block"
+        if call.attended and turned_down and self._may_draw_attended_call(lack, call):
+            return "attended"
         if call.decision == "block":
             return "refuse"
         if lack.cause == "crowded":
@@ -213,10 +209,10 @@ class AllowanceKeeper:
     def end_of_wait(self, clock: int) -> str | None:
         """The code with which to resume a waiting goal, if it is time. Out of contact, nobody else will."""
         goal = self._report.goal if self._report else None
-        held, waited = goal.held if goal else None, clock - self._waiting_since
-        if held in TIMED_PAUSES:
+        code, waited = goal.held if goal else None, clock - self._waiting_since
+        if code in TIMED_PAUSES:
             return "wait-over" if waited >= self._timed_wait_ms else None
-        if held not in WORK_PAUSES:
+        if code not in WORK_PAUSES:
             return None
         jobs, children = self._pending(but=self._overdue)
         # A goal that has other work to do waits only a short while for a job.
@@ -235,7 +231,7 @@ class AllowanceKeeper:
     # Counting
 
     def _first(self, report: Report) -> Report:
-        """What stands for the report before the first: nothing spent, and the goal that the counts were kept for."""
+        """A report to compare the first one with: nothing spent, and the goal that the counts were kept for."""
         goal = report.goal
         known = replace(goal, rounds=self.counts.rounds, resumed=None) if goal and goal.id == self.counts.goal else None
         return replace(report, goal=known, usage={}, messages=0, acts=0, busy=False)
@@ -255,7 +251,7 @@ class AllowanceKeeper:
         usd = -(-picos // PICOS_PER_MICRO)
         if tokens > 0:
             size = min(report.last_call or tokens, tokens)  # one report can bring several calls
-            self.last_call, largest = Totals(tokens=size, usd=usd * size // tokens), self._largest_call
+            largest = self._largest_call
             usd_uncached = -(-picos_uncached // PICOS_PER_MICRO) * size // tokens
             self._largest_call = Totals(tokens=max(largest.tokens, size), usd=max(largest.usd, usd_uncached))
         goal, was_goal = report.goal, before.goal
@@ -276,13 +272,13 @@ class AllowanceKeeper:
     def _restart_counts(self, before: Report, report: Report) -> None:
         counts, goal, new_goal = self.counts, report.goal, activity.new_goal(before, report)
         was = dict(counts.used)
-        of_stretch = [key for key, counting in self.briefing.counting.items() if counting.restarts == "message"]
+        per_message = [key for key, counting in self.briefing.counting.items() if counting.restarts == "message"]
         if goal is None or new_goal:
             counts.set_aside, self._last_round, self._overdue, self._overdue_round = None, None, (), -1
         if activity.begins_new_work(before, report):
             if goal and not new_goal and goal.phase == "paused" and counts.set_aside is None:
-                counts.set_aside = {key: counts.used[key] for key in of_stretch}
-            counts.used.update(dict.fromkeys(of_stretch, 0))
+                counts.set_aside = {key: counts.used[key] for key in per_message}
+            counts.used.update(dict.fromkeys(per_message, 0))
         elif counts.set_aside is not None and activity.in_force(goal):
             counts.used.update(counts.set_aside)
             counts.set_aside = None
@@ -380,7 +376,7 @@ class AllowanceKeeper:
         if waits and not waited:
             self._waiting_since = report.clock
             if self._last_round and self._last_round.calls == 0:
-                self._overdue = ()  # after an empty round, overdue work is waited for afresh
+                self._overdue = ()  # after an empty round, overdue work is waited for again
         elif waited and goal and goal.phase == "active":
             jobs, children = self._pending(but=())
             self._overdue, self._overdue_round = jobs + children, goal.rounds

@@ -5,7 +5,7 @@ from typing import Literal
 from goalguard.demo.fleet import cast
 from goalguard.demo.fleet.fleet import Fleet
 from goalguard.demo.fleet.instance import Instance
-from goalguard.demo.fleet.outbox import Letter
+from goalguard.demo.fleet.outbox import QueuedReport
 from goalguard.demo.fleet.truth import add_usage
 from goalguard.ledger.windows import HOUR
 from goalguard.list_prices import rates
@@ -62,4 +62,4 @@ def _add_session(instance: Instance, usd: float, start: int, length_ms: int) -> 
             last_call=sum(call),
             ended=last,
         )
-        instance.outbox.add(Letter(report, start + clock))
+        instance.outbox.add(QueuedReport(report, start + clock))

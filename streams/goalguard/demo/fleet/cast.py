@@ -95,6 +95,6 @@ def enlist(fleet: Fleet, instances: int) -> None:
 
 
 def start_runaway(fleet: Fleet) -> None:
-    """Adds the runaway's hosts: enough of them to stand out in a fleet of this size."""
+    """Adds the runaway's hosts: enough of them to be noticed in a fleet of this size."""
     for number in range(1, 3 + len(fleet.instances) // 80):
         fleet.add(f"{RUNAWAY_TEAM}-batch-{number:02d}", {"team": RUNAWAY_TEAM, "env": "batch"}, _RUNAWAY).start()

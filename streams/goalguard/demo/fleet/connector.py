@@ -9,10 +9,10 @@ import asyncio
 import math
 from typing import TYPE_CHECKING
 
-from goalguard.client import draws
 from goalguard.client.offline import Call, CallVerdict, obstacle
 from goalguard.demo.fleet.goal import Goal
 from goalguard.demo.fleet.meter import Meter
+from goalguard.ledger.windows import HOUR
 from goalguard_schemas.decisions import Decision
 from goalguard_schemas.reports import Outcome
 
@@ -63,14 +63,13 @@ class Connector:
             # Under a budget a person waits for a guard that may still be there.
             call.impatient = attended and not (self.keeper.briefing.reserves and instance.link.connected)
             if not (decision or self.meter.alone or attended):
-                return False  # the hold made way for a person
+                return False  # the gate made way for a person
         if verdict == "attended":
             if self.keeper.briefing.reserves and not call.impatient:
                 decision = await self.meter.ask("answer")
                 if decision and decision.action == "deny":
                     return False
-            instance.draws.append(draws.Draw(instance.fleet.now_ms()))
-        self.meter.on_reserve |= verdict == "reserve"
+            instance.attended_at.append(instance.fleet.now_ms())
         goal = self.session.goal
         if verdict == "refuse" and call.decision != "block" and goal and goal.driven:
             self.session.change("paused", "guard", "out-of-contact")
@@ -106,7 +105,6 @@ class Connector:
         meter, keeper, instance = self.meter, self.keeper, self.session.instance
         call.clock, call.in_flight, call.alone = meter.clock, meter.in_flight, meter.alone
         if call.attended:
-            last, now = keeper.last_call, instance.fleet.now_ms()
-            call.reserve_fits = draws.reserve_fits(instance.draws, keeper.briefing, last.tokens, last.usd, now)
-            call.attended_left = keeper.allowance.attended_calls - draws.answers_in_last_hour(instance.draws, now)
+            an_hour_ago = instance.fleet.now_ms() - HOUR
+            call.attended_left = keeper.allowance.attended_calls - sum(at > an_hour_ago for at in instance.attended_at)
         return keeper.decide_call(call)

@@ -1,4 +1,4 @@
-"""One simulated harness installation, and what can befall its host."""
+"""One simulated harness installation, which can be started, killed and taken offline."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from collections import Counter, deque
 from random import Random
 from typing import TYPE_CHECKING
 
-from goalguard.client.draws import Draw
 from goalguard.control import Control
 from goalguard.demo.fleet.habits import Habits
 from goalguard.demo.fleet.link import Link
@@ -40,7 +39,7 @@ class Instance:
         self.counts: Counter[str] = Counter()
         self.outbox = Outbox()
         self.briefing = briefing(Control().terms(name, labels), 0, {})  # until it first reaches a gateway
-        self.draws: list[Draw] = []  # the connector keeps these on disk
+        self.attended_at: list[int] = []  # when it gave each answer with no tools; the connector keeps these on disk
         self.link = Link(self)
         self.meters: dict[str, Meter] = {}
         self.sessions: list[Session] = []
@@ -92,10 +91,10 @@ class Instance:
 
     def resend(self) -> int:
         """Sends again the latest reports that Kafka already holds, and says how many."""
-        letters = list(self.outbox.delivered) if self.link.connected else []
-        for letter in letters:
-            self.link.send(letter)
-        return len(letters)
+        reports = list(self.outbox.delivered) if self.link.connected else []
+        for queued in reports:
+            self.link.send(queued)
+        return len(reports)
 
     def close(self, session: Session) -> None:
         session.unload()

@@ -14,7 +14,7 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import WebSocketException
 from websockets.typing import Subprotocol
 
-from goalguard.demo.fleet.outbox import Letter
+from goalguard.demo.fleet.outbox import QueuedReport
 from goalguard_schemas import wire
 from goalguard_schemas.briefing import Briefing
 from goalguard_schemas.decisions import Answer
@@ -61,7 +61,7 @@ class Link:
         self.connected = False
         self.pulsed_at = -math.inf
         self._frames = 0  # received on this connection
-        self._unsent: deque[Letter | str] = deque()
+        self._unsent: deque[QueuedReport | str] = deque()
         self._unacked = 0
         self._stall: asyncio.Timeout | None = None
         self._wake = asyncio.Event()
@@ -80,12 +80,12 @@ class Link:
             wait = min(wait * 2, RETRY_S[1])
 
     def post(self, report: Report, *, keep: bool) -> None:
-        letter = Letter(report, self._instance.wall_ms())
+        queued = QueuedReport(report, self._instance.wall_ms())
         if keep:
-            self._instance.outbox.add(letter)
-        self.send(letter)
+            self._instance.outbox.add(queued)
+        self.send(queued)
 
-    def send(self, item: Letter | str) -> None:
+    def send(self, item: QueuedReport | str) -> None:
         """A report, or any text as a frame. With no connection it is dropped."""
         if self.connected:
             self._unsent.append(item)
@@ -126,16 +126,16 @@ class Link:
                     await socket.send(item if isinstance(item, str) else self._frame(item))
                 await self._wake.wait()
 
-    def _frame(self, letter: Letter) -> str:
-        instance, report = self._instance, letter.report
+    def _frame(self, queued: QueuedReport) -> str:
+        instance, report = self._instance, queued.report
         meter = instance.meters.get(report.meter)
-        if report.gate and not (meter and meter.holds(report.gate.id)):  # a hold that is over must not be decided
+        if report.gate and not (meter and meter.open_gate(report.gate.id)):  # a closed gate must not be decided
             report = replace(report, gate=None, heartbeat=False)
         instance.counts["reports"] += 1
         self._unacked += 1
         if self._unacked == 1:
             self._expect_ack()
-        age = max(0, instance.wall_ms() - letter.written)
+        age = max(0, instance.wall_ms() - queued.written)
         return wire.Send(age_ms=age, report=report).model_dump_json(exclude_none=True)
 
     def _expect_ack(self) -> None:

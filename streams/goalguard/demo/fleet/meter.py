@@ -7,7 +7,6 @@ import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from goalguard.client import draws
 from goalguard.client.offline import AllowanceKeeper
 from goalguard.demo.fleet.truth import Hold, add_usage
 from goalguard_schemas.amounts import Buckets
@@ -42,7 +41,6 @@ class Meter:
         self.outcome: Outcome | None = None
         self.gates: dict[GateKind, OpenGate] = {}
         self.keeper = AllowanceKeeper(self._instance.briefing, self._session.counts)
-        self.on_reserve = False  # a call drew on the budgets' reserve, and the guard has not been heard since
         self.unread: tuple[Run, ...] = ()  # what the guard last said holds up completion
         self.control = -1
         self._asked_seq = 0
@@ -109,19 +107,11 @@ class Meter:
             outcome=self.outcome,
             ended=ended,
         )
-        self._count(report)
+        self.keeper.note(report, self._instance.fleet.now_ms())
+        report.used = self.keeper.used
         self._instance.link.post(report, keep=not heartbeat or self.seq == 1)
         if gate or heartbeat:
             self._asked_at, self._asked_seq = self._asked_at or self._loop.time(), self.seq
-
-    def _count(self, report: Report) -> None:
-        keeper, instance, now = self.keeper, self._instance, self._instance.fleet.now_ms()
-        before = keeper.totals
-        keeper.note(report, now)
-        report.used = keeper.used
-        if self.on_reserve and keeper.totals.tokens > before.tokens:
-            tokens, usd = keeper.totals.tokens - before.tokens, keeper.totals.usd - before.usd
-            instance.draws += draws.on_reserve(tokens, usd, keeper.briefing, now)
 
     def beat_if_due(self) -> None:
         """As `Channel` in the plugin, which gives the reasons."""
@@ -140,7 +130,7 @@ class Meter:
             self.report(heartbeat=True, routine=routine)
 
     async def ask(self, kind: GateKind, patience_s: float = math.inf) -> Decision | None:
-        """The guard's decision; None if the guard is silent, patience runs out or the hold is given up."""
+        """The guard's decision; None if the guard is silent, patience runs out or the gate is given up."""
         opened = self._loop.time()
         if not (waiting := self.gates.get(kind)):
             waiting = self.gates[kind] = OpenGate(Gate(id=self.seq + 1, kind=kind), self._loop.create_future())
@@ -161,19 +151,16 @@ class Meter:
         while self.gates:
             self.gates.popitem()[1].ended.set_result(None)
 
-    def holds(self, gate: int | None) -> OpenGate | None:
+    def open_gate(self, gate: int | None) -> OpenGate | None:
         return next((waiting for waiting in self.gates.values() if waiting.gate.id == gate), None)
 
     def hear(self, answer: Answer) -> None:
         self._asked_at = self._loop.time() if self.unanswered and answer.seq < self._asked_seq else None
-        self.on_reserve = False
         if not self.keeper.hear(answer):
             return
         self._answered_seq, self._answered_at = answer.seq, self._loop.time()
         self._quiet_until = self._answered_at + answer.quiet_ms / 1000
         self.control = max(self.control, answer.control)
-        instance = self._instance
-        instance.draws += draws.of_unspent(answer.allowance.unspent, instance.briefing, instance.draws, answer.at)
         if answer.status:
             self.unread = answer.status.runs
         for run in [run for run, seq in self._acknowledged_at.items() if seq <= answer.seq]:
@@ -181,7 +168,7 @@ class Meter:
         if not (decision := answer.decision):
             return
         if answer.gate is not None:
-            waiting = self.holds(answer.gate)
+            waiting = self.open_gate(answer.gate)
             if not waiting or (waiting.gate.kind, decision.action) == ("call", "pause"):
                 return
             self.gates.pop(waiting.gate.kind).ended.set_result(decision)

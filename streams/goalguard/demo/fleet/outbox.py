@@ -10,7 +10,7 @@ MAX_REMEMBERED = 8
 
 
 @dataclass(frozen=True, slots=True)
-class Letter:
+class QueuedReport:
     report: Report
     written: int  # by the host's clock, which may be wrong
 
@@ -18,18 +18,18 @@ class Letter:
 class Outbox:
     def __init__(self) -> None:
         self.capacity = MAX_WAITING
-        self.waiting: dict[tuple[str, int], Letter] = {}
-        self.delivered: deque[Letter] = deque(maxlen=MAX_REMEMBERED)
+        self.waiting: dict[tuple[str, int], QueuedReport] = {}
+        self.delivered: deque[QueuedReport] = deque(maxlen=MAX_REMEMBERED)
         self.dropped = 0
 
-    def add(self, letter: Letter) -> None:
-        self.waiting[letter.report.meter, letter.report.seq] = letter
+    def add(self, queued: QueuedReport) -> None:
+        self.waiting[queued.report.meter, queued.report.seq] = queued
         if len(self.waiting) > self.capacity:
             self._drop_detail()
 
     def remove(self, meter: str, seq: int) -> None:
-        if letter := self.waiting.pop((meter, seq), None):
-            self.delivered.append(letter)
+        if queued := self.waiting.pop((meter, seq), None):
+            self.delivered.append(queued)
 
     def _drop_detail(self) -> None:
         """A meter's last report has its totals, and its first says where it began."""
