@@ -23,7 +23,8 @@ def write_a_file(call):
 
 
 def budget(guard):
-    set_policy(guard, budgets=[{"name": f"scripts-{next(_names)}", "window": "month", "maxTokens": 200_000}])
+    """Five calls and a title."""
+    set_policy(guard, budgets=[{"name": f"scripts-{next(_names)}", "window": "month", "maxTokens": 200_001}])
 
 
 def headless(desk, script, **env):
@@ -63,20 +64,8 @@ def test_headless_gets_no_answer_and_fails_with_the_reason(own_desk, guard):
     desk = own_desk()
     for most in (200_000, 0):
         result, spent = headless(desk, write_a_file)
-        assert result.returncode == 1
+        assert (result.returncode, spent) == (1, most)
         assert result.stderr.startswith("goalguard: refused (shared-budget). A shared budget cannot fit")
-        assert most - 40_000 <= spent <= most
-        # What is left would admit a first call, whose size no one knows.
-        set_policy(
-            guard,
-            budgets=[
-                {
-                    "name": guard.api("GET", "/policy").json()["policy"]["budgets"][0]["name"],
-                    "window": "month",
-                    "maxTokens": 160_000,
-                }
-            ],
-        )
 
 
 def test_a_host_that_cannot_enrol_yet_spends_a_dollar_at_most(own_desk, guard, network):
@@ -100,3 +89,17 @@ def test_a_profile_with_no_goals_is_guarded(own_desk, guard):
         assert len(list(rig.cwd.glob("file-*"))) == 5
         assert Chat(desk, None).charged() == 240_000
         assert not [line for line in stderr if "could not" in line or "failed the check" in line]
+
+
+def test_a_request_for_more_outlives_a_restart_and_an_approval_that_is_too_small_says_so(own_desk, guard):
+    budget(guard)
+    with own_desk() as desk:
+        chat = desk.goal(write_a_file)
+        chat.until("block:shared-budget")
+        assert "waits for an answer" in chat.command("/guard request 1000 one more ticket")
+        desk.restart(kill=False)
+        desk.rig.resume(chat.id)
+        [request] = [each for each in guard.api("GET", "/requests").json()["requests"] if chat.id in each["session"]]
+        guard.api("POST", f"/requests/{request['id']}/approve", json={}).raise_for_status()
+        chat.told("was approved. The next model call still does not fit.")
+        assert "of 201,001 tokens" in chat.chip["notice"]["text"]

@@ -42,6 +42,7 @@ def test_a_developer_asks_for_more_and_a_lead_declines_approves_and_grants(stack
     chat.until("block:shared-budget")
     chat.told("/guard request")
 
+    assert "short of dollars, not tokens" in chat.command("/guard request 2M as for tokens")
     assert "$20.00 more waits for an answer" in chat.command(f"/guard request 20 {MARKUP}")
     page = visit(lead)
     expect(page.locator("#banners")).to_contain_text("asks for $20.00 more of daily (payments)")

@@ -46,13 +46,13 @@ def claim(
             share.owed, share.owed_at = share.owed + charged, at
             share.unseen += charged
         want = _want(ctx, share) if working and pool in kept else None
-        # A grant may have ended a stop, which must then no longer be shown.
-        outdated = share.claimed_under != session.control and not fits_a_call(ctx, pool)
-        if want is None and refresh and (outdated or session.now - share.refreshed >= REFRESH_MS):
+        # A grant may have ended a stop or changed its figures, and people must not be shown the old ones.
+        outdated = refresh and share.claimed_under != session.control and not fits_a_call(ctx, pool)
+        if outdated or (want is None and refresh and session.now - share.refreshed >= REFRESH_MS):
             share.refreshing, share.refreshed = True, session.now
         elif not figures and not _claim_is_due(session, share, want):
             continue
-        _send(ctx, pool, share, want, figures=figures)
+        _send(ctx, pool, share, want, figures=figures or outdated)
         if (want is None) != (share.want is None):
             share.asked, share.room = session.claims, None
         share.want = want

@@ -87,8 +87,6 @@ class Verifier:
         text = output.to_json()
         self._pairs.paired(name, text, at)
         self._newest[self._partition_of(name)] = at
-        if isinstance(recomputed.output, Answer) and "stop" not in output.model_fields_set:
-            recomputed.output.stop = None  # release 0.2.0 did not name it
         if text != recomputed.output.to_json():
             self._differs(Divergence(name, recomputed, recorded))
             return

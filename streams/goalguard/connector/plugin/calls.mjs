@@ -7,7 +7,7 @@ import { SEARCH, announced, billForUncounted, isCounted, sum } from './bill.mjs'
 import { calibrate, estimateInput, textTokens } from './estimate.mjs'
 import { safely } from './faults.mjs'
 import { ESTIMATED, MODEL_NAME } from './protocol.mjs'
-import { checkRetry, sizeOf } from './step.mjs'
+import { admits, sizeOf } from './step.mjs'
 import { Tap, listen } from './tap.mjs'
 
 /**
@@ -56,15 +56,10 @@ async function* streamed(session, agent, request, next) {
     const tokens = session.guard('size a call', () => sizeOf(session, agent, request))
     // A title can do without a person's own calls, and `/compact` is no turn.
     const outsideTurn = agent.status !== 'running' || purpose.includes('title')
-    const aside = {
-      kind: /** @type {const} */ ('side-call'),
-      agent: agent.id,
-      root: agent === session.agent,
-      key,
-      tokens,
-      outsideTurn,
-    }
-    const refusal = refusalOf(await (isStep ? checkRetry(session, agent, signal, tokens) : session.ask(aside, signal)))
+    const kind = isStep ? 'step' : 'side-call'
+    const outcome = await session.ask({ kind, agent: agent.id, key, tokens, outsideTurn }, signal)
+    if (isStep) admits(session, { agent, messages: [], signal }, outcome, true)
+    const refusal = refusalOf(outcome)
     if (refusal) {
       const failure = { code: 'GOALGUARD_REFUSED', message: refusal }
       yield { type: 'finish', reason: { kind: signal.aborted ? 'aborted' : 'error', failure } }
@@ -146,9 +141,7 @@ async function searched(session, exec, next) {
   const queries = Math.min(exec.arguments?.queries?.length ?? 1, MAX_QUERIES)
   const tokens = queries * (session.meter.lastSearch || sum(SEARCH))
   const key = randomUUID()
-  const refusal = refusalOf(
-    await session.ask({ kind: 'side-call', agent: agent.id, root: agent === session.agent, key, tokens }, signal),
-  )
+  const refusal = refusalOf(await session.ask({ kind: 'search', agent: agent.id, key, tokens }, signal))
   if (refusal) throw new Error(refusal)
   const tap = new Tap()
   try {
@@ -181,7 +174,9 @@ function chargeSearch(session, exchange, searchModel) {
  */
 async function isConfigured({ ctx, agent, line }, { provider, model }) {
   const { prices, listed } = line.memory.briefing
-  const priced = [model, `${provider}/${model}`].some(name => Object.hasOwn(prices, name) || Object.hasOwn(listed, name))
+  const priced = [model, `${provider}/${model}`].some(
+    name => Object.hasOwn(prices, name) || Object.hasOwn(listed, name),
+  )
   if (priced || model === agent.session.requestHeader?.()?.config.model) return true
   return (await ctx.get('llm').listModels(provider)).some((/** @type {{ id: string }} */ { id }) => id === model)
 }

@@ -9,7 +9,8 @@ import { HEARTBEAT_MS, RECHECK_MS } from './constants.mjs'
  * @typedef {{ id: number, kind: GateKind, round?: Round, decision?: import('./protocol.mjs').Decision }} Gate
  * @typedef {Omit<import('./stretch.mjs').Level, 'seq' | 'clock'> & { ended: boolean,
  *   failure?: import('./failure.mjs').Failure | null }} Level
- * @typedef {{ level: Level, inFlight: number }} Figures A change of `inFlight` alone is not worth a report.
+ * @typedef {{ look: () => Seen & { inFlight: number }, emit: (effect: Effect) => void }} Step
+ *   A change of `inFlight` alone is not worth a report.
  * @typedef {{ type: 'send', report: import('./protocol.mjs').Report, news: boolean }} Effect
  */
 
@@ -45,13 +46,13 @@ export class Channel {
   #reportedAt = -Infinity
   #reported = ''
   #contactMs
-  #emit
+  #step
 
-  /** @param {import('./offline.mjs').AllowanceKeeper} keeper @param {number} contactMs @param {(effect: Effect) => void} emit */
-  constructor(keeper, contactMs, emit) {
+  /** @param {import('./offline.mjs').AllowanceKeeper} keeper @param {number} contactMs @param {Step} step */
+  constructor(keeper, contactMs, step) {
     this.keeper = keeper
     this.#contactMs = contactMs
-    this.#emit = emit
+    this.#step = step
   }
 
   get unanswered() {
@@ -70,25 +71,22 @@ export class Channel {
 
   /**
    * Reports the level if it has changed, or sends a heartbeat if the input asks for one or finds one due.
-   * @param {Seen} seen @param {Figures} figures @param {string} [input]
+   * @param {string} [input]
    */
-  report(seen, figures, input) {
-    // A host that is enrolled anew has a new meter, and nothing that was said of the old one holds.
-    if (this.answer?.meter !== figures.level.meter) this.answer = undefined
-    const routine = (input === 'tick' && this.#heartbeatIsDue(seen, figures.level)) || undefined
-    if (!routine && input !== 'heartbeat') return this.#send(seen, figures, {})
-    if (!this.#gates.size) this.#send(seen, figures, { heartbeat: true, routine })
-    for (const gate of this.#gates.values()) this.#send(seen, figures, { heartbeat: true, gate })
+  report(input) {
+    const routine = (input === 'tick' && this.#heartbeatIsDue(this.#step.look())) || undefined
+    if (!routine && input !== 'heartbeat') return this.#send({})
+    if (!this.#gates.size) this.#send({ heartbeat: true, routine })
+    for (const gate of this.#gates.values()) this.#send({ heartbeat: true, gate })
   }
 
-  /** @param {GateKind} kind @param {Seen} seen @param {Figures} figures @param {Round} [round] */
-  open(kind, seen, figures, round) {
-    let gate = this.#gates.get(kind)
-    if (!gate) {
-      gate = { id: this.seq + 1, kind, round }
-      this.#gates.set(kind, gate)
-      this.#send(seen, figures, { gate })
-    }
+  /** @param {GateKind} kind @param {Round} [round] */
+  open(kind, round) {
+    const shared = this.#gates.get(kind)
+    if (shared) return shared
+    const gate = /** @type {Gate} */ ({ id: this.seq + 1, kind, round })
+    this.#gates.set(kind, gate)
+    this.#send({ gate })
     return gate
   }
 
@@ -127,9 +125,9 @@ export class Channel {
   /**
    * While the gateway's pulses come, a live session needs a heartbeat only when the guard has asked for one by now,
    * or to confirm a report that brought no answer.
-   * @param {Seen} seen @param {Level} level
+   * @param {Seen} seen
    */
-  #heartbeatIsDue({ now, link }, { busy, goal }) {
+  #heartbeatIsDue({ now, link, level: { busy, goal } }) {
     if (!busy && !goal?.held && goal?.phase !== 'active' && !this.unanswered) return false
     const hasPulse = now - link.pulsedAt < Math.min(1.5 * HEARTBEAT_MS, this.#contactMs / 2)
     // The silence began at the last pulse, but the guard always gets some time to answer.
@@ -140,8 +138,11 @@ export class Channel {
     return !hasPulse || this.unanswered || this.#gates.size > 0 || unconfirmed || now - this.#answeredAt >= quietMs
   }
 
-  /** @param {Seen} seen @param {Figures} figures @param {{ heartbeat?: boolean, routine?: true, gate?: Gate }} about */
-  #send({ now, clock, timeOfDay }, { level, inFlight }, { heartbeat = false, routine, gate }) {
+  /** @param {{ heartbeat?: boolean, routine?: true, gate?: Gate }} about */
+  #send({ heartbeat = false, routine, gate }) {
+    const { now, clock, timeOfDay, level, inFlight } = this.#step.look()
+    // A host that is enrolled anew has a new meter, and nothing that was said of the old one holds.
+    if (this.answer?.meter !== level.meter) this.answer = undefined
     const text = JSON.stringify(level)
     const round = gate?.round
     // A round's summary is news the first time, and the gate's repeats are not.
@@ -157,6 +158,6 @@ export class Channel {
     const counted = { ...level, seq, clock, round }
     this.keeper.note(counted, timeOfDay)
     const asks = { heartbeat, routine, gate: gate && { id: gate.id, kind: gate.kind } }
-    this.#emit({ type: 'send', report: { ...counted, ...asks, inFlight, used: this.keeper.used }, news })
+    this.#step.emit({ type: 'send', report: { ...counted, ...asks, inFlight, used: this.keeper.used }, news })
   }
 }

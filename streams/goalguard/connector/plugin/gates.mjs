@@ -54,7 +54,7 @@ import { COUNTS_LOST, SLOW_GUARD, limitWarning, offlineStop } from './stops.mjs'
 /**
  * @typedef {object} Request
  * @property {number} id
- * @property {'step' | 'side-call' | 'completion'} kind A side call is a compaction, a title, a review or a search.
+ * @property {'step' | 'side-call' | 'search' | 'completion'} kind A side call is a compaction, a title or a review.
  * @property {string} agent
  * @property {boolean} root
  * @property {string} key Names the call until it has ended. A step's is its agent.
@@ -142,7 +142,10 @@ export class Gates {
     this.#countsLost = counts === 'damaged'
     this.headless = headless
     this.keeper = new AllowanceKeeper(briefing, counts === 'damaged' ? undefined : counts)
-    this.channel = new Channel(this.keeper, contactMs, effect => this.#effects.push(effect))
+    this.channel = new Channel(this.keeper, contactMs, {
+      look: () => this.#look(),
+      emit: this.#effects.push.bind(this.#effects),
+    })
   }
 
   /** @param {Input} input @param {Seen} seen @returns {Effect[]} */
@@ -151,7 +154,7 @@ export class Gates {
     this.seen = seen
     this.#wakeAt = Infinity
     this.#take(input)
-    this.channel.report(seen, this.#level(), input.type)
+    this.channel.report(input.type)
     this.#keepCounts(before)
     if (input.type === 'settled' || input.type === 'tick') this.#tendGoal()
 
@@ -162,7 +165,8 @@ export class Gates {
       this.#release(request, this.#judge(request))
     }
     this.channel.closeAllBut([...this.requests.values()].map(({ gate }) => gate))
-    if (this.requests.size < waiting && (!seen.level.busy || this.refusal)) this.channel.report(seen, this.#level())
+    // The session may have been busy only with a request, and a refusal made offline is part of the level.
+    if (this.requests.size < waiting && (!seen.level.busy || this.refusal)) this.channel.report()
     return [...this.#effects.splice(0), { type: 'wake', at: this.#wakeAt }]
   }
 
@@ -288,8 +292,10 @@ export class Gates {
     if (loop && !personWaiting && !this.#isTime(request.since + Number(loop.figures?.waitMs))) return undefined
     if (request.notice && !this.keeper.allowsNotices(level.goal)) return 'refuse'
     request.since = now
-    if (this.#isAttended(request) && this.#keptWaiting) request.since -= PATIENCE_MS
-    if (this.#isAttended(request)) this.#keptWaiting = false
+    if (this.#keptWaiting && this.#isAttended(request)) {
+      this.#keptWaiting = false
+      request.since -= PATIENCE_MS
+    }
     return this.#enter(request, request.round ? 'round' : 'call')
   }
 
@@ -431,12 +437,10 @@ export class Gates {
       decision: request.gate?.decision?.action,
     }
     if (!call.attended || !keeper.callLack(call)) return call
-    const need = {
-      tokens: keeper.lastCall.tokens * (others.length + 1),
-      usd: keeper.lastCall.usd * (others.length + 1),
-    }
+    const { tokens, usd } = keeper.lastCall
+    const need = { tokens: tokens * (others.length + 1), usd: usd * (others.length + 1) }
     const reserveFits = draws.reserveFits(seen.draws(), keeper.briefing, need, seen.timeOfDay)
-    return { ...call, reserveFits, attendedLeft: request.root ? this.answersLeft : 0 }
+    return { ...call, reserveFits, attendedLeft: request.root && request.kind !== 'search' ? this.answersLeft : 0 }
   }
 
   /** @returns {Decision} */
@@ -450,12 +454,7 @@ export class Gates {
 
   /** The request's question to the guard, which is sent once. @param {Waiting} request @param {import('./protocol.mjs').GateKind} kind */
   #ask(request, kind) {
-    request.gate ??= this.channel.open(
-      kind,
-      this.seen,
-      this.#level(),
-      kind === 'round' ? request.round?.summary : undefined,
-    )
+    request.gate ??= this.channel.open(kind, kind === 'round' ? request.round?.summary : undefined)
     return request.gate
   }
 
@@ -514,13 +513,17 @@ export class Gates {
     this.refusal = { ...refusal, answered: verdict === 'answer' || (this.refusal?.answered === true && !request.root) }
   }
 
-  /** The level, with the parts that only this step knows. */
-  #level() {
+  /** What is seen, with the parts of the level that only this step knows. */
+  #look() {
     const { level } = this.seen
     const busy = !level.ended && (level.busy || this.requests.size > 0)
     const { limits } = this.keeper.counts
     const refused = this.#refusedAt === level.messages
-    return { level: { ...level, busy, refused, limits, outcome: this.#outcome }, inFlight: this.#inFlight.size }
+    return {
+      ...this.seen,
+      level: { ...level, busy, refused, limits, outcome: this.#outcome },
+      inFlight: this.#inFlight.size,
+    }
   }
 
   /** @param {import('./offline.mjs').Totals} before */

@@ -117,12 +117,12 @@ export class Session {
 
   /**
    * Holds the harness until the step has a verdict.
-   * @param {Omit<Request, 'id'>} asked
+   * @param {Pick<Request, 'kind' | 'agent'> & Partial<Request>} asked
    * @param {AbortSignal} signal
    * @returns {Promise<Outcome>}
    */
   ask(asked, signal) {
-    const request = { ...asked, id: ++this.#requests }
+    const request = { key: asked.agent, ...asked, root: asked.agent === this.agent.id, id: ++this.#requests }
     if (this.fault) return Promise.resolve(this.#failSafe(request))
     const abort = () => this.feed({ type: 'aborted', id: request.id })
     return new Promise(resolve => {

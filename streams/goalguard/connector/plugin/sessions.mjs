@@ -137,6 +137,7 @@ export class Sessions {
     if (session.agent !== agent) return session.touch()
     this.#byMeter.delete(session.meter.id)
     session.end()
+    if (session.fault) session.line.faultChanged()
     this.#confirmSync()
   }
 

@@ -26,14 +26,12 @@ export async function preStep(session, proposal, next) {
   const root = agent === session.agent
   const first = proposal.step === 1
   const round = root ? messages.find(opensRound)?.source : undefined
-  const request = { kind: /** @type {const} */ ('step'), agent: agent.id, key: agent.id, root }
   if (root) person.inTurn = (!first && person.inTurn) || messages.some(fromPerson)
   if (first && !messages.length) return next() // the harness ends such a turn with no call
 
   const about = await describe(session, proposal, round).catch(error => session.fail('judge a step', error))
   if (about?.verdict.stop && !root) return stopLoopingChild(session, agent, about.verdict.stop)
-  const tokens = about?.request.tokens
-  let outcome = await session.ask({ ...request, ...about?.request }, signal)
+  let outcome = await session.ask({ kind: 'step', agent: agent.id, ...about?.request }, signal)
   if (!admits(session, proposal, outcome)) {
     // The driver refuses a stale round itself. It would answer a bare refusal by pausing the goal.
     const goal = session.goal.current()
@@ -47,7 +45,7 @@ export async function preStep(session, proposal, next) {
   if (decision.kind !== 'enter') return decision
   // Compaction runs further down this chain, and what it spent may have been the room for this call.
   if (meter.total !== total && outcome.verdict === 'go') {
-    outcome = await session.ask({ ...request, tokens }, signal)
+    outcome = await session.ask({ kind: 'step', agent: agent.id, tokens: about?.request.tokens }, signal)
     if (!admits(session, proposal, outcome)) return REJECT
   }
   session.admitted.add(agent.id)
@@ -73,20 +71,6 @@ async function describe(session, proposal, round) {
     loop: loopDecision(session, verdict),
   }
   return { request, verdict }
-}
-
-/**
- * Checks a further attempt at a step, which the harness makes with no `agent/pre-step`.
- * @param {Session} session @param {Agent} agent @param {AbortSignal} signal @param {number} [tokens]
- * @returns {Promise<Outcome>}
- */
-export async function checkRetry(session, agent, signal, tokens) {
-  const outcome = await session.ask(
-    { kind: 'step', agent: agent.id, key: agent.id, root: agent === session.agent, tokens },
-    signal,
-  )
-  admits(session, { agent, messages: [], step: 0, signal }, outcome, true)
-  return outcome
 }
 
 /** The request, and a reply like the last. @param {Session} session @param {Agent} agent @param {import('./estimate.mjs').Prompt} prompt */
@@ -128,10 +112,10 @@ function stopLoopingChild(session, child, { code, message }) {
 
 /**
  * Whether the step goes ahead. If it does not, this sees that nothing is lost with it.
- * @param {Session} session @param {Proposal} proposal @param {Outcome} outcome
- * @param {boolean} [hasBegun] Only a cancel can stop it.
+ * @param {Session} session @param {Omit<Proposal, 'step'>} proposal @param {Outcome} outcome
+ * @param {boolean} [hasBegun] It is a retry, which only a cancel can stop.
  */
-function admits(session, { agent, messages, signal }, { verdict, refusal }, hasBegun = false) {
+export function admits(session, { agent, messages, signal }, { verdict, refusal }, hasBegun = false) {
   if (verdict === 'go' || verdict === 'answer') return true
   const { person, goal } = session
   const cause = { kind: 'hook', reason: `goalguard: ${refusal?.code}` }

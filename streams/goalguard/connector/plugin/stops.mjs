@@ -42,25 +42,24 @@ export function statusOf(gates) {
   const { refusal, requests, keeper, seen } = gates
   const { goal } = seen.level
   const wait = [...requests.values()].find(request => request.wait)?.wait
-  /** @type {(Status | undefined | false | null)[]} */
-  const causes = [
-    goal && (goal.held !== null || goal.phase === 'blocked') && goalStop(gates, goal),
-    wait && { ...wait, state: 'waiting', ends: wait.code === 'polling' ? 'continue' : undefined },
-    refusal &&
-      !goal?.armed && {
-        ...refusal,
-        state: refusal.answered ? 'stopped' : 'refused',
-        ends: SHARED[refusal.code]?.ends ?? 'person',
-      },
-    goal && !goal.held && goal.phase !== 'blocked' && goalState(gates, goal),
-    keeper.stop?.ends !== 'person' && keeper.stop && { ...keeper.stop, state: 'stopped' },
-  ]
-  const found = causes.filter(cause => !!cause)
+  const ofGoal = goal && (goal.held || goal.phase === 'blocked') ? goalStop(gates, goal) : undefined
+  const causes = ofGoal ? [ofGoal] : []
+  const isNew = (/** @type {{ code: string }} */ { code }) => causes.every(cause => cause.code !== code)
+  if (wait && isNew(wait))
+    causes.push({ ...wait, state: 'waiting', ends: wait.code === 'polling' ? 'continue' : undefined })
+  // That a budget bears no more answers is news even for a goal that it has blocked.
+  if (refusal && !goal?.armed && (isNew(refusal) || refusal.action === 'deny'))
+    causes.push({
+      ...refusal,
+      state: refusal.answered ? 'stopped' : 'refused',
+      ends: SHARED[refusal.code]?.ends ?? 'person',
+    })
+  if (goal && !ofGoal) causes.push(goalState(gates, goal))
+  if (keeper.stop && keeper.stop.ends !== 'person' && isNew(keeper.stop))
+    causes.push({ ...keeper.stop, state: 'stopped' })
   const idle = 'This session has no goal. Limits bind the work that follows each message.'
-  if (!found.length) return [{ state: seen.level.busy ? 'running' : 'idle', message: idle }]
-  return found
-    .map(cause => ({ ...cause, message: sentence(cause.message) }))
-    .filter((cause, index, all) => all.findIndex(other => other.message.startsWith(cause.message)) === index)
+  if (!causes.length) return [{ state: seen.level.busy ? 'running' : 'idle', message: idle }]
+  return causes.map(cause => ({ ...cause, message: sentence(cause.message) }))
 }
 
 /** A decision's message without its prefix. A policy key that begins it keeps its spelling. @param {string} message */
@@ -82,24 +81,24 @@ function goalStop({ seen, keeper }, { held, phase, code: blockedAs }) {
     return { ...words, state: 'waiting', ends: skippable ? 'continue' : undefined }
   }
   const shared = SHARED[code]
-  if (held || !shared) return { ...words, state: 'blocked', ends: shared?.ends ?? 'resume' }
   const { stop } = keeper
-  if (stop?.code === code) return { ...stop, message: `${stop.message} ${NEEDS_RESUME}`, state: 'blocked' }
+  // The guard's latest words have the latest figures.
+  if (shared && stop?.code === code)
+    return { ...stop, message: held ? stop.message : `${stop.message} ${NEEDS_RESUME}`, state: 'blocked' }
+  if (held || !shared) return { ...words, state: 'blocked', ends: shared?.ends ?? 'resume' }
   const message =
     keeper.answered && !stop ? `${shared.over} /goal resume starts it again.` : `${words.message} ${NEEDS_RESUME}`
   return { code, message, state: 'blocked', ends: 'resume' }
 }
 
+/** @param {Status['state']} state @param {string} code @param {string} why @returns {Status} */
+function resumable(state, code, why) {
+  return { state, code, message: `${why} /goal resume starts it again.`, ends: 'resume' }
+}
+
 /** Any other goal. @param {Gates} gates @param {import('./protocol.mjs').Goal} goal @returns {Status} */
 function goalState({ seen, keeper, channel }, { phase, armed, rounds, takenOver }) {
   const { failure, children, waitsForChildren } = seen.level
-  /** @type {(state: Status['state'], code: string, why: string) => Status} */
-  const resumable = (state, code, why) => ({
-    state,
-    code,
-    message: `${why} /goal resume starts it again.`,
-    ends: 'resume',
-  })
   if (phase === 'paused' && !takenOver && channel.standing?.code === 'operator-pause')
     return resumable('paused', 'operator-pause', 'An operator paused this goal before the restart.')
   if (phase === 'paused')

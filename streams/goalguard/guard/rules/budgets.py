@@ -44,8 +44,10 @@ def at_answer_gate(ctx: RuleContext) -> Verdict | None:
     for pool, share in pools.items():
         units = in_units(ctx.pools[pool], share.spent, share.limit)
         if any(spent * 100 >= limit * ANSWERS_UNTIL_PERCENT for spent, limit in units):
-            passed = f"{ANSWERS_UNTIL_PERCENT - 100}% or more"
-            message = f"goalguard: a shared budget is passed by {passed}, so messages get no answer until it has room."
+            message = (
+                f"goalguard: a shared budget is passed by {ANSWERS_UNTIL_PERCENT - 100}% or more, so messages get no "
+                f"answer until it resets at {local_time(share.resets_at or 0, ctx.pools[pool].time_zone)}."
+            )
             return replace(_refuse(ctx, pool, share, "spent"), action="deny", message=message, spares_goal=True)
     return None
 
