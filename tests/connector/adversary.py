@@ -54,6 +54,10 @@ class Bookkeeper:
             assert not halted, "a call ran under a halt that the host had heard of"
             assert self.least["ms"] * 100 < ALLOWED["ms"] * (100 + OVERRUN_PERCENT), "a call began past the time limit"
 
+    def resumed(self):
+        if self.of_paused_goal:
+            self.most, self.of_paused_goal = self.of_paused_goal, None
+
     def stopped(self, unit):
         # The connector rounds each report's cost up to a microdollar.
         assert self.most[unit] * 1.001 >= ALLOWED[unit], f"work was stopped with {unit} to spare"
@@ -119,6 +123,8 @@ class Play(Game):
                 self.books.admitted(effect["verdict"], session.twin.allowance.halted, self.world.now)
         elif effect["type"] == "draw" and "usd" in effect["draws"][0]:
             self.seen.add("reserve")
+        elif effect["type"] == "write-goal" and effect["decision"]["action"] == "resume":
+            self.books.resumed()
         stop = effect.get("refusal") or effect.get("decision") or {"code": ""}
         if stop["code"] in UNIT_OF and "id" in stop:
             self.books.stopped(UNIT_OF[stop["code"]])
@@ -268,8 +274,7 @@ class Play(Game):
 
     def _resume(self, by):
         self.session.resume(by)
-        if self.books.of_paused_goal:
-            self.books.most, self.books.of_paused_goal = self.books.of_paused_goal, None
+        self.books.resumed()
 
     # The network
 

@@ -97,6 +97,8 @@ import { COUNTS_LOST, SLOW_GUARD, limitWarning, offlineStop } from './stops.mjs'
 
 /** The promise is a second; the rest is for the harness to start the person's turn. */
 export const PATIENCE_MS = 750
+/** A person who has waited this long is told why. */
+const SLOW_MS = 3_000
 const RETRY_MS = { first: 25, last: 1_000 }
 
 /**
@@ -397,16 +399,12 @@ export class Gates {
     return round !== undefined && (goal?.id !== round.goal || goal.revision !== round.revision || !goal.armed)
   }
 
-  /** @param {Waiting} request */
-  #isOutOfPatience(request) {
-    const since = Math.min(request.since, this.channel.askedAt ?? Infinity)
-    return this.#isAttended(request) && this.#isTime(since + PATIENCE_MS)
-  }
-
   /** Whether a person's call is now decided without the guard. @param {Waiting} request */
   #stopsWaiting(request) {
     const mayHaveBudgets = this.keeper.hasBudgets || this.keeper.isUnbriefed
-    return this.#isOutOfPatience(request) && (this.seen.link.unreachable || !mayHaveBudgets)
+    const since = Math.min(request.since, this.channel.askedAt ?? Infinity)
+    const isImpatient = this.#isAttended(request) && this.#isTime(since + PATIENCE_MS)
+    return isImpatient && (this.seen.link.unreachable || !mayHaveBudgets)
   }
 
   /** Why a request must stop waiting, if it must. @param {Waiting} request @returns {Verdict | undefined} */
@@ -460,7 +458,8 @@ export class Gates {
 
   /** Tells the person once for each cause. @param {Waiting} request @param {Decision} [cause] @returns {undefined} */
   #wait(request, cause) {
-    const wait = cause ?? (this.#isOutOfPatience(request) ? SLOW_GUARD : undefined)
+    const isSlow = this.#isAttended(request) && this.#isTime(request.since + SLOW_MS)
+    const wait = cause ?? (isSlow ? SLOW_GUARD : undefined)
     if (wait && !this.#wasTold(wait)) this.#effects.push({ type: 'tell', atOnce: true })
     request.wait = wait
   }

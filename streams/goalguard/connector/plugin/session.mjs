@@ -323,7 +323,7 @@ export class Session {
   /** Some profiles show no rows, so a stop goes to standard error too. @param {boolean} atOnce */
   #tell(atOnce) {
     const [shown] = status(this)
-    if (shown.state !== 'waiting' || this.gates.headless)
+    if (shown.state !== 'waiting' || shown.code === 'budget-wait')
       warn([firstLine(shown), shown.detail].filter(Boolean).join(' '))
     this.person.tell({ atOnce })
   }
