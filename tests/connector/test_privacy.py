@@ -31,7 +31,7 @@ def leaves(schema, path=""):
 
 
 def test_the_page_lists_every_field_and_no_other():
-    first_cells = re.findall(r"^\| (`[^|]+) \|", PAGE.read_text().partition("## What stays")[0], re.M)
+    first_cells = re.findall(r"^\| (`[^|]+) \|", PAGE.read_text(), re.M)
     listed = {name for cell in first_cells for name in re.findall(r"`([\w.]+)`", cell)}
     assert listed == {path.removeprefix("report.") for path, _ in leaves(SCHEMA)}
 

@@ -1,7 +1,6 @@
 """Tokens, enrolment and the perimeter, on two real gateways."""
 
 import json
-import re
 import socket
 import subprocess
 from contextlib import suppress
@@ -76,10 +75,12 @@ def test_a_route_refuses_every_role_but_its_own(stack, route):
             assert client.request(method, path, headers={"authorization": f"Bearer {token}"}).status_code == 403
 
 
-def test_the_docs_name_every_route_and_no_other():
-    text = (Path(__file__).parents[2] / "docs/api.md").read_text()
-    documented = {re.sub(r"/[A-Z]+\b", "/{}", route) for route in re.findall(r"`((?:GET|POST|PUT) /[^`? ]*)", text)}
-    assert documented == {re.sub(r"\{\w+\}", "{}", route) for route in ROUTES} | {"GET /v1/connect"}
+def test_the_api_document_gives_each_route_its_roles():
+    paths = json.loads((Path(__file__).parents[2] / "docs/openapi.json").read_text())["paths"]
+    for route in ROUTES:
+        method, path = route.split()
+        documented = {role for choice in paths[path][method.lower()]["security"] for role in choice["token"]}
+        assert documented == (set() if route in OPEN else roles_for(route)), route
 
 
 def test_only_an_instance_token_opens_a_socket(stack):

@@ -1,4 +1,4 @@
-"""Real Keycloak, set up as docs/identity.md says, with a second realm that gives out tokens like GitHub Actions'."""
+"""Real Keycloak, set up as the company guide says, with a second realm that gives out tokens like GitHub Actions'."""
 
 import json
 import os

@@ -1,6 +1,6 @@
-"""Rolls goalguard out as docs/identity.md tells a company to, and closes the month. Exits 0 only if every check holds.
+"""Rolls goalguard out as the guides tell a company to, and closes the month. Exits 0 only if every check holds.
 
-The trust rules are that page's own. The laptop, the lead and the runner get nothing from goalguard but its address.
+The trust rules are the guides' own. The laptop, the lead and the runner get nothing from goalguard but its address.
 """
 
 import json
@@ -21,10 +21,10 @@ from playwright.sync_api import expect, sync_playwright
 from goalguard.demo.model import ModelServer, say, tool
 from goalguard.demo.rig import Rig, loopback_environment
 from goalguard.local.ports import HOST, free_port
+from tests.manual.guide import Guide
 from tests.rollout.keycloak import PASSWORD, job_token, keycloak
 from tests.services import WAIT_S, cli, wait_for
 
-PAGE = Path(__file__).parents[2] / "docs/identity.md"
 POLICY = """
 prices: {deepseek-v4-flash: {input: 1, output: 1}}
 budgets:
@@ -130,9 +130,12 @@ def roll_out(folder, pictures, cleanup):
     port = free_port()
     url = f"http://{HOST}:{port}"
     provider = cleanup.enter_context(keycloak(url, folder / "keycloak.log"))
-    rules = re.search(r"```yaml\n(.*?)```", PAGE.read_text(), re.S)[1].replace("https://id.example.com", provider)
-    rules = rules.replace("https://token.actions.githubusercontent.com", f"{provider}/realms/ci")
-    (folder / "trust.yaml").write_text(rules)
+    [people] = Guide("company.md", {"https://id.example.com": provider}).blocks(2, "yaml")
+    issuers = dict.fromkeys(
+        ["https://token.actions.githubusercontent.com", "https://gitlab.com"], f"{provider}/realms/ci"
+    )
+    [jobs] = Guide("ci.md", issuers).blocks(2, "yaml")
+    (folder / "trust.yaml").write_text(people + jobs)
     (folder / "policy.yaml").write_text(POLICY)
     admin = machine(folder / "server", GOALGUARD_TRUST=str(folder / "trust.yaml"))
     laptop, lead = machine(folder / "laptop"), machine(folder / "lead")

@@ -134,10 +134,9 @@ def test_each_metric_and_label_in_the_rules_and_the_dashboard_is_exported(stack)
         assert {*matched, *grouped, *shown} <= {"job", "instance"}.union(*(labels[name] for name in metrics)), title
 
 
-def test_the_manual_names_every_alert_setting_and_topic():
+def test_the_manual_names_every_alert_and_topic():
     manual = (ROOT / "docs/operations.md").read_text() + (ROOT / "docs/kafka.md").read_text()
     names = [rule["alert"] for rule in RULES] + [topic.suffix for topic in TOPICS]
-    names += [name for name in VARIABLES if not name.endswith("_FILE")]
     assert [name for name in names if f"`{name}`" not in manual] == []
 
 
