@@ -62,6 +62,8 @@ def roles_for(route):
         return {"admin"}
     if route in ENROLLING:
         return {"admin", "enrolment", "instance"}
+    if route == "GET /v1/grants/ceiling":
+        return {"admin", "lead"}
     return {"admin", "lead", "viewer"} if route.startswith("GET") or route in READING else {"admin", "lead"}
 
 
