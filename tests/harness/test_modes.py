@@ -182,6 +182,16 @@ def test_polls_are_spaced_out_after_the_sixth_and_never_stopped(stage):
         assert not warnings(chat.calls)
 
 
+def test_a_queued_message_cuts_one_wait_between_polls_short(stage):
+    chat = stage.open(STANDARD, run_the_job, "sleep 1; echo pending", times=8)
+    chat.type("wait for it")
+    chat.wait(lambda: chat.chip.get("code") == "polling")
+    chat.type("any news?")
+    chat.wait(lambda: len(chat.events("tool/result")) == 8 and chat.chip.get("code") == "polling")
+    chat.command("/guard continue")
+    chat.wait(lambda: chat.heard("any news?"))
+
+
 def delegate_and_complete(mode, chat):
     def complete():
         return mode.call(chat.update_goal("complete")(None))

@@ -132,6 +132,8 @@ export class Gates {
   #onReserve = false
   /** The person's message has already spent its patience behind another step. */
   #keptWaiting = false
+  /** The count of a person's acts when their message last cut a delay short. */
+  #actsHurried = -1
   /** The code with which a failed link blocked the goal. @type {string | undefined} */
   #linkBlock
   #countsLost
@@ -291,7 +293,10 @@ export class Gates {
       return this.#refuse(request, loop)
     }
     request.wait = request.root ? loop : undefined
-    if (loop && !personWaiting && !this.#isTime(request.since + Number(loop.figures?.waitMs))) return undefined
+    // A queued message stays in the inbox until the turn ends. It cuts one delay short, and not all that follow.
+    const isHurried = request.root && personWaiting && level.acts !== this.#actsHurried
+    if (loop && !isHurried && !this.#isTime(request.since + Number(loop.figures?.waitMs))) return undefined
+    if (isHurried) this.#actsHurried = level.acts
     if (request.notice && !this.keeper.allowsNotices(level.goal)) return 'refuse'
     request.since = now
     if (this.#keptWaiting && this.#isAttended(request)) {
