@@ -20,7 +20,7 @@ from pathlib import Path
 import zstandard
 
 from goalguard.demo.model import Reply, say
-from goalguard.demo.rig import Rig
+from tests.harness.rig import Rig
 from tests.replay.playing import UNCONFINED, play
 
 APART_MS = 1_000  # so that neighbouring sessions overlap

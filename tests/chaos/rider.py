@@ -4,7 +4,7 @@ import time
 
 from goalguard.connector.install import install
 from goalguard.demo.model import Reply
-from goalguard.demo.rig import Rig
+from tests.harness.rig import Rig
 
 INSTANCE = "real-harness"
 LABELS = {"team": "real", "budgeted": "yes"}

@@ -17,8 +17,8 @@ import docker
 import httpx
 
 from goalguard.demo.model import Reply, tool
-from goalguard.demo.rig import Rig
 from goalguard.local.ports import free_port
+from tests.harness.rig import Rig
 from tests.services import COMPOSE, WAIT_S, cli, wait_for
 
 IMAGE = "goalguard"

@@ -7,10 +7,10 @@ import pytest
 from genai_prices import Usage, calc_price
 
 from goalguard.demo.model import say
-from goalguard.demo.rig import Rig, plugin
 from goalguard.list_prices import of_report, rates
 from goalguard_schemas.amounts import PICOS_PER_USD
 from goalguard_schemas.reports import Report
+from tests.harness.rig import Rig, plugin
 
 
 @pytest.mark.parametrize("hour", [0, 3, 4])

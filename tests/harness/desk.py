@@ -10,11 +10,11 @@ from pathlib import Path
 from goalguard.connector.install import install
 from goalguard.demo import harness
 from goalguard.demo.model import Reply, say, tool
-from goalguard.demo.rig import Rig, plugin
 from goalguard_schemas.decisions import Answer
 from goalguard_schemas.events import EVENT
 from goalguard_schemas.ledger import Spend
 from goalguard_schemas.topics import DECISIONS, EVENTS, SPEND
+from tests.harness.rig import Rig, plugin
 from tests.services import run, until_saved, wait_for
 
 HEARTBEAT_MS = 500

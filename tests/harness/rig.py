@@ -28,20 +28,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-START_TIMEOUT_S = 120
-
-
-def loopback_environment(model_url: str) -> dict[str, str]:
-    """What aims the harness's default rows at the scripted model, so that all stay on and none leaves the machine."""
-    return {
-        "DEEPSEEK_BASE_URL": model_url,
-        "DEEPSEEK_API_KEY": "scripted",
-        "DEEPSEEK_SEARCH_BASE_URL": f"{model_url}/v1",
-        "DSH_TELEMETRY_DISABLED": "1",
-        "no_proxy": "127.0.0.1",
-        "NO_PROXY": "127.0.0.1",
-    }
-
 
 def plugin(path: Path, config: Json | None = None, id: str | None = None) -> list[Json]:
     """A patch that mounts one plugin file."""
@@ -67,14 +53,9 @@ class Rig:
         session: str = "main",
         **sdk_options: Any,
     ) -> None:
-        executable = harness.executable(version)
-        from deepseek_harness import DeepSeekHarness
-
         self._cleanup = ExitStack()
         scratch = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="goalguard-rig-")))
         self.home, self.cwd = (home or scratch / "home").resolve(), (cwd or scratch / "work").resolve()
-        for folder in (self.home, self.cwd):
-            folder.mkdir(parents=True, exist_ok=True)
         patch_file = scratch / "patch.yml"
         patch_file.write_text(json.dumps([row for patch in patches for row in patch]))
         self.session = session
@@ -85,16 +66,8 @@ class Rig:
         self.model = ModelServer(script, is_child=lambda id: id not in self._roots)
         self._cleanup.callback(self.model.close)
         self.calls = self.model.calls
-        self.harness = DeepSeekHarness(
-            dsh_bin=str(executable),
-            dsh_home=str(self.home),
-            cwd=str(self.cwd),
-            base_url=self.model.url,
-            api_key="scripted",
-            patches=(str(patch_file),),
-            env=loopback_environment(self.model.url) | (env or {}),
-            initialize_timeout_seconds=START_TIMEOUT_S,
-            **sdk_options,
+        self.harness = harness.on_scripted_model(
+            self.model.url, self.home, self.cwd, env or {}, version, patches=(str(patch_file),), **sdk_options
         )
         self._cleanup.callback(self.harness.close)
 

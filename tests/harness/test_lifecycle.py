@@ -8,8 +8,8 @@ from contextlib import closing
 from goalguard import auth
 from goalguard.connector.install import stored_token, uninstall
 from goalguard.demo import harness
+from goalguard.demo.harness import loopback_environment
 from goalguard.demo.model import ModelServer, say, tool
-from goalguard.demo.rig import loopback_environment
 from goalguard_schemas.topics import DEAD_LETTERS, TOPICS
 from tests.harness.desk import Chat, bash, delegate, each_round
 from tests.services import wait_for

@@ -6,9 +6,10 @@ import subprocess
 from contextlib import closing
 
 from goalguard.demo import harness
+from goalguard.demo.harness import loopback_environment
 from goalguard.demo.model import ModelServer, Reply
-from goalguard.demo.rig import Rig, loopback_environment
 from tests.harness.desk import Chat, set_policy
+from tests.harness.rig import Rig
 from tests.services import wait_for
 
 _names = itertools.count()

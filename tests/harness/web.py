@@ -9,8 +9,8 @@ from playwright.sync_api import expect
 from zstandard import ZstdDecompressor
 
 from goalguard.demo import harness
+from goalguard.demo.harness import loopback_environment
 from goalguard.demo.model import ModelServer, say
-from goalguard.demo.rig import loopback_environment
 from tests.services import WAIT_S, wait_for
 
 SHIM = Path(__file__).with_name("web-shim.cjs")

@@ -16,11 +16,12 @@ import pytest
 import trustme
 import yaml
 
+from goalguard.demo.harness import loopback_environment
 from goalguard.demo.model import ModelServer, say, tool
-from goalguard.demo.rig import Rig, loopback_environment
 from goalguard.local.ports import HOST, free_port
 from goalguard.policy import files
 from tests.gateway.issuer import Issuer
+from tests.harness.rig import Rig
 from tests.manual.guide import Guide, Machine
 from tests.onboarding.test_run import complete
 from tests.services import wait_for

@@ -15,10 +15,10 @@ import pytest
 from goalguard import sdk
 from goalguard.connector import install
 from goalguard.demo.model import ModelServer, say, tool
-from goalguard.demo.rig import Rig
 from goalguard.demo.scenes import PROMPT, SCENES
 from goalguard.sdk import run_goal
 from goalguard_schemas.topics import EVENTS
+from tests.harness.rig import Rig
 from tests.services import wait_for
 
 JOB_WAIT, STALLED, *_ = SCENES

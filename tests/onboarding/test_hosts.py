@@ -9,9 +9,9 @@ import trustme
 
 from goalguard.connector import install
 from goalguard.demo.model import Reply, say, tool
-from goalguard.demo.rig import Rig
 from goalguard_schemas.topics import EVENTS
 from tests.harness.network import Network
+from tests.harness.rig import Rig
 from tests.services import wait_for
 
 

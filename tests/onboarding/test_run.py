@@ -14,8 +14,8 @@ import psutil
 import pytest
 
 from goalguard.connector import install
+from goalguard.demo.harness import loopback_environment
 from goalguard.demo.model import ModelServer, Reply, say, tool
-from goalguard.demo.rig import loopback_environment
 from goalguard_schemas.amounts import to_usd
 from goalguard_schemas.ledger import Spend
 from goalguard_schemas.topics import SPEND

@@ -4,8 +4,8 @@ import pytest
 
 from goalguard.demo import harness
 from goalguard.demo.model import say, tool
-from goalguard.demo.rig import Rig
 from goalguard.sdk import run_goal
+from tests.harness.rig import Rig
 
 
 def script(call):

@@ -7,8 +7,8 @@ import httpx
 import pytest
 
 from goalguard.connector.install import install
-from goalguard.demo.rig import Rig
 from goalguard.replay.logs.estimate import text_tokens
+from tests.harness.rig import Rig
 from tests.real_model.server import Server
 from tests.replay.recording import replay
 from tests.services import wait_for

@@ -9,10 +9,10 @@ import zstandard
 
 from goalguard.demo import harness
 from goalguard.demo.model import Reply, say, tool
-from goalguard.demo.rig import Rig, plugin
 from goalguard.errors import UserError
 from tests import services
 from tests.harness.desk import bash, delegate, step
+from tests.harness.rig import Rig, plugin
 from tests.replay.playing import UNCONFINED, log_of, notable, play, text_of, wait_for_a_job
 from tests.replay.recording import imported, replay
 

@@ -11,7 +11,6 @@ import time
 import pytest
 
 from goalguard.demo.model import Reply, say, tool
-from goalguard.demo.rig import Rig
 from goalguard.errors import UserError
 from goalguard.policy.files import STARTER
 from goalguard.replay import processes
@@ -21,6 +20,7 @@ from goalguard_schemas.events import EVENT
 from goalguard_schemas.topics import EVENTS
 from tests import services
 from tests.harness.desk import Desk, bash, delegate, each_round, step
+from tests.harness.rig import Rig
 from tests.replay.playing import SECRET, UNCONFINED, log_of, notable, play, text_of, wait_for_a_job
 from tests.replay.recording import imported, replay, what_if
 

@@ -18,9 +18,10 @@ from pathlib import Path
 import httpx
 from playwright.sync_api import expect, sync_playwright
 
+from goalguard.demo.harness import loopback_environment
 from goalguard.demo.model import ModelServer, say, tool
-from goalguard.demo.rig import Rig, loopback_environment
 from goalguard.local.ports import HOST, free_port
+from tests.harness.rig import Rig
 from tests.manual.guide import Guide
 from tests.rollout.keycloak import PASSWORD, job_token, keycloak
 from tests.services import WAIT_S, cli, wait_for

@@ -13,9 +13,9 @@ import pytest
 from dotenv import dotenv_values
 
 from goalguard.demo.model import say, tool
-from goalguard.demo.rig import Rig
 from goalguard.local.ports import free_port
 from tests.gateway.host import Host
+from tests.harness.rig import Rig
 from tests.services import cli, wait_for
 from tests.stack.local import Up
 from tests.stack.processes import running

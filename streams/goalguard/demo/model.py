@@ -145,7 +145,7 @@ class ModelServer:
         self.calls.append(call)
         try:
             call.reply = reply = self._script(call)
-        except Exception as error:  # Rig.wait raises it again, on the caller's thread
+        except Exception as error:  # kept for whoever runs the script, as this is the server's thread
             self.errors.append(error)
             reply = Reply(text=repr(error), status=400)
         if reply.status != 200:

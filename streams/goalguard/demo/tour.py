@@ -2,15 +2,15 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from goalguard import auth
 from goalguard.connector.install import install
 from goalguard.demo import harness
-from goalguard.demo.model import Script
-from goalguard.demo.rig import Rig
+from goalguard.demo.model import Call, ModelServer, Script
 from goalguard.demo.scenes import POLICY, PROMPT, Scene
 from goalguard.errors import UserError
 from goalguard.local.stack import LocalStack
@@ -50,26 +50,27 @@ def stage(say: Callable[[str], None]) -> Iterator[Play]:
         scripts: dict[str, Script] = {}
         # The sandbox needs bubblewrap or Landlock, and the only commands are the scenes' `sleep` and `echo`.
         env = {"DSH_PERMISSION_MODE": "danger-full-access", "HOME": str(folder), "TMPDIR": str(folder)}
-        rigs = {
-            guarded: cleanup.enter_context(Rig(lambda call: scripts[call.session](call), home=folder / home, env=env))
-            for guarded, home in ((False, "unguarded"), (True, "guarded"))
-        }
+        models, harnesses = {}, {}
+        for guarded, name in ((False, "unguarded"), (True, "guarded")):
+            models[guarded] = cleanup.enter_context(closing(ModelServer(lambda call: scripts[call.session](call))))
+            harnesses[guarded] = harness.on_scripted_model(models[guarded].url, folder / name, folder / "work", env)
+            cleanup.enter_context(closing(harnesses[guarded])).start()
 
         def play(scene: Scene, guarded: bool) -> Take:
             scripts[scene.name] = scene.script()
-            return _take(rigs[guarded], scene)
+            return _take(harnesses[guarded].start_session(scene.name), models[guarded].calls, scene)
 
         yield play
 
 
-def _take(rig: Rig, scene: Scene) -> Take:
+def _take(session: Any, calls: list[Call], scene: Scene) -> Take:
     from goalguard.sdk import run_goal  # the harness's SDK may only now have been fetched
 
     waits: dict[str, str] = {}
-    end = run_goal(rig.harness.start_session(scene.name), PROMPT, timeout=SCENE_TIMEOUT_S, on_wait=waits.__setitem__)
+    end = run_goal(session, PROMPT, timeout=SCENE_TIMEOUT_S, on_wait=waits.__setitem__)
     if end.state not in ("complete", "blocked"):
         raise UserError(f"The demo's {scene.title.lower()} did not play to its end: {end}")
     # The first call creates the goal, so it is not one of the goal's calls. The limit on tokens does count it.
-    opening, *replies = (call.reply for call in rig.calls if call.session == scene.name and call.reply)
+    opening, *replies = (call.reply for call in calls if call.session == scene.name and call.reply)
     spent = opening.tokens + sum(reply.tokens for reply in replies)
     return Take(len(replies), end.rounds, spent, end.state, end.code, end.message, waits)
