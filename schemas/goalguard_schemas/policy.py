@@ -103,9 +103,9 @@ class Budget(Model):
     max_usd: Dollars | None = None
     """Dollars in a window. Give this, `maxTokens` or both."""
     reserve_percent: Annotated[int, Field(strict=True, ge=0, le=100), Written.PERCENT] = 1
-    """The part that each instance may spend on people's messages while offline."""
+    """The percentage of it that each instance may spend on people's messages while offline."""
     max_lead_percent: Annotated[int, Field(strict=True, ge=0, le=1_000_000), Written.PERCENT] = 100
-    """The part that all leads together may add in a window, by grants and corrections."""
+    """The percentage of it that all leads together may add in a window, by grants and corrections."""
     dry_run: bool = False
     """Counts spend, and stops nothing."""
 
