@@ -282,6 +282,13 @@ class History:
         """The entries of one kind, oldest first."""
         return self._by_kind.get(kind, ())
 
+    def find(self, entry_id: str | None, kind: type[E]) -> E | None:
+        _, entry = self.entries.get(entry_id or "", (0, None))
+        return entry if isinstance(entry, kind) else None
+
+    def version_of(self, entry: entries.Entry) -> int:
+        return self.entries[entry.id][0]
+
     def at(self, version: int) -> Control:
         """What was in force once the entry with that version had been read."""
         return self._controls[bisect_right(self._versions, version) - 1]

@@ -171,7 +171,7 @@ async def test_an_agent_that_nobody_reads_rests_and_a_reader_wakes_it(rig, monke
         return any(client["cmd"] == "bzpopmin" for client in await store.redis.client_list())
 
     async with rig.agent():
-        await rig.until(lambda: store.redis.hexists(store.progress, progress.TRAIL))
+        await rig.until(lambda: store.redis.hexists(store.progress, progress.TIMELINES))
         await rig.until(is_resting)
         await rig.snapshot(reported())
         await asyncio.sleep(3 * pacer.QUICK_S)
@@ -297,7 +297,7 @@ async def test_an_agent_that_stalls_loses_the_lease_and_its_write(rig):
         with pytest.raises(writer_lock.LockLost):
             async with stalled.write() as pipe:
                 pipe.delete(store.sessions)
-                await store.redis.pexpire(store.lease, 500)
+                await store.redis.pexpire(store.lock, 500)
                 await rig.until(rig.keys)
         assert await rig.keys() == ["host/main/1"]
         standby = asyncio.create_task(stalled.acquire())

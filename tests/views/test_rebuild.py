@@ -81,7 +81,7 @@ def test_a_rebuild_never_reads_as_a_quiet_fleet(stack, server, visit):
     agent.send_signal(signal.SIGSTOP)
     try:
         with redis.Redis.from_url(server.url) as client:
-            client.hdel(f"{stack.settings.prefix}:progress", progress.SPEND, progress.TRAIL)
+            client.hdel(f"{stack.settings.prefix}:progress", progress.SPEND, progress.TIMELINES)
             for kind in ("alerts", "stops", "routine", "notable"):
                 client.unlink(*client.keys(f"{stack.settings.prefix}:{kind}*"))
         expect(stops.locator("#banners")).to_contain_text("Stops are being read from Kafka")

@@ -121,13 +121,13 @@ async def _start(settings: Settings, name: str, stack: AsyncExitStack, spawn: Sp
     decisions = await stack.enter_async_context(tail(settings, DECISIONS, partitions))
     instances = await stack.enter_async_context(tail(settings, INSTANCES, 1, since=0))
     announcer, roster = Announcer(writer, name), Roster(feed.history)
-    switchboard, probe = AnswerRouter(feed, announcer, open_files.raise_limit()), Probe(writer, feed, name)
+    router, probe = AnswerRouter(feed, announcer, open_files.raise_limit()), Probe(writer, feed, name)
     workers = Workers(settings, probe)
 
     def route(key: bytes, value: bytes) -> None:
         workers.heard()
         if not probe.hear(key, value):
-            switchboard.deliver(key, value)
+            router.deliver(key, value)
 
     async def say_farewell() -> None:
         with suppress(TimeoutError):
@@ -136,17 +136,17 @@ async def _start(settings: Settings, name: str, stack: AsyncExitStack, spawn: Sp
     stack.push_async_callback(say_farewell)
     spawn(decisions.follow(route))
     spawn(fill_roster(roster, instances))
-    spawn(switchboard.follow_control())
-    spawn(switchboard.sweep())
-    spawn(workers.watch(switchboard.pulse))
+    spawn(router.follow_control())
+    spawn(router.sweep())
+    spawn(workers.watch(router.pulse))
     spawn(announcer.write_changes())
-    spawn(announcer.send_heartbeats(switchboard.announce_all))
+    spawn(announcer.send_heartbeats(router.announce_all))
     view = ReadModel(settings, feed.history, roster, workers)
     stack.push_async_callback(view.close)
     journal = ControlLog(feed, writer)
     losses = LossWatch(settings, feed.history, journal, writer)
     spawn(losses.follow_tokens())
-    return Services(settings, feed.history, journal, writer, switchboard, roster, probe, view, losses, issuers)
+    return Services(settings, feed.history, journal, writer, router, roster, probe, view, losses, issuers)
 
 
 def _name(port: int) -> str:

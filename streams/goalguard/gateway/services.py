@@ -24,7 +24,7 @@ class Services:
     history: History
     journal: ControlLog
     writer: Writer
-    switchboard: AnswerRouter
+    router: AnswerRouter
     roster: Roster
     probe: Probe
     view: ReadModel

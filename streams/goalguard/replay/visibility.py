@@ -7,13 +7,13 @@ token's sessions stays, so they replay to the same decisions.
 
 from collections.abc import Iterator, Mapping
 
-from goalguard.control import History, reaches
+from goalguard.control import Control, History
 from goalguard.ledger.balance import pool_labels
-from goalguard_schemas import control
+from goalguard.views.sight import Sight
+from goalguard_schemas.control import Entry, PolicyApplied
 from goalguard_schemas.decisions import Answer
 from goalguard_schemas.events import Event, Reported, Tick
 from goalguard_schemas.ledger import Claim
-from goalguard_schemas.policy import Policy
 
 
 class Visibility:
@@ -32,8 +32,7 @@ class Visibility:
     def admit(self, record: Event | Claim | Answer) -> bool:
         """Takes note of a record of any stream, and returns whether the token may see it."""
         if isinstance(record, Claim):
-            is_own = record.session in self._sessions and record.session not in self.moved
-            if is_own or self._owns(record.key, record.control):
+            if self._is_own(record.session) or self._owns_pool(record.key, self._history.at(record.control)):
                 return True
             self.shared_pools.add(record.key)
             return False
@@ -48,37 +47,25 @@ class Visibility:
                 self._hosts[record.instance].append(record.labels)
         return isinstance(record, Tick) or record.key in self._sessions
 
-    def entries(self) -> Iterator[tuple[int, control.Entry]]:
+    def entries(self) -> Iterator[tuple[int, Entry]]:
         """Yields the control entries that the token may see, with their versions."""
-        shown: set[str] = set()
-        before = None
+        hosts = [(host, labels) for host, each in self._hosts.items() for labels in each]
+        sight = Sight(self._within, self._history, hosts, self._owns_pool, lambda entry: self._is_own(entry.session))
         for version, entry in self._history.entries.values():
-            match entry:
-                case control.PolicyApplied():
-                    # Decisions count the policies, so each one stays. Its comments may be about anyone.
-                    own = self._own_part(entry.policy)
-                    hidden = {"text": ""} if own != before else {"text": "", "who": "", "reason": ""}
-                    entry, before, visible = entry.model_copy(update={"policy": own, **hidden}), own, True
-                case control.Halt():
-                    visible = self._reaches(entry.labels)
-                case control.Grant() | control.Correction():
-                    visible = self._owns(entry.pool, version)
-                case control.Requested() | control.OrderGiven():
-                    visible = entry.session in self._sessions and entry.session not in self.moved
-                case control.Release() | control.GrantRevoked():
-                    visible = entry.target in shown
-                case control.Declined():
-                    visible = entry.request in shown
-                case _:
-                    visible = False
-            if visible:
-                shown.add(entry.id)
+            if isinstance(entry, PolicyApplied):
+                # Decisions count the policies, so each one stays. Its comments may be about anyone.
+                hidden = {"text": ""} if sight.sees(entry) else {"text": "", "who": "", "reason": ""}
+                yield version, entry.model_copy(update={"policy": sight.own_part(entry.policy), **hidden})
+            elif sight.sees(entry):
                 yield version, entry
 
-    def _owns(self, pool: str, version: int) -> bool:
+    def _is_own(self, session: str) -> bool:
+        return session in self._sessions and session not in self.moved
+
+    def _owns_pool(self, pool: str, control: Control) -> bool:
         """Whether only the token's own sessions drew on the pool, under the policy of that control version."""
         name, _, scope = pool.partition("/")
-        budget = self._history.at(version).budget(name)
+        budget = control.budget(name)
         if budget is None:
             return False
         labels = pool_labels(budget, scope)
@@ -86,11 +73,3 @@ class Visibility:
             # A repo is a session's own label, and the host's sessions in other repos draw on the same pool.
             labels |= {name: value for name, value in self._hosts[scope][-1].items() if name != "repo"}
         return scope in self._sessions or self.sees(labels)
-
-    def _own_part(self, policy: Policy) -> Policy:
-        overrides = tuple(override for override in policy.overrides if self._reaches(override.match))
-        budgets = tuple(budget for budget in policy.budgets if self._reaches(budget.match))
-        return policy.model_copy(update={"overrides": overrides, "budgets": budgets})
-
-    def _reaches(self, match: Mapping[str, str]) -> bool:
-        return reaches(match, self._within, ((host, labels) for host, each in self._hosts.items() for labels in each))

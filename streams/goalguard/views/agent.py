@@ -1,7 +1,7 @@
 """The view agent, which keeps the read model in Redis up to date with Kafka.
 
-It reads in three lanes, so that a long past never holds up the present: first the tables, which say how things stand,
-and then spend and the timelines' trail. Everything in Redis can be made again from the topics.
+It reads in three lanes, so that a long past never holds up the present: first the tables, with the current state,
+and then spend and the timelines. Everything in Redis can be made again from the topics.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ from goalguard.kafka.control_feed import ControlFeed
 from goalguard.settings import Settings
 from goalguard.views import notices, pools, sessions, spend, spike_watch, timeline_store
 from goalguard.views.pacer import pace
-from goalguard.views.progress import SPEND, TABLES, TRAIL, Backlog
+from goalguard.views.progress import SPEND, TABLES, TIMELINES, Backlog
 from goalguard.views.projector import Projector, TableProjector, Writer
 from goalguard.views.records import Record, parsed
 from goalguard.views.store import Store
@@ -35,13 +35,13 @@ log = logging.getLogger(__name__)
 
 async def run(settings: Settings) -> None:
     store = Store(settings, REDIS_TIMEOUT_S)
-    lease = WriterLock(store)
+    lock = WriterLock(store)
     partitions = await provision.verify(settings)
     async with ControlFeed(settings) as feed, store.redis:
         try:
             while True:
                 try:
-                    await _LockHolder(settings, partitions, feed, store, lease).serve()
+                    await _LockHolder(settings, partitions, feed, store, lock).serve()
                 except* LockLost:
                     log.warning("Redis was wiped, or another view agent took over")
                 except* RedisError as errors:
@@ -49,17 +49,20 @@ async def run(settings: Settings) -> None:
                     await asyncio.sleep(RETRY_S)
         finally:
             with suppress(LockLost, RedisError):
-                await lease.release()
+                await lock.release()
 
 
 class _LockHolder:
-    """One holding of the lease. Nothing in memory outlives it, as Redis may not be what it was."""
+    """Copies Kafka into Redis for as long as this process holds the writer's lock.
 
-    def __init__(self, settings: Settings, partitions: int, feed: ControlFeed, store: Store, lease: WriterLock) -> None:
-        self._settings, self._count, self._feed, self._store, self._lease = settings, partitions, feed, store, lease
+    Each time that it gets the lock it starts with nothing in memory, since Redis may have changed meanwhile.
+    """
+
+    def __init__(self, settings: Settings, partitions: int, feed: ControlFeed, store: Store, lock: WriterLock) -> None:
+        self._settings, self._count, self._feed, self._store, self._lock = settings, partitions, feed, store, lock
 
     async def serve(self) -> None:
-        progress = await self._lease.acquire()
+        progress = await self._lock.acquire()
         log.info("the view agent %s", "goes on from its offsets" if TABLES in progress else "rebuilds the read model")
         self._backlog = Backlog(progress)
         state = {
@@ -76,14 +79,14 @@ class _LockHolder:
             topics.DECISIONS: timeline_store.write_decisions,
         }
         tables = TableProjector(
-            self._store, self._lease, self._assign(state), self._partitions(topics.EVENTS), self._backlog
+            self._store, self._lock, self._assign(state), self._partitions(topics.EVENTS), self._backlog
         )
         later = [
-            Projector(name, self._store, self._lease, self._assign(writers))
-            for name, writers in ((SPEND, money), (TRAIL, past))
+            Projector(name, self._store, self._lock, self._assign(writers))
+            for name, writers in ((SPEND, money), (TIMELINES, past))
         ]
         async with asyncio.TaskGroup() as group:
-            group.create_task(pace(self._settings, self._store, self._lease, [tables, *later]))
+            group.create_task(pace(self._settings, self._store, self._lock, [tables, *later]))
             group.create_task(tables.run(self._settings, progress))
             await tables.caught_up.wait()
             for lane in later:

@@ -1,11 +1,11 @@
-"""What the read routes answer. Each says in `view` how fresh it is."""
+"""What the read routes answer. Each says in `view` how up to date it is."""
 
 from goalguard.views.instances import InstanceRow
 from goalguard.views.pools import BudgetRow, PoolRow, Sum
 from goalguard.views.progress import Freshness
 from goalguard.views.rates import Chart, GroupRate, SessionRate
 from goalguard.views.report import Report
-from goalguard.views.sessions import SessionRow
+from goalguard.views.sessions import Counts, SessionRow
 from goalguard.views.stops import RuleRow
 from goalguard.views.timeline import Entry
 from goalguard_schemas.base import Model
@@ -17,11 +17,7 @@ class Document(Model):
     view: Freshness
 
 
-class SessionPage(Document):
-    counts: dict[str, int]
-    bypassed: int  # complete, but not through the completion gate
-    offline: int  # running or waiting when last heard from
-    total: int
+class SessionPage(Counts, Document):
     sessions: list[SessionRow]
 
 

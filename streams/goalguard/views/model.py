@@ -67,7 +67,7 @@ Within = Mapping[str, str]
 
 
 @dataclass
-class _Reading:
+class _QueryContext:
     store: Store
     view: Freshness
     control: Control
@@ -110,8 +110,8 @@ class ReadModel:
 
     async def require_built(self) -> None:
         """Raises `Unavailable` until every view can be answered."""
-        async with self._reading() as reading:
-            reading.require_spend()
+        async with self._query_context() as context:
+            context.require_spend()
 
     async def catch_up(self, *, even_if_stale: bool = False) -> None:
         """Waits a little for all that happened before this call."""
@@ -134,8 +134,8 @@ class ReadModel:
                 await asyncio.sleep(POLL_S)
 
     async def session(self, name: str, within: Within) -> SessionRow:
-        async with self._reading() as reading:
-            return await _one(reading, name, within)
+        async with self._query_context() as context:
+            return await _one(context, name, within)
 
     async def sessions(
         self,
@@ -146,8 +146,8 @@ class ReadModel:
         search: str = "",
         sort: SessionSort | None = None,
     ) -> SessionPage:
-        async with self._reading() as reading:
-            return await _page(reading, Query(within, state, offset, limit, search, sort))
+        async with self._query_context() as context:
+            return await _page(context, Query(within, state, offset, limit, search, sort))
 
     async def instances(
         self,
@@ -158,42 +158,42 @@ class ReadModel:
         search: str,
         sort: InstanceSort | None = None,
     ) -> InstancePage:
-        async with self._reading() as reading:
+        async with self._query_context() as context:
             counts, total, rows = await instances.page(self._roster, within, limit, offset, state, search, sort)
-            return InstancePage(view=reading.view, counts=counts, total=total, instances=rows)
+            return InstancePage(view=context.view, counts=counts, total=total, instances=rows)
 
     async def status(self, within: Within, state: StateFilter | None, limit: int | None) -> Status:
-        async with self._reading() as reading:
-            store, view = reading.store, reading.view
+        async with self._query_context() as context:
+            store, view = context.store, context.view
             fleet = await instances.page(self._roster, within, limit)
-            spent = (await self._rank(reading, within, TEAM)).sessions
-            rows = await reading.rows(spent.fastest(MAX_SPENDERS))
+            spent = (await self._rank(context, within, TEAM)).sessions
+            rows = await context.rows(spent.fastest(MAX_SPENDERS))
             spenders = [Spender(**dict(Sum.of(spent.amounts[row.key])), session=row) for row in rows]
             return Status(
-                **dict(await _page(reading, Query(within, state, limit=limit))),
+                **dict(await _page(context, Query(within, state, limit=limit))),
                 instance_counts=fleet.counts,
                 instances=fleet.rows,
-                waits=(await _page(reading, Query(within, "waiting", limit=MAX_WAITS))).sessions,
+                waits=(await _page(context, Query(within, "waiting", limit=MAX_WAITS))).sessions,
                 spenders_since=view.as_of - MINUTE,
-                spenders=spenders if reading.has_spend else None,
+                spenders=spenders if context.has_spend else None,
                 alerts=await notices.alerts(store, within, view.now),
                 dead_letters=[] if within else await notices.dead_letters(store, view.now),
             )
 
     async def top(self, within: Within, by: str, limit: int | None, minutes: int) -> Top:
         """Who spent most in the last minute. With `minutes`, also each of that many minutes by the label `by`."""
-        async with self._reading() as reading:
-            reading.require_spend()
-            spent = await self._rank(reading, within, by)
+        async with self._query_context() as context:
+            context.require_spend()
+            spent = await self._rank(context, within, by)
             chart = None
             if minutes:
-                starts = rates.whole_before(reading.view.as_of, MINUTE, minutes)
+                starts = rates.whole_before(context.view.as_of, MINUTE, minutes)
                 chart = rates.chart(
-                    starts.start, await self._series.read(reading.store, within, by, starts), spent.groups
+                    starts.start, await self._series.read(context.store, within, by, starts), spent.groups
                 )
-            rows = await reading.rows(spent.sessions.fastest(limit))
+            rows = await context.rows(spent.sessions.fastest(limit))
             return Top(
-                view=reading.view,
+                view=context.view,
                 sessions=[SessionRate(**dict(row), rate=Sum.of(spent.sessions.amounts[row.key])) for row in rows],
                 instances=spent.instances.rows(limit),
                 by=by,
@@ -204,29 +204,29 @@ class ReadModel:
             )
 
     async def stops(self, within: Within, since: str) -> Stops:
-        async with self._reading() as reading:
-            store, now = reading.store, reading.view.now
-            if "timelines" in reading.view.loading:
+        async with self._query_context() as context:
+            store, now = context.store, context.view.now
+            if "timelines" in context.view.loading:
                 raise Unavailable("Stops are being read from Kafka, and counts would be too low. Try again shortly.")
             start = max(read_time(since, now, UTC), await stops.kept_since(store, now))
             # A decision names no labels, but those of a session are its instance's.
             covered = await self._roster.within(within) if within else None
-            return Stops(view=reading.view, since=start, rules=await stops.by_rule(store, start, covered))
+            return Stops(view=context.view, since=start, rules=await stops.by_rule(store, start, covered))
 
     async def explain(self, name: str, within: Within) -> Explanation:
-        async with self._reading() as reading:
-            row = await _one(reading, name, within)
-            marks, cut_at = await timeline_store.read(reading.store, row.key)
+        async with self._query_context() as context:
+            row = await _one(context, name, within)
+            marks, cut_at = await timeline_store.read(context.store, row.key)
             given = [(row.key, mark.order.id) for mark in marks if isinstance(mark, timeline_store.Ordered)]
-            pools = await self._pools(reading, within, {row.instance: row.labels})
+            pools = await self._pools(context, within, {row.instance: row.labels})
             shown = [(pools.control.budget(key.partition("/")[0]), key) for key in row.pools if pools.sees(key)]
-            told = timeline.tell(marks, await orders.read(reading.store, given))
+            told = timeline.tell(marks, await orders.read(context.store, given))
             rows = [pool for budget, key in shown if budget for pool in await pools.rows(budget, [key])]
             decisions = [entry.decision for entry in told if entry.decision]
             return Explanation(
-                view=reading.view,
+                view=context.view,
                 session=row,
-                reason=reasons.reason(row, decisions, rows, reading.control),
+                reason=reasons.reason(row, decisions, rows, context.control),
                 pools=rows,
                 timeline=told,
                 summary=timeline.summarise(told),
@@ -235,30 +235,30 @@ class ReadModel:
 
     async def session_rows(self, keys: Sequence[str]) -> list[SessionRow]:
         """Those of these sessions that exist."""
-        async with self._reading() as reading:
-            return await reading.rows(keys)
+        async with self._query_context() as context:
+            return await context.rows(keys)
 
     async def order_outcomes(self, given: Sequence[tuple[str, str]]) -> dict[str, orders.OrderOutcome]:
-        async with self._reading() as reading:
-            return await orders.read(reading.store, given)
+        async with self._query_context() as context:
+            return await orders.read(context.store, given)
 
     async def live_goals(self, within: Within) -> tuple[Freshness, list[Session]]:
         """The guard's records of the goals that are at work or that it has stopped, on connected instances."""
-        async with self._reading() as reading:
-            found = [each async for each in live_goals.read(reading.store) if each.instance in reading.online]
-            return reading.view, [each for each in found if matches(within, each.instance, each.labels)]
+        async with self._query_context() as context:
+            found = [each async for each in live_goals.read(context.store) if each.instance in context.online]
+            return context.view, [each for each in found if matches(within, each.instance, each.labels)]
 
     async def pool_totals(self, keys: Sequence[str]) -> dict[str, PoolTotals]:
-        async with self._reading() as reading:
-            return await read_totals(reading.store, keys)
+        async with self._query_context() as context:
+            return await read_totals(context.store, keys)
 
     async def budgets(
         self, within: Within, name: str | None = None, limit: int | None = None, *, series: bool = False
     ) -> Budgets:
-        async with self._reading() as reading:
-            pools = await self._pools(reading, within)
+        async with self._query_context() as context:
+            pools = await self._pools(context, within)
             wanted = [_named(pools, name)] if name else filter(pools.concerns, pools.control.policy.budgets)
-            return Budgets(view=reading.view, budgets=[await pools.budget(b, limit, series=series) for b in wanted])
+            return Budgets(view=context.view, budgets=[await pools.budget(b, limit, series=series) for b in wanted])
 
     async def pools(self, within: Within, budget: str | None = None) -> list[PoolRow]:
         return [pool for row in (await self.budgets(within, budget)).budgets for pool in row.pools]
@@ -267,52 +267,52 @@ class ReadModel:
         self, within: Within, by: Sequence[str], since: str, until: str, zone: str, name: str
     ) -> SpendReport:
         """By default this month's spend by model; for a budget, its present window's by its `per`."""
-        async with self._reading() as reading:
-            reading.require_spend()
-            pools = await self._pools(reading, within)
+        async with self._query_context() as context:
+            context.require_spend()
+            pools = await self._pools(context, within)
             budget = _named(pools, name) if name else None
-            span = period(since, until, zone, budget, reading.view.now)
+            span = period(since, until, zone, budget, context.view.now)
             by = by or [budget.per if budget and budget.per else "model"]
-            built = await report.build(pools, by, span, budget, reading.view.now)
-            return SpendReport(**dict(built), view=reading.view)
+            built = await report.build(pools, by, span, budget, context.view.now)
+            return SpendReport(**dict(built), view=context.view)
 
     async def spend_totals(self) -> list[Charge]:
-        async with self._reading() as reading:
-            reading.require_spend()
-            return await spend.totals(reading.store)
+        async with self._query_context() as context:
+            context.require_spend()
+            return await spend.totals(context.store)
 
-    async def _pools(self, reading: _Reading, within: Within, labels: Mapping[str, Within] | None = None) -> Pools:
+    async def _pools(self, context: _QueryContext, within: Within, labels: Mapping[str, Within] | None = None) -> Pools:
         """`labels` are by instance, for a caller who knows which instances matter."""
         if labels is None:
             labels = await self._roster.within(within) if within else {}
-        last_minute = partial(self._last_minute, reading)
+        last_minute = partial(self._last_minute, context)
         return Pools(
-            reading.store, self._history.latest, reading.view.moment, within, labels, self._roster, last_minute
+            context.store, self._history.latest, context.view.moment, within, labels, self._roster, last_minute
         )
 
-    async def _rank(self, reading: _Reading, within: Within, by: str) -> rates.LastMinute:
-        if not await self._last_minute(reading):
+    async def _rank(self, context: _QueryContext, within: Within, by: str) -> rates.LastMinute:
+        if not await self._last_minute(context):
             return rates.LastMinute()
         return await self._recent.rank(within, by)
 
-    async def _last_minute(self, reading: _Reading) -> list[Charge]:
+    async def _last_minute(self, context: _QueryContext) -> list[Charge]:
         """It ends at the view's `as_of`. Later spend has not all arrived, and so rates up to the present would dip."""
-        if not reading.has_spend:
+        if not context.has_spend:
             return []
-        return await self._recent.read(reading.store, reading.view.as_of, self._caught_up_to)
+        return await self._recent.read(context.store, context.view.as_of, self._caught_up_to)
 
     def _freshness(self, progress: Mapping[str, str], now: int) -> Freshness:
         return freshness(progress, now, workers_are_down=bool(self._workers and self._workers.are_down))
 
     @asynccontextmanager
-    async def _reading(self) -> AsyncIterator[_Reading]:
-        """An answer that met a wipe is withheld, as it could pass for an empty fleet."""
+    async def _query_context(self) -> AsyncIterator[_QueryContext]:
+        """If Redis is wiped during a query, its answer is dropped, as it could pass for an empty fleet."""
         async with self._connected() as store:
             await self._roster.ready()
             progress = await store.read_progress()
             if TABLES in progress:
                 view = self._freshness(progress, now_ms())
-                yield _Reading(store, view, self._history.latest, self._roster.online)
+                yield _QueryContext(store, view, self._history.latest, self._roster.online)
                 if await store.redis.hget(store.progress, "build") == progress.get("build"):
                     return
             raise Unavailable("The read model is being rebuilt from Kafka. Guarding goes on. Try again shortly.")
@@ -328,23 +328,15 @@ class ReadModel:
             raise Unavailable(f"Redis cannot be read ({cause}), so nothing can be shown. Guarding goes on.") from None
 
 
-async def _one(reading: _Reading, name: str, within: Within) -> SessionRow:
-    for row in await reading.rows([await sessions.find(reading.store, name, within)]):
+async def _one(context: _QueryContext, name: str, within: Within) -> SessionRow:
+    for row in await context.rows([await sessions.find(context.store, name, within)]):
         return row
     raise NotFound(f"The session {name!r} has just expired.")
 
 
-async def _page(reading: _Reading, query: Query) -> SessionPage:
-    view = reading.view
-    found = await sessions.select(reading.store, query, reading.online, view.as_of)
-    return SessionPage(
-        view=view,
-        counts=found.counts,
-        bypassed=found.bypassed,
-        offline=found.offline,
-        total=found.total,
-        sessions=await reading.rows(found.keys),
-    )
+async def _page(context: _QueryContext, query: Query) -> SessionPage:
+    keys, counts = await sessions.select(context.store, query, context.online, context.view.as_of)
+    return SessionPage(**dict(counts), view=context.view, sessions=await context.rows(keys))
 
 
 def _named(pools: Pools, name: str) -> Budget:

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from goalguard.clock import now_ms
 from goalguard.kafka.connection import consuming
 from goalguard.settings import Settings
-from goalguard.views.projector import Look, Projector
+from goalguard.views.projector import Ends, Projector
 from goalguard.views.store import Store
 from goalguard.views.writer_lock import WriterLock, heed_cancellation
 
@@ -27,8 +27,8 @@ async def pace(settings: Settings, store: Store, lock: WriterLock, lanes: Sequen
     watched_until = time.monotonic() + WATCHED_S
     async with consuming(settings, isolation_level="read_committed") as consumer:
         while True:
-            look = Look(now_ms(), await consumer.end_offsets(partitions))
-            notes = {field: value for lane in lanes for field, value in lane.offer(look).items()}
+            target = Ends(now_ms(), await consumer.end_offsets(partitions))
+            notes = {field: value for lane in lanes for field, value in lane.offer(target).items()}
             async with lock.write() as pipe:  # even with no notes, as this renews the lock
                 if notes:
                     pipe.hset(store.progress, mapping=notes)

@@ -1,4 +1,4 @@
-"""The ledger's pools. Redis keeps each one's head row; where it stands is worked out by the ledger's own function."""
+"""The ledger's pools. Redis keeps each one's head row; its balance is worked out by the ledger's own function."""
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -94,8 +94,8 @@ async def write(history: History, store: Store, pipe: Any, records: Sequence[Rec
             pipe.hdel(rows, key)
             pipe.zrem(order, key)
         for head in parsed([record], load_totals):
-            stands = balance_of(head, history.latest, head.now)
-            fullness = min(stands.percent, _PERCENTS - 1) if stands else 0
+            balance = balance_of(head, history.latest, head.now)
+            fullness = min(balance.percent, _PERCENTS - 1) if balance else 0
             pipe.hset(rows, key, record.value)
             pipe.zadd(order, {key: head.window[0] // MINUTE * _PERCENTS + fullness})
 
@@ -174,7 +174,7 @@ class Pools:
         estimated = await self._estimated(budget) if heads else {}
         found = (balance_of(heads.get(key) or PoolTotals(key), self.control, self.now) for key in keys)
         rates = await self._hourly_rates(budget)
-        return [self._row(stands, estimated, rates, series) for stands in found if stands]
+        return [self._row(balance, estimated, rates, series) for balance in found if balance]
 
     async def _hourly_rates(self, budget: Budget) -> dict[str, Amount]:
         """By pool. Sessions that have just been halted will spend no more, whatever they did before."""
@@ -200,34 +200,34 @@ class Pools:
         return sums
 
     def _row(
-        self, stands: Balance, estimated: Mapping[str, Amount], rates: Mapping[str, Amount], series: bool
+        self, balance: Balance, estimated: Mapping[str, Amount], rates: Mapping[str, Amount], series: bool
     ) -> PoolRow:
-        head, budget = stands.totals, stands.budget
+        head, budget = balance.totals, balance.budget
         corrections = [
             (min(c.at, self.now), c.amount)
-            for c in self.control.corrections_of(head.key, stands.starts_at, stands.resets_at)
+            for c in self.control.corrections_of(head.key, balance.starts_at, balance.resets_at)
         ]
-        empty, rate = is_spent(stands, refusing=head.waiting > 0), rates.get(head.key, NOTHING)
-        grants = self.control.grants_of(head.key, stands.now)
+        empty, rate = is_spent(balance, refusing=head.waiting > 0), rates.get(head.key, NOTHING)
+        grants = self.control.grants_of(head.key, balance.now)
         return PoolRow(
             key=head.key,
             budget=budget.name,
             scope=head.key.partition("/")[2],
-            state="spent" if empty else "low" if stands.percent >= LOW_PERCENT else "ok",
+            state="spent" if empty else "low" if balance.percent >= LOW_PERCENT else "ok",
             dry_run=budget.dry_run,
-            percent=stands.percent,
-            spent=Sum.of(stands.spent),
-            held=Sum.of(stands.leased),
-            limit=Limit.of(budget, stands.limit),
-            granted=Sum.of(stands.granted),
+            percent=balance.percent,
+            spent=Sum.of(balance.spent),
+            held=Sum.of(balance.leased),
+            limit=Limit.of(budget, balance.limit),
+            granted=Sum.of(balance.granted),
             corrected=Sum.of(sum((amount for _, amount in corrections), NOTHING)),
             estimated=Sum.of(estimated.get(head.key, NOTHING)),
             hourly_rate=Sum.of(rate),
             waiting=0 if budget.dry_run else head.waiting,
-            starts_at=stands.starts_at,
-            resets_at=stands.resets_at,
-            runs_out_at=stands.now if empty else runs_out_at(stands, rate, grants),
-            series=_series(stands, corrections) if series else None,
+            starts_at=balance.starts_at,
+            resets_at=balance.resets_at,
+            runs_out_at=balance.now if empty else runs_out_at(balance, rate, grants),
+            series=_series(balance, corrections) if series else None,
         )
 
 
@@ -248,16 +248,16 @@ def _belongs(key: str, budget: Budget) -> bool:
     return name == budget.name and bool(scope) == bool(budget.per)
 
 
-def _series(stands: Balance, corrections: list[tuple[int, Amount]]) -> list[Point]:
+def _series(balance: Balance, corrections: list[tuple[int, Amount]]) -> list[Point]:
     """What had been spent by each time. The ledger books by quarter of an hour."""
     steps = list(corrections)
-    for start, amount in stands.totals.spend.items():
-        if stands.starts_at <= start < stands.resets_at:
-            end = min([start + QUARTER, stands.now, *(at for at, _ in corrections if at >= start)])
+    for start, amount in balance.totals.spend.items():
+        if balance.starts_at <= start < balance.resets_at:
+            end = min([start + QUARTER, balance.now, *(at for at, _ in corrections if at >= start)])
             steps += [(min(start, end), NOTHING), (end, amount)]
-    totals, total = {stands.starts_at: NOTHING}, NOTHING
+    totals, total = {balance.starts_at: NOTHING}, NOTHING
     for at, amount in sorted(steps, key=lambda step: step[0]):
         total += amount
         totals[at] = total.at_least(NOTHING)
-    totals[stands.now] = stands.spent
+    totals[balance.now] = balance.spent
     return [Point(at=at, tokens=spent.tokens, usd=to_usd(spent.picos)) for at, spent in totals.items()]

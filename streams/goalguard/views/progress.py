@@ -11,7 +11,7 @@ SNAPSHOT_WAIT_MS = 4_000
 MAX_CHECKPOINTS = 600
 
 # Each is the time up to which a lane has read all of its topics. It is absent until the lane first catches up.
-TABLES, SPEND, TRAIL = LANES = ("tables", "spend", "trail")
+TABLES, SPEND, TIMELINES = LANES = ("tables", "spend", "trail")
 GUARD = "guard"  # the time up to which the sessions table has applied every event
 
 
@@ -47,7 +47,7 @@ def freshness(progress: Mapping[str, str], now: int, *, workers_are_down: bool =
     view = Freshness(state=state, now=now, as_of=as_of, message=message)
     if SPEND not in progress:
         view.loading += ("spend", "alerts")
-    if TRAIL not in progress:
+    if TIMELINES not in progress:
         view.loading += ("timelines",)
     return view
 
@@ -80,5 +80,5 @@ class Backlog:
 
     def _behind(self, ends: dict[int, int]) -> list[int]:
         """For each partition that has not come so far, the time of the last event applied."""
-        stands = ((end, *map(int, self.applied.get(f"applied:{p}", "0 0").split())) for p, end in ends.items())
-        return [timestamp for end, offset, timestamp in stands if offset < end]
+        positions = ((end, *map(int, self.applied.get(f"applied:{p}", "0 0").split())) for p, end in ends.items())
+        return [timestamp for end, offset, timestamp in positions if offset < end]

@@ -77,7 +77,7 @@ class LastMinute:
 
 
 class Recent:
-    """What each session spent in the last minute. Most pages need it, so one reading serves all for a moment."""
+    """What each session spent in the last minute. Most pages need it, so it is cached for a moment."""
 
     def __init__(self) -> None:
         self._until = 0

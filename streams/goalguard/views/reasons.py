@@ -47,7 +47,7 @@ def reason(row: SessionRow, decisions: Sequence[Decision], pools: Sequence[PoolR
 def _cause(
     row: SessionRow, last: Decision | None, pools: Sequence[PoolRow], control: Control
 ) -> tuple[str | None, bool]:
-    """What has become of the cause of the stop, and whether it has ended. None if the decision's words still hold."""
+    """What has become of the cause of the stop, and whether it has ended. None if the decision is still true."""
     if row.code == HALT_RELEASED:
         return "The halt that stopped it has been released.", True
     if row.code == "halted" and (halt := control.terms(row.instance, row.labels).halt):

@@ -2,7 +2,7 @@
 
 Each gateway keeps this in memory, from the instances topic, so that a halt is previewed and confirmed without Redis.
 A gateway writes a host's record only when something about it changes. Its own heartbeat, one record every few
-seconds, vouches for all its hosts, and they count as offline once that stops.
+seconds, shows that its hosts are still connected, and they count as offline once that stops.
 
 For each label there is a list of its members, kept in the order in which they are shown. So counts and pages cost
 the same in any fleet, and a halt reads only the team that it names.
@@ -220,7 +220,7 @@ class Roster:
             await self._drop_silent_gateways(before)
 
     async def _drop_silent_gateways(self, now: int) -> None:
-        """A gateway that was killed wrote no farewells. One that was only cut off writes its hosts' records again."""
+        """A killed gateway never records that its hosts left. One that was only cut off writes their records again."""
         silent = {run: at for run, at in self._heard.items() if at + _silent_ms(run) < now}
         if not silent:
             return
@@ -324,7 +324,7 @@ def _indexed_under(member: Member) -> list[tuple[str, str] | None]:
 
 
 def _run_of(presence: Presence) -> str:
-    """A record from 0.2 has to vouch for itself, so it counts as a run of its own."""
+    """A gateway of 0.2 has no heartbeat, so each of its records counts as a run of its own."""
     return presence.run or presence.key
 
 

@@ -24,12 +24,12 @@ from goalguard_schemas.wire import CONTACT_MS, HEARTBEAT_MS, QUIET_BUSY_MS, QUIE
 MAX_CANDIDATES = 10
 SILENT_MS = CONTACT_MS + HEARTBEAT_MS
 # The states in which a connector sends heartbeats, with the longest time that the guard lets it stay quiet.
-BEATING = {"running": QUIET_BUSY_MS, "waiting": QUIET_MS}
+MAX_QUIET_MS = {"running": QUIET_BUSY_MS, "waiting": QUIET_MS}
 BYPASSED = "completion-bypassed"
 
-# Each shelf is a range of scores in one sorted set, in the order in which an operator wants to see them.
+# Each state has a range of scores in one sorted set, in the order in which an operator wants to see them.
 StateFilter = Literal["blocked", "failed", "waiting", "paused", "running", "idle", "bypassed", "complete", "ended"]
-SHELVES: tuple[StateFilter, ...] = get_args(StateFilter)
+STATE_ORDER: tuple[StateFilter, ...] = get_args(StateFilter)
 _SPAN = 10**14
 SessionSort = Literal["cost", "tokens", "rounds", "heard"]  # the largest, or the latest, first
 
@@ -74,13 +74,11 @@ class Query:
     sort: SessionSort | None = None
 
 
-@dataclass(frozen=True)
-class Selection:
+class Counts(Model):
     counts: dict[str, int]  # by state, whatever state was asked for
-    bypassed: int
-    offline: int
+    bypassed: int  # complete, but not through the completion gate
+    offline: int  # running or waiting when last heard from
     total: int
-    keys: list[str]
 
 
 async def write(feed: ControlFeed, store: Store, pipe: Any, records: Sequence[Record]) -> None:
@@ -102,7 +100,7 @@ async def write(feed: ControlFeed, store: Store, pipe: Any, records: Sequence[Re
         pipe.hset(store.session_texts, mapping={row.key: _text(row) for row, _ in rows})
         for sort, figure in _FIGURES.items():
             pipe.zadd(store.key("sessions-by", sort), {row.key: figure(row) for row, _ in rows})
-    if beating := {row.key: row.seen + BEATING[row.state] for row, _ in rows if row.state in BEATING}:
+    if beating := {row.key: row.seen + MAX_QUIET_MS[row.state] for row, _ in rows if row.state in MAX_QUIET_MS}:
         pipe.zadd(store.session_heard, beating)
     if still := changed.keys() - beating.keys():
         pipe.zrem(store.session_heard, *still)
@@ -113,8 +111,8 @@ async def write(feed: ControlFeed, store: Store, pipe: Any, records: Sequence[Re
             pipe.zrem(ranking, *gone)
 
 
-def _row(case: RuleContext) -> SessionRow:
-    session, status, report = case.session, describe(case), case.session.report
+def _row(context: RuleContext) -> SessionRow:
+    session, status, report = context.session, describe(context), context.session.report
     return SessionRow(
         key=session.key,
         instance=session.instance,
@@ -133,7 +131,7 @@ def _row(case: RuleContext) -> SessionRow:
         children=report.children,
         runs=status.runs,
         limits=tuple(gauge for gauge in status.gauges if gauge.resets_at is None),
-        pools=tuple(case.pools),
+        pools=tuple(context.pools),
         order=session.order,
     )
 
@@ -145,8 +143,8 @@ def _text(row: SessionRow) -> str:
 
 def _score(row: SessionRow, epoch: int) -> int:
     """The oldest wait first, and otherwise the newest session, so that rows keep their places on a live page."""
-    shelf = SHELVES.index("bypassed" if row.code == BYPASSED and row.state == "complete" else row.state)
-    return shelf * _SPAN + (row.wait.since if row.wait and row.state == "waiting" else _SPAN - 1 - epoch)
+    rank = STATE_ORDER.index("bypassed" if row.code == BYPASSED and row.state == "complete" else row.state)
+    return rank * _SPAN + (row.wait.since if row.wait and row.state == "waiting" else _SPAN - 1 - epoch)
 
 
 async def _index(store: Store, pipe: Any, wanted: dict[str, list[str]]) -> None:
@@ -190,7 +188,7 @@ async def _starting_with(store: Store, text: str, kinds: str) -> set[str]:
 
 async def select(
     store: Store, query: Query, online: Collection[str], as_of: int, among: set[str] | None = None
-) -> Selection:
+) -> tuple[list[str], Counts]:
     """One page of keys, and the counts. `among` narrows it to some sessions."""
     pipe = store.redis.pipeline()
     found, ordered, beating, ranked = scratch = [store.key("scratch", number) for number in range(4)]
@@ -217,14 +215,14 @@ async def select(
     pipe.zcount(order, *_scores(query.state))
     pipe.zcount(heard, 0, as_of - SILENT_MS)
     pipe.zrangebyscore(heard, f"({as_of - SILENT_MS}", "+inf")
-    for each in SHELVES:
+    for each in STATE_ORDER:
         pipe.zcount(order, *_scores(each))
     pipe.unlink(*scratch)
     keys, total, silent, others, *sizes = (await pipe.execute())[first:-1]
     offline = silent + sum(key.partition("/")[0] not in online for key in others)
-    counts: dict[str, int] = dict(zip(SHELVES, sizes, strict=True))
+    counts: dict[str, int] = dict(zip(STATE_ORDER, sizes, strict=True))
     bypassed = counts.pop("bypassed")
-    return Selection(counts, bypassed, offline, total, keys)
+    return keys, Counts(counts=counts, bypassed=bypassed, offline=offline, total=total)
 
 
 async def _labels_in_use(store: Store, query: Query) -> set[str]:
@@ -237,16 +235,16 @@ async def _labels_in_use(store: Store, query: Query) -> set[str]:
     return {label for label, sessions in zip(labels, await pipe.execute(), strict=False) if sessions}
 
 
-def _scores(shelf: StateFilter | None) -> tuple[int, int]:
-    if shelf is None:
-        return 0, len(SHELVES) * _SPAN
-    first = SHELVES.index("bypassed" if shelf == "complete" else shelf)
-    return first * _SPAN, (SHELVES.index(shelf) + 1) * _SPAN - 1
+def _scores(state: StateFilter | None) -> tuple[int, int]:
+    if state is None:
+        return 0, len(STATE_ORDER) * _SPAN
+    first = STATE_ORDER.index("bypassed" if state == "complete" else state)
+    return first * _SPAN, (STATE_ORDER.index(state) + 1) * _SPAN - 1
 
 
 async def read(store: Store, keys: Sequence[str], online: Collection[str], as_of: int) -> AsyncIterator[SessionRow]:
     async for row in store.rows(store.sessions, keys, SessionRow.model_validate_json):
-        silent = row.state in BEATING and row.seen + BEATING[row.state] <= as_of - SILENT_MS
+        silent = row.state in MAX_QUIET_MS and row.seen + MAX_QUIET_MS[row.state] <= as_of - SILENT_MS
         row.online = row.online and row.instance in online and not silent
         yield row
 
@@ -257,11 +255,11 @@ async def find(store: Store, name: str, within: Mapping[str, str]) -> str:
     for text, kinds in ((f"{name}/", "s"), (f"{name}/", "k"), (name, "ks")) if name else ():
         if not (among := await _starting_with(store, text, kinds)):
             continue
-        found = await select(store, Query(within, limit=MAX_CANDIDATES), set(), 0, among)
+        keys, found = await select(store, Query(within, limit=MAX_CANDIDATES), set(), 0, among)
         if found.total == 1:
-            return found.keys[0]
+            return keys[0]
         if found.total:
-            lines = [f"  {r.key}  {r.state} {r.code or ''}".rstrip() async for r in read(store, found.keys, set(), 0)]
+            lines = [f"  {r.key}  {r.state} {r.code or ''}".rstrip() async for r in read(store, keys, set(), 0)]
             more = [f"  and {found.total - len(lines):,} more"] if found.total > len(lines) else []
             raise Ambiguous("\n".join([f"{name!r} names {found.total:,} sessions. Give one of these:", *lines, *more]))
     raise NotFound(f"No session has a key or id that starts with {name!r}. `goalguard status` lists them.")

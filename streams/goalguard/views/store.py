@@ -43,7 +43,7 @@ class Store:
             raise UserError(BAD_URL) from None
         self.prefix = f"{settings.prefix}:"
         self.metric_labels = settings.metric_labels.split()
-        self.lease = self.key("lease")  # the id of the active view agent
+        self.lock = self.key("lease")  # the id of the active view agent
         self.progress = self.key("progress")  # hash: offsets, and how far in time each lane has read
         self.wanted = self.key("wanted")  # sorted set: has a member once someone has read, until the agent takes it
         self.sessions = self.key("sessions")  # hash: session key -> row

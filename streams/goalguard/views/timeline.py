@@ -1,4 +1,4 @@
-"""Tells a session's marks as a timeline. Reports state levels, so what happened is the difference between two."""
+"""Turns a session's stored records into a timeline. Reports give totals, so an event is the difference between two."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby

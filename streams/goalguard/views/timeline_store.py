@@ -1,4 +1,4 @@
-"""Keeps what a session's timeline is told from: its decisions, orders, and the reports that changed something.
+"""Stores what a session's timeline is made from: its decisions, orders, and the reports that changed something.
 
 Marks are members of sorted sets, so a record that is read twice leaves one mark.
 """

@@ -13,7 +13,7 @@ from goalguard.views.progress import TABLES
 from goalguard.views.store import SCAN_ROWS, Store
 from goalguard_schemas.topics import SESSIONS_TABLE
 
-LEASE_MS = 8_000  # an agent that cannot reach Kafka writes nothing, and so gives way to one that can
+LOCK_MS = 8_000  # an agent that cannot reach Kafka writes nothing, and so gives way to one that can
 RETRY_S = 1
 # Kafka drops tombstones after a time, and an agent that missed one would keep the row.
 MAX_ABSENCE_MS = int(SESSIONS_TABLE.config["delete.retention.ms"]) // 2
@@ -37,10 +37,10 @@ class WriterLock:
         self._turn = asyncio.Lock()
 
     async def acquire(self) -> dict[str, str]:
-        """Waits for the lease, and returns the progress to go on from."""
+        """Waits for the lock, and returns the progress to go on from."""
         store, redis = self._store, self._store.redis
-        while not await redis.set(store.lease, self._id, nx=True, px=LEASE_MS):
-            if await redis.get(store.lease) == self._id:
+        while not await redis.set(store.lock, self._id, nx=True, px=LOCK_MS):
+            if await redis.get(store.lock) == self._id:
                 break
             heed_cancellation()
             await asyncio.sleep(RETRY_S)
@@ -53,18 +53,18 @@ class WriterLock:
 
     async def release(self) -> None:
         async with self.write() as pipe:
-            pipe.delete(self._store.lease)
+            pipe.delete(self._store.lock)
 
     @asynccontextmanager
     async def write(self, *, continuing: bool = True) -> AsyncIterator[Any]:
-        """A transaction that renews the lease, and applies only if it was held throughout."""
+        """A transaction that renews the lock, and applies only if it was held throughout."""
         store = self._store
         async with self._turn, store.redis.pipeline() as pipe:
-            await pipe.watch(store.lease, store.progress)
-            if await pipe.get(store.lease) != self._id or (continuing and not await pipe.exists(store.progress)):
+            await pipe.watch(store.lock, store.progress)
+            if await pipe.get(store.lock) != self._id or (continuing and not await pipe.exists(store.progress)):
                 raise LockLost
             pipe.multi()
-            pipe.pexpire(store.lease, LEASE_MS)
+            pipe.pexpire(store.lock, LOCK_MS)
             yield pipe
             try:
                 await pipe.execute()
@@ -79,7 +79,7 @@ class WriterLock:
         while True:
             cursor, keys = await store.redis.scan(cursor, match=f"{store.prefix}*", count=SCAN_ROWS)
             async with self.write(continuing=False) as pipe:
-                if stale := set(keys) - {store.lease}:
+                if stale := set(keys) - {store.lock}:
                     pipe.unlink(*stale)
                 if not cursor:
                     pipe.hset(store.progress, mapping={"layout": LAYOUT, "build": secrets.token_hex(8)})

@@ -8,5 +8,5 @@ A route that acts does the same four things:
 4. The route reports what came of it, since a recorded action is not yet one that a harness has obeyed.
 
 A route that reads takes live figures from the Redis read model (`read`), or past actions from the control topic, where
-`sight` hides those that hit only other teams.
+`views.sight` hides those that hit only other teams.
 """

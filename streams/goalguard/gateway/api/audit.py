@@ -17,18 +17,19 @@ from goalguard.formats.times import show_span
 from goalguard.formats.words import count, show_amount, show_counts, show_labels, show_reach
 from goalguard.gateway.api import grants, pools
 from goalguard.gateway.api.access import Gateway, Viewer
-from goalguard.gateway.api.bodies import Listing
+from goalguard.gateway.api.bodies import Authored, Listing, VersionQuery
 from goalguard.gateway.api.orders import id_of_whole
 from goalguard.gateway.api.read import Text
-from goalguard.gateway.api.sight import Sight, subject_of
+from goalguard.gateway.api.selection import sight_of
 from goalguard.gateway.services import Services
 from goalguard.ledger.balance import pool_name
 from goalguard.views import search
 from goalguard.views.errors import Unavailable
 from goalguard.views.orders import OrderOutcome
+from goalguard.views.sight import subject_of
 from goalguard.views.slices import slices
 from goalguard_schemas import control as entries
-from goalguard_schemas.base import Model, Time
+from goalguard_schemas.base import Time
 
 router = APIRouter(prefix="/v1")
 
@@ -50,13 +51,10 @@ _SYNONYMS = {"pause": "paused", "resume": "resumed", "block": "blocked"}
 _OUTCOMES = {"done", "refused", "pending"}
 
 
-class AuditRow(Model):
+class AuditRow(Authored):
     version: int
     id: str
     type: str
-    who: str
-    at: int
-    reason: str
     what: str
     session: str | None = None
     outcome: OrderOutcome | None = Field(None, description="Of an order to one goal.")
@@ -73,7 +71,7 @@ async def audit(
     caller: Viewer,
     gateway: Gateway,
     since: Annotated[Time, Query()] = 0,
-    before: Annotated[int | None, Query(ge=1)] = None,
+    before: VersionQuery = None,
     limit: Annotated[int, Query(ge=1, le=MAX_ROWS)] = 100,
     kind: Kind | None = None,
     who: Text = "",
@@ -81,7 +79,7 @@ async def audit(
 ) -> Audit:
     """Lists actions, newest first. For the next page, give the last row's version as `before`."""
     stale = await gateway.journal.refresh()
-    sight = await Sight.of(caller, gateway)
+    sight = await sight_of(caller, gateway)
     name, words = who.strip().casefold(), search.words(q)
     searched: dict[str, OrderOutcome] = {}
     if _OUTCOMES.intersection(words):  # these are in Redis, so only a search for one reads them
@@ -136,13 +134,13 @@ def _labels(entry: entries.Entry | None, gateway: Services) -> Mapping[str, str]
             return gateway.roster.labels(instance) | {"instance": instance}
         case entries.Grant() | entries.Correction():
             name, _, scope = entry.pool.partition("/")
-            budget = gateway.history.at(gateway.journal.version(entry)).budget(name)
+            budget = gateway.history.at(gateway.history.version_of(entry)).budget(name)
             return pools.labels_of(budget, scope, gateway) if budget else {}
-    return _labels(about, gateway) if entry and (about := subject_of(entry, gateway)) else {}
+    return _labels(about, gateway) if entry and (about := subject_of(entry, gateway.history)) else {}
 
 
 async def _outcomes(actions: list[list[entries.Entry]], gateway: Services) -> dict[str, OrderOutcome]:
-    """What came of the orders among these actions, by id. Large orders are left out once the page has its fill."""
+    """What came of the orders among these actions, by id. Large orders are left out once `MAX_OUTCOMES` is reached."""
     wanted: list[tuple[str, str]] = []
     spare = MAX_OUTCOMES
     for parts in actions:
@@ -159,7 +157,7 @@ def _row(parts: list[entries.Entry], outcomes: dict[str, OrderOutcome], gateway:
     """One action. It has several parts only if it is an order to many goals."""
     entry = parts[-1]  # the oldest, so that the next page starts after all of them
     fields = entry.model_dump(include={"id", "type", "who", "at", "reason", "session"})
-    row = AuditRow(**fields, version=gateway.journal.version(entry), what=_what(entry, gateway))
+    row = AuditRow(**fields, version=gateway.history.version_of(entry), what=_what(entry, gateway))
     if not isinstance(entry, entries.OrderGiven):
         return row
     # The entry says only that the order was given. Without its outcome, it would read as if it had been carried out.
@@ -176,11 +174,11 @@ def _row(parts: list[entries.Entry], outcomes: dict[str, OrderOutcome], gateway:
 
 def _what(entry: entries.Entry, gateway: Services) -> str:
     """What was done, as the words that follow the name of who did it. They hold no time of day, and so no zone."""
-    about = subject_of(entry, gateway)
+    about = subject_of(entry, gateway.history)
     target = f", {_name(about)}" if about else ""
     match entry:
         case entries.PolicyApplied():
-            number = gateway.history.at(gateway.journal.version(entry)).policy_version
+            number = gateway.history.at(gateway.history.version_of(entry)).policy_version
             if entry.restores:
                 return f"put policy version {entry.restores} back, as version {number}"
             return f"applied policy version {number}"

@@ -1,9 +1,12 @@
 """What the bodies of operators' actions have in common: a reason, and an id that makes a repeat harmless."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
+from fastapi import Query
 from pydantic import AfterValidator, Field
 
+from goalguard.auth import Caller
+from goalguard.clock import now_ms
 from goalguard.errors import UserError
 from goalguard.formats.words import CONTROLS
 from goalguard.gateway.kafka.control_log import new_id
@@ -37,6 +40,17 @@ def _lifetime(ms: int) -> int:
 Reason = Annotated[str, Field(max_length=MAX_REASON_CHARS), AfterValidator(one_line)]
 WaitMs = Annotated[int, Field(ge=0, le=MAX_WAIT_MS)]
 Lifetime = Annotated[int, AfterValidator(_lifetime)]
+WaitQuery = Annotated[int, Query(alias="waitMs", ge=0, le=MAX_WAIT_MS)]
+AllQuery = Annotated[bool, Query(alias="all")]
+VersionQuery = Annotated[int | None, Query(ge=1)]
+
+
+class Authored(Model):
+    """Who did something, when and why."""
+
+    who: str
+    at: int
+    reason: str
 
 
 class Listing(Model):
@@ -54,3 +68,7 @@ class Action(Model):
     def entry_id(self, kind: str) -> str:
         """The id of the control entry: the caller's own, or else a new one that starts with `kind`."""
         return self.id or new_id(kind)
+
+    def audited(self, kind: str, caller: Caller) -> dict[str, Any]:
+        """The fields that every control entry has."""
+        return {"id": self.entry_id(kind), "who": caller.who, "at": now_ms(), "reason": self.reason}

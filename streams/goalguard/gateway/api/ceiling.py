@@ -25,15 +25,14 @@ E = TypeVar("E", Grant, Correction)
 
 
 async def append(entry: E, budget: Budget, caller: Caller, gateway: Services) -> E:
-    """Records a grant or correction, unless it is a lead's and would pass the ceiling. Returns the one that stands."""
+    """Records a grant or correction, unless it is a lead's and would pass the ceiling. Returns the recorded one."""
     # These depend on when the request arrives, so they differ in a repeat of the same request.
     may_differ = ("expires", "within", "ceiling")
-    if caller.role == "admin":
-        return await gateway.journal.append(entry, may_differ=may_differ)
-    entry.ceiling = _ceiling(budget, entry.at)
     history = gateway.history
+    if caller.role != "admin":
+        entry.ceiling = _ceiling(budget, entry.at)
     if entry.id not in history.entries and not history.latest.passes_ceiling(entry):
-        # If another lead has taken the room meanwhile, the entry is written but void, and nothing stands under its id.
+        # If another lead has taken the room meanwhile, the entry is written but void, and no entry has its id.
         with suppress(Conflict):
             return await gateway.journal.append(entry, may_differ=may_differ)
     if entry.id in history.entries:  # a repeat, which adds nothing, or another action's id, which is refused

@@ -39,7 +39,7 @@ class Effect(Model):
 
 
 async def effect_on(key: str, done: str, caller: Caller, gateway: Services) -> Effect:
-    """Where the pool with that key stands. The change is already recorded, so a failure here is only a note."""
+    """The pool's present figures. The change is already recorded, so a failure here is only a note."""
     try:
         async with asyncio.timeout(WAIT_S):
             effect = await _effect(key, caller, gateway)

@@ -8,7 +8,7 @@ from decimal import Decimal
 from itertools import islice
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, HTTPException, Query
+from fastapi import APIRouter, HTTPException
 from pydantic import Field, StringConstraints, model_validator
 
 from goalguard.auth import Caller
@@ -17,9 +17,9 @@ from goalguard.formats import quantities
 from goalguard.formats.words import show_amount
 from goalguard.gateway.api import ceiling, pools
 from goalguard.gateway.api.access import Gateway, Operator, Viewer
-from goalguard.gateway.api.bodies import Action, Lifetime, Listing
+from goalguard.gateway.api.bodies import Action, AllQuery, Authored, Lifetime, Listing
 from goalguard.gateway.api.effect import Effect, amount_of, effect_on
-from goalguard.gateway.api.sight import Sight
+from goalguard.gateway.api.selection import sight_of
 from goalguard.gateway.api.undoing import undo
 from goalguard.gateway.kafka.control_log import Conflict
 from goalguard.gateway.services import Services
@@ -94,7 +94,7 @@ class NewGrant(OnPool, Terms):
         return made + self.for_ms if self.for_ms else bounds(budget.window, budget.time_zone, made)[1]
 
 
-class Change(Model):
+class Change(Authored):
     """A grant, correction or request as the API shows it."""
 
     id: str
@@ -104,9 +104,6 @@ class Change(Model):
     usd: str
     amount: str  # those two in words
     pool_name: str
-    who: str
-    at: int
-    reason: str
 
 
 class GrantRow(Change):
@@ -131,10 +128,10 @@ class Corrected(Effect):
 
 
 @router.get("/grants")
-async def listing(caller: Viewer, gateway: Gateway, everything: Annotated[bool, Query(alias="all")] = False) -> Grants:
+async def listing(caller: Viewer, gateway: Gateway, everything: AllQuery = False) -> Grants:
     """Lists the grants in force, newest first, or with `all` the past ones too."""
     stale = await gateway.journal.refresh()
-    sight = await Sight.of(caller, gateway)
+    sight = await sight_of(caller, gateway)
     now, undone = now_ms(), gateway.history.undone
     wanted = (
         g for g in gateway.journal.all(Grant) if everything or (g.expires > now and (GrantRevoked, g.id) not in undone)
@@ -166,12 +163,8 @@ async def make(body: NewGrant, budget: Budget, pool: str, caller: Caller, gatewa
     amount = body.amount(budget)
     if amount.tokens < 0 or amount.picos < 0:
         raise HTTPException(400, "A grant adds to a budget. To lower one, change the policy.")
-    now = now_ms()
-    repeated = body.id in gateway.history.entries
-    expires = body.expires(budget, now)
-    entry = Grant(
-        id=body.entry_id("grant"), who=caller.who, at=now, reason=body.reason, pool=pool, amount=amount, expires=expires
-    )
+    repeated, audited = body.id in gateway.history.entries, body.audited("grant", caller)
+    entry = Grant(**audited, pool=pool, amount=amount, expires=body.expires(budget, audited["at"]))
     entry = await ceiling.append(entry, budget, caller, gateway)
     # A repeat expires when the first did, so its lifetime is compared here and not its end.
     if entry.expires != body.expires(budget, entry.at):
@@ -197,14 +190,13 @@ def describe(grant: Grant) -> str:
 async def revoke(grant_id: str, body: Action, caller: Operator, gateway: Gateway) -> Granted:
     """Ends a grant early. What was spent under it stays spent."""
     await gateway.journal.catch_up()
-    entry = gateway.journal.find(grant_id, Grant)
-    if entry is None or not (await Sight.of(caller, gateway)).sees(entry):
+    entry = gateway.history.find(grant_id, Grant)
+    if entry is None or not (await sight_of(caller, gateway)).sees(entry):
         raise HTTPException(404, "No grant has that id. `goalguard grants` lists them.")
     # If the budget has left the policy, the pool is nobody's, and whoever sees the grant may tidy it away.
     if gateway.history.latest.budget(entry.pool.partition("/")[0]):
         pools.require_owned(entry.pool, caller, gateway)
-    audited = {"id": body.entry_id("revocation"), "who": caller.who, "at": now_ms(), "reason": body.reason}
-    already = await undo(GrantRevoked(**audited, grant=entry.id), gateway)
+    already = await undo(GrantRevoked(**body.audited("revocation", caller), grant=entry.id), gateway)
     done = already or f"Revoked {entry.id}, {show_amount(entry.amount)} to {pool_name(entry.pool)}."
     effect = await effect_on(entry.pool, done, caller, gateway)
     return Granted(**dict(effect), grant=_row(entry, gateway), repeated=bool(already))
@@ -220,10 +212,8 @@ async def correct(body: OnPool, caller: Operator, gateway: Gateway) -> Corrected
     repeated = body.id in gateway.history.entries
     if not repeated:
         await _check_spent(budget, pool, amount, gateway)
-    now = now_ms()
-    entry = Correction(
-        id=body.entry_id("correction"), who=caller.who, at=now, reason=body.reason, pool=pool, amount=amount, within=now
-    )
+    audited = body.audited("correction", caller)
+    entry = Correction(**audited, pool=pool, amount=amount, within=audited["at"])
     entry = await ceiling.append(entry, budget, caller, gateway)
     what = f"the spend of {pool_name(pool)} by {show_amount(amount)} ({entry.id})"
     done = f"{entry.who} already corrected {what}. Nothing was changed." if repeated else f"Corrected {what}."

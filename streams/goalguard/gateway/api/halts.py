@@ -1,4 +1,4 @@
-"""Halts: standing stops of every instance with given labels, including those that connect later.
+"""Halts, which stop every instance with given labels, including those that connect later.
 
 A halt is one control entry. Each gateway then asks its connectors to report, and a connector confirms the control
 version once all its sessions have obeyed. The roster collects those confirmations from Kafka. So a halt can be made,
@@ -7,20 +7,16 @@ followed and released while Redis is down, which is when it may be needed most.
 
 import asyncio
 from contextlib import suppress
-from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Query
+from fastapi import APIRouter, HTTPException
 
 from goalguard.auth import Caller
-from goalguard.clock import now_ms
 from goalguard.formats.words import count, show_reach, some_of
 from goalguard.gateway.api.access import Gateway, Operator, Viewer
-from goalguard.gateway.api.bodies import Action, WaitMs
-from goalguard.gateway.api.selection import TypedLabels, no_match, within
-from goalguard.gateway.api.sight import Sight
+from goalguard.gateway.api.bodies import Action, Authored, WaitMs, WaitQuery
+from goalguard.gateway.api.selection import TypedLabels, no_match, sight_of, within
 from goalguard.gateway.api.undoing import undo
 from goalguard.gateway.kafka import data_loss
-from goalguard.gateway.limits import MAX_WAIT_MS
 from goalguard.gateway.services import Services
 from goalguard.views.errors import Unavailable
 from goalguard_schemas.base import MAX_LABELS, Labels, Model
@@ -48,12 +44,9 @@ class Preview(Model):
     message: str
 
 
-class HaltRow(Model):
+class HaltRow(Authored):
     id: str
     labels: Labels
-    who: str
-    at: int
-    reason: str
     standing: bool
 
 
@@ -80,8 +73,8 @@ class Released(Model):
 
 @router.get("")
 async def listing(caller: Viewer, gateway: Gateway) -> dict[str, list[HaltProgress] | str]:
-    """Lists the halts that stand and have hit the caller's instances."""
-    sight = await Sight.of(caller, gateway)
+    """Lists the halts that are in force and have hit the caller's instances."""
+    sight = await sight_of(caller, gateway)
     halts = [halt for halt in gateway.history.latest.halts if sight.sees(halt)]
     progress = [await _progress(halt, caller, gateway, 0) for halt in halts]
     if lost := data_loss.notice(gateway.history):  # so halts may be missing from the list
@@ -112,10 +105,9 @@ async def preview(body: Target, caller: Operator, gateway: Gateway) -> Preview:
 
 @router.post("")
 async def halt(body: NewHalt, caller: Operator, gateway: Gateway) -> HaltProgress:
-    """Makes a halt. One that matches nothing still stands, since it binds instances that connect later."""
+    """Makes a halt. One that matches nothing is still recorded, since it binds instances that connect later."""
     labels = _narrowed(body.labels, caller)
-    entry = Halt(id=body.entry_id("halt"), who=caller.who, at=now_ms(), reason=body.reason, labels=labels)
-    entry.by_admin = caller.role == "admin"
+    entry = Halt(**body.audited("halt", caller), labels=labels, by_admin=caller.role == "admin")
     made = await _progress(await gateway.journal.append(entry, may_differ=("by_admin",)), caller, gateway, body.wait_ms)
     if not made.matched and made.halt.standing:
         made.warning = await no_match(labels, caller, gateway)
@@ -127,12 +119,7 @@ async def halt(body: NewHalt, caller: Operator, gateway: Gateway) -> HaltProgres
 
 
 @router.get("/{halt_id}")
-async def progress(
-    halt_id: str,
-    caller: Viewer,
-    gateway: Gateway,
-    wait_ms: Annotated[int, Query(alias="waitMs", ge=0, le=MAX_WAIT_MS)] = 0,
-) -> HaltProgress:
+async def progress(halt_id: str, caller: Viewer, gateway: Gateway, wait_ms: WaitQuery = 0) -> HaltProgress:
     """Says who has confirmed a halt, after waiting up to `waitMs` for the rest."""
     return await _progress(await _find(halt_id, caller, gateway), caller, gateway, wait_ms)
 
@@ -144,10 +131,9 @@ async def release(halt_id: str, body: Action, caller: Operator, gateway: Gateway
     halt = await _find(halt_id, caller, gateway)
     if not _may_release(halt, caller):
         raise HTTPException(403, f"{halt.who} made this halt, and only an admin may release it.")
-    entry = Release(id=body.entry_id("release"), who=caller.who, at=now_ms(), reason=body.reason, halt=halt.id)
-    already = await undo(entry, gateway)
+    already = await undo(Release(**body.audited("release", caller), halt=halt.id), gateway)
     members = await gateway.roster.members(halt.labels)
-    sight = await Sight.of(caller, gateway)
+    sight = await sight_of(caller, gateway)
     others = [
         other
         for other in filter(sight.sees, gateway.history.latest.halts)
@@ -177,15 +163,15 @@ async def _find(halt_id: str, caller: Caller, gateway: Services) -> Halt:
     """The halt with that id. One that the caller may not see is answered as if it did not exist."""
     if halt_id not in gateway.history.entries:
         await gateway.journal.catch_up()
-    halt = gateway.journal.find(halt_id, Halt)
-    if halt is None or not (await Sight.of(caller, gateway)).sees(halt):
+    halt = gateway.history.find(halt_id, Halt)
+    if halt is None or not (await sight_of(caller, gateway)).sees(halt):
         raise HTTPException(404, "No halt has that id. `goalguard halts` lists them.")
     return halt
 
 
 async def _progress(halt: Halt, caller: Caller, gateway: Services, wait_ms: int) -> HaltProgress:
     """Counts only the caller's own instances, even under a halt of the whole fleet."""
-    version = gateway.journal.version(halt)
+    version = gateway.history.version_of(halt)
     members = await gateway.roster.until_synced(halt.labels | caller.labels, version, wait_ms)
     unconfirmed = [member for member in members if member.synced < version]
     row = _row(halt, gateway)
@@ -213,5 +199,5 @@ async def _progress(halt: Halt, caller: Caller, gateway: Services, wait_ms: int)
 
 
 def _row(halt: Halt, gateway: Services) -> HaltRow:
-    standing = halt in gateway.history.latest.halts
-    return HaltRow(id=halt.id, labels=halt.labels, who=halt.who, at=halt.at, reason=halt.reason, standing=standing)
+    in_force = halt in gateway.history.latest.halts
+    return HaltRow(id=halt.id, labels=halt.labels, who=halt.who, at=halt.at, reason=halt.reason, standing=in_force)

@@ -33,7 +33,7 @@ async def readiness(gateway: Gateway) -> dict[str, str]:
 
 @router.post("/v1/probe")
 async def probe(_: Viewer, gateway: Gateway) -> Result:
-    """Runs a fresh probe, with more patience, for `goalguard doctor`."""
+    """Runs a new probe, with a longer timeout, for `goalguard doctor`."""
     return await gateway.probe.run(DOCTOR_WAIT_S)
 
 

@@ -17,7 +17,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, HTTPException, Query
+from fastapi import APIRouter, HTTPException
 from pydantic import Field
 
 from goalguard.auth import Caller
@@ -25,10 +25,8 @@ from goalguard.clock import now_ms
 from goalguard.control import UNLABELLED
 from goalguard.formats.words import CONTROLS, count, show_counts, show_figure, show_labels, some_of
 from goalguard.gateway.api.access import Gateway, Operator, Viewer
-from goalguard.gateway.api.bodies import Action, WaitMs
-from goalguard.gateway.api.selection import no_match, within
-from goalguard.gateway.api.sight import Sight
-from goalguard.gateway.limits import MAX_WAIT_MS
+from goalguard.gateway.api.bodies import Action, WaitMs, WaitQuery
+from goalguard.gateway.api.selection import no_match, sight_of, within
 from goalguard.gateway.services import Services
 from goalguard.guard.rules import LIMITS
 from goalguard.views.documents import Document
@@ -200,15 +198,10 @@ async def order_many(body: NewOrders, caller: Operator, gateway: Gateway) -> Out
 
 
 @router.get("/{order_id}")
-async def progress(
-    order_id: str,
-    caller: Viewer,
-    gateway: Gateway,
-    wait_ms: Annotated[int, Query(alias="waitMs", ge=0, le=MAX_WAIT_MS)] = 0,
-) -> Outcomes:
+async def progress(order_id: str, caller: Viewer, gateway: Gateway, wait_ms: WaitQuery = 0) -> Outcomes:
     """Says what has come of one order, or of all that an order to many goals gave."""
     await gateway.journal.refresh()
-    sight = await Sight.of(caller, gateway)
+    sight = await sight_of(caller, gateway)
     named = (entry for entry in gateway.journal.all(OrderGiven) if order_id in (entry.id, id_of_whole(entry.id)))
     if not (given := [entry for entry in named if sight.sees(entry)]):
         raise HTTPException(404, "No order has that id.")
@@ -301,7 +294,9 @@ async def _follow(given: list[OrderGiven], deadline: int, gateway: Services) -> 
     unsettled, away = given, set[str]()
     while True:
         known: dict[str, OrderOutcome] = {}
-        with suppress(QueryError):  # without the read model the orders still stand, though nothing is known of them
+        with suppress(
+            QueryError
+        ):  # without the read model the orders are still in force, though nothing is known of them
             known = await gateway.view.order_outcomes([(entry.session, entry.id) for entry in unsettled])
             rows = await gateway.view.session_rows([entry.session for entry in unsettled])
             away = {row.key for row in rows if not row.online}
@@ -312,7 +307,7 @@ async def _follow(given: list[OrderGiven], deadline: int, gateway: Services) -> 
         unsettled = [entry for entry in unsettled if outcomes[entry.id].status not in ("done", "refused")]
         if not unsettled or now_ms() >= deadline:
             return list(outcomes.values())
-        await asyncio.sleep(POLL_S * (1 + len(unsettled) // 100))  # a large order is dearer to ask about
+        await asyncio.sleep(POLL_S * (1 + len(unsettled) // 100))  # asking about a large order costs more
 
 
 def _outcome(entry: OrderGiven, known: OrderOutcome | None, *, replaced: bool, away: bool) -> Outcome:

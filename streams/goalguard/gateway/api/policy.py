@@ -16,9 +16,9 @@ from starlette.concurrency import run_in_threadpool
 from goalguard.auth import Caller
 from goalguard.clock import now_ms
 from goalguard.gateway.api.access import Admin, Gateway, Viewer
-from goalguard.gateway.api.bodies import Action, Listing, Reason
+from goalguard.gateway.api.bodies import Action, Authored, Listing, Reason, VersionQuery
 from goalguard.gateway.api.impact import Impact, impact_of
-from goalguard.gateway.api.sight import Sight
+from goalguard.gateway.api.selection import sight_of
 from goalguard.gateway.kafka.control_log import Conflict, new_id
 from goalguard.gateway.services import Services
 from goalguard.policy import files, writer
@@ -56,11 +56,8 @@ class Proposal(Model):
     to: Number | None = None
 
 
-class Version(Model):
+class Version(Authored):
     version: int
-    who: str
-    at: int
-    reason: str
     restores: int | None
 
 
@@ -92,10 +89,10 @@ class Preview(Model):
 
 
 @router.get("")
-async def show(caller: Viewer, gateway: Gateway, version: Annotated[int | None, Query(ge=1)] = None) -> InForce:
+async def show(caller: Viewer, gateway: Gateway, version: VersionQuery = None) -> InForce:
     """Gives the policy in force, or an earlier version. A token with labels gets only the part that binds it."""
     await gateway.journal.refresh()
-    sight, versions = await Sight.of(caller, gateway), _versions(gateway)
+    sight, versions = await sight_of(caller, gateway), _versions(gateway)
     number = _existing(version or len(versions), versions)
     # A version that changed only another team's part is told as the last one that changed the caller's.
     entry = next(entry for entry in reversed(versions[:number]) if sight.sees(entry))
@@ -109,12 +106,12 @@ async def show(caller: Viewer, gateway: Gateway, version: Annotated[int | None, 
 async def history(
     caller: Viewer,
     gateway: Gateway,
-    before: Annotated[int | None, Query(ge=1)] = None,
+    before: VersionQuery = None,
     limit: Annotated[int, Query(ge=1, le=MAX_VERSIONS)] = 20,
 ) -> Versions:
     """Lists versions, newest first, each with what it changed."""
     stale = await gateway.journal.refresh()
-    sight, versions = await Sight.of(caller, gateway), _versions(gateway)
+    sight, versions = await sight_of(caller, gateway), _versions(gateway)
     earlier = range(len(versions[: before - 1] if before else versions), 0, -1)
     numbers = list(islice((number for number in earlier if sight.sees(versions[number - 1])), limit + 1))
 
@@ -134,7 +131,7 @@ async def preview(body: Proposal, caller: Viewer, gateway: Gateway, fresh: bool 
     if body.text is not None and body.to is not None:
         raise HTTPException(400, "Give a policy's text or a version to put back, not both.")
     await gateway.journal.refresh()
-    sight, versions = await Sight.of(caller, gateway), _versions(gateway)
+    sight, versions = await sight_of(caller, gateway), _versions(gateway)
     if body.text is None:
         to = _to_put_back(body.to, versions)
         policy = versions[to - 1].policy
@@ -166,7 +163,7 @@ async def rollback(body: Rollback, caller: Admin, gateway: Gateway) -> Applied:
     await gateway.journal.catch_up()
     versions = _versions(gateway)
     # Sent again, it must name the version that it named the first time, and not the one before that.
-    first_try = gateway.journal.find(body.id, PolicyApplied)
+    first_try = gateway.history.find(body.id, PolicyApplied)
     to = _to_put_back(body.to or (first_try.restores if first_try else None), versions)
     if body.to is None:  # "the previous one" means nothing once another version has come
         body.replaces = body.replaces or len(versions)
@@ -207,7 +204,7 @@ async def _replace(
         raise _overtaken(gateway)
     # After a loss of Kafka's data, applying a policy is also how an admin says that it has been dealt with.
     elif text != before[-1].text or history.loss_unanswered:
-        # If another policy reaches the topic first, this entry is written but void, and nothing stands under its id.
+        # If another policy reaches the topic first, this entry is written but void, and no entry has its id.
         with suppress(Conflict):
             changed = bool(await gateway.journal.append(entry))
         if not changed:

@@ -63,7 +63,7 @@ def labels_of(budget: Budget, scope: str, gateway: Services) -> dict[str, str]:
 
 
 async def row(budget: Budget, scope: str, gateway: Services) -> PoolRow | None:
-    """Where the pool stands in the read model, or None if nothing is known of it."""
+    """The pool's figures in the read model, or None if nothing is known of it."""
     rows = await gateway.view.pools(labels_of(budget, scope, gateway), budget.name)
     return next((each for each in rows if each.scope == scope), None)
 

@@ -50,23 +50,15 @@ async def load(body: NewPrices, caller: Admin, gateway: Gateway) -> PricesInForc
     dated = min(body.dated, now)
     await run_in_threadpool(tables.check, body.table, dated)
     await gateway.journal.catch_up()
-    setback = _setback(tables.in_force(gateway.history.prices), tables.unpack(body.table, dated), now)
-    if setback and not body.force:
-        raise HTTPException(400, f"{setback} Nothing was changed. To load it all the same, add --force.")
-    entry = PricesLoaded(
-        id=body.entry_id("prices"),
-        who=caller.who,
-        at=now,
-        reason=body.reason,
-        table=body.table,
-        dated=dated,
-        forced=body.force,
-    )
+    objection = _why_worse(tables.in_force(gateway.history.prices), tables.unpack(body.table, dated), now)
+    if objection and not body.force:
+        raise HTTPException(400, f"{objection} Nothing was changed. To load it all the same, add --force.")
+    entry = PricesLoaded(**body.audited("prices", caller), table=body.table, dated=dated, forced=body.force)
     await gateway.journal.append(entry, may_differ=("dated",))
     return _in_force(gateway)
 
 
-def _setback(before: tables.Table, after: tables.Table, now: int) -> str | None:
+def _why_worse(before: tables.Table, after: tables.Table, now: int) -> str | None:
     """Why the new table would be worse than the one in force, if it would."""
     lost = len(before.models - after.models)
     if lost * 100 > len(before.models) * MAX_LOST_PERCENT:

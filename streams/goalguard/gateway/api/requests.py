@@ -1,19 +1,19 @@
 """Developers' requests for more of a budget, and the answers to them. `sockets/asking.py` takes them in.
 
 A request has no stored state. Its answer is the control entry whose id is the request's `answer_id`: an ordinary grant,
-under the same ceiling as any other, or a refusal. Only the first entry with an id stands, so two leads who answer at
+under the same ceiling as any other, or a refusal. Only the first entry with an id counts, so two leads who answer at
 once cannot both succeed.
 """
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from fastapi import APIRouter, HTTPException, Query
+from fastapi import APIRouter, HTTPException
 
 from goalguard.auth import Caller
 from goalguard.clock import now_ms
 from goalguard.gateway.api import grants, pools
 from goalguard.gateway.api.access import Gateway, Operator, Viewer
-from goalguard.gateway.api.bodies import Listing, Reason
+from goalguard.gateway.api.bodies import AllQuery, Listing, Reason
 from goalguard.gateway.kafka.control_log import Conflict
 from goalguard.gateway.services import Services
 from goalguard.views.slices import slices
@@ -52,9 +52,7 @@ class Refusal(Model):
 
 
 @router.get("")
-async def listing(
-    caller: Viewer, gateway: Gateway, everything: Annotated[bool, Query(alias="all")] = False
-) -> Requests:
+async def listing(caller: Viewer, gateway: Gateway, everything: AllQuery = False) -> Requests:
     """Lists the open requests of the caller's instances, newest first, or with `all` the past ones too."""
     stale = await gateway.journal.refresh()
     now, wanted = now_ms(), []
@@ -100,10 +98,10 @@ async def decline(request_id: str, body: Refusal, caller: Operator, gateway: Gat
 
 def answer_to(request: Requested, gateway: Services) -> Grant | Declined | None:
     """The entry that answers the request, if there is one. A grant to another pool under that id is none."""
-    grant = gateway.journal.find(request.answer_id, Grant)
+    grant = gateway.history.find(request.answer_id, Grant)
     if grant and grant.pool == request.pool:
         return grant
-    return gateway.journal.find(request.answer_id, Declined)
+    return gateway.history.find(request.answer_id, Declined)
 
 
 def state_of(request: Requested, gateway: Services) -> State:
@@ -115,7 +113,7 @@ def state_of(request: Requested, gateway: Services) -> State:
 async def _find(request_id: str, caller: Caller, gateway: Services, *, unless_already: State) -> Requested:
     """A request that is still open, or that has the answer which is being sent again."""
     await gateway.journal.catch_up()
-    request = gateway.journal.find(request_id, Requested)
+    request = gateway.history.find(request_id, Requested)
     if request is None or not caller.sees(request.labels):
         raise HTTPException(404, "No request has that id. `goalguard requests` lists them.")
     if state_of(request, gateway) not in ("pending", unless_already):

@@ -1,4 +1,4 @@
-"""Choosing instances by label, for a halt or for an order to many goals."""
+"""Keeps a request within the caller's labels: the instances that it acts on, and the past actions that it reads."""
 
 import re
 from collections.abc import Mapping
@@ -8,10 +8,14 @@ from fastapi import HTTPException
 from pydantic import BeforeValidator
 
 from goalguard.auth import Caller
+from goalguard.control import Control
 from goalguard.formats.words import some_of
+from goalguard.gateway.api import pools
 from goalguard.gateway.services import Services
+from goalguard.views.sight import Sight
 from goalguard.views.slices import likeliest, slices
 from goalguard_schemas.base import Labels
+from goalguard_schemas.control import OrderGiven, Requested
 
 MAX_LISTED = 20
 MAX_TYPED_CHARS = 4000
@@ -37,6 +41,21 @@ def within(labels: Mapping[str, str], caller: Caller) -> dict[str, str]:
     if not caller.overlaps(labels):
         raise HTTPException(403, f"Your token covers only {caller.reach}.")
     return {**labels, **caller.labels}
+
+
+async def sight_of(caller: Caller, gateway: Services) -> Sight:
+    """What the caller may read of the policy and of operators' actions."""
+    hosts = await gateway.roster.within(caller.labels) if caller.labels else dict[str, Labels]()
+
+    def owns_pool(key: str, control: Control) -> bool:
+        return pools.owned(key, caller, gateway, control)
+
+    def owns_session(entry: Requested | OrderGiven) -> bool:
+        if isinstance(entry, Requested):
+            return caller.sees(entry.labels)
+        return not caller.labels or entry.session.partition("/")[0] in hosts
+
+    return Sight(caller.labels, gateway.history, hosts.items(), owns_pool, owns_session, caller.role == "admin")
 
 
 async def no_match(labels: Mapping[str, str], caller: Caller, gateway: Services) -> str:

@@ -110,25 +110,17 @@ async def revoke(name: str, body: Action, caller: Admin, gateway: Gateway) -> Re
         detail = f"Revoked every token of the instance {name}. It was not seen in the last day, so check the id."
     else:
         raise HTTPException(404, "No token or instance has that id. See `goalguard token list` and `goalguard status`.")
-    entry = TokenRevoked(id=body.entry_id("revocation"), who=caller.who, at=now_ms(), reason=body.reason, token=handle)
-    already = await undo(entry, gateway)
+    already = await undo(TokenRevoked(**body.audited("revocation", caller), token=handle), gateway)
     return Revoked(revoked=name, detail=already or detail, repeated=bool(already))
 
 
 async def record_issue(
     gateway: Services, identity: Caller, caller: Caller, reason: str, entry_id: str | None = None
 ) -> TokenIssued:
-    """Writes the audit entry of a new token. For a repeated `entry_id`, it returns the entry that stands."""
+    """Writes the audit entry of a new token. For a repeated `entry_id`, it returns the first entry."""
+    terms = identity.model_dump(include={"role", "name", "labels", "expires"})
     entry = TokenIssued(
-        id=entry_id or identity.id,
-        who=caller.who,
-        at=now_ms(),
-        reason=reason,
-        token=identity.id,
-        role=identity.role,
-        name=identity.name,
-        labels=identity.labels,
-        expires=identity.expires,
+        **terms, id=entry_id or identity.id, who=caller.who, at=now_ms(), reason=reason, token=identity.id
     )
     return await gateway.journal.append(entry, may_differ=("token", "expires"))
 

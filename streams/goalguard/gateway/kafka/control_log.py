@@ -56,32 +56,25 @@ class ControlLog:
         self._current_at = now_ms()
         return None
 
-    def find(self, entry_id: str | None, kind: type[E]) -> E | None:
-        _, entry = self._feed.history.entries.get(entry_id or "", (0, None))
-        return entry if isinstance(entry, kind) else None
-
     def all(self, kind: type[E]) -> Iterator[E]:
         """Newest first."""
         return reversed(self._feed.history.all(kind))
 
-    def version(self, entry: Entry) -> int:
-        return self._feed.history.entries[entry.id][0]
-
     async def append(self, entry: E, *, may_differ: tuple[str, ...] = ()) -> E:
-        """The entry that stands under this id: this one, or an earlier one that asked for the same thing."""
+        """Returns the entry that has this id: this one, or an earlier one that asked for the same thing."""
         entries = self._feed.history.entries
         if isinstance(entry, PolicyApplied) and not entries:
             entry.first = True
         if entry.id not in entries:
-            # A key of its own, or compaction would let a repeated id replace the entry that stands.
+            # A key of its own, or compaction would let a repeated id replace the entry that counts.
             offset = await self._writer.write(CONTROL, f"{entry.id}/{secrets.token_hex(4)}", entry)
             log.info("recorded an action", extra={"action": entry.type, "id": entry.id, "who": entry.who})
             try:
                 await asyncio.wait_for(self._feed.reach(offset + 1), WRITE_TIMEOUT_S)
             except TimeoutError:
                 raise NotWritten(f"{entry.id} was written, but not read back. See `goalguard audit`.") from None
-        stands = self.find(entry.id, type(entry))
+        recorded = self._feed.history.find(entry.id, type(entry))
         ignored = {"who", "at", "reason", "first", *may_differ}
-        if stands is None or stands.model_dump(exclude=ignored) != entry.model_dump(exclude=ignored):
+        if recorded is None or recorded.model_dump(exclude=ignored) != entry.model_dump(exclude=ignored):
             raise Conflict(f"The id {entry.id} already belongs to a different action. Choose another.")
-        return stands
+        return recorded

@@ -80,7 +80,7 @@ class Asking:
         entry_id = "request-" + hashlib.sha256(f"{caller.name}/{ask.id}".encode()).hexdigest()[:12]
         if entry_id not in gateway.history.entries:
             await gateway.journal.catch_up()
-        if request := gateway.journal.find(entry_id, Requested):
+        if request := gateway.history.find(entry_id, Requested):
             return _news(ask, request, gateway)
 
         key = session_key(caller.name, ask.session, ask.created_at)

@@ -50,7 +50,7 @@ def admit(gateway: Services, socket: WebSocket, request: Request) -> "Connection
         offered = ",".join(request.headers.get_all("Sec-WebSocket-Protocol")).split(",")
         if PROTOCOL not in map(str.strip, offered):
             raise HTTPException(400, f"This gateway speaks {PROTOCOL}. Run `goalguard connect` again on that host.")
-        if full := gateway.switchboard.full(caller.name):
+        if full := gateway.router.full(caller.name):
             raise HTTPException(429, full)
     except HTTPException as error:
         metrics.REFUSALS.labels(_REFUSALS.get(error.status_code, "token")).inc()
@@ -64,7 +64,7 @@ class Connection:
     def __init__(self, link: Link, gateway: Services) -> None:
         self._link = link
         self._gateway = gateway
-        self._instance = gateway.switchboard.join(link)
+        self._instance = gateway.router.join(link)
         self._asking: Asking | None = None  # few connections ever need one
         self._refused = 0
 
@@ -74,7 +74,7 @@ class Connection:
         link.tell(welcome, link.briefer.first())
 
     def closed(self) -> None:
-        self._gateway.switchboard.leave(self._link, self._instance)
+        self._gateway.router.leave(self._link, self._instance)
 
     def receive(self, message: bytes, *, is_text: bool) -> None:
         link = self._link
@@ -100,7 +100,7 @@ class Connection:
             else:
                 # A connector cannot confirm a halt before it is made.
                 link.synced = max(link.synced, min(frame.control, self._gateway.history.version))
-            self._gateway.switchboard.announce(link, self._instance)
+            self._gateway.router.announce(link, self._instance)
 
     def _forward(self, frame: Send, received: int) -> None:
         report, link, writer = frame.report, self._link, self._gateway.writer
@@ -116,8 +116,8 @@ class Connection:
         if route is None:
             route = Route(link, writer.partition(key))
             if report.repo:
-                self._gateway.switchboard.note_repo(link, self._instance, report.repo)
-        self._gateway.switchboard.note_report(link)
+                self._gateway.router.note_repo(link, self._instance, report.repo)
+        self._gateway.router.note_report(link)
         haste = route.haste_of(report)
         if link.synced < link.to_confirm:
             haste = "now"  # this may be what brings a halt to the session, and an operator waits for that

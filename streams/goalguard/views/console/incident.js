@@ -4,7 +4,7 @@ import { getText } from "./api.js";
 import { withView } from "./deeds.js";
 import { h } from "./dom.js";
 import { clock, pairs } from "./format.js";
-import { href } from "./parts.js";
+import { href, tabs } from "./parts.js";
 
 const HOUR_MS = 3_600_000;
 const HOURS = ["2", "12", "72"]; // how far the report reaches before and after its moment
@@ -37,19 +37,14 @@ async function make({ at = Date.now(), hours = HOURS[0], label }) {
 
 /** @param {{file: string, html: string, madeAt: number}} data @param {import("./main.js").Context} context */
 export function draw({ file, html, madeAt }, { params }) {
-  /** @param {string} hours */
-  const tab = (hours) =>
-    h(
-      "a.tab",
-      { href: href("incident", { ...params, hours }), "aria-current": (params.hours ?? HOURS[0]) === hours && "true" },
-      `±${hours}h`,
-    );
+  /** @type {[string, string][]} */
+  const periods = HOURS.map((hours) => [hours, `±${hours}h`]);
   const save = h("a", { href: file, download: "incident.html" }, "Save");
   return [
     h(
       "div.filters",
       {},
-      h("nav.tabs", { "aria-label": "Period" }, HOURS.map(tab)),
+      tabs("Period", periods, params.hours ?? HOURS[0], (hours) => href("incident", { ...params, hours })),
       h("span", {}, `As of ${clock(madeAt)}, your time. `, save),
     ),
     inOwnStyles(html, file),
