@@ -272,7 +272,9 @@ export class Gates {
     if (request.state === 'completion') return this.#completion(request)
     // Nothing that this host spent would ever be booked.
     const hasPerson = request.outsideTurn || (personInTurn && !this.headless)
-    if (link.state === 'failed' && !hasPerson) return this.#refuseOffline(request, this.#linkStop())
+    // It is jobs whose identities expire, and a job's prompt looks like a person's message.
+    const mayWork = hasPerson && link.code !== 'identity-expired'
+    if (link.state === 'failed' && !mayWork) return this.#refuseOffline(request, this.#linkStop())
     if (request.state === 'delayed') return this.#delayed(request)
     if (request.state === 'round') return this.#round(request)
     return request.state === 'call' ? this.#call(request) : this.#answer(request)
