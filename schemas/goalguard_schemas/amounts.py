@@ -15,6 +15,20 @@ PICOS_PER_MICRO = 10**6  # a connector counts in microdollars, as its numbers ar
 Buckets = tuple[Count, Count, Count, Count]
 # Picodollars a token for the same four, which is also microdollars a million tokens.
 Rates = tuple[Count, Count, Count, Count]
+NO_TOKENS: Buckets = (0, 0, 0, 0)
+
+
+def add_usage(usage: dict[str, Buckets], model: str, more: Buckets) -> None:
+    usage[model] = plus(usage.get(model, NO_TOKENS), more)
+
+
+def plus(first: Buckets, second: Buckets) -> Buckets:
+    return first[0] + second[0], first[1] + second[1], first[2] + second[2], first[3] + second[3]
+
+
+def less(now: Buckets, was: Buckets) -> Buckets:
+    """What `now` has beyond `was`. No bucket is negative."""
+    return max(now[0] - was[0], 0), max(now[1] - was[1], 0), max(now[2] - was[2], 0), max(now[3] - was[3], 0)
 
 
 @dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one takes three times as long to make

@@ -24,7 +24,7 @@ class Counting(Part):
     restarts: Annotated[
         Restarts,
         Field(
-            description="What starts the count afresh, besides a resume: any new `goal`; any `act` by a person; or a "
+            description="What restarts the count, besides a resume: any new `goal`; any `act` by a person; or a "
             "person's new goal, or their `message` while no goal is in force."
         ),
     ]
@@ -56,5 +56,5 @@ class Briefing(Model):
     counting: dict[Code, Counting] = Field(description="By policy key, in the order in which limits are judged.")
     reserves: dict[Id, BudgetReserve] = Field(description="By name, for every budget that binds this host.")
     prices: dict[ModelName, Rates] = Field(description="The policy's, by `provider/model` or `model`.")
-    listed: dict[ModelName, tuple[Tariff, ...]] = Field(description="Of the rows that apply to a call, the last holds.")
+    listed: dict[ModelName, tuple[Tariff, ...]] = Field(description="The last row that applies to a call is used.")
     fallback: Rates

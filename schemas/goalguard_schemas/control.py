@@ -1,7 +1,7 @@
 """Records of the control topic: every operator action, and so also the audit log.
 
 The topic has one partition, and an entry's version is its offset plus one. Each record has a key of its own,
-so compaction removes none. Of entries with one `id`, the first stands.
+so compaction removes none. Of entries with one `id`, the first counts.
 """
 
 from typing import Annotated, Literal

@@ -122,7 +122,7 @@ class SessionStatus(Part):
     code: Code | None = None
     wait: Wait | None = None
     gauges: tuple[Gauge, ...] = ()
-    runs: Annotated[tuple[Run, ...], Field(description="Runs that still hold up completion.")] = ()
+    runs: Annotated[tuple[Run, ...], Field(description="Runs that must be read before completion.")] = ()
 
 
 class Answer(Record):

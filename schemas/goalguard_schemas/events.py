@@ -77,7 +77,7 @@ class Order(Stamped):
 
 
 class Lease(Stamped):
-    """The ledger's answer to a claim. Of two for one pool, the higher (`claim`, `serial`) stands."""
+    """The ledger's answer to a claim. Of two for one pool, the one with the higher (`claim`, `serial`) applies."""
 
     type: Literal["lease"] = "lease"
     key: str

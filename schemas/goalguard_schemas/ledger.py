@@ -17,7 +17,7 @@ class Want(Model):
 
 
 class Claim(Stamped):
-    """Where one session stands with one pool. Keyed by pool."""
+    """What one session has spent from one pool, and what it wants. Keyed by pool."""
 
     type: Literal["claim"] = "claim"
     key: str
@@ -36,7 +36,7 @@ LEDGER_RECORD: TypeAdapter[LedgerRecord] = TypeAdapter(Annotated[LedgerRecord, F
 
 
 class Spend(Record):
-    """What a session spent on a model within one hour. It only grows, so the largest record of a key stands."""
+    """What a session spent on a model within one hour. It only grows, so the largest record of a key counts."""
 
     key: str
     session: str

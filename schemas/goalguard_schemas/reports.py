@@ -1,6 +1,6 @@
 """What a connector says about a session. With `wire.Hello`, it is all that leaves a harness host.
 
-A report states levels, not changes, so the next one corrects any that was lost or repeated.
+A report states totals, not changes, so the next one corrects any that was lost or repeated.
 These are slotted dataclasses, not models, because a worker keeps one for each live session.
 """
 
@@ -35,7 +35,7 @@ class Resumed:
     by: Actor
     revision: Annotated[Count, Field(description="The revision that the resume made.")]
     round: Annotated[Count, Field(description="Rounds started by then.")]
-    code: Code | None = Field(default=None, description="The code of the block or deferral that it ended.")
+    code: Code | None = Field(default=None, description="The code of the block or wait that it ended.")
 
 
 @dataclass(slots=True, config=CONFIG)
@@ -96,7 +96,7 @@ class Run:
 
 @dataclass(slots=True, config=CONFIG)
 class Gate:
-    """A hold that waits for a decision. It is sent again, with the same id, until it ends."""
+    """A point at which the connector waits for a decision. It is sent again, with the same id, until it ends."""
 
     id: Annotated[Count, Field(description="The `seq` of the report that first named it.")]
     kind: GateKind
@@ -140,7 +140,7 @@ class Report:
     in_flight: Count = Field(default=0, description="Model calls started and not yet in `usage`.")
     busy: bool = Field(default=False, description="An agent is running, or the goal is active and armed.")
     waits_for_children: bool = Field(
-        default=False, description="The root is idle while the harness holds a round for children."
+        default=False, description="The root is idle while the harness waits for children."
     )
     jobs: Work = Field(default=(), description="Unsettled background jobs.")
     children: Work = Field(default=(), description="Running children.")

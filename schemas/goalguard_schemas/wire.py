@@ -57,7 +57,7 @@ class Ask(Model):
 
 
 class Asked(Model):
-    """Where the request with that id stands. A `refused` one was never recorded."""
+    """The state of the request with that id. A `refused` one was never recorded."""
 
     type: Literal["asked"] = "asked"
     id: Id

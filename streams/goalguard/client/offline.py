@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from goalguard.client.prices import rates_of
 from goalguard.guard import activity
 from goalguard.ledger.prices import cost
-from goalguard_schemas.amounts import PICOS_PER_MICRO
+from goalguard_schemas.amounts import NO_TOKENS, PICOS_PER_MICRO
 from goalguard_schemas.briefing import Briefing, Counting
 from goalguard_schemas.codes import TIMED_PAUSES, WORK_PAUSES
 from goalguard_schemas.decisions import Action, Allowance, Answer, Decision
@@ -20,7 +20,6 @@ from goalguard_schemas.reports import Goal, Report, Round
 MAX_UNANSWERED = 64
 
 CallVerdict = Literal["go", "attended", "ask", "wait", "refuse"]
-_UNUSED = (0, 0, 0, 0)
 
 
 class Totals(NamedTuple):
@@ -240,7 +239,7 @@ class AllowanceKeeper:
         tokens = picos = picos_uncached = 0
         if report.usage != before.usage:
             for model, total in report.usage.items():
-                was = before.usage.get(model, _UNUSED)
+                was = before.usage.get(model, NO_TOKENS)
                 if total != was:
                     more = total[0] - was[0], total[1] - was[1], total[2] - was[2], total[3] - was[3]
                     rates = rates_of(self.briefing, model, report.last_input or report.last_call, now)

@@ -168,12 +168,12 @@ def _share(ctx: RuleContext) -> tuple[int | None, int]:
     """The meter total up to which model calls may start without asking, and when that ends."""
     if ctx.terms.halt or orders.at_call_gate(ctx) or OVERRUN.refuses_calls(ctx):
         return 0, 0
-    pools = [(pool, budget) for pool, budget in ctx.pools.items() if not budget.dry_run]
+    pools = ctx.enforced_pools
     if not pools:
         return None, 0
-    left = min(shares.tokens_left(ctx, pool, budget) for pool, budget in pools)
+    left = min(shares.tokens_left(ctx, pool, budget) for pool, budget in pools.items())
     if not left:
         return 0, 0
     session = ctx.session
-    expires = min(session.shares[pool].expires for pool, _ in pools)
+    expires = min(session.shares[pool].expires for pool in pools)
     return session.tokens.meters[session.report.meter].tokens + min(left, MAX_MARK), expires

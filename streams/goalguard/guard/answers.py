@@ -8,7 +8,6 @@ from goalguard.guard.rules import LIMITS, ROUND_BLOCKS, withdrawal
 from goalguard.guard.state import GoalMoment, PastDecision
 from goalguard.guard.status import describe
 from goalguard_schemas.decisions import Answer, Decision
-from goalguard_schemas.ledger import Alert
 from goalguard_schemas.reports import Gate, Goal
 
 
@@ -54,7 +53,8 @@ class AnswerWriter:
         self._remember(verdict, PastDecision(subject, decision_id), goal)
         self.answer(decision, gate.id if gate else None, restated)
         if verdict.limit and not restated and (goal or session.stop):
-            self._alert(verdict, goal.id if goal else "no-goal")
+            what = "Work with no goal stopped" if session.stop else "Goal blocked"
+            self.ctx.alert("block", goal.id if goal else "no-goal", verdict.code, what, verdict.message)
 
     def answer(self, decision: Decision | None = None, gate: int | None = None, restated: bool = False) -> None:
         ctx, session = self.ctx, self.ctx.session
@@ -121,19 +121,3 @@ class AnswerWriter:
             session.stop = verdict.code
         if goal and verdict.limit:
             withdrawal.note_block(self.ctx, next(limit for limit in LIMITS if limit.key == verdict.rule))
-
-    def _alert(self, verdict: Verdict, goal: str) -> None:
-        session = self.ctx.session
-        labels = "".join(f", {name}={value}" for name, value in session.labels.items())
-        what = "Work with no goal stopped" if session.stop else "Goal blocked"
-        self.ctx.outputs.append(
-            Alert(
-                key=f"block/{session.key}/{goal}/{verdict.code}/{self.ctx.alert_period}",
-                kind="block",
-                at=session.now,
-                title=f"{what}: {verdict.code} on {session.instance}{labels}",
-                labels=session.labels | {"instance": session.instance},
-                session=session.key,
-                message=f"{verdict.message} For its timeline: goalguard explain {session.key}",
-            )
-        )

@@ -1,8 +1,10 @@
 """What a rule is shown, and what it may say."""
 
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from goalguard.control import History, Terms, scope_of
+from goalguard.formats.words import show_labels
 from goalguard.guard.state import Session
 from goalguard.ledger.windows import DAY
 from goalguard_schemas.base import PROBE, pool_key
@@ -49,16 +51,32 @@ class RuleContext:
         }
         self.outputs: list[Output] = []
 
-    @property
-    def alert_period(self) -> str:
-        """Ends the key of an alert about a stop, so that one is sent a day, and one more after each resume.
+    def alert(self, kind: Literal["block", "failed"], goal_id: str, code: str, what: str, message: str) -> None:
+        """Raises an alert about a stop. Its key lets one through a day, and one more after each resume.
 
         The model's own resumes do not count, as it could make any number of them.
         """
-        goal, day = self.session.report.goal, self.session.now // DAY
+        session, goal = self.session, self.session.report.goal
+        key = f"{kind}/{session.key}/{goal_id}/{code}/{session.now // DAY}"
         if goal and goal.resumed and goal.resumed.by in ("person", "operator"):
-            return f"{day}/{goal.resumed.revision}"
-        return str(day)
+            key += f"/{goal.resumed.revision}"
+        where = ", ".join(filter(None, [session.instance, show_labels(session.labels)]))
+        self.outputs.append(
+            Alert(
+                key=key,
+                kind=kind,
+                at=session.now,
+                title=f"{what}: {code} on {where}",
+                message=f"{message} For its timeline: goalguard explain {session.key}",
+                labels=session.labels | {"instance": session.instance},
+                session=session.key,
+            )
+        )
+
+    @property
+    def enforced_pools(self) -> dict[str, Budget]:
+        """The pools of the budgets that are not dry runs."""
+        return {pool: budget for pool, budget in self.pools.items() if not budget.dry_run}
 
     @property
     def stoppable(self) -> bool:

@@ -4,7 +4,7 @@ from goalguard.guard.context import RuleContext
 from goalguard.guard.state import SESSION_MS, Charge, Meter, Session, Slice
 from goalguard.ledger.prices import cost, fees_for, rates_for, rates_of
 from goalguard.ledger.windows import HOUR, bounds
-from goalguard_schemas.amounts import NOTHING, Amount, Buckets
+from goalguard_schemas.amounts import NO_TOKENS, NOTHING, Amount, Buckets, less, plus
 from goalguard_schemas.events import Reported
 from goalguard_schemas.ledger import Alert, Spend
 from goalguard_schemas.marks import unmarked
@@ -12,7 +12,6 @@ from goalguard_schemas.reports import ESTIMATED, MAX_MODELS, SEARCHES
 
 MAX_METERS = 32
 FIRST_CALL_TOKENS = 20_000
-_UNUSED = (0, 0, 0, 0)
 
 
 def open_meter(session: Session, event: Reported) -> Meter | None:
@@ -39,12 +38,12 @@ def charge(ctx: RuleContext, meter: Meter, event: Reported) -> Amount:
     meter.seq, meter.at = event.report.seq, event.at
     charged = NOTHING
     for model, now in event.report.usage.items():
-        was = meter.usage.get(model, _UNUSED)
+        was = meter.usage.get(model, NO_TOKENS)
         if now == was or (model not in meter.usage and len(meter.usage) >= 2 * MAX_MODELS):
             continue
-        more = max(now[0] - was[0], 0), max(now[1] - was[1], 0), max(now[2] - was[2], 0), max(now[3] - was[3], 0)
+        more = less(now, was)
         if any(more):
-            meter.usage[model] = _add(was, more)
+            meter.usage[model] = plus(was, more)
             calls, searches = _more_calls(meter, event, model), _more_calls(meter, event, model + SEARCHES)
             charged += _book(ctx, event, model, more, calls, searches)
     goal = event.report.goal
@@ -97,7 +96,7 @@ def _book(ctx: RuleContext, event: Reported, model: str, tokens: Buckets, calls:
         session.tokens.estimated |= estimated
         if unpriced:
             _alert_unpriced(ctx, name, event.at)
-    part.tokens = _add(part.tokens, tokens)
+    part.tokens = plus(part.tokens, tokens)
     part.picos += picos
     part.calls += calls
     ctx.outputs.append(
@@ -152,7 +151,3 @@ def _alert_unpriced(ctx: RuleContext, model: str, at: int) -> None:
             "a million output tokens, and marked as estimated. Give its price under `prices` in the policy.",
         )
     )
-
-
-def _add(first: Buckets, second: Buckets) -> Buckets:
-    return first[0] + second[0], first[1] + second[1], first[2] + second[2], first[3] + second[3]

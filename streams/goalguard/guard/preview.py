@@ -65,10 +65,10 @@ class PolicyTrial:
             if code and not block(present, self._present):
                 return "stops" if has_goal else "stops-turn", code
             return "goes-on" if has_goal else "unchanged", ""
-        held = session.report.goal.held if session.report.goal else None
-        lifted = WITHDRAWAL(proposed) or (held == _SPENT and ask_ledger and not proposed.terms.halt)
-        if held and lifted and not block(proposed, self._proposed):
-            return "resumes", held
+        stopped_by = session.report.goal.held if session.report.goal else None
+        lifted = WITHDRAWAL(proposed) or (stopped_by == _SPENT and ask_ledger and not proposed.terms.halt)
+        if stopped_by and lifted and not block(proposed, self._proposed):
+            return "resumes", stopped_by
         return "unchanged", ""
 
     def _refused(self, ctx: RuleContext, history: History, totals: Mapping[str, PoolTotals]) -> bool:

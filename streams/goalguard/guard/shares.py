@@ -171,8 +171,7 @@ def _pools_to_keep(ctx: RuleContext) -> Collection[str]:
     keeps only those that sort before it. If a pool is spent the wait may be long, so the session keeps no lease at all.
     Nothing is returned while calls are in flight, since they may yet use it.
     """
-    enforced = (pool for pool, budget in ctx.pools.items() if not budget.dry_run)
-    refusing = {pool: share.room for pool in enforced if (share := refusal(ctx, pool))}
+    refusing = {pool: share.room for pool in ctx.enforced_pools if (share := refusal(ctx, pool))}
     if not refusing or ctx.session.report.in_flight:
         return ctx.pools
     if "spent" in refusing.values():

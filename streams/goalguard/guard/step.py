@@ -26,7 +26,7 @@ the guard answers it or a later report shows that nothing waits there any more:
                                  |  ^
                                  +--+ the ledger has not answered, or a call waits for room in a budget
 
-After 10 s with no word from the ledger, a gate is answered with a wait that says so.
+After 10 s with no answer from the ledger, a gate is answered with a wait that says so.
 
 These always hold:
 
@@ -36,6 +36,9 @@ These always hold:
   again to each heartbeat until a report shows the change.
 * A decision names the goal revision that it judged, and the connector drops it on any other. So a late decision cannot
   undo what a person did meanwhile.
+
+`replay --verify` compares each answer with the recorded one byte for byte. So to reword a rule's message makes every
+recorded answer that carries it differ.
 
 For example, a round starts a build and ends:
 

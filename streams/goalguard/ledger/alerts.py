@@ -3,14 +3,13 @@
 from typing import Literal
 
 from goalguard.ledger.balance import Balance, describe, grant_command, pool_labels, pool_name
+from goalguard.ledger.forecast import LOW_PERCENT
 from goalguard.ledger.state import PoolTotals
 from goalguard.ledger.windows import local_time
 from goalguard_schemas.ledger import Alert
 
-WARN_PERCENT = 80
-
 Kind = Literal["budget-80", "budget-100", "block"]
-_TITLES = {"budget-80": f"has passed {WARN_PERCENT}%", "budget-100": "is spent", "block": "cannot fit a large call"}
+_TITLES = {"budget-80": f"has passed {LOW_PERCENT}%", "budget-100": "is spent", "block": "cannot fit a large call"}
 
 
 def raise_due(totals: PoolTotals, balance: Balance, refused: bool) -> list[Alert]:
@@ -19,13 +18,13 @@ def raise_due(totals: PoolTotals, balance: Balance, refused: bool) -> list[Alert
     A pool seldom reaches its limit exactly, so a low one also counts as spent once it has `refused` a call.
     """
     percent = balance.percent
-    low = percent >= WARN_PERCENT
-    holds: dict[Kind, bool] = {
+    low = percent >= LOW_PERCENT
+    applies: dict[Kind, bool] = {
         "budget-80": low,
         "budget-100": percent >= 100 or (low and refused),
         "block": refused and not low,
     }
-    kinds = [kind for kind, true in holds.items() if true and kind not in totals.alerted]
+    kinds = [kind for kind, true in applies.items() if true and kind not in totals.alerted]
     totals.alerted += tuple(kinds)
     return [_alert(totals, balance, kind) for kind in kinds]
 

@@ -35,7 +35,7 @@ def _from_day(model: str, start: int, table: Table) -> tuple[Tariff, ...]:
             rows += [Tariff(at if previous else 0, above + 1, rates) for above, rates in reversed(current)]
         previous = current
     if rows[-1].since:
-        # A host that is out of contact for longer than that goes by the dearest.
-        dearest = max(rows, key=lambda row: row.rates)
-        rows.append(Tariff(end, 0, dearest.rates))
+        # A host that is out of contact for longer than that uses the highest price.
+        highest = max(rows, key=lambda row: row.rates)
+        rows.append(Tariff(end, 0, highest.rates))
     return tuple(rows)

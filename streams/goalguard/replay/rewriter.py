@@ -48,14 +48,12 @@ from typing import Any
 from goalguard.client.offline import AllowanceKeeper, Call
 from goalguard.guard.metering import MAX_METERS
 from goalguard.ledger.prices import cost, rates_for
-from goalguard_schemas.amounts import NOTHING, Amount, Buckets
+from goalguard_schemas.amounts import NO_TOKENS, NOTHING, Amount, Buckets, add_usage, less
 from goalguard_schemas.briefing import Tariff
 from goalguard_schemas.events import Reported
 from goalguard_schemas.marks import unmarked
 from goalguard_schemas.policy import Policy
 from goalguard_schemas.reports import Gate, GateKind, Goal, Report, Round
-
-_UNUSED = (0, 0, 0, 0)
 
 
 @dataclass(slots=True)
@@ -110,9 +108,8 @@ class ReportRewriter:
         """Takes what is new in the report out of all that the guard will be shown, and prices it."""
         amount = NOTHING
         for model, now in event.report.usage.items():
-            if any(more := _less(now, meter.usage.get(model, _UNUSED))):
-                a, b, c, d = meter.withheld.get(model, _UNUSED)
-                meter.withheld[model] = a + more[0], b + more[1], c + more[2], d + more[3]
+            if any(more := less(now, meter.usage.get(model, NO_TOKENS))):
+                add_usage(meter.withheld, model, more)
                 amount += Amount(sum(more), cost(more, rates_for(model, policy, event.rates.get(model))[0]))
         self.withheld += amount
         return amount
@@ -175,7 +172,7 @@ class ReportRewriter:
         if what_if and what_if.ended(report):
             changes |= {"repeated_steps": 0, "child_repeated_steps": 0}
         if meter.withheld:
-            changes["usage"] = {m: _less(now, meter.withheld.get(m, _UNUSED)) for m, now in report.usage.items()}
+            changes["usage"] = {m: less(now, meter.withheld.get(m, NO_TOKENS)) for m, now in report.usage.items()}
         # An answer gate followed a refusal by the policy that really ran.
         gate = report.gate if report.gate and report.gate.id > meter.gate and report.gate.kind != "answer" else None
         meter.gate = gate.id if gate else meter.gate
@@ -244,7 +241,3 @@ class ReportRewriter:
 def _nothing_new(ended: Round, seen: str) -> bool:
     """Such a round only passed the time. Any other did work that would have been done after the wait."""
     return not ended.calls or (bool(ended.fingerprints) and all(mark in seen for mark in ended.fingerprints))
-
-
-def _less(now: Buckets, was: Buckets) -> Buckets:
-    return max(now[0] - was[0], 0), max(now[1] - was[1], 0), max(now[2] - was[2], 0), max(now[3] - was[3], 0)

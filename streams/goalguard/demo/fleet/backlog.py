@@ -6,10 +6,9 @@ from goalguard.demo.fleet import cast
 from goalguard.demo.fleet.fleet import Fleet
 from goalguard.demo.fleet.instance import Instance
 from goalguard.demo.fleet.outbox import QueuedReport
-from goalguard.demo.fleet.truth import add_usage
 from goalguard.ledger.windows import HOUR
 from goalguard.list_prices import rates
-from goalguard_schemas.amounts import PICOS_PER_USD, Buckets
+from goalguard_schemas.amounts import PICOS_PER_USD, Buckets, add_usage
 from goalguard_schemas.reports import Goal, Report
 from goalguard_schemas.topics import DAY_MS
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from goalguard.client.offline import AllowanceKeeper
-from goalguard.demo.fleet.truth import Hold, add_usage
-from goalguard_schemas.amounts import Buckets
+from goalguard.demo.fleet.truth import Hold
+from goalguard_schemas.amounts import Buckets, add_usage
 from goalguard_schemas.decisions import Answer, Decision
 from goalguard_schemas.reports import MAX_RUNS, Gate, GateKind, Outcome, Report, Round, Run
 from goalguard_schemas.wire import HEARTBEAT_MS, RECHECK_MS

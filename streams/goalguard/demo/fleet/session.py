@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Literal
 from goalguard.client.offline import Counts
 from goalguard.demo.fleet import person
 from goalguard.demo.fleet.goal import Goal
-from goalguard.demo.fleet.truth import Change, Phase, Truth, add_usage
+from goalguard.demo.fleet.truth import Change, Phase, Truth
+from goalguard_schemas.amounts import add_usage
 from goalguard_schemas.base import session_key
 from goalguard_schemas.reports import Actor, Resumed, Round, Run
 

@@ -48,8 +48,3 @@ class Truth:
     @property
     def tokens(self) -> int:
         return sum(map(sum, self.usage.values()))
-
-
-def add_usage(usage: dict[str, Buckets], model: str, call: Buckets) -> None:
-    was = usage.get(model, (0, 0, 0, 0))
-    usage[model] = was[0] + call[0], was[1] + call[1], was[2] + call[2], was[3] + call[3]

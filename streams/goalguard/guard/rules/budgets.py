@@ -19,8 +19,7 @@ LEDGER_WAIT_MS = 10_000  # longer than a worker's replacement takes, and shorter
 def at_gate(ctx: RuleContext) -> Verdict | None:
     if not ctx.pools:
         return None
-    pools = {pool: budget for pool, budget in ctx.pools.items() if not budget.dry_run}
-    refusals = [(pool, share) for pool in pools if (share := shares.refusal(ctx, pool))]
+    refusals = [(pool, share) for pool in ctx.enforced_pools if (share := shares.refusal(ctx, pool))]
     if refusals:
         return _refuse(ctx, *max(refusals, key=lambda refusal: refusal[1].room == "spent"))
     pool = _unanswered_pool(ctx)
@@ -38,7 +37,7 @@ def at_gate(ctx: RuleContext) -> Verdict | None:
 
 def at_answer_gate(ctx: RuleContext) -> Verdict | None:
     """Whatever refused the call, an answer with no tools costs money too. So the pools are asked anew for each one."""
-    pools = {pool: ctx.session.shares[pool] for pool, budget in ctx.pools.items() if not budget.dry_run}
+    pools = {pool: ctx.session.shares[pool] for pool in ctx.enforced_pools}
     if any(share.lease.claim < max(share.figures_claim, 1) for share in pools.values()):
         return UNDECIDED
     for pool, share in pools.items():
@@ -54,8 +53,8 @@ def at_answer_gate(ctx: RuleContext) -> Verdict | None:
 
 def spent(ctx: RuleContext) -> Verdict | None:
     """The block that a call would meet. An idle session asks no pool for room, but is told this too."""
-    for pool, budget in ctx.pools.items():
-        if not budget.dry_run and not shares.fits_a_call(ctx, pool):
+    for pool in ctx.enforced_pools:
+        if not shares.fits_a_call(ctx, pool):
             return _refuse(ctx, pool, ctx.session.shares[pool], "spent")
     return None
 
@@ -102,7 +101,7 @@ def wait(ctx: RuleContext) -> Wait | None:
 
 def _unanswered_pool(ctx: RuleContext) -> str | None:
     """A pool that has not given room for the next call, while none has refused it."""
-    pools = {pool: budget for pool, budget in ctx.pools.items() if not budget.dry_run}
+    pools = ctx.enforced_pools
     if any(shares.refusal(ctx, pool) for pool in pools):
         return None
     report = ctx.session.report

@@ -4,10 +4,9 @@ An error that may pass becomes a wait, and then another round. Any other leaves 
 and alerts an operator.
 """
 
-from goalguard.formats.words import count, show_labels, span
+from goalguard.formats.words import count, span
 from goalguard.guard.context import RESUME, RuleContext, Verdict
 from goalguard.guard.state import Session
-from goalguard_schemas.ledger import Alert
 from goalguard_schemas.reports import Failure, Report
 
 # What the harness itself retries for a few seconds, and the two ways in which a stream breaks after it has begun.
@@ -71,19 +70,7 @@ def update(ctx: RuleContext, before: Report) -> None:
         what, advice = "Goal keeps failing", f"That is {count(failure.count, 'turn')} in a row. Retries go on."
     else:
         return
-    where = ", ".join(filter(None, [session.instance, show_labels(session.labels)]))
-    ctx.outputs.append(
-        Alert(
-            key=f"failed/{session.key}/{goal.id}/{code_of(failure)}/{ctx.alert_period}",
-            kind="failed",
-            at=session.now,
-            title=f"{what}: {code_of(failure)} on {where}",
-            message=f"A turn ended in an error ({_named(failure)}). {advice} "
-            f"For its timeline: goalguard explain {session.key}",
-            labels=session.labels | {"instance": session.instance},
-            session=session.key,
-        )
-    )
+    ctx.alert("failed", goal.id, code_of(failure), what, f"A turn ended in an error ({_named(failure)}). {advice}")
 
 
 def _named(failure: Failure) -> str:

@@ -19,7 +19,7 @@ from goalguard.replay.logs.reporter import Headroom, Levels, Reporter
 from goalguard.replay.logs.steps import ABOUT_STEPS, Steps
 from goalguard.replay.logs.work import Work
 from goalguard.replay.source import Findings, cause
-from goalguard_schemas.amounts import Buckets
+from goalguard_schemas.amounts import NO_TOKENS, Buckets, plus
 from goalguard_schemas.events import Reported
 from goalguard_schemas.reports import ESTIMATED, MAX_MODELS, GateKind
 
@@ -233,9 +233,8 @@ class Level:
         name = fit(call.model + mark, MODEL).removesuffix(mark) + mark
         if name not in self._usage and len(self._usage) >= MAX_MODELS - 2:
             name = "other/other" + mark
-        a, b, c, d = self._usage.get(name, (0, 0, 0, 0))
         uncached, output, read, written = call.tokens
-        self._usage = self._usage | {name: (a + uncached, b + output, c + read, d + written)}
+        self._usage = self._usage | {name: plus(self._usage.get(name, NO_TOKENS), call.tokens)}
         self._model_calls = self._model_calls | {name: self._model_calls.get(name, 0) + 1}
         self._last_input = uncached + read + written
         if call.is_step:
