@@ -7,7 +7,7 @@ import { HEARTBEAT_MS, RECHECK_MS } from './constants.mjs'
  * @typedef {import('./protocol.mjs').GateKind} GateKind
  * @typedef {import('./protocol.mjs').Round} Round
  * @typedef {{ id: number, kind: GateKind, round?: Round, decision?: import('./protocol.mjs').Decision }} Gate
- * @typedef {Omit<import('./stretch.mjs').Level, 'seq' | 'clock'> & { ended: boolean,
+ * @typedef {Omit<import('./stretch.mjs').Level, 'seq' | 'clock'> & { ended: boolean, repeatedSteps: number, childRepeatedSteps: number,
  *   failure?: import('./failure.mjs').Failure | null }} Level
  * @typedef {{ look: () => Seen & { inFlight: number }, emit: (effect: Effect) => void }} Step
  *   A change of `inFlight` alone is not worth a report.
@@ -44,7 +44,7 @@ export class Channel {
   #askedSeq = 0
   #answeredAt = -Infinity
   #reportedAt = -Infinity
-  #reported = ''
+  #reported = { text: '', repeats: '' }
   #contactMs
   #step
 
@@ -75,7 +75,7 @@ export class Channel {
    */
   report(input) {
     const routine = (input === 'tick' && this.#heartbeatIsDue(this.#step.look())) || undefined
-    if (!routine && input !== 'heartbeat') return this.#send({})
+    if (!routine && input !== 'heartbeat') return this.#send({ beforeCall: input === 'request' })
     if (!this.#gates.size) this.#send({ heartbeat: true, routine })
     for (const gate of this.#gates.values()) this.#send({ heartbeat: true, gate })
   }
@@ -138,17 +138,21 @@ export class Channel {
     return !hasPulse || this.unanswered || this.#gates.size > 0 || unconfirmed || now - this.#answeredAt >= quietMs
   }
 
-  /** @param {{ heartbeat?: boolean, routine?: true, gate?: Gate }} about */
-  #send({ heartbeat = false, routine, gate }) {
+  /** @param {{ heartbeat?: boolean, routine?: true, gate?: Gate, beforeCall?: boolean }} about */
+  #send({ heartbeat = false, routine, gate, beforeCall }) {
     const { now, clock, timeOfDay, level, inFlight } = this.#step.look()
     // A host that is enrolled anew has a new meter, and nothing that was said of the old one holds.
     if (this.answer?.meter !== level.meter) this.answer = undefined
-    const text = JSON.stringify(level)
+    const { repeatedSteps, childRepeatedSteps, ...rest } = level
+    const text = JSON.stringify(rest)
+    const repeats = `${repeatedSteps} ${childRepeatedSteps}`
+    // The counts of repeats change just before a call, and can wait for the report of its end.
+    const changed = text !== this.#reported.text || (repeats !== this.#reported.repeats && !beforeCall)
     const round = gate?.round
     // A round's summary is news the first time, and the gate's repeats are not.
-    const news = text !== this.#reported || (round !== undefined && !heartbeat)
+    const news = changed || (round !== undefined && !heartbeat)
     if (!news && !heartbeat && !gate) return
-    this.#reported = text
+    this.#reported = { text, repeats }
     this.#reportedAt = now
     const seq = ++this.seq
     if (heartbeat || gate) {

@@ -99,6 +99,8 @@ import { COUNTS_LOST, SLOW_GUARD, limitWarning, offlineStop } from './stops.mjs'
 export const PATIENCE_MS = 750
 /** A person who has waited this long is told why. */
 const SLOW_MS = 3_000
+/** @type {Decision} */
+const ASK_AGAIN = { action: 'allow', code: 'ok', message: '' }
 const RETRY_MS = { first: 25, last: 1_000 }
 
 /**
@@ -236,7 +238,9 @@ export class Gates {
     const outlastsCause = this.refusal?.code === 'repeating' || (this.refusal?.answered && seen.personInTurn)
     if (isOver && !outlastsCause) this.refusal = undefined
 
-    const { decision } = answer
+    // A person has renewed the limit since the guard refused the call, so the call asks again if it still must.
+    const isOutdated = answer.stop && !keeper.stop && this.channel.gate(answer.gate)?.kind === 'call'
+    const decision = isOutdated ? ASK_AGAIN : answer.decision
     if (!decision || !this.channel.deliver(answer.gate, decision) || !decision.goal) return
     if (['allow', 'deny'].includes(decision.action) || this.#outcome?.decision === decision.id) return
     // The connector has made a stop for repeated steps itself, and the guard only puts it on record.
