@@ -65,6 +65,7 @@ test('no token is lost to too many models, and odd figures become counts', () =>
   for (const n of range(50)) meter.charge(`lab/m${n}`, { exact: { inputTokens: 10 } }, true)
   const odd = { inputTokens: NaN, outputTokens: -5, cacheReadTokens: 1.6, cacheWriteTokens: null }
   meter.charge('lab/m0', { exact: odd }, false)
+  meter.charge('lab/m48', { exact: { cacheWriteTokens: 3, hourCacheTokens: 3 } }, false)
   meter.charge('lab/m49', { estimated: { inputTokens: 7 } }, false)
   assert.deepEqual(meter.usage['other/other~estimated'], [7, 0, 0, 0])
   assert.equal(Object.keys(meter.usage).length, MAX_MODELS)
@@ -77,7 +78,7 @@ test('no token is lost to too many models, and odd figures become counts', () =>
         .reduce((a, b) => a + b),
       meter.lastCall,
     ],
-    [509, 509, 10],
+    [512, 512, 10],
   )
 })
 

@@ -93,6 +93,10 @@ class Story:
     def do_session(self):
         self._session = Session(self.session.host)
 
+    def do_back(self):
+        """To the host's first session."""
+        self._session = self.session.host.sessions[0]
+
     def do_restart(self, counts=None):
         if counts:
             self.session.counts, self.session.twins_counts = counts, None
