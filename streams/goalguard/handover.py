@@ -69,7 +69,7 @@ def require_room(home: Path) -> None:
     """For when something has failed, which a full disk would explain."""
     if shutil.disk_usage(home).free < MIN_FREE_BYTES:
         raise Denied(
-            f"The disk that holds {home} is full, so its Kafka cannot run and no command can. Guarded goals pause when "
+            f"The disk that holds {home} is full, so its Kafka cannot run and no command can. Guarded goals wait when "
             "their allowance ends. Free some space, and the stack recovers by itself."
         )
 

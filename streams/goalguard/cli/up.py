@@ -56,7 +56,7 @@ def down(as_json: Json = False) -> None:
 
     home = settings.home()
     stopped = background.stop(home)
-    said = f"Stopped the stack in {home}. Guarded goals pause until `goalguard up --detach` starts it again."
+    said = f"Stopped the stack in {home}. Guarded goals wait until `goalguard up --detach` starts it again."
     print_answer(
         {"home": str(home), "stopped": stopped}, said if stopped else f"No stack is running in {home}.", as_json
     )
