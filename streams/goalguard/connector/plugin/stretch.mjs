@@ -1,5 +1,5 @@
 // A stretch is the work that the limits on calls count together: a goal's, or all that follows a person's message.
-// The guard reads a report in the same way, in goalguard/guard/stretch.py.
+// The guard reads a report in the same way, in goalguard/guard/activity.py.
 import { AUTO_RESUMED_PAUSES } from './constants.mjs'
 
 /**
