@@ -54,6 +54,7 @@ class Ask(Model):
     created_at: Time
     amount: Annotated[str, StringConstraints(pattern=r"^[!-~]{1,24}$")] = Field(description="As it was typed.")
     reason: str = Field(max_length=MAX_REASON_CHARS, description="The only text that leaves a host: typed to be sent.")
+    withdraw: bool = Field(False, description="The person takes the request back, if it is still open.")
 
 
 class Asked(Model):

@@ -43,6 +43,9 @@ def test_a_developer_asks_for_more_and_a_lead_declines_approves_and_grants(stack
     chat.told("/guard request")
 
     assert "short of dollars, not tokens" in chat.command("/guard request 2M as for tokens")
+    assert "$2,000.00 more waits for an answer" in chat.command("/guard request $2000 a slip of the hand")
+    assert "You withdrew your request" in chat.command("/guard request withdraw")
+    assert "No request" in chat.command("/guard request withdraw")
     assert "$20.00 more waits for an answer" in chat.command(f"/guard request 20 {MARKUP}")
     page = visit(lead)
     expect(page.locator("#banners")).to_contain_text("asks for $20.00 more of daily (payments)")

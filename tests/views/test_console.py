@@ -27,7 +27,7 @@ def test_the_link_signs_in_and_the_fleet_leads_to_why_a_goal_stopped(visit):
     page = visit()
     expect(page.get_by_role("link", name="1 blocked")).to_be_visible()
     assert "token" not in page.url
-    expect(page.get_by_text("1 instance on an unsupported harness")).to_be_visible()
+    expect(page.get_by_text("1 instance whose connector has a fault")).to_be_visible()
     expect(page.get_by_text("1 completion bypassed the gate")).to_be_visible()
     expect(page.get_by_role("region", name="Oldest waits").get_by_role("row", name="asleep")).to_contain_text("offline")
     page.get_by_role("region", name="Blocked").get_by_role("link", name="laptop").press("Enter")

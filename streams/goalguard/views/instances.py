@@ -102,7 +102,7 @@ def _note(member: Member) -> str | None:
     if software is None:
         return "Enrolled, and never connected."
     if software.unsupported:
-        return f"Its harness failed the check {software.unsupported}, so limits may not hold."
+        return f"Its connector cannot guard as it should ({software.unsupported}). `/guard` there says why."
     if is_outdated(software.connector):
         return "Its connector is old. Run `goalguard connect` there."
     if software.untested:

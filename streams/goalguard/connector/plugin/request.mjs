@@ -6,7 +6,7 @@ import { status } from './status.mjs'
 
 /**
  * @typedef {import('./session.mjs').Session} Session
- * @typedef {{ id: string, amount: string, reason: string }} Ask
+ * @typedef {{ id: string, amount: string, reason: string, withdraw?: boolean }} Ask
  * @typedef {{ id: string, state: string, message: string, detail: string }} Asked
  */
 
@@ -28,6 +28,7 @@ export const hearAsked = frame => listeners.get(frame.id)?.(frame)
  * @returns {Promise<import('./command.mjs').Reply>}
  */
 export async function request(session, input) {
+  if (input.trim() === 'withdraw') return withdraw(session)
   const [, amount, reason] = /^(\$?\d[!-~]{0,22}?)[,:]?\s+(\S.*)$/s.exec(input.trim()) ?? []
   if (!amount || !reason) return refusal(`${USAGE}Your lead is sent the amount and the reason, as you typed them.`)
   if (reason.length > MAX_REASON_CHARS)
@@ -40,6 +41,14 @@ export async function request(session, input) {
   if (asked.state === 'refused') return refusal(`${asked.message}\nNo request was made.`)
   const then = goesOnByItself(session) ? 'If it is approved, the goal goes on by itself.' : 'You will be told here.'
   return { kind: 'success', text: `${asked.message} ${then}\nThe amount and your reason were sent, and nothing else.` }
+}
+
+/** @param {Session} session @returns {Promise<import('./command.mjs').Reply>} */
+async function withdraw(session) {
+  const ask = session.line.memory.requestOf(session.name)
+  if (!ask) return refusal('No request of this session is open.\nNothing was sent.')
+  const asked = await follow(session, { ...ask, withdraw: true })
+  return { kind: 'success', text: asked?.message ?? 'The request is withdrawn once the guard can be reached.' }
 }
 
 /** Goes on asking for the answer to a request that was open when the harness last ended. @param {Session} session */
@@ -80,7 +89,7 @@ const goesOnByItself = ({ goal }) => goal.held?.code === 'shared-budget'
 function follow(session, ask) {
   const { agent, line, home } = session
   const frame = { type: 'ask', session: home.fit(agent.id, ID), createdAt: agent.session.header.createdAt, ...ask }
-  const send = () => (session.ended ? stop() : line.link.send(frame))
+  const send = () => (session.ended || !listeners.has(ask.id) ? stop() : line.link.send(frame))
   const timer = setInterval(send, HEARTBEAT_MS).unref()
   const stop = () => {
     clearInterval(timer)
@@ -97,7 +106,7 @@ function follow(session, ask) {
       if (asked.state === 'pending') return
       // The row must not go by the budget's figures from before the grant. A goal that goes on by itself gets none.
       await session.refresh()
-      if (!session.busy) session.person.tell()
+      if (!session.busy && !ask.withdraw) session.person.tell()
     })
     send()
   })

@@ -8,6 +8,7 @@ request, and any other can take over after a lost connection.
 import asyncio
 import hashlib
 import logging
+from contextlib import suppress
 from fractions import Fraction
 
 from goalguard.clock import now_ms
@@ -19,6 +20,7 @@ from goalguard.gateway.api import pools
 from goalguard.gateway.api.bodies import one_line
 from goalguard.gateway.api.effect import amount_of
 from goalguard.gateway.api.requests import answer_to, state_of
+from goalguard.gateway.kafka.control_log import Conflict
 from goalguard.gateway.kafka.writer import NotWritten
 from goalguard.gateway.services import Services
 from goalguard.gateway.sockets.instance import Instance
@@ -28,7 +30,7 @@ from goalguard.views.errors import Unavailable
 from goalguard.views.pools import PoolRow
 from goalguard_schemas.amounts import Amount, to_picos
 from goalguard_schemas.base import Labels, session_key, with_repo
-from goalguard_schemas.control import Requested
+from goalguard_schemas.control import Declined, Requested
 from goalguard_schemas.ledger import Alert
 from goalguard_schemas.topics import ALERTS, DAY_MS
 from goalguard_schemas.wire import Ask, Asked
@@ -81,6 +83,8 @@ class Asking:
         if entry_id not in gateway.history.entries:
             await gateway.journal.catch_up()
         if request := gateway.history.find(entry_id, Requested):
+            if ask.withdraw and state_of(request, gateway) == "pending":
+                await _withdraw(request, gateway)
             return _news(ask, request, gateway)
 
         key = session_key(caller.name, ask.session, ask.created_at)
@@ -119,7 +123,10 @@ class Asking:
         own = [request for request in gateway.journal.all(Requested) if request.who == self._link.caller.who]
         for request in own:
             if request.session == key and state_of(request, gateway) == "pending":
-                raise UserError(f"Your request for {show_amount(request.amount)} more still waits for an answer.")
+                raise UserError(
+                    f"Your request for {show_amount(request.amount)} more still waits for an answer. "
+                    "To change it, first type /guard request withdraw."
+                )
         if sum(request.at > now_ms() - DAY_MS for request in own) >= MAX_A_DAY:
             raise UserError(f"This host has made its {MAX_A_DAY} requests for a day. Speak to your lead.")
         report = routes[-1].last_report
@@ -139,6 +146,13 @@ class Asking:
         if not short:
             raise UserError("No shared budget stops this session. For a goal's own limit, use /goal resume.")
         return max(short, key=lambda pool: (pool.state == "spent", pool.waiting > 0, pool.percent))
+
+
+async def _withdraw(request: Requested, gateway: Services) -> None:
+    """The asker declines their own request. If a lead has answered just before, that answer stands."""
+    entry = Declined(id=request.answer_id, who=request.who, at=now_ms(), reason="Withdrawn", request=request.id)
+    with suppress(Conflict):
+        await gateway.journal.append(entry)
 
 
 def _read_amount(text: str, pool: PoolRow) -> Amount:
@@ -165,6 +179,8 @@ def _is_short_of_dollars(pool: PoolRow) -> bool:
 def _news(ask: Ask, request: Requested, gateway: Services) -> Asked:
     """The message stands in the session's log, so it names no operator, command or spend."""
     state, answer = state_of(request, gateway), answer_to(request, gateway)
+    if answer and answer.who == request.who:
+        return Asked(id=ask.id, state=state, message="You withdrew your request. You can make another.")
     return Asked(
         id=ask.id,
         state=state,

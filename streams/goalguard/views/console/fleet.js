@@ -113,7 +113,7 @@ function notes({ instanceCounts: hosts, bypassed, offline }, q) {
     h(`a.note.${tone(word)}`, { href: href(page, { state, q }), "data-key": word }, `${plural(number, noun)} ${text}`);
   return [
     !Object.values(hosts).some(Boolean) && h("p.note.info", {}, none),
-    note("unsupported", hosts.unsupported, "instance", "on an unsupported harness", "instances"),
+    note("unsupported", hosts.unsupported, "instance", "whose connector has a fault", "instances"),
     note("bypassed", bypassed, "completion", "bypassed the gate", "sessions"),
     note("offline", offline, "session", "went offline while running or waiting", "instances", "quiet"),
   ];
