@@ -8,7 +8,6 @@ from playwright.sync_api import sync_playwright
 from goalguard.errors import UserError
 from goalguard.replay.goal_timeline import MAX_LEVELS, GoalTimeline
 from goalguard_schemas.amounts import Amount
-from goalguard_schemas.policy import Limits
 from goalguard_schemas.reports import Goal, Report
 from tests.replay.recording import lines, replay, rewrite, what_if
 
@@ -52,7 +51,7 @@ def test_a_long_goal_is_drawn_coarsely_from_start_to_end():
     timeline, report = GoalTimeline(), Report(session="s", created_at=1, meter="m", seq=1, clock=0)
     for number in range(20_001):
         goal = Goal(id="g", revision=1, phase="active", armed=True, rounds=number)
-        timeline.reported(number * 1000, report, goal, Amount(number), Limits())
+        timeline.reported(number * 1000, report, goal, Amount(number), 0)
 
     rounds = [entry for entry in timeline.entries() if entry.kind == "round"]
     assert len(timeline.levels) <= MAX_LEVELS

@@ -15,7 +15,8 @@ class GoalTimeline:
     """It is bounded, so a long goal is drawn more coarsely and is not cut short."""
 
     def __init__(self) -> None:
-        self.limits = Limits()
+        self.control = 0  # the control version at its latest report
+        self.limits = Limits()  # those of that version, which are looked up once the replay has ended
         self.levels: list[Level] = []
         self.decisions_left_out = 0
         self._decisions: list[Decided] = []
@@ -23,9 +24,9 @@ class GoalTimeline:
         self._shape: object = None  # all of the latest report but its spend
         self._only_spend = False  # the latest level differs from the one before it only in spend
 
-    def reported(self, at: int, report: Report, goal: Goal | None, spent: Amount, limits: Limits) -> None:
+    def reported(self, at: int, report: Report, goal: Goal | None, spent: Amount, control: int) -> None:
         """`spent` counts from the goal's start, over any restarts of its harness, so all levels share one meter."""
-        levels, self.limits = self.levels, limits
+        levels, self.control = self.levels, control
         at_gate = report.gate is not None and report.gate.kind == "round"
         shape = goal, at_gate, report.jobs, report.children, report.round, report.outcome, report.ended
         only_spend = shape == self._shape

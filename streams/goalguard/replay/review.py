@@ -24,7 +24,6 @@ from goalguard_schemas.amounts import NOTHING, Amount
 from goalguard_schemas.codes import AUTO_RESUMED_PAUSES
 from goalguard_schemas.decisions import Decision
 from goalguard_schemas.events import Reported
-from goalguard_schemas.policy import Limits
 from goalguard_schemas.reports import Goal
 
 # A new decision in scope: the session, the time, the decision, and the event that caused it.
@@ -139,6 +138,10 @@ class Review:
         for track in self._tracks.drain():
             for story in filter(None, (track.story, track.request)):
                 self._tally.count(story)
+        for story in self._tally.stories:
+            if story.timeline:
+                control = self.history.at(story.timeline.control)
+                story.timeline.limits = control.terms(story.session.partition("/")[0], story.labels).limits
         return self._tally
 
     def _tell(self, key: str, at: int, decision: Decision, cause: str | None) -> None:
@@ -167,7 +170,8 @@ class Review:
     def _story_of(self, track: Track, session: Session, goal: Goal | None, at: int) -> Story | None:
         """Ends the story of a goal that is gone, and begins that of a new one."""
         story = track.story
-        if story and (goal is None or goal.id != story.goal):
+        # A finished goal of an ended session is counted now, so that its timeline need not be written to disk.
+        if story and (goal is None or goal.id != story.goal or (story.phase == "complete" and session.report.ended)):
             if story.phase in ("active", "paused"):
                 story.phase = "cleared"
             self._tally.count(story)
@@ -201,18 +205,15 @@ class Review:
         request.spent, request.estimated = request.spent + charged, session.tokens.estimated
         request.last = max(request.last, at)
         if request.timeline and not track.has_goal_in_force:
-            request.timeline.reported(at, session.report, None, request.spent, self._limits(session))
+            request.timeline.reported(at, session.report, None, request.spent, session.control)
         return request
-
-    def _limits(self, session: Session) -> Limits:
-        return self.history.at(session.control).terms(session.instance, session.labels).limits
 
     def _follow(self, story: Story, at: int, session: Session, goal: Goal, spent: Amount) -> None:
         moved = spent.tokens != story.spent.tokens or goal.rounds != story.rounds or goal.phase != story.phase
         if moved or session.background.waiting_since is not None:
             story.last = max(story.last, at)
         if story.timeline:
-            story.timeline.reported(at, session.report, goal, spent, self._limits(session))
+            story.timeline.reported(at, session.report, goal, spent, session.control)
         story.phase, story.rounds = goal.phase, goal.rounds
         story.spent, story.estimated = spent, session.tokens.estimated
 

@@ -36,12 +36,18 @@ class SpillDict(MutableMapping[str, V]):
         self._disk.executemany("insert into spilled values (?, ?)", rows)
         self._quiet, self._busy = self._busy, {}
 
-    def __getitem__(self, key: str) -> V:
+    def get(self, key: str, default: V | None = None) -> V | None:  # type: ignore[override]
+        """A replay calls this several times for each record, and the inherited one would take twice as long."""
         if (value := self._busy.get(key)) is None:
             if (value := self._take(key)) is None:
                 self._absent = key
-                raise KeyError(key)
+                return default
             self._busy[key] = value
+        return value
+
+    def __getitem__(self, key: str) -> V:
+        if (value := self.get(key)) is None:
+            raise KeyError(key)
         return value
 
     def __setitem__(self, key: str, value: V) -> None:

@@ -79,7 +79,7 @@ class _Survey:
 
     def _watch_goal(self, session: Session, goal: Goal) -> None:
         self._open.tidy(session.now)
-        known, peaks = self._open.get(session.key, ("", None))
+        known, peaks = self._open.get(session.key) or ("", None)
         if known != goal.id:
             peaks = Peaks() if goal.phase != "complete" else None
             self._open[session.key] = goal.id, peaks

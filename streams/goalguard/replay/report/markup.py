@@ -12,9 +12,10 @@ class Markup(str):
 def tag(name: str, *children: str, **attributes: object) -> Markup:
     """`name` may have classes, as in `p.note.bad`."""
     name, *classes = name.split(".")
-    given = {"class": " ".join(classes), **attributes}
-    opening = name + "".join(f' {key}="{escape(str(value))}"' for key, value in given.items() if value != "")
-    inner = "".join(child if isinstance(child, Markup) else escape(child) for child in children)
+    if classes:
+        attributes = {"class": " ".join(classes), **attributes}
+    opening = name + "".join([f' {key}="{escape(str(value))}"' for key, value in attributes.items() if value != ""])
+    inner = "".join([child if isinstance(child, Markup) else escape(child) for child in children])
     return Markup(f"<{opening}>{inner}</{name}>")
 
 
