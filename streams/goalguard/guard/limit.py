@@ -83,6 +83,9 @@ class Limit:
         return total - session.bases.get(self.key, 0)
 
     def reached(self, ctx: RuleContext, percent: int = 100) -> bool:
+        # This runs ten times for each report, and most limits are off, so those are ruled out first.
+        if getattr(ctx.limits, self._field) is None and not ctx.session.report.limits:
+            return False
         allowed = self.allowed_in(ctx)
         if allowed is None:
             return False

@@ -21,21 +21,24 @@ class GoalTimeline:
         self.decisions_left_out = 0
         self._decisions: list[Decided] = []
         self._spacing_ms = 0
-        self._shape: object = None  # all of the latest report but its spend
+        self._shape: tuple[object, ...] = ()  # all of the latest report but its spend
         self._only_spend = False  # the latest level differs from the one before it only in spend
 
     def reported(self, at: int, report: Report, goal: Goal | None, spent: Amount, control: int) -> None:
         """`spent` counts from the goal's start, over any restarts of its harness, so all levels share one meter."""
         levels, self.control = self.levels, control
         at_gate = report.gate is not None and report.gate.kind == "round"
-        shape = goal, at_gate, report.jobs, report.children, report.round, report.outcome, report.ended
+        # Comparing whole goals would take most of this method's time. Any other change raises the revision.
+        goal_shape = goal and (goal.id, goal.revision, goal.phase, goal.rounds, goal.held)
+        round_number = report.round and report.round.number
+        shape = goal_shape, at_gate, report.jobs, report.children, round_number, report.outcome, report.ended
         only_spend = shape == self._shape
         if only_spend and self._only_spend:  # most reports only add spend, and one level can stand for a run of them
             levels[-1].at, levels[-1].tokens, levels[-1].picos = at, spent.tokens, spent.picos
             return
         level = level_of(report, at, goal, spent)
         level.meter, level.seq = "", levels[-1].seq + 1 if levels else 1
-        is_same_goal = bool(levels) and goal == levels[-1].goal
+        is_same_goal = bool(levels) and goal_shape == self._shape[0]
         if is_same_goal:
             level.goal = levels[-1].goal  # one copy takes less memory
         ends_round = at_gate and is_same_goal and not levels[-1].at_gate  # it then carries that round's spend

@@ -75,6 +75,9 @@ class Review:
         if in_period:
             self._count(track, at, charged, session)
         request = self._follow_request(track, session, goal, at, charged)
+        if in_period and charged is not NOTHING:
+            request.charge(charged)
+            request.shown = True
         story = self._story_of(track, session, goal, at)
         after_stop = charged if request.has_real_stop else NOTHING
         if story and goal and story.phase != "complete":
@@ -199,9 +202,6 @@ class Review:
             track.work_began_at = session.work_began_at
         if charged is NOTHING:
             return request
-        if self._scope.covers(at):
-            request.charge(charged)
-            request.shown = True
         request.spent, request.estimated = request.spent + charged, session.tokens.estimated
         request.last = max(request.last, at)
         if request.timeline and not track.has_goal_in_force:
