@@ -122,7 +122,7 @@ def test_every_goal_is_accounted_for_and_spend_is_said_to_end_only_if_it_did(tmp
     incident, moments = told(bundle)
 
     assert moments[-1] == "The halt had blocked 1 of the 2 goals. Of the rest, 1 completed."
-    assert incident_text.figures(incident)[-1].note == "by stopped work, last at 12:13:05, then none"
+    assert incident_text.figures(incident)[-1].note == "by stopped work, last at 12:13:05, then nothing"
     cut_short, _ = told(bundle, Scope(until=HALT + 10 * SECOND))
     assert incident_text.figures(cut_short)[-1].note == "by stopped work, last at 12:13:05, just before the record ends"
 

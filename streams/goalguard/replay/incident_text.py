@@ -88,7 +88,7 @@ def _how_spend_ended(incident: Incident, stop: Action) -> str:
     last = f"by stopped work, last at {clock(incident.last_charge_at)}"
     if incident.quiet_ms < STILL_MS:
         return f"{last}, just before the {'release' if stop.until else 'record ends'}"
-    return f"{last}, then none{' until the release' if stop.until else ''}"
+    return f"{last}, then nothing{' until the release' if stop.until else ''}"
 
 
 def moments(period: Period, incident: Incident) -> list[Moment]:

@@ -72,7 +72,7 @@ def _chart(period: Period, incident: Incident | None, moments: list[text.Moment]
     shapes += [bar("spent", index, rate - saved[index]) for index, rate in enumerate(rates) if rate > saved[index]]
     keys = [tag("span.spent", "spend a minute")]
     if any(saved):
-        keys = [tag("span", "A minute:"), tag("span.spent", "spent anyway"), tag("span.saved", "would be saved")]
+        keys = [tag("span", "Per minute:"), tag("span.spent", "spent anyway"), tag("span.saved", "would be saved")]
     if incident and incident.usual is not None:
         y = f"{100 - 100 * incident.usual / top:.1f}%"
         shapes += [tag("line.usual", x1=0, x2="100%", y1=y, y2=y), tag("text.usual", "usual rate", y=y, dy=-5)]
