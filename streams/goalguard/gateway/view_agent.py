@@ -26,9 +26,9 @@ async def keep_view_agent() -> None:
 
 
 async def _run_once() -> int:
-    tether = Popen(KILL_GROUP_ON_EOF, stdin=PIPE, process_group=0)  # uvloop's own subprocesses take no process group
+    killer = Popen(KILL_GROUP_ON_EOF, stdin=PIPE, process_group=0)  # uvloop's own subprocesses take no process group
     try:
-        agent = Popen((sys.executable, "-P", "-m", "goalguard.views"), stdin=DEVNULL, process_group=tether.pid)
+        agent = Popen((sys.executable, "-P", "-m", "goalguard.views"), stdin=DEVNULL, process_group=killer.pid)
         ended = asyncio.create_task(asyncio.to_thread(agent.wait))
         try:
             return await asyncio.shield(ended)
@@ -36,4 +36,4 @@ async def _run_once() -> int:
             agent.terminate()
             await asyncio.wait([ended], timeout=STOP_S)
     finally:
-        tether.communicate(b"\n")
+        killer.communicate(b"\n")

@@ -196,7 +196,7 @@ class ReportRewriter:
         return event
 
     def again(self, at: int, *, gate: GateKind | None = None) -> Reported:
-        """The last report once more, with the goal as it now stands: after a decision, or to ask at a gate."""
+        """The last report once more, with the goal's current state: after a decision, or to ask at a gate."""
         assert self.last is not None
         last, what_if = self.last, self.what_if
         self.seq += 1

@@ -73,7 +73,7 @@ def _of_child(child: Log, findings: Findings) -> Iterator[Entry]:
 
 
 class Level:
-    """Where a session stands, as the connector would know it after each entry of the log."""
+    """A session's state, as the connector would know it after each entry of the log."""
 
     def __init__(self, header: log.Header, reporter: Reporter) -> None:
         self._header, self._reporter = header, reporter
