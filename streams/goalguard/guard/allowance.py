@@ -139,7 +139,7 @@ def _unspent(ctx: RuleContext) -> dict[str, Reserve]:
     """For each budget with an unexpired lease, its offline reserve or what is left of it, whichever is less."""
     unspent = {}
     for pool, budget in ctx.pools.items():
-        share = shares.leased(ctx, pool)
+        share = shares.answered(ctx, pool)
         if share is None or budget.dry_run:
             continue
         left, reserve = share.limit - share.spent - share.owed, reserve_of(budget)

@@ -19,7 +19,8 @@ from goalguard_schemas.events import Lease
 from goalguard_schemas.ledger import Claim
 from goalguard_schemas.policy import Policy
 
-# A goal that would go on by itself "goes-on" or "stops". Work with no goal can only be cut short: "stops-turn".
+# A running goal gets "goes-on" or "stops", and a blocked one that the policy frees gets "resumes". Work with no goal
+# gets "stops-turn" if it would be cut short. Everything else is "unchanged".
 Fate = Literal["goes-on", "stops", "stops-turn", "resumes", "unchanged"]
 
 _SPENT = "shared-budget"
@@ -35,7 +36,7 @@ class PolicyTrial:
         self._same_prices = policy.prices == before.prices and policy.fallback_price == before.fallback_price
 
     def pools_of(self, session: Session, *, also_new: bool) -> set[str]:
-        """The pools whose totals `fate_of` reads. It takes any that it is not given to be unspent."""
+        """The pools whose totals `fate_of` reads. It treats a pool that is missing from `totals` as unspent."""
         histories = (self._present, self._proposed) if also_new else (self._present,)
         return {pool for history in histories for pool in RuleContext(session, history).pools}
 
@@ -63,9 +64,10 @@ class PolicyTrial:
             code = block(proposed, self._proposed)
             # One that the present policy is about to block is not this change's doing.
             if code and not block(present, self._present):
-                return "stops" if has_goal else "stops-turn", code
-            return "goes-on" if has_goal else "unchanged", ""
+                return ("stops" if has_goal else "stops-turn"), code
+            return ("goes-on" if has_goal else "unchanged"), ""
         stopped_by = session.report.goal.held if session.report.goal else None
+        # The rule WITHDRAWAL applies when the limit that blocked the goal has been raised or removed.
         lifted = WITHDRAWAL(proposed) or (stopped_by == _SPENT and ask_ledger and not proposed.terms.halt)
         if stopped_by and lifted and not block(proposed, self._proposed):
             return "resumes", stopped_by

@@ -113,7 +113,7 @@ def accept(session: Session, lease: Lease) -> bool:
     return shown
 
 
-def leased(ctx: RuleContext, pool: str) -> Share | None:
+def answered(ctx: RuleContext, pool: str) -> Share | None:
     """The share, if the ledger has answered the present want, with yes or no, and that answer has not expired."""
     share = ctx.session.shares.get(pool)
     return share if share and share.room and share.expires > ctx.session.now else None
@@ -121,7 +121,7 @@ def leased(ctx: RuleContext, pool: str) -> Share | None:
 
 def refusal(ctx: RuleContext, pool: str) -> Share | None:
     """The share, if the ledger's present answer is that the next call does not fit."""
-    share = leased(ctx, pool)
+    share = answered(ctx, pool)
     return share if share and share.room != "yes" else None
 
 
@@ -138,7 +138,7 @@ def fits_a_call(ctx: RuleContext, pool: str) -> bool:
 
 def tokens_left(ctx: RuleContext, pool: str, budget: Budget) -> int:
     """What the lease still covers, with dollars turned into tokens at the session's latest rate."""
-    share = leased(ctx, pool)
+    share = answered(ctx, pool)
     if share is None:
         return 0
     left, price, report = share.up_to - ctx.session.tokens.total, rate(ctx), ctx.session.report
@@ -212,7 +212,7 @@ def _can_wait(session: Session, share: Share, want: Want | None) -> bool:
     if want.expires != share.want.expires or want.expires <= session.now:
         return False
     left = share.up_to - session.tokens.total
-    ample = share.owed.at_least(want.call * (want.in_flight + SPARE_CALLS))
+    ample = share.owed.at_least(want.call * (want.in_flight + SPARE_CALLS))  # the larger of the two, in each unit
     return left.tokens >= ample.tokens and left.picos >= ample.picos
 
 

@@ -140,9 +140,9 @@ class Share:
     """The session's side of its account with one pool. `shares` explains it."""
 
     want: Want | None = None
-    asked: int = 0  # the claim that began this want; leases for earlier ones are void
+    asked: int = 0  # the number of the claim that began this want; leases for earlier ones are void
     lease: LeaseNumber = LeaseNumber(0, 0)  # noqa: RUF009
-    room: Room | None = None  # None until the ledger has answered
+    room: Room | None = None  # the ledger's answer to the present want; None until it comes
     up_to: Amount = NOTHING  # how far the lease lets the session's total rise
     expires: int = 0
     refused_at: int = 0

@@ -1,4 +1,4 @@
-"""Reads the file of GOALGUARD_TRUST, with the policy's reader, so that every mistake is given with its line."""
+"""Reads the file of GOALGUARD_TRUST, with the policy's reader, so that a mistake in a rule is given with its line."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -41,8 +41,8 @@ def read(path: Path) -> list[Rule]:
     return rules
 
 
-def protected(url: str) -> str:
-    """Whoever can change what comes from an issuer's address can make any token."""
+def require_https(url: str) -> str:
+    """Requires HTTPS, since anyone who could replace an issuer's signing keys in transit could forge its tokens."""
     with suppress(ValueError):
         parts = urlsplit(url)
         if parts.hostname and (parts.scheme == "https" or (parts.scheme == "http" and is_this_machine(parts.hostname))):
@@ -54,7 +54,7 @@ class _RuleReader(Reader):
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self._parsers = {
-            "issuer": protected,
+            "issuer": require_https,
             "role": str.lower,
             "signIn": _switch,
             "for": duration,
@@ -87,15 +87,16 @@ class _RuleReader(Reader):
 
 
 def _check(rule: Rule) -> None:
-    if not rule.claims.keys() - {"aud", "iss"}:
+    if rule.claims.keys() <= {"aud", "iss"}:
         raise UserError("A rule needs at least one claim besides aud and iss. A job can ask for any audience.")
     owner_claims = OWNER_CLAIMS.get(rule.issuer)
     if owner_claims and rule.claims.keys().isdisjoint(owner_claims):
-        raise UserError(f"Anyone can get a token from this issuer. Bind your own id, as {' or '.join(owner_claims)}.")
+        raise UserError(f"Anyone can get a token from this issuer. Put your id in claims: {' or '.join(owner_claims)}.")
     if rule.role == "instance":
         raise UserError("A rule's role is viewer, lead, admin or enrolment. For hosts, use enrolment.")
     if "for_ms" in rule.model_fields_set and not rule.sign_in:
         raise UserError("`for` is how long a sign-in lasts, and needs signIn. For a host's identity, use identityFor.")
     if rule.keys and not rule.keys.is_file():
         raise UserError(f"keys: there is no file {rule.keys}.")
+    # This raises if the role, the labels or the lifetime could not go into a token.
     auth.describe(rule.role, "anyone", rule.labels, None, rule.identity_for)

@@ -14,7 +14,7 @@ import jwt
 
 from goalguard.api_client import is_this_machine
 from goalguard.errors import UserError
-from goalguard.gateway.trust.file import protected
+from goalguard.gateway.trust.file import require_https
 from goalguard.gateway.trust.rules import Rule
 
 log = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ class Issuer:
             async with asyncio.timeout(TIMEOUT_S):
                 if not self._discovery:
                     await self._discover()
-            return protected(self._discovery[name])
+            return require_https(self._discovery[name])
         except _FAILURES as error:
             raise IssuerDown(self._cannot_be_used(error)) from None
 
@@ -111,7 +111,7 @@ class Issuer:
                     document = json.loads(self._key_file.read_bytes())
                 else:
                     await self._discover()
-                    document = await self._get(protected(self._discovery["jwks_uri"]))
+                    document = await self._get(require_https(self._discovery["jwks_uri"]))
             keys = jwt.PyJWKSet(document["keys"])
         except _FAILURES as error:
             self._failure = self._cannot_be_used(error)

@@ -1,14 +1,14 @@
 """Takes the alerts topic to one destination.
 
-Each destination has a consumer group, so one worker serves it at a time and a dead one delays no other. The topic is
-its own memory: only the first record of a key is delivered, and the group's offset says how far delivery has got.
+Each destination has a consumer group, so one worker serves it at a time and a dead one delays no other. Only the
+first record of a key is delivered, so a worker that takes over rereads the topic to learn which keys have appeared. The
+group's offset says how far delivery has got.
 """
 
 import asyncio
 import logging
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
 from aiokafka.errors import KafkaError
@@ -44,12 +44,12 @@ class AlertSender(ConsumerRebalanceListener):  # type: ignore[misc]
         self._topic = TopicPartition(ALERTS.name(settings.prefix), 0)
         self._first: OrderedDict[str, int] = OrderedDict()  # the offset of each key's first record
         self._done = 0  # every record before this offset has been dealt with
-        self._turn = 0  # changes whenever the topic may have gone to another worker
+        self._generation = 0  # changes whenever the topic may have gone to another worker
         self._sending = asyncio.Lock()
         self._thread = ThreadPoolExecutor(1)  # not the loop's own pool, in which Kafka's clients look up hosts
 
     async def run(self) -> None:
-        """Returns after `stop`. No failure here may end the worker, which has gates to answer."""
+        """Delivers until the worker ends. No failure here may end the worker, which has gates to answer."""
         while True:
             try:
                 await self._follow()
@@ -59,10 +59,13 @@ class AlertSender(ConsumerRebalanceListener):  # type: ignore[misc]
             await asyncio.sleep(REJOIN_AFTER_S)
 
     async def stop(self) -> None:
-        with suppress(TimeoutError):
+        """Leaves the group just before the process exits, so that another worker takes over at once."""
+        try:
             async with asyncio.timeout(STOP_S):
                 await self.on_partitions_revoked(())
                 await self._consumer.stop()
+        except TimeoutError:
+            log.warning("stopped during a delivery, which may be repeated", extra={"to": self._destination.name})
 
     async def _follow(self) -> None:
         self._consumer = AIOKafkaConsumer(
@@ -86,8 +89,8 @@ class AlertSender(ConsumerRebalanceListener):  # type: ignore[misc]
     async def on_partitions_revoked(self, revoked: object) -> None:
         """Waits for a delivery under way to be recorded, or the next worker would repeat it."""
         async with self._sending:
-            self._turn += 1
-            self._done = 2**63
+            self._generation += 1
+            self._done = 2**63  # deliver nothing until the topic is assigned again
 
     async def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
         if self._topic in assigned:
@@ -108,13 +111,13 @@ class AlertSender(ConsumerRebalanceListener):  # type: ignore[misc]
         return alert if first == record.offset else None
 
     async def _deliver(self, alert: Alert, record: ConsumerRecord) -> None:
-        turn = self._turn
+        turn = self._generation
         if now_ms() - record.timestamp > MAX_AGE_MS:
             await self._finish(record, "stale")
             return
         for wait_s in *RETRY_AFTER_S, None:
             async with self._sending:
-                if turn != self._turn:
+                if turn != self._generation:
                     return
                 delivered, asked_s = await asyncio.get_running_loop().run_in_executor(
                     self._thread, retry_after.attempt, lambda: self._destination.send(alert)
