@@ -42,11 +42,11 @@ def overview(result: Result) -> str:
     if totals.first is None:
         return f"No session matches {filters}." if filters else f"There is no session in {result.source}."
     # The filters name the bounds that were asked for, so only the other bounds are added.
-    span = "" if result.scope.since else f" from {show_time(totals.first)}"
-    span += "" if result.scope.until else f" up to {show_time(totals.last)}"
+    span = "" if result.scope.since else f", from {show_time(totals.first)}"
+    span += "" if result.scope.until else f", up to {show_time(totals.last)}"
     return (f"Only {filters}: " if filters else "") + (
-        f"{count(totals.sessions, 'session')} with {count(totals.goals, 'goal')}{span}, "
-        f"{totals.completed:,} completed. They spent {show_amount(totals.spent)}"
+        f"{count(totals.sessions, 'session')} with {count(totals.goals, 'goal')}, {totals.completed:,} completed"
+        f"{span}. They spent {show_amount(totals.spent)}"
         f"{' in that time' if result.scope.has_period else ''}{', partly estimated' if totals.estimated else ''}."
     )
 
