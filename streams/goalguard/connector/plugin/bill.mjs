@@ -1,4 +1,5 @@
 // What a model call cost when the harness does not say: the provider's own figures, and an estimate of the rest.
+import { orNothing } from './faults.mjs'
 
 /**
  * Token counts under the harness's names. The buckets do not overlap.
@@ -30,12 +31,8 @@ export function announced(text) {
   /** @type {Announced} */
   const found = { final: false }
   for (const document of documents) {
-    let event
-    try {
-      event = JSON.parse(document.replace(/^data:/, ''))
-    } catch {
-      continue // The response was cut here.
-    }
+    const event = orNothing(() => JSON.parse(document.replace(/^data:/, '')))
+    if (!event) continue // The response was cut here.
     const { prompt_n: inputTokens, predicted_n: outputTokens, cache_n: cacheReadTokens = 0 } = event.timings ?? {}
     const timed = { inputTokens, outputTokens, cacheReadTokens }
     if (Object.values(timed).every(Number.isSafeInteger) && isCounted(timed)) found.timed = timed

@@ -5,7 +5,7 @@
 import { randomUUID } from 'node:crypto'
 import { SEARCH, announced, billForUncounted, isCounted, sum } from './bill.mjs'
 import { calibrate, estimateInput, textTokens } from './estimate.mjs'
-import { safely } from './faults.mjs'
+import { observe, safely } from './faults.mjs'
 import { ESTIMATED, MODEL_NAME } from './protocol.mjs'
 import { admits, sizeOf } from './step.mjs'
 import { Tap, listen } from './tap.mjs'
@@ -26,7 +26,7 @@ const MAX_QUERIES = 4
 
 /** @param {import('./harness.mjs').Context} ctx @param {(id: string | undefined) => Session | undefined} sessionOf */
 export function watchCalls(ctx, sessionOf) {
-  ctx.effect(listen)
+  listen(ctx)
   ctx.on('llm/stream', (/** @type {Request} */ request, /** @type {() => AsyncIterable<any>} */ next) => {
     // A review names no session, but runs on behalf of an agent.
     const id = request.sessionId ?? ctx.agents.currentInitiator()?.id
@@ -37,13 +37,10 @@ export function watchCalls(ctx, sessionOf) {
     const session = exec.name === 'web_search' && sessionOf(exec.agent?.id)
     return session ? searched(session, exec, next) : next()
   })
-  ctx.on(
-    'session/event',
-    safely('follow a search', (_session, { type, data }) => {
-      const tap = Tap.current()
-      if (tap && type === 'web/deepseek-search-llm-request') tap.searchModel = data.body.model
-    }),
-  )
+  observe(ctx, 'session/event', 'follow a search', (_session, { type, data }) => {
+    const tap = Tap.current()
+    if (tap && type === 'web/deepseek-search-llm-request') tap.searchModel = data.body.model
+  })
 }
 
 /** @param {Session} session @param {Agent} agent @param {Request} request @param {() => AsyncIterable<any>} next */

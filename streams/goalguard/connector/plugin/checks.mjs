@@ -1,6 +1,6 @@
 // Whether this harness does what the connector relies on. No list of versions decides that: its methods are probed
 // at the start, and its events, which cannot be probed, are checked against each other as it runs.
-import { safely } from './faults.mjs'
+import { observe, safely } from './faults.mjs'
 import { SERVICES, opensRound } from './harness.mjs'
 
 /**
@@ -77,20 +77,17 @@ export function watchSeams(ctx, sessionOf, fail) {
     if (turn) turn.streamed = true
     return next()
   })
-  ctx.on(
-    'session/event',
-    safely('check the harness', ({ id }, { type, data }) => {
-      if (type === 'turn/start') turns.set(id, {})
-      const turn = turns.get(id)
-      if (!turn) return
-      if (type === 'step/start') {
-        check(turn.gated, 'step-ungated', 'it ran a step with no agent/pre-step, so rounds are not held')
-        Object.assign(turn, { gated: false, streamed: false, stepBegan: true })
-      } else if (type === 'assistant/message' && data.usage) {
-        check(turn.streamed, 'call-unmetered', 'it called a model outside llm/stream, so spend is not counted')
-        const sameRound = turn.round === undefined || (roundsOf(id) ?? 0) <= turn.round
-        check(sameRound, 'round-ungated', 'it began a round that the connector did not know for one')
-      } else if (type === 'turn/end') turns.delete(id)
-    }),
-  )
+  observe(ctx, 'session/event', 'check the harness', ({ id }, { type, data }) => {
+    if (type === 'turn/start') turns.set(id, {})
+    const turn = turns.get(id)
+    if (!turn) return
+    if (type === 'step/start') {
+      check(turn.gated, 'step-ungated', 'it ran a step with no agent/pre-step, so rounds are not held')
+      Object.assign(turn, { gated: false, streamed: false, stepBegan: true })
+    } else if (type === 'assistant/message' && data.usage) {
+      check(turn.streamed, 'call-unmetered', 'it called a model outside llm/stream, so spend is not counted')
+      const sameRound = turn.round === undefined || (roundsOf(id) ?? 0) <= turn.round
+      check(sameRound, 'round-ungated', 'it began a round that the connector did not know for one')
+    } else if (type === 'turn/end') turns.delete(id)
+  })
 }

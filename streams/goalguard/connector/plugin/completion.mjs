@@ -1,5 +1,5 @@
 // The completion gate, and the two tools with which the model satisfies it. Child output stays on this host.
-import { safely } from './faults.mjs'
+import { observe, safely } from './faults.mjs'
 import { notice, textOf } from './harness.mjs'
 import { ID } from './protocol.mjs'
 import { clip } from './runs.mjs'
@@ -46,20 +46,17 @@ export function gateCompletion(ctx, sessionOf) {
     return reason ? { kind: 'deny', reason } : next()
   })
 
-  ctx.on(
-    'tools/result',
-    safely('follow a tool result', (exec, result) => {
-      const session = sessionOf(exec.agent?.id)
-      const offered = offers.get(exec.token) ?? []
-      offers.delete(exec.token)
-      session?.goal.toolCalls.delete(exec.token)
-      if (!session || result.isError) return
-      // Another plugin may have replaced the content, and then the model has not seen the evidence.
-      for (const { run, text } of offered) if (textOf(result.content).includes(text)) run.offered = true
-      const finding = findingIn(exec.name, exec.arguments, exec.agent.session.header)
-      if (finding) session.runs.sent(session.home.fit(exec.agent.id, ID), finding)
-    }),
-  )
+  observe(ctx, 'tools/result', 'follow a tool result', (exec, result) => {
+    const session = sessionOf(exec.agent?.id)
+    const offered = offers.get(exec.token) ?? []
+    offers.delete(exec.token)
+    session?.goal.toolCalls.delete(exec.token)
+    if (!session || result.isError) return
+    // Another plugin may have replaced the content, and then the model has not seen the evidence.
+    for (const { run, text } of offered) if (textOf(result.content).includes(text)) run.offered = true
+    const finding = findingIn(exec.name, exec.arguments, exec.agent.session.header)
+    if (finding) session.runs.sent(session.home.fit(exec.agent.id, ID), finding)
+  })
 
   const output = {
     schema: { type: 'string' },

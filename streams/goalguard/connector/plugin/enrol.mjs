@@ -1,6 +1,7 @@
 // Enrolment without `goalguard connect`: a gateway's URL and an enrolment token give this home an identity.
 import fs from 'node:fs'
 import os from 'node:os'
+import { orNothing } from './faults.mjs'
 
 const TIMEOUT_MS = 15_000
 const LAST_REPORTS_MS = 120_000
@@ -50,7 +51,7 @@ export async function enrol(home, [address = '', token = '', ...labels], rowUrl)
     throw refused("The goalguard row in this home's cordis.patch.yml names another gateway. Change it there.")
   const body = {
     name: os.hostname().split('.')[0],
-    previous: home.token(),
+    previous: home.text('token'),
     // With none given, an instance keeps the labels that it has.
     labels: labels.length ? Object.fromEntries(labels.map(label => label.split(/=(.*)/, 2))) : undefined,
   }
@@ -70,7 +71,8 @@ export async function enrol(home, [address = '', token = '', ...labels], rowUrl)
     if (response.status >= 500 || PASSING.includes(response.status)) throw postponed(answered)
     throw refused(`${answered} ${typeof answer?.detail === 'string' ? answer.detail : 'Check the URL and the labels.'}`)
   }
-  home.keepEnrolment(url, answer.token)
+  home.write('url', url)
+  home.write('token', answer.token)
   return { url, briefing: answer.briefing }
 }
 
@@ -89,10 +91,7 @@ export function wordsFromEnvironment() {
  * @param {string} [token]
  */
 export function endOfIdentity(token = '') {
-  try {
-    const { issued = 0, expires = Infinity } = JSON.parse(Buffer.from(token.split('.')[1], 'base64url').toString())
-    return expires - Math.min((expires - issued) / 5, LAST_REPORTS_MS)
-  } catch {
-    return Infinity
-  }
+  const claims = orNothing(() => JSON.parse(Buffer.from(token.split('.')[1], 'base64url').toString()))
+  const { issued = 0, expires = Infinity } = claims ?? {}
+  return expires - Math.min((expires - issued) / 5, LAST_REPORTS_MS)
 }

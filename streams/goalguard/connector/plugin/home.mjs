@@ -23,28 +23,12 @@ export class Home {
     })()
   }
 
-  /** Read for each connection, so that enrolling again needs no restart. @returns {string | undefined} */
-  token() {
-    return this.read('token')?.toString().trim()
-  }
-
-  /** The gateway that `keepEnrolment` was given. @returns {string} */
-  url() {
-    return this.read('url')?.toString().trim() ?? ''
-  }
-
-  /** @param {string} url @param {string} token */
-  keepEnrolment(url, token) {
-    this.write('url', url)
-    this.write('token', token)
-  }
-
   /**
    * Adds the authorities that the installer was given to those of this process, as NODE_EXTRA_CA_CERTS would.
    * The standard WebSocket has no option for them.
    */
   trustItsCa() {
-    const text = this.read('ca.pem')?.toString() ?? ''
+    const text = this.text('ca.pem') ?? ''
     if (text === this.#trusted) return
     this.#trusted = text
     const certificates = text.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g) ?? []
@@ -74,6 +58,11 @@ export class Home {
   read(name) {
     const file = path.join(this.directory, name)
     return fs.existsSync(file) ? fs.readFileSync(file) : undefined
+  }
+
+  /** @param {string} name */
+  text(name) {
+    return this.read(name)?.toString().trim()
   }
 
   /**

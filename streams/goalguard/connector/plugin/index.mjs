@@ -12,7 +12,7 @@ import path from 'node:path'
 import { FAILED_TO_START, probe, watchSeams } from './checks.mjs'
 import { serveChip, view } from './chip.mjs'
 import { guardCommand } from './command.mjs'
-import { safely, warn } from './faults.mjs'
+import { observe, safely, warn } from './faults.mjs'
 import { SERVICES, TESTED, homeOf, versionOf } from './harness.mjs'
 import { Home } from './home.mjs'
 import { Link } from './link.mjs'
@@ -63,10 +63,7 @@ export function apply(ctx, { url, heartbeatMs = HEARTBEAT_MS, contactMs = CONTAC
     fail(probe(scope) ?? (watching ? undefined : FAILED_TO_START))
     if (!link.hello) connect()
   })
-  ctx.on(
-    'agent/created',
-    safely('check the harness', ({ agent }) => fail(probe(ctx, agent))),
-  )
+  observe(ctx, 'agent/created', 'check the harness', ({ agent }) => fail(probe(ctx, agent)))
 
   // `view` is for any plugin that wants to show what the chip shows. The rest is for that of `goalguard run`.
   ctx.provide('goalguard', { view: (/** @type {string} */ id) => view(host, sessionOf(id)), host, sessionOf })

@@ -8,11 +8,10 @@
 //   up          the gateway has welcomed it
 //   failed      no retry can succeed until somebody acts
 import { AsyncLocalStorage } from 'node:async_hooks'
-import diagnostics from 'node:diagnostics_channel'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { now } from './clock.mjs'
 import { NoContact, endOfIdentity, enrol, tlsFailure, wordsFromEnvironment } from './enrol.mjs'
-import { safely, warn } from './faults.mjs'
+import { safely, subscribe, warn } from './faults.mjs'
 import { PATH, PROTOCOL } from './protocol.mjs'
 import { hearAsked } from './request.mjs'
 
@@ -81,8 +80,8 @@ export class Link {
   #attempt
   /** @type {NodeJS.Timeout | undefined} */
   #retry
-  /** @type {(() => void)[]} */
-  #untap = []
+  /** @type {(() => void) | undefined} */
+  #untap
   /** When a pulse last said that the gateway and a worker are there. */
   pulsedAt = -Infinity
   #frames = 0
@@ -99,11 +98,11 @@ export class Link {
   constructor(rowUrl, home, outbox, listener) {
     this.#rowUrl = rowUrl
     this.#home = home
-    this.url = rowUrl ?? safely('read its URL', () => home.url())() ?? ''
+    this.url = rowUrl ?? safely('read its URL', () => home.text('url'))() ?? ''
     this.outbox = outbox
     this.listener = listener
     /** Whether the home had an identity at the latest attempt to connect. */
-    this.enrolled = Boolean(safely('read its token', () => home.token())())
+    this.enrolled = Boolean(safely('read its token', () => home.text('token'))())
     this.contact = { state: this.enrolled ? 'down' : 'enrolling' }
   }
 
@@ -126,14 +125,7 @@ export class Link {
   open(hello) {
     this.#stop()
     this.hello = hello
-    this.#untap = Object.entries(TAPS).map(([name, tap]) => {
-      const listen = safely('watch its connection', message => {
-        const attempt = dialling.getStore()
-        if (attempt) tap(attempt, message)
-      })
-      diagnostics.subscribe(name, listen)
-      return () => diagnostics.unsubscribe(name, listen)
-    })
+    this.#untap = subscribe('watch its connection', () => dialling.getStore(), TAPS)
     this.outbox.tend()
     void this.#start()
   }
@@ -179,7 +171,7 @@ export class Link {
   #stop() {
     this.#hangUp()
     clearTimeout(this.#retry)
-    for (const untap of this.#untap) untap()
+    this.#untap?.()
   }
 
   /** One attempt at contact: it enrols if it must and can, and then dials. It never rejects. */
@@ -187,7 +179,7 @@ export class Link {
     /** @type {Attempt} */
     const attempt = (this.#attempt = {})
     try {
-      const token = this.#home.token()
+      const token = this.#home.text('token')
       // An identity is renewed only before its first use, as on a runner whose home was cached.
       const unusable = !token || (!this.#frames && endOfIdentity(token) <= Date.now())
       const words = unusable && wordsFromEnvironment()
@@ -203,7 +195,8 @@ export class Link {
 
   /** @param {Attempt} attempt */
   #dial(attempt) {
-    const token = (attempt.token = this.#home.token())
+    // It is read for each connection, so that enrolling again needs no restart.
+    const token = (attempt.token = this.#home.text('token'))
     this.enrolled = Boolean(token)
     if (!token || !this.url) throw this.#notEnrolled
     // A bad header would be quoted in the error, and so on standard error.

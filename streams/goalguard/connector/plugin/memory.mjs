@@ -4,7 +4,7 @@
 import fs from 'node:fs'
 import path from 'node:path'
 import { UNBRIEFED } from './constants.mjs'
-import { safely, warn } from './faults.mjs'
+import { orNothing, safely, warn } from './faults.mjs'
 
 /**
  * @typedef {import('./protocol.mjs').Briefing} Briefing
@@ -62,12 +62,8 @@ const isBriefing = having({
 
 /** @param {string} text @param {Check} check @returns {any} Undefined unless it is JSON that passes the check. */
 function parse(text, check) {
-  try {
-    const value = JSON.parse(text)
-    return check(value) ? value : undefined
-  } catch {
-    return undefined
-  }
+  const value = orNothing(() => JSON.parse(text))
+  return check(value) ? value : undefined
 }
 
 export class Memory {
@@ -170,7 +166,7 @@ export class Memory {
   /** @param {string} name @param {Check} check @returns {any} Undefined if there is no such file, and else maybe `damaged`. */
   #read(name, check) {
     if (!fs.existsSync(path.join(this.#home.directory, name))) return undefined
-    const value = parse(safely(`read ${name}`, () => this.#home.read(name)?.toString())() ?? '', check)
+    const value = parse(safely(`read ${name}`, () => this.#home.text(name))() ?? '', check)
     if (!value) warn(`its file ${name} is damaged, so it goes by what the guard tells it.`)
     return value ?? 'damaged'
   }

@@ -8,6 +8,7 @@
 // changed something, and for the others loops.mjs looks at the files. Wherever the evidence is unclear, the answer is
 // "new": a wrong stop costs more than a late one.
 // client/novelty.py is its twin for replay. Both pass schemas/json/cases/steps.json.
+import { orNothing } from './faults.mjs'
 
 /**
  * @typedef {object} Call
@@ -91,12 +92,8 @@ const NUMBER = /\d{1,9}/g
  * @param {string} name @param {string} args @returns {Call}
  */
 export function understand(name, args) {
-  let given
-  try {
-    given = JSON.parse(args, withKeysInOrder)
-  } catch {
-    // The harness refuses such a call, and its text alone tells it from another.
-  }
+  const given = orNothing(() => JSON.parse(args, withKeysInOrder))
+  // The harness refuses such a call, and its text alone tells it from another.
   if (given?.constructor !== Object) return { name, text: `${name} ${args}` }
   // Models reword the `description` of the same command or script from one call to the next, so it is left out.
   if (SHELLS.has(name)) return { name, text: `${name} ${given.workdir ?? ''} ${given.command}` }

@@ -2,7 +2,7 @@
 import { watchCalls } from './calls.mjs'
 import { watchForSleep } from './clock.mjs'
 import { gateCompletion } from './completion.mjs'
-import { safely } from './faults.mjs'
+import { observe, safely } from './faults.mjs'
 import { fromPerson, isNews, opensRound, parentOf, resultOf, textOf, watchJobs } from './harness.mjs'
 import { DEFERRALS, ID } from './protocol.mjs'
 import { resumeRequest } from './request.mjs'
@@ -77,11 +77,10 @@ export class Sessions {
      * @param {(event: any) => Session | undefined} sessionIn
      */
     const on = (name, listener, sessionIn = event => this.of(event.agent?.id ?? event.sessionId ?? event.id)) => {
-      const follow = (/** @type {any} */ event, /** @type {any} */ more) => {
+      observe(ctx, name, `follow ${name}`, (event, more) => {
         const session = sessionIn(event)
         session?.guard(`follow ${name}`, () => listener(session, event, more))
-      }
-      ctx.on(name, safely(`follow ${name}`, follow))
+      })
     }
 
     ctx.on('agent/created', (/** @type {any} */ { agent }) => void this.#attach(ctx, agent, line))

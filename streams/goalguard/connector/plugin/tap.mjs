@@ -2,9 +2,8 @@
 // cut stream, an empty reply or a web search. Node publishes them on diagnostics channels, so nothing is patched.
 // Only the counts are ever taken from a response.
 import { AsyncLocalStorage } from 'node:async_hooks'
-import diagnostics from 'node:diagnostics_channel'
 import zlib from 'node:zlib'
-import { safely } from './faults.mjs'
+import { subscribe } from './faults.mjs'
 
 /** Of a longer response only the start is kept, which is where a provider announces the input. */
 const MAX_BYTES = 8 * 2 ** 20
@@ -89,28 +88,16 @@ const FOLLOWERS = {
   },
 }
 
-/** Starts to feed the taps. @returns {() => void} Stops it. */
-export function listen() {
-  /** @type {Record<string, (message: any) => void>} */
-  const listeners = {
-    'undici:request:create'({ request }) {
-      const tap = running.getStore()
-      if (!tap || request.method !== 'POST') return
-      const exchange = new Exchange()
-      tap.exchanges.push(exchange)
-      byRequest.set(request, exchange)
-    },
-  }
-  for (const [name, follow] of Object.entries(FOLLOWERS)) {
-    listeners[name] = message => {
-      const exchange = byRequest.get(message.request)
-      if (exchange) follow(exchange, message)
-    }
-  }
-  const stops = Object.entries(listeners).map(([name, listener]) => {
-    const safe = safely('listen to a model call', listener)
-    diagnostics.subscribe(name, safe)
-    return () => diagnostics.unsubscribe(name, safe)
-  })
-  return () => stops.forEach(stop => stop())
+/** @param {Tap} tap @param {any} message */
+function requested(tap, { request }) {
+  if (request.method !== 'POST') return
+  const exchange = new Exchange()
+  tap.exchanges.push(exchange)
+  byRequest.set(request, exchange)
+}
+
+/** Feeds the taps until the plugin is unloaded. @param {import('./harness.mjs').Context} ctx */
+export function listen(ctx) {
+  ctx.effect(() => subscribe('listen to a model call', Tap.current, { 'undici:request:create': requested }))
+  ctx.effect(() => subscribe('listen to a model call', ({ request }) => byRequest.get(request), FOLLOWERS))
 }

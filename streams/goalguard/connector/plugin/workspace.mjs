@@ -5,6 +5,7 @@ import fs from 'node:fs'
 import { join, sep } from 'node:path'
 import { setImmediate as tick } from 'node:timers/promises'
 import { promisify } from 'node:util'
+import { orNothing } from './faults.mjs'
 
 const MAX_FILES = 500_000
 const MAX_MS = 5000
@@ -26,6 +27,7 @@ const READ_FLAGS = fs.constants.O_NONBLOCK | fs.constants.O_NOFOLLOW
  */
 export async function lookAt(root, home) {
   const deadline = Date.now() + MAX_MS
+  // Any file may vanish, or be unreadable.
   const skipped = new Set([orNothing(() => fs.realpathSync(home))])
   const folders = [orNothing(() => fs.realpathSync(root)) ?? root]
   const files = []
@@ -77,12 +79,3 @@ async function ignoredIn(folder) {
 
 /** @param {string | Buffer} data */
 const sha1 = data => createHash('sha1').update(data).digest('hex')
-
-/** A file may vanish, or be unreadable. @template Value @param {() => Value} read */
-function orNothing(read) {
-  try {
-    return read()
-  } catch {
-    return undefined
-  }
-}
