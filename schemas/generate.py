@@ -34,11 +34,12 @@ def render(name: str) -> str:
 
 
 def render_constants() -> str:
-    """Every constant of the three modules that the connector speaks, and the patterns that its names must fit."""
+    """The constants that the connector uses, and the patterns that its names must fit."""
+    source = "".join(file.read_text("utf-8") for file in CONSTANTS.parent.glob("*.mjs") if file != CONSTANTS)
     lines = ["// Written by schemas/generate.py. The modules of goalguard_schemas say what each constant means."]
     for module in (wire, reports, codes):
         for name, value in vars(module).items():
-            if name.isupper() and isinstance(value, int | str | tuple):
+            if name.isupper() and isinstance(value, int | str | tuple) and name in source:
                 lines.append(f"export const {name} = {json.dumps(value)}")
     patterns = {"ID": base.Id, "CODE": base.Code, "MODEL_NAME": base.ModelName, "REPO_NAME": base.RepoName}
     for name, kind in patterns.items():

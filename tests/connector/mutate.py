@@ -44,7 +44,7 @@ MUTANTS = {
     "event-filter": ("harness", "{ owners: 'all' }", "{ owner: 'nobody' }", CURRENT, SILENT),
     "forks-are-children": ("harness", PARENT, "parentSession", CURRENT, FORK),
     "no-children": ("harness", PARENT, "undefined", PREVIOUS, CHILD),
-    "idle-children-too": ("harness", "child.status === 'running'", "true", PREVIOUS, CHILD),
+    "idle-children-too": ("work", "child.status === 'running'", "true", PREVIOUS, CHILD),
     "driver-never-waits": ("harness", "?.waitForChildren ===", " ===", CURRENT, STUCK),
     "foreground-too": ("work", BACKGROUND, "true", CURRENT, FOREGROUND),
     "foreground-hides-all": ("work", BACKGROUND, "!this.calls.size", CURRENT, FOREGROUND),

@@ -59,10 +59,6 @@ export class Channel {
     return this.askedAt !== undefined
   }
 
-  get allowance() {
-    return this.keeper.allowance
-  }
-
   /** From when the session is offline, so that the allowance alone decides. @param {Seen} seen */
   offlineAt({ link }) {
     if (link.state === 'failed' && link.downSince !== undefined) return -Infinity

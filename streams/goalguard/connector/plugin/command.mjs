@@ -3,7 +3,7 @@
 import { MICROS_PER_USD, counted, reading } from './figures.mjs'
 import { waitsForChildren } from './harness.mjs'
 import { DEFERRALS } from './protocol.mjs'
-import { request, requestNote } from './request.mjs'
+import { refusal, request, requestNote } from './request.mjs'
 import { brokenText, contact, describe, firstLine, notes, status } from './status.mjs'
 
 /**
@@ -29,7 +29,7 @@ export async function guardCommand(host, session, input) {
   if (word === 'continue') return proceed(session)
   if (/^limit\b/.test(word)) return limit(session, word.slice('limit'.length).trim())
   if (/^request\b/.test(word)) return request(session, input.trim().slice('request'.length))
-  if (word) return { kind: 'error', text: USAGE }
+  if (word) return refusal(USAGE)
   // When the connector runs it, the row must describe this very moment.
   const asked = !session.person.telling
   if (asked) session.person.askedAt = Date.now()
@@ -52,7 +52,7 @@ export async function guardCommand(host, session, input) {
 function limit(session, text) {
   const maxUsd = Math.round(Number(DOLLARS.exec(text)?.[1]) * MICROS_PER_USD)
   if (!maxUsd && text !== 'off')
-    return { kind: 'error', text: 'Give dollars, like this: /guard limit 5\n/guard limit off removes that limit again.' }
+    return refusal('Give dollars, like this: /guard limit 5\n/guard limit off removes that limit again.')
   session.feed({ type: 'limits', limits: maxUsd ? { maxUsd } : undefined })
   const isNext = [undefined, 'complete'].includes(session.goal.current()?.phase)
   const goal = isNext ? 'The next goal in this session' : 'This goal'
@@ -82,20 +82,15 @@ function proceed(session) {
   const names = describe(session, work)
   const waiting = DEFERRALS.includes(session.goal.held?.code ?? '')
   if (code === 'budget-wait')
-    return {
-      kind: 'error',
-      text: 'A wait for a shared budget cannot be skipped.\nIt ends when other sessions give back what they hold.',
-    }
+    return refusal('A wait for a shared budget cannot be skipped.\nIt ends when other sessions give back what they hold.')
   if (!waiting && session.person.stranded) {
     session.person.rewake()
     return { kind: 'success', text: 'Your message is sent again.' }
   }
   if (!waiting && !isDelayed && !(anyWork && session.goal.read()?.armed)) {
-    const text =
-      children.length && waitsForChildren(session.ctx)
-        ? 'The harness itself waits for subagents.\nSend a message to go on meanwhile, or to have them stopped.'
-        : 'There is no wait to skip.\n/guard shows where this session stands, and /goal resume resumes a stopped goal.'
-    return { kind: 'error', text }
+    if (children.length && waitsForChildren(session.ctx))
+      return refusal('The harness itself waits for subagents.\nSend a message to go on meanwhile, or to have them stopped.')
+    return refusal('There is no wait to skip.\n/guard shows where this session stands, and /goal resume resumes a stopped goal.')
   }
   if (waiting) session.goal.resume('person')
   session.work.waive()

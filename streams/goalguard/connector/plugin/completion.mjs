@@ -137,8 +137,8 @@ async function gather(session, ids) {
 }
 
 /** Names the goal's jobs that still run, once each: the model may well mean to leave a server up. @param {Session} session */
-function jobsLeft({ channel, goal, work }) {
-  const jobs = channel.allowance.quiescence ? work.nameOnce(goal.current().createdAt) : []
+function jobsLeft({ gates, goal, work }) {
+  const jobs = gates.keeper.allowance.quiescence ? work.nameOnce(goal.current().createdAt) : []
   if (!jobs.length) return
   return [
     `${jobs.length === 1 ? '1 job that this goal started is' : `${jobs.length} jobs that this goal started are`} still running:`,
@@ -152,10 +152,7 @@ function jobsLeft({ channel, goal, work }) {
 async function denial(session, { agent, signal }) {
   const goal = session.goal.current()
   if (!goal || goal.phase === 'complete') return undefined
-  const { verdict, refusal } = await session.ask(
-    { kind: 'completion', agent: agent.id, root: true, key: 'completion' },
-    signal,
-  )
+  const { verdict, refusal } = await session.ask({ kind: 'completion', agent: agent.id, key: 'completion' }, signal)
   const pending = session.runs.pending()
   if (verdict === 'go') {
     const jobs = session.ended ? undefined : jobsLeft(session)

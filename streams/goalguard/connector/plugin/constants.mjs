@@ -1,18 +1,13 @@
 // Written by schemas/generate.py. The modules of goalguard_schemas say what each constant means.
 export const PATH = "/v1/connect"
 export const PROTOCOL = "goalguard.v1"
-export const MAX_FRAME_BYTES = 65536
 export const HEARTBEAT_MS = 5000
 export const RECHECK_MS = 20000
-export const QUIET_BUSY_MS = 45000
-export const QUIET_MS = 900000
 export const CONTACT_MS = 15000
-export const UNBRIEFED_MICROS = 1000000
 export const MAX_REASON_CHARS = 500
 export const MAX_MODELS = 32
 export const MAX_WORK = 64
 export const MAX_RUNS = 64
-export const MAX_LIMITS = 32
 export const MAX_FINGERPRINTS = 32
 export const ESTIMATED = "~estimated"
 export const HOUR_CACHE = "~1h"

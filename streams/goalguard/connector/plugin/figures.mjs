@@ -39,6 +39,9 @@ export function amount(value, unit) {
 /** One of the connector's own counts, in which dollars are microdollars. @param {number} count @param {string} unit */
 export const counted = (count, unit) => amount(unit === 'usd' ? count / MICROS_PER_USD : count, unit)
 
+/** @param {number} count @param {string} noun */
+export const plural = (count, noun) => `${count} ${noun}${count === 1 ? '' : 's'}`
+
 /** @param {number} ms */
 function duration(ms) {
   const minutes = Math.floor(ms / 60_000)

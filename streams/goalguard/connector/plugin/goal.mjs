@@ -111,16 +111,16 @@ export class GoalWatch {
     return by
   }
 
-  /** @param {{ code: string, message: string, detail?: string, figures?: { waitMs?: number } }} reason */
-  pause({ code, message, detail, figures }) {
-    if (this.current().phase !== 'paused') this.#stopAs('pause')
-    this.#hold(code, message, detail, figures?.waitMs)
-  }
-
-  /** @param {{ code: string, message: string, detail?: string }} reason */
-  block({ code, message, detail }) {
-    this.#stopAs('block', { code, message })
-    this.#hold(code, message, detail)
+  /** Pauses or blocks the goal. @param {import('./protocol.mjs').Decision} decision */
+  stop({ action, code, message, detail, figures }) {
+    const { phase } = this.current()
+    if (action === 'block' || phase !== 'paused') {
+      // The harness stops only an active goal. No round can start between the two changes.
+      if (phase === 'paused' || phase === 'blocked') this.#write('resume')
+      this.#write(action, action === 'block' ? { code, message } : undefined)
+    }
+    this.held = { code, message, detail, since: now(), waitMs: /** @type {number | undefined} */ (figures?.waitMs) }
+    this.#stop = code
   }
 
   /** @param {Resumed['by']} by */
@@ -139,22 +139,6 @@ export class GoalWatch {
   /** Undoes `disarm`. It ends no stop, so it is not reported as a resume. */
   rearm() {
     this.#write('resume')
-  }
-
-  /**
-   * The harness stops only an active goal. No round can start between the two changes.
-   * @param {'pause' | 'block'} operation
-   * @param {object} [reason]
-   */
-  #stopAs(operation, reason) {
-    if (['paused', 'blocked'].includes(this.current().phase)) this.#write('resume')
-    this.#write(operation, reason)
-  }
-
-  /** @param {string} code @param {string} message @param {string} [detail] @param {number} [waitMs] */
-  #hold(code, message, detail, waitMs) {
-    this.held = { code, message, detail, since: now(), waitMs }
-    this.#stop = code
   }
 
   /** @param {Resumed['by']} by */

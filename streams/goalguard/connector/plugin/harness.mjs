@@ -79,11 +79,6 @@ export function parentOf(agent) {
   return origin === 'subagent' ? parentSession : undefined
 }
 
-/** @param {Iterable<Agent>} descendants @returns {string[]} */
-export function runningAmong(descendants) {
-  return [...descendants].filter(child => child.status === 'running').map(child => child.id)
-}
-
 /** @param {Context} ctx */
 export function waitsForChildren(ctx) {
   return typeof ctx.get('subagents')?.waitForChildren === 'function'

@@ -33,7 +33,7 @@ export function apply(ctx, { url, heartbeatMs = HEARTBEAT_MS, contactMs = CONTAC
   const home = new Home(path.join(homeOf(ctx), 'goalguard'))
   const memory = new Memory(home)
   const sessions = new Sessions(memory)
-  const sessionOf = (/** @type {string | undefined} */ id) => sessions.of(id)
+  const sessionOf = sessions.of
   const link = new Link(url, home, new Outbox(path.join(home.directory, 'outbox')), sessions)
   const harness = versionOf(ctx)
   /** @type {import('./status.mjs').Host} */

@@ -4,6 +4,7 @@
 import { randomUUID } from 'node:crypto'
 import path from 'node:path'
 import { warn } from './faults.mjs'
+import { plural } from './figures.mjs'
 import { fromPerson, isNews, notice, opensRound, resultOf, textOf } from './harness.mjs'
 import { understand } from './novelty.mjs'
 import { RoundLog } from './round.mjs'
@@ -157,7 +158,7 @@ export class Loops {
   }
 
   get #limit() {
-    return this.#session.channel.allowance.repeatedSteps
+    return this.#session.gates.keeper.allowance.repeatedSteps
   }
 
   /** @param {string} id */
@@ -196,7 +197,7 @@ export class Loops {
 
   /** For the person, or for a child's parent. @param {Agent} agent @param {Watch} watch @param {number} limit */
   #whyStopped(agent, watch, limit) {
-    const why = `${steps(watch.log.novelty.repeats)} in a row brought nothing new`
+    const why = `${plural(watch.log.novelty.repeats, 'step')} in a row brought nothing new`
     if (agent === this.#session.agent) return `goalguard: ${why}, and maxRepeatedSteps is ${limit}.`
     return (
       `goalguard: subagent ${agent.id} was stopped, because ${why}. It was repeating:${watch.quoted}\n` +
@@ -209,13 +210,8 @@ export class Loops {
 function warning(watch, limit) {
   const { repeats } = watch.log.novelty
   return (
-    `goalguard: your last ${steps(repeats)} brought nothing new. You are repeating:${watch.quoted}\n` +
+    `goalguard: your last ${plural(repeats, 'step')} brought nothing new. You are repeating:${watch.quoted}\n` +
     `After ${limit - repeats} more like that you will be stopped. Try something else, or say what is in your ` +
     'way. If you are waiting for something, sleep between checks, or call job_output with wait.'
   )
-}
-
-/** @param {number} count */
-function steps(count) {
-  return count === 1 ? '1 step' : `${count} steps`
 }

@@ -41,26 +41,20 @@ export class Meter {
   lastSearch = 0
   /** How long the process had slept when the meter was made. */
   sleptBefore = sleptMs()
-  /** By entry of `usage`. It is replaced at each change, since reports keep it. @type {Record<string, number>} */
+  /** It is replaced at each change, since reports keep it. @type {Usage} */
+  usage = {}
+  /** By entry of `usage`, and replaced as that is. @type {Record<string, number>} */
   calls = {}
-  /** @type {Map<string, number[]>} */
-  #usage = new Map()
   #minted = now()
 
   get clock() {
     return now() - this.#minted
   }
 
-  get usage() {
-    return Object.fromEntries(this.#usage)
-  }
-
   /** Becomes a new meter that holds only what was not yet charged. @param {Paid} paid */
   restart(paid) {
-    const { usage, calls } = unpaid(this, paid)
-    this.#usage = new Map(Object.entries(usage))
-    this.total = [...this.#usage.values()].flat().reduce((sum, part) => sum + part, 0)
-    this.calls = calls
+    Object.assign(this, unpaid(this, paid))
+    this.total = Object.values(this.usage).flat().reduce((sum, part) => sum + part, 0)
     this.id = newId()
     this.paid = undefined
     this.#minted = now()
@@ -84,15 +78,12 @@ export class Meter {
 
   /** @param {string} model @param {string} mark @param {Record<string, number | undefined>} usage @param {number} calls */
   #add(model, mark, usage, calls) {
-    const fits = this.#usage.has(model + mark) || this.#usage.size < MAX_MODELS - 3
+    const fits = Object.hasOwn(this.usage, model + mark) || Object.keys(this.usage).length < MAX_MODELS - 3
     const name = (fits ? model : OTHER_MODELS) + mark
     const counts = BUCKETS.map(bucket => count(usage[bucket]))
     if (this.total + MAX_CALL_TOKENS > MAX_METER_TOKENS) return
-    const before = this.#usage.get(name)
-    this.#usage.set(
-      name,
-      counts.map((tokens, index) => tokens + (before?.[index] ?? 0)),
-    )
+    const totals = counts.map((tokens, index) => tokens + (this.usage[name]?.[index] ?? 0))
+    this.usage = { ...this.usage, [name]: totals }
     this.total += counts.reduce((sum, part) => sum + part)
     this.#countCalls(name, calls)
     this.#countCalls(name + SEARCHES, count(usage.searches))

@@ -113,4 +113,4 @@ function follow(session, ask) {
 }
 
 /** @param {string} text @returns {import('./command.mjs').Reply} */
-const refusal = text => ({ kind: 'error', text })
+export const refusal = text => ({ kind: 'error', text })

@@ -19,11 +19,12 @@ export class RoundLog {
   #open = new Map()
   /** When a call last returned. */
   #countedUntil = 0
+  #print
 
   /** @param {(text: string) => string} hash */
   constructor(hash) {
-    this.hash = hash
-    this.novelty = new Novelty(text => this.#print(text))
+    this.#print = (/** @type {string} */ text) => hash(text).slice(0, FINGERPRINT_LENGTH)
+    this.novelty = new Novelty(this.#print)
   }
 
   /** @param {number} number */
@@ -99,10 +100,5 @@ export class RoundLog {
     round.watched = watches && (round.watched || !fingerprints.length)
     if (fingerprints.includes(mark)) return
     fingerprints.push(fingerprints.length < MAX_FINGERPRINTS ? mark : this.#print(fingerprints.pop() + mark))
-  }
-
-  /** @param {string} text */
-  #print(text) {
-    return this.hash(text).slice(0, FINGERPRINT_LENGTH)
   }
 }

@@ -145,7 +145,7 @@ export class Session {
       }
       // An idle session's budget figures come in a second answer, from the ledger.
       const hasBudgets = () =>
-        channel.allowance.share === null || this.busy || channel.answer?.cause.startsWith('lease')
+        channel.keeper.allowance.share === null || this.busy || channel.answer?.cause.startsWith('lease')
       const watcher = () => !channel.unanswered && hasBudgets() && end()
       this.#watchers.add(watcher)
       setTimeout(end, this.line.link.welcome ? PROMPT_MS : 0)
@@ -333,8 +333,7 @@ export class Session {
     const { agent, goal } = this
     const { action, code, message } = decision
     try {
-      if (action === 'pause') goal.pause(decision)
-      else if (action === 'block') goal.block(decision)
+      if (action === 'pause' || action === 'block') goal.stop(decision)
       // The harness itself is waiting for children, so there is no pause to lift, only an agent to wake.
       else if (code === 'defer-deadline' && goal.current().phase === 'active') agent.followup(notice(agent, message))
       else {

@@ -28,10 +28,8 @@ export class Sessions {
     this.memory = memory
   }
 
-  /** @param {string | undefined} agentId */
-  of(agentId) {
-    return this.#byAgent.get(agentId)
-  }
+  /** It is bound, so that it can be handed on. @param {string | undefined} agentId */
+  of = agentId => this.#byAgent.get(agentId)
 
   /** The first fault that any session has. */
   get fault() {
@@ -61,8 +59,8 @@ export class Sessions {
     })
     ctx.effect(() => () => this.end())
     ctx.effect(watchForSleep)
-    watchCalls(ctx, id => this.of(id))
-    ctx.inject(['goals'], (/** @type {Context} */ scope) => gateCompletion(scope, id => this.of(id)))
+    watchCalls(ctx, this.of)
+    ctx.inject(['goals'], (/** @type {Context} */ scope) => gateCompletion(scope, this.of))
     this.#follow(ctx, line)
     for (const agent of ctx.agents.list()) this.#attach(ctx, agent, line)
   }

@@ -1,7 +1,7 @@
 // The session's status from `stops.mjs`, with what only the host can add to it: the names of jobs, and its contact.
 // The harness may upload the session log, so all here but `detail` is free of what is not this session's own.
 import { now } from './clock.mjs'
-import { counted, time } from './figures.mjs'
+import { counted, plural, time } from './figures.mjs'
 import { WAITS } from './protocol.mjs'
 import { statusOf } from './stops.mjs'
 
@@ -45,7 +45,7 @@ export function firstLine({ state, code, message }) {
 function waitText(session, { since, waitMs }) {
   const work = session.gates.keeper.pendingWork()
   if (!work.jobs.length && !work.children.length) return 'The work has ended, and the goal is about to go on.'
-  const longest = waitMs ?? session.channel.allowance.deferMs
+  const longest = waitMs ?? session.gates.keeper.allowance.deferMs
   const latest = longest === null ? '' : `, or at ${time(Date.now() + since + longest - now())} at the latest`
   return `The goal goes on by itself after ${describe(session, work)}${latest}. /guard continue skips the wait.`
 }
@@ -62,7 +62,7 @@ export function describe(session, { jobs, children }) {
     return `the job "${line.length > MAX_LABEL ? `${line.slice(0, MAX_LABEL).toWellFormed()}…` : line}"`
   })
   if (jobs.length > MAX_NAMED) names.push(`${jobs.length - MAX_NAMED} more jobs`)
-  if (children.length) names.push(children.length === 1 ? '1 subagent' : `${children.length} subagents`)
+  if (children.length) names.push(plural(children.length, 'subagent'))
   return new Intl.ListFormat('en').format(names)
 }
 

@@ -88,11 +88,10 @@ function loopDecision({ goal }, { stop, waitMs }) {
     const message = `The agent only polls, so its next step waits until ${time(Date.now() + waitMs)}. /guard continue skips the wait.`
     return { action: 'pause', code: 'polling', message, figures: { waitMs } }
   }
+  if (!stop) return undefined
   // A goal that is finished, or that a person paused, is not what this turn was working on.
   const next = goal.current()?.phase === 'active' || goal.held ? 'then /goal resume' : 'in your next message'
-  return (
-    stop && { ...stop, action: 'block', message: `${stop.message} Tell the agent what to do differently, ${next}.` }
-  )
+  return { ...stop, action: 'block', message: `${stop.message} Tell the agent what to do differently, ${next}.` }
 }
 
 /** @param {Session} session @param {Agent} child @param {{ code: string, message: string }} stop */

@@ -1,7 +1,7 @@
 // Why a session is stopped, who did it and what ends it. The chip, `/guard`, the rows and standard error all print
 // what `statusOf` returns. It is worked out from the step's state each time, so it cannot outlive its cause. Pure.
 import { AUTO_RESUMED_PAUSES } from './constants.mjs'
-import { counted } from './figures.mjs'
+import { counted, plural } from './figures.mjs'
 import { inForce } from './stretch.mjs'
 
 /**
@@ -116,10 +116,10 @@ function goalState({ seen, keeper, channel }, { phase, armed, rounds, takenOver 
   if (!armed)
     return resumable('paused', 'disarmed', 'The harness stopped the goal, as it does at a restart or an error.')
   if (waitsForChildren) {
-    const message = `The next round starts after ${children.length === 1 ? '1 subagent' : `${children.length} subagents`}.`
+    const message = `The next round starts after ${plural(children.length, 'subagent')}.`
     return { state: 'waiting', code: 'subagents-pending', message }
   }
-  return { state: 'running', message: `${rounds} ${rounds === 1 ? 'round' : 'rounds'} so far.` }
+  return { state: 'running', message: `${plural(rounds, 'round')} so far.` }
 }
 
 /**

@@ -1,5 +1,5 @@
 // The jobs and children that a goal could wait for. They are read afresh each time, so no lost event can strand it.
-import { jobsOf, runningAmong } from './harness.mjs'
+import { jobsOf } from './harness.mjs'
 
 export class Work {
   /** The live agents below the root, at any depth. @type {Set<import('./harness.mjs').Agent>} */
@@ -28,7 +28,7 @@ export class Work {
 
   read() {
     const jobs = this.jobs().map(job => job.id)
-    const children = runningAmong(this.descendants)
+    const children = [...this.descendants].filter(child => child.status === 'running').map(child => child.id)
     // A child between two of its turns is not running, and is still the work that was waived.
     const live = new Set([...jobs, ...[...this.descendants].map(child => child.id)])
     for (const id of this.#waived) if (!live.has(id)) this.#waived.delete(id)
