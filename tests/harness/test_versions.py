@@ -78,4 +78,4 @@ def test_an_untested_version_is_no_alarm_until_it_fails_a_check(own_desk):
         assert (chat.chip["state"], named in chat.chip["notice"]["text"]) == ("broken", True)
         assert named in desk.stderr
         wait_for(lambda: fleet_row(desk)["state"] == "unsupported", "the fleet to hear of it")
-        assert named in fleet_row(desk)["note"]
+        assert "cannot guard as it should (step-ungated)" in fleet_row(desk)["note"]

@@ -1,5 +1,5 @@
 // One session's exchange with the guard: reports out, answers in, open gates, and whether anyone is there.
-// It is part of the step in `gates.mjs`, and as pure.
+// It is part of the step in `gates.mjs`, so it has no clock and does no I/O.
 import { HEARTBEAT_MS, RECHECK_MS } from './constants.mjs'
 
 /**

@@ -1,4 +1,5 @@
-// The limits' counts, and whether the allowance covers a call or a round. `gates.mjs` asks this. It is as pure.
+// The limits' counts, and whether the allowance covers a call or a round, for `gates.mjs`.
+// It has no clock and does no I/O.
 // goalguard/client/offline.py is its twin, and both pass schemas/json/cases/offline.json.
 //
 // Theory of operation
@@ -11,7 +12,7 @@
 //                  afresh where the guard will: at a person's message, a new goal or a resume
 //   hear(answer)   replaces each count with the guard's, plus whatever was counted after the report that it answers
 //
-// So the counts are the guard's in contact and the host's own out of it, and nothing changes at the border. A model
+// So online the guard corrects the counts, and offline the host continues from the guard's last ones. A model
 // call is checked against them with no network:
 //
 //                     covered                         go
@@ -377,7 +378,7 @@ export class AllowanceKeeper {
     const { goal } = report
     const newGoal = stretch.newGoal(before, report)
     const was = JSON.stringify(counts.used)
-    const ofStretch = this.#limits().flatMap(([key, { restarts }]) => (restarts === 'message' ? key : []))
+    const keysResetByMessage = this.#limits().flatMap(([key, { restarts }]) => (restarts === 'message' ? key : []))
     if (!goal || newGoal) {
       counts.setAside = null
       this.#lastRound = undefined
@@ -389,8 +390,8 @@ export class AllowanceKeeper {
     else if (!goal || (goal.phase === 'complete' && stretch.begins(before, report))) counts.limits = undefined
     if (stretch.begins(before, report)) {
       if (goal?.phase === 'paused' && !newGoal)
-        counts.setAside ??= Object.fromEntries(ofStretch.map(key => [key, counts.used[key]]))
-      for (const key of ofStretch) counts.used[key] = 0
+        counts.setAside ??= Object.fromEntries(keysResetByMessage.map(key => [key, counts.used[key]]))
+      for (const key of keysResetByMessage) counts.used[key] = 0
     } else if (counts.setAside && stretch.inForce(goal)) {
       Object.assign(counts.used, counts.setAside)
       counts.setAside = null
@@ -470,7 +471,7 @@ export class AllowanceKeeper {
   #mayDrawAttendedCall(lack, { attendedLeft = 0 }) {
     if (attendedLeft <= 0) return false
     if (!lack.key) return true
-    // They are for asking about a limit that is spent, not for adding to a turn that has just spent it.
+    // An answer is allowed only if the limit was already reached when the person wrote, and not by the turn since.
     const atMessage = plus(this.#totalsAtMessage, this.totals, -1)
     return this.#reached('calls', 100, this.#report?.clock ?? 0, atMessage) !== undefined
   }
