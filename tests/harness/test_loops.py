@@ -77,7 +77,7 @@ def test_with_no_goal_and_no_network_the_turn_ends_and_the_session_goes_on(desk,
     assert not warnings([chat.ask("thanks")])
 
 
-def test_a_model_that_heeds_the_warning_is_not_stopped(desk):
+def test_a_model_that_heeds_the_warning_is_not_stopped(desk, monkeypatch):
     read, steps = reread(desk), itertools.count()
 
     def script(call):
@@ -90,8 +90,9 @@ def test_a_model_that_heeds_the_warning_is_not_stopped(desk):
     assert len(chat.events("tool/call")) == 10
     assert chat.events("turn/end")[-1]["data"]["reason"]["kind"] == "completed"
     chat.rest()
+    monkeypatch.setattr("goalguard.replay.suggest.MIN_GOALS", 0)
     outcome, _ = replay(log_of(desk.home / "sessions", chat.id), suggest=True)
-    assert re.search(r"maxRepeatedSteps: 6 +# the most was 4", outcome.suggestion)
+    assert re.search(r"maxRepeatedSteps: 6 +# .* a request with no goal took 4\n", outcome.suggestion)
 
 
 def test_a_child_that_retries_a_refused_tool_is_stopped_its_parent_is_told_and_the_goal_goes_on(desk):

@@ -59,7 +59,15 @@ def test_the_other_lines_stay_as_they_were_written():
     assert lost == {"    maxUsd: 25  # generous"}
 
 
-def test_an_override_that_is_a_trial_stays_one():
-    enforced, _, trial = files.parse(with_limits(BLOCK, {"env": "ci"}, ROWS)).overrides
+def test_an_override_that_is_a_trial_takes_the_limits_and_stays_a_trial():
+    text = "overrides:\n- match: {env: ci}\n  limits: {maxUsd: 10, dryRun: true}"
 
-    assert (enforced.limits.max_usd, trial) == (7, files.parse(BLOCK).overrides[2])
+    [trial] = files.parse(with_limits(text, {"env": "ci"}, ROWS)).overrides
+
+    assert (trial.limits.max_usd, trial.limits.dry_run) == (7, True)
+
+
+def test_an_override_that_makes_every_limit_a_dry_run_is_left_alone():
+    text = "overrides:\n- match: {env: ci}\n  limits: {dryRun: true}"
+
+    assert files.parse(with_limits(text, {"env": "ci"}, ROWS)).overrides[0] == files.parse(text).overrides[0]

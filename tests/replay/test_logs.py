@@ -12,6 +12,7 @@ import pytest
 
 from goalguard.demo.model import Reply, say, tool
 from goalguard.errors import UserError
+from goalguard.policy import files
 from goalguard.policy.files import STARTER
 from goalguard.replay import processes
 from goalguard.replay.logs.lines import MAGIC
@@ -159,13 +160,14 @@ def test_a_long_turn_with_no_goal_is_stopped_and_the_next_message_starts_afresh(
     assert re.search(r"local/errand +no goal +8M .* token-budget", result.stderr)
 
 
-def test_a_suggestion_fits_the_goals_and_names_a_larger_request_or_else_fits_the_requests(history, tmp_path):
+def test_a_suggestion_fits_the_goals_and_names_a_larger_request(history, monkeypatch):
+    monkeypatch.setattr("goalguard.replay.suggest.MIN_GOALS", 1)
+
     with_goals, alone = (replay(path, suggest=True)[0] for path in (history[0], log_of(history[0], "errand")))
 
     assert "a request with no goal took 8,000,190" in with_goals.suggestion
     assert with_goals.result.totals.stopped_requests == 1 and with_goals.result.totals.stopped_yet_completed == 0
-    assert "maxTokens: 11M" in alone.suggestion and "\n  maxGoalRounds" not in alone.suggestion
-    assert not alone.result.totals.stopped
+    assert files.parse(alone.suggestion) == files.parse(files.STARTER)
 
 
 def test_a_budget_stops_a_turn_with_no_goal_once(history, tmp_path):

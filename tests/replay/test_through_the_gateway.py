@@ -99,7 +99,7 @@ def test_a_lead_s_replay_gives_the_decisions_that_kafka_gives_for_their_team(sta
     assert "round-budget" in through.stdout and "Only team=docs, since" in through.stderr
     page = (tmp_path / "report.html").read_text()
     assert "docs ran away" in page and "Spike: team docs" in page and THEIRS not in page + through.stderr
-    assert "These limits spare 1 completed goal" in cli("replay", "--suggest").stdout
+    assert "unchanged: found 1 completed goal" in cli("replay", "--suggest").stdout
 
 
 def test_it_refuses_another_team_s_labels_and_a_host_s_token(stack, lead, cli):

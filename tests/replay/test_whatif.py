@@ -3,7 +3,6 @@
 import pytest
 
 from goalguard.demo.fleet import Habits
-from goalguard.errors import UserError
 from goalguard.guard.rules import LIMITS
 from goalguard.policy import files, writer
 from goalguard.replay import spill_dict
@@ -36,7 +35,7 @@ def steady(tmp_path_factory):
 @pytest.fixture(scope="module")
 def unguarded(tmp_path_factory):
     habits = Habits(rounds=(3, 12), job_chance=0.2, stall_chance=0.3)
-    return record_fleet("", habits, instances=6, seconds=120, seed=3).save(tmp_path_factory.mktemp("unguarded"))
+    return record_fleet("", habits, instances=6, seconds=400, seed=3).save(tmp_path_factory.mktemp("unguarded"))
 
 
 def blocks(decisions):
@@ -113,11 +112,14 @@ def test_a_suggestion_changes_only_the_limits_of_the_policy_in_force(make_stack,
         assert "# Ours." in suggested
 
 
-def test_there_is_no_suggestion_with_no_completed_goal(tmp_path):
-    bundle = record_fleet("", STEADY, instances=1, seconds=4).save(tmp_path)
+@pytest.mark.parametrize(("seconds", "completed"), [(4, "0 completed goals"), (40, "1 completed goal")])
+def test_too_few_completed_goals_leave_the_limits_as_they_are(tmp_path, seconds, completed):
+    bundle = record_fleet("limits: {maxUsd: 25}", STEADY, instances=1, seconds=seconds).save(tmp_path)
 
-    with pytest.raises(UserError, match="nothing to fit limits to"):
-        replay(bundle, suggest=True)
+    suggestion = replay(bundle, suggest=True)[0].suggestion
+
+    assert suggestion.startswith(f"# These limits are unchanged: found {completed},")
+    assert files.parse(suggestion) == files.parse("limits: {maxUsd: 25}")
 
 
 def test_putting_quiet_sessions_on_disk_changes_nothing(original, tmp_path, monkeypatch):

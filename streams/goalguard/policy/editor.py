@@ -24,7 +24,8 @@ def with_limits(text: str, match: Mapping[str, str], rows: Mapping[str, str]) ->
     if not match:
         return _set(text, section, rows) if section else f"{text}limits:{_indented(rows, 2)}\n"
     for index, override in reversed(list(enumerate(policy.overrides))):
-        if section and override.match == match and not override.limits.dry_run:
+        # `dryRun` alone covers all of an instance's limits, and would no longer do so with keys beside it.
+        if section and override.match == match and override.limits.model_fields_set != {"dry_run"}:
             return _set(text, _child(section[1].value[index], "limits") or section, rows)
     if not section:
         return with_limits(f"{text}overrides:\n", match, rows)

@@ -121,7 +121,7 @@ def _of_record(source: Source, request: Request, policy: Policy | None, sink: Si
         base = policy_in_force(source.history)
         needs = [survey(scope, prices_alone(base), source, progress)]
         # A bundle that was exported with labels holds only their sessions, so it says nothing of the others'.
-        suggestion, policy = suggest(needs, source.name, base, source.scope.labels | scope.labels)
+        suggestion, policy = suggest(needs, base, source.scope.labels | scope.labels)
     review = Review(source, scope, sink, timelines=request.html is not None, charges=charges)
     if policy:
         has, needed = source.scope, _needed_for(scope, policy)
@@ -160,7 +160,7 @@ def _of_logs(path: Path, request: Request, policy: Policy | None, sink: Sink, pr
         base, name = policy_in_force(logs.history), "these limits"
         prices = prices_alone(base)
         needs = logs.each_alone(partial(survey, scope, prices), progress, None if scope.has_period else prices)
-        suggestion, policy = suggest(needs, logs.name, base, scope.labels)
+        suggestion, policy = suggest(needs, base, scope.labels)
     elif policy is None:
         policy, name = files.parse(files.STARTER), "the starter policy"
     tally = trial.on_logs(logs, policy, scope, sink, progress, request.html is not None)

@@ -88,7 +88,7 @@ class Story:
         if self.stop is None:
             return "cannot tell" if self.passed else ""
         decision = self.stop.decision
-        where = "" if decision.round is None else f" at {decision.round}"
+        where = {None: "", 0: " before round 1"}.get(decision.round, f" at round {decision.round}")
         if "files" in decision.figures:
             where += ", unless files changed"
         return f"{decision.code}{where}{' (dry run)' if decision.dry_run else ''}"

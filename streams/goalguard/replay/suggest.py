@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from decimal import Decimal
 
 from goalguard.api_client import call
@@ -30,11 +30,11 @@ from goalguard_schemas.policy import Policy
 from goalguard_schemas.reports import Goal
 
 HEADROOM_PERCENT = 25
-FEW_GOALS = 10
+MIN_GOALS = 10  # limits that are fitted to fewer would stop ordinary work
 _CENT = PICOS_PER_USD // 100
 _BIND_WITH_NO_GOAL = tuple(limit for limit in LIMITS if limit.stops != "rounds")
 
-_EARLIER_NOTES = re.compile(r"\A(# (These limits spare|That is few|The rest is).*\n)+")
+_EARLIER_NOTES = re.compile(r"\A(# (These limits|That is few|The rest is).*\n)+")
 
 Peaks = Counter[str]  # by policy key: the highest count that the limit has seen
 
@@ -125,28 +125,22 @@ def survey(scope: Scope, prices: Policy, source: Source, progress: Progress = la
     return watcher.needs
 
 
-def suggest(parts: Iterable[Needs], source_name: str, base: str, labels: Mapping[str, str]) -> tuple[str, Policy]:
-    """Returns the text of `base` with new limits for those labels, and a policy with which to try those alone."""
+def suggest(parts: Iterable[Needs], base: str, labels: Mapping[str, str]) -> tuple[str, Policy]:
+    """Returns the text of `base` with new limits for those labels, and a policy with which to try those alone.
+
+    With too few completed goals to go by, the limits stay as they are.
+    """
     needs = Needs()
     for part in parts:
         needs.add(part)
-    if not needs.completed and not needs.request_peaks:
-        raise UserError(
-            f"No goal in {source_name} was completed, so there is nothing to fit limits to. "
-            "Leave out --suggest to see what the starter policy would have done."
-        )
-    if needs.completed:
-        spared, rows = count(needs.completed, "completed goal"), {limit.key: _row(limit, needs) for limit in LIMITS}
-    else:
-        spared = "every request with no goal, as no goal was completed"
-        rows = {limit.key: _row(limit, replace(needs, peaks=needs.request_peaks)) for limit in _BIND_WITH_NO_GOAL}
-    lines = [f"# These limits spare {spared}, with {HEADROOM_PERCENT}% or more over."]
-    if needs.completed < FEW_GOALS:
-        lines.append("# That is few to go by. To watch them first, put them in an override with `dryRun: true`.")
+    completed = count(needs.completed, "completed goal")
+    if needs.completed < MIN_GOALS:
+        note = f"# These limits are unchanged: found {completed}, and a suggestion needs {MIN_GOALS}."
+        return f"{note}\n{base}", files.parse(base).model_copy(update={"budgets": ()})
+    rows = {limit.key: _row(limit, needs) for limit in LIMITS}
+    note = f"# These limits are at least {HEADROOM_PERCENT}% above the most that any of {completed} needed."
     limits = files.parse(with_limits("", {}, rows)).limits
-    return "\n".join([*lines, with_limits(base, labels, rows)]), prices_alone(base).model_copy(
-        update={"limits": limits}
-    )
+    return f"{note}\n{with_limits(base, labels, rows)}", prices_alone(base).model_copy(update={"limits": limits})
 
 
 def _row(limit: Limit, needs: Needs) -> str:

@@ -103,9 +103,7 @@ def _would_stop(totals: Totals, policy: str) -> list[str]:
     else:
         lines = [f"Under {policy}, no {'other ' if totals.unjudged else ''}goal would have been stopped."]
     if goals := totals.stopped.total() - totals.stopped_requests:
-        lines.append(
-            f"Went on to complete, which is this policy's cost: {totals.stopped_yet_completed:,} of {goals:,}."
-        )
+        lines.append(f"Stopped goals that in fact went on to complete: {totals.stopped_yet_completed:,} of {goals:,}.")
     if totals.unjudged:
         lines.insert(
             len(lines) if totals.stopped else 0,
