@@ -7,6 +7,7 @@ from textwrap import indent
 from typing import Annotated
 
 import typer
+from rich.padding import Padding
 
 from goalguard.api_client import call
 from goalguard.cli.acting import EntryId, Wait, Yes, confirm, moment, path_part, wait_ms, warn_if_stale
@@ -15,7 +16,7 @@ from goalguard.clock import now_ms
 from goalguard.errors import UserError
 from goalguard.formats.quantities import duration
 from goalguard.formats.words import show_reach
-from goalguard.terminal import Json, errors, exit_with_json, out, print_answer, table
+from goalguard.terminal import Json, errors, exit_with_json, out, print_answer
 
 app = typer.Typer()
 
@@ -93,10 +94,10 @@ def audit(
     if not result["entries"]:
         out.print("No entry matches." if kind or who or search else "Nothing was done in that time.")
     else:
-        shown = table("When", "Who", "What", "Why", no_wrap=[0])
+        # A table this wide would split the ids, which people copy.
         for row in reversed(result["entries"]):
-            shown.add_row(moment(row["at"]), row["who"], row["what"], row["reason"])
-        out.print(shown)
+            out.print(f"{moment(row['at'])}  {row['who']}", style="bold")
+            out.print(Padding.indent(f"{row['what']}\nWhy: {row['reason']}", 2), soft_wrap=False)
         if result["more"]:
             out.print(f"These are the latest {limit}. Raise --limit for earlier ones.")
 

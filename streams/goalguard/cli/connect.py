@@ -48,8 +48,10 @@ def connect(
     if label_repo and "repo" in enrolled["labels"]:
         warnings.append(f"This host has the label repo={enrolled['labels']['repo']}, so all its sessions keep that.")
     exit_with_json({**enrolled, "home": str(home), "harness": harness, "warnings": warnings}, when=json)
-    tags = show_labels(enrolled["labels"]) or "no labels"
-    out.print(f"Connected {home} to {enrolled['url']} as {enrolled['instance']} ({tags}).")
+    tags = f" ({show_labels(enrolled['labels'])})" if enrolled["labels"] else ""
+    out.print(f"Connected {home} to {enrolled['url']} as {enrolled['instance']}{tags}.")
+    if label_repo and "repo" not in enrolled["labels"]:
+        out.print("Each session will get the label `repo`, from its Git remote.")
     if harness:
         out.print(f"Start or restart the harness ({harness}) with that home. Type /guard in it to see its limits.")
     warn(*warnings, screen=out)

@@ -9,6 +9,7 @@ import typer
 from rich.text import Text
 
 from goalguard.errors import UserError
+from goalguard.formats.words import count
 from goalguard.local import require_unix
 from goalguard.terminal import Json, errors, exit_with_json, out
 
@@ -20,7 +21,7 @@ app = typer.Typer()
 MAX_WIDTH = 100
 NEXT_STEPS = (
     ("goalguard replay ~/.dsh/sessions", "try the guard on your own past goals"),
-    ("goalguard up", "run the stack; then `goalguard connect`"),
+    ("goalguard up", "start goalguard; then `goalguard connect`"),
     ("goalguard demo --fleet", "the console, on a simulated fleet"),
 )
 
@@ -60,6 +61,7 @@ def _tour(json: bool) -> None:
     results = []
     with tour.stage(lambda line: errors.print(line, style="dim")) as play:
         screen.print("\nThe harness, Kafka and the guard are real. The model is a script.")
+        screen.print("A round is one prompt from the harness to go on, and the work that follows.")
         screen.print(f"Policy: {', '.join(line.strip() for line in scenes.POLICY.splitlines()[1:])}")
         for scene in scenes.SCENES:
             screen.print(Text.assemble("\n", (scene.title, "bold"), f". {scene.story}"))
@@ -74,8 +76,8 @@ def _tour(json: bool) -> None:
                 screen.print(textwrap.fill(message, width, initial_indent=bar, subsequent_indent=bar), style="dim")
             results.append(result)
     exit_with_json({"harness": harness.CURRENT, "policy": scenes.POLICY, "scenes": results}, when=json)
-    out.print(f"\nThe demo caps a goal at {scenes.ROUND_CAP} rounds, and a turn at {scenes.LOOP_STEPS} steps.")
-    out.print("The harness itself allows 256 rounds, and any number of steps.")
+    out.print(f"\nThe demo caps a goal at {scenes.ROUND_CAP} rounds, and a loop at {scenes.LOOP_STEPS} tool calls.")
+    out.print("The harness itself allows 256 rounds, and any number of tool calls.")
     out.print("\nNext:", style="bold")
     for command, purpose in NEXT_STEPS:
         out.print(Text.assemble((f"  {command:<34}", "cyan"), purpose))
@@ -83,5 +85,6 @@ def _tour(json: bool) -> None:
 
 def _line(side: str, take: "Take") -> Text:
     ending = f"{take.state}: {take.code}" if take.code else take.state
+    rounds = count(take.rounds, "round")
     calls = (f"{take.calls:>3} model calls", "bold green" if side == "guarded" else "bold red")
-    return Text.assemble(f"  {side:<10}", calls, f"{take.rounds:>5} rounds{take.tokens:>11,} tokens  {ending}")
+    return Text.assemble(f"  {side:<10}", calls, f"{rounds:>12}{take.tokens:>11,} tokens  {ending}")

@@ -60,7 +60,10 @@ def coloured(word: str) -> Text:
 
 
 def session_state(row: Document) -> Text:
-    text = Text.assemble(coloured(row["state"]), f" {row['code']}" if row["code"] else "")
+    text = coloured(row["state"])
+    if row["state"] == "ended" and row["code"] and row["goal"]:
+        text.append(f", goal {row['goal']['phase']}:")
+    text = Text.assemble(text, f" {row['code']}" if row["code"] else "")
     if not row["online"] and row["state"] not in ("complete", "ended"):
         text.append(" (offline)", "dim")
     return text

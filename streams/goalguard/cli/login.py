@@ -43,6 +43,7 @@ def login(
     exit_with_json(person | {"url": url}, when=json)
     role = ", ".join(filter(None, [person["role"], show_labels(person["labels"])]))
     out.print(f"Signed in to {url} as {person['name']} ({role}), until {moment(person['expires'])}.")
+    out.print("A background process keeps the sign-in until then. `goalguard logout` ends it.")
     if person["enrols"] is not None:
         out.print("To guard the harness on this machine, run `goalguard connect`.")
 

@@ -23,6 +23,10 @@ app = typer.Typer()
 SHOWN_POOLS = 25
 _CSV_COLUMNS = ("input", "output", "cacheRead", "cacheWrite", "tokens", "usd", "estimatedUsd", "correctionTo", "calls")
 _FORMULA = ("=", "+", "-", "@")
+_BUDGETS_LEGEND = """
+Pool: whose part of the budget this is. Spent: only since the budget was added.
+Set aside: reserved for running sessions. Per hour: the last minute's rate.
+Runs out: when that rate would use it up, if that is before it resets."""
 
 
 @app.command()
@@ -40,6 +44,8 @@ def budgets(
         if number:
             out.print()
         _print_budget(row, present(document), "spend" not in document["view"]["loading"])
+    if any(row["pools"] for row in document["budgets"]):
+        out.print(_BUDGETS_LEGEND, style="dim")
     if any(Decimal(pool["estimated"]["usd"]) for row in document["budgets"] for pool in row["pools"]):
         out.print(ESTIMATED, style="dim")
 
@@ -51,9 +57,11 @@ def _print_budget(budget: Document, now: int, has_rates: bool) -> None:
     out.print(Text.assemble((budget["name"], "bold"), f": {budget['terms']}{dry_run}"))
     out.print(f"Resets in {show_span(budget['resetsAt'] - now)}, at {moment(budget['resetsAt'])}", style="dim")
     if not budget["pools"]:
-        out.print("Shared with others, so its spend is not shown." if budget["shared"] else "No spend yet.")
+        out.print(
+            "Shared with others, so its spend is not shown." if budget["shared"] else "No spend since it was added."
+        )
         return
-    rows = table("Pool", "Used", "Spent", "Set aside", "Limit", "Granted", "An hour", "Runs out", right=range(1, 8))
+    rows = table("Pool", "Used", "Spent", "Set aside", "Limit", "Granted", "Per hour", "Runs out", right=range(1, 8))
     for pool in budget["pools"]:
         cells = [
             "\n".join(_show(pool[name], unit) for unit in units) for name in ("held", "limit", "granted", "hourlyRate")

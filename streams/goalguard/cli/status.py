@@ -81,6 +81,8 @@ def _print_instances(document: Document, label: list[str] | None, most: int | No
     if shown:
         out.print(rows)
     _print_rest(total - len(shown))
+    if counts.get("quiet"):
+        out.print("quiet: its harness is closed or offline, or goalguard was removed from it.", style="dim")
     for row in shown:
         if row["state"] in ("unsupported", "outdated"):
             out.print(f"{row['instance']}: {row['note']}", style="yellow")

@@ -10,7 +10,8 @@ from goalguard.cli.acting import EntryId, moment, path_part
 from goalguard.cli.options import LabelOption, Reason, parse_labels
 from goalguard.errors import UserError
 from goalguard.formats.quantities import duration
-from goalguard.terminal import Json, errors, exit_with_json, out, print_answer, table
+from goalguard.formats.words import show_labels
+from goalguard.terminal import Json, errors, exit_with_json, out, print_answer
 
 app = typer.Typer()
 token = typer.Typer(no_args_is_help=True, help="Create, list and revoke tokens.")
@@ -28,7 +29,7 @@ def create(
         str | None, typer.Option("--for", help="Such as 12h, or never. Default: 90d; never for an instance.")
     ] = None,
     identity_for: Annotated[
-        str | None, typer.Option(help="For an enrolment token: how long each identity that it mints lasts.")
+        str | None, typer.Option(help="For an enrolment token: how long each instance that it connects may work.")
     ] = None,
     from_secret: Annotated[
         bool, typer.Option("--from-secret", help="Sign it here with GOALGUARD_SECRET, as for the first admin.")
@@ -51,8 +52,7 @@ def create(
         created = call("POST", "/tokens", body=body | {"id": entry_id})
     exit_with_json(created, when=json)
     print(created["token"], flush=True)
-    ends = f"expires {moment(created['expires'])}" if created["expires"] else "never expires"
-    errors.print(f"This {role} token for {name} has the id {created['id']}, and {ends}.")
+    errors.print(f"This {role} token for {name} has the id {created['id']}, and {_end(created)}.")
     if from_secret:
         errors.print("No gateway recorded it, so keep that id: `goalguard token revoke` needs it.")
 
@@ -67,12 +67,12 @@ def listing(
     exit_with_json({"tokens": rows}, when=json)
     if not rows:
         out.print("No tokens. Make one with `goalguard token create NAME --role ROLE`.")
-    else:
-        shown = table("ID", "Name", "Role", "Labels", "Expires", "Made by", no_wrap=[0])
-        for row in rows:
-            labels = "\n".join(f"{name}={value}" for name, value in row["labels"].items())
-            shown.add_row(row["id"], row["name"], row["role"], labels, _end(row), row["who"])
-        out.print(shown)
+    # A table this wide would split names and dates.
+    for row in rows:
+        out.print(f"{row['id']}  {row['role']}  {row['name']}", style="bold")
+        if row["labels"]:
+            out.print(f"  {show_labels(row['labels'])}")
+        out.print(f"  {_end(row)}; made by {row['who']}")
 
 
 @token.command()
@@ -90,9 +90,9 @@ def revoke(
 
 def _end(row: dict[str, Any]) -> str:
     """When a token will end, or how it has."""
-    if row["state"] != "active":
+    if row.get("state", "active") != "active":  # one that was signed here has no state
         return str(row["state"])
-    return moment(row["expires"]) if row["expires"] else "never"
+    return f"expires {moment(row['expires'])}" if row["expires"] else "never expires"
 
 
 def _sign_here(body: dict[str, Any]) -> dict[str, Any]:

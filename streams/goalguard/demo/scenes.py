@@ -96,7 +96,7 @@ SCENES = (
     Scene("stalled-goal", "Stalled goal", "The agent says that it will look into it, and never does.", _stalled_goal),
     Scene(
         "loop-in-a-turn",
-        "Loop in a turn",
+        "Endless loop",
         "The agent runs a failing test again and again. Only the time that it prints differs.",
         _loop_in_a_turn,
     ),

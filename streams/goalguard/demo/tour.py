@@ -46,7 +46,7 @@ def stage(say: Callable[[str], None]) -> Iterator[Play]:
         token = auth.issue(stack.settings.secret.get_secret_value(), role="instance", name="demo")
         install(folder / "guarded", stack.url, token)
 
-        say(f"Starting DeepSeek Harness {harness.CURRENT}, with and without the connector")
+        say(f"Starting DeepSeek Harness {harness.CURRENT}, with and without goalguard")
         scripts: dict[str, Script] = {}
         # The sandbox needs bubblewrap or Landlock, and the only commands are the scenes' `sleep` and `echo`.
         env = {"DSH_PERMISSION_MODE": "danger-full-access", "HOME": str(folder), "TMPDIR": str(folder)}

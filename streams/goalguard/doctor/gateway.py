@@ -41,8 +41,8 @@ def _data_loss() -> list[Finding]:
 def _views() -> list[Finding]:
     view = call("GET", "/budgets")["view"]
     if view["state"] != "live":
-        return [Finding("views", "warning", f"The read model is {view['state']}. {view['message']}")]
-    return [Finding("views", "ok", "The gateway reads its read model.")]
+        return [Finding("views", "warning", f"The data for status and reports is {view['state']}. {view['message']}")]
+    return [Finding("views", "ok", "The data for status and reports is current.")]
 
 
 def _probe() -> list[Finding]:

@@ -110,7 +110,7 @@ class LocalStack:
         old_tokens = asyncio.run(old_secret.retire(self.home, self.settings))
         # Before the gateway starts, so that every command works from the moment that it says it is ready.
         self._publish()
-        self._say("Starting the worker and the gateway")
+        self._say("Starting goalguard")
         self._hold_port(gateway)
         if policy:
             # A copy, since the file may be a pipe or may change before the gateway is restarted.

@@ -95,7 +95,7 @@ async def revoke(name: str, body: Action, caller: Admin, gateway: Gateway) -> Re
     issued = list(gateway.journal.all(TokenIssued))
     if found := next((entry for entry in issued if entry.token == name), None):
         handle, detail = name, f"Revoked the {found.role} token of {found.name}"
-        detail += ", and every identity that it minted." if found.role == "enrolment" else "."
+        detail += ", and every instance that was connected with it." if found.role == "enrolment" else "."
     elif await gateway.roster.members({"instance": name}) or any(
         e.role == "instance" and e.name == name for e in issued
     ):
