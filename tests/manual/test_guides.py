@@ -60,13 +60,15 @@ def test_guard_my_laptop(tmp_path):
     guide, laptop = Guide("laptop.md", {"up --detach": f"up --detach --port {free_port()}"}), Machine(tmp_path)
     laptop.clone("acme/shop")
     try:
-        assert "Connected" in guide.follow(2, laptop)
+        assert "will get the label `repo`" in guide.follow(2, laptop)
         wait_until_booked(laptop, "repo=acme/shop", stall_a_goal(laptop))
         assert "Granted $10.00 to daily" in guide.follow(4, laptop)
         seen = guide.follow(5, laptop)
         assert [
             text for text in ("no-progress", "$50.00", "acme/shop", "/#token=", "maxUsd:") if text not in seen
         ] == []
+        assert files.parse(laptop.run("goalguard replay ~/.dsh/sessions --suggest 2>/dev/null")).limits.max_usd == 25
+        wait_for(lambda: "ended, goal blocked: no-progress" in laptop.run("goalguard status"), "the session's end")
         assert "Disconnected" in guide.follow(6, laptop)
         assert "No stack is running" in laptop.run("goalguard down")
     finally:
@@ -153,6 +155,13 @@ def test_roll_out_to_a_company(company, tmp_path, request):
     [row] = [row for row in rows if row["team"] == "payments"]
     assert (row["user"], row["repo"], int(row["calls"])) == ("dev-1", "acme/shop", calls)
     assert Decimal(row["usd"]) > 0
+
+    tokens = json.loads(server.run("goalguard token list --json"))["tokens"]
+    listed, audited = (server.run(f"goalguard {command}", COLUMNS="80") for command in ("token list", "audit"))
+    assert [token for token in tokens if token["name"] not in listed or token["id"] not in audited] == []
+    [sign_in] = [token["id"] for token in tokens if token["name"] == "dev-1"]
+    assert "every instance that was connected" in server.run(f"goalguard token revoke {sign_in} --reason left")
+    assert "revoked" in laptop.run("goalguard logout; goalguard connect || true")
     assert not guide.not_run
 
 
@@ -188,5 +197,5 @@ def test_run_a_goal_in_ci(company, tmp_path):
     wait_until_booked(server, "env=ci", len(model.calls))
     report = guide.follow(4, server)
     assert "acme/on-github" in report and "acme/on-gitlab" in report
-    assert files.parse("budgets:\n" + guide.blocks(4, "yaml")[0]).budgets[0].per == "repo"
+    assert files.parse(files.STARTER + guide.blocks(4, "yaml")[0]).budgets[0].per == "repo"
     assert not guide.not_run
