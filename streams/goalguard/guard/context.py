@@ -37,7 +37,7 @@ class Verdict:
 class RuleContext:
     """One session under the policy and halts in force, during one step."""
 
-    __slots__ = ("limits", "outputs", "pools", "session", "terms")
+    __slots__ = ("enforced_pools", "limits", "outputs", "pools", "session", "terms")
 
     def __init__(self, session: Session, history: History) -> None:
         terms = history.at(session.control).terms(session.instance, session.labels)
@@ -46,9 +46,13 @@ class RuleContext:
         self.session: Session = session
         self.terms: Terms = terms
         self.limits = terms.limits
-        self.pools: dict[str, Budget] = {
-            pool_key(b.name, scope_of(b, session.key, session.labels)): b for b in terms.budgets
-        }
+        self.pools: dict[str, Budget] = {}
+        self.enforced_pools: dict[str, Budget] = {}  # those of budgets that are not dry runs
+        for budget in terms.budgets:
+            pool = pool_key(budget.name, scope_of(budget, session.key, session.labels))
+            self.pools[pool] = budget
+            if not budget.dry_run:
+                self.enforced_pools[pool] = budget
         self.outputs: list[Output] = []
 
     def alert(self, kind: Literal["block", "failed"], goal_id: str, code: str, what: str, message: str) -> None:
@@ -72,11 +76,6 @@ class RuleContext:
                 session=session.key,
             )
         )
-
-    @property
-    def enforced_pools(self) -> dict[str, Budget]:
-        """The pools of the budgets that are not dry runs."""
-        return {pool: budget for pool, budget in self.pools.items() if not budget.dry_run}
 
     @property
     def stoppable(self) -> bool:

@@ -201,8 +201,9 @@ def _next_call(ctx: RuleContext) -> Amount:
 def _claim_is_due(session: Session, share: Share, want: Want | None) -> bool:
     if want is not None and share.claimed_under != session.control:
         return True  # an operator may have lowered the limit, and the lease with it
-    has_news = want != share.want or bool(share.owed)
-    return has_news and not _can_wait(session, share, want)
+    if _can_wait(session, share, want):
+        return False
+    return bool(share.owed) or want != share.want
 
 
 def _can_wait(session: Session, share: Share, want: Want | None) -> bool:

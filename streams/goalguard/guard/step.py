@@ -249,7 +249,9 @@ def judge(ctx: RuleContext, kind: GateKind) -> tuple[Verdict, Verdict | None]:
     """The verdict that would take effect at such a gate, and the first of any dry runs that came before it."""
     dry_run = None
     for rule in AT_GATE[kind]:
-        verdict = rule(ctx) or trial.verdict(ctx, rule)
+        verdict = rule(ctx)
+        if verdict is None and ctx.terms.trial:
+            verdict = trial.verdict(ctx, rule)
         if verdict and not verdict.dry:
             return verdict, dry_run
         dry_run = dry_run or verdict

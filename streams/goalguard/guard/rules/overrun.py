@@ -47,7 +47,7 @@ class Overrun:
         overrun = percent(ctx)
         if overrun is None:
             return False
-        return any(not limit.is_dry(ctx) and limit.reached(ctx, 100 + overrun) for limit in self._limits)
+        return any(limit.reached(ctx, 100 + overrun) and not limit.is_dry(ctx) for limit in self._limits)
 
     def unrecorded_stop(self, ctx: RuleContext) -> Verdict | None:
         """A stop that the connector made offline, of work with no goal. No report of a blocked goal will show it."""
