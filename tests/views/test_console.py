@@ -82,6 +82,7 @@ def test_a_lead_grants_halts_and_releases_within_their_team(visit, stack):
     expect(dialog.get_by_role("alert")).to_contain_text("could be thousands or a fraction")
     dialog.get_by_label("Dollars").fill("$12.50")
     page.keyboard.press("Enter")
+    expect(dialog).to_contain_text("Granted $12.50")
     expect(page.get_by_role("article")).to_contain_text("$0.23 of $212.50")
     page.keyboard.press("Escape")
 
