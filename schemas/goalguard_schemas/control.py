@@ -128,6 +128,7 @@ class TokenIssued(Audited):
     name: str
     labels: Labels
     expires: Time | None
+    parent: Id | None = Field(None, description="The id of the token that enrolled this instance, and can end it.")
 
 
 class TokenRevoked(Audited):

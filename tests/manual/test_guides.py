@@ -162,6 +162,8 @@ def test_roll_out_to_a_company(company, tmp_path, request):
     [sign_in] = [token["id"] for token in tokens if token["name"] == "dev-1"]
     assert "every instance that was connected" in server.run(f"goalguard token revoke {sign_in} --reason left")
     assert "revoked" in laptop.run("goalguard logout; goalguard connect || true")
+    tokens = json.loads(server.run("goalguard token list --all --json"))["tokens"]
+    assert [token["state"] for token in tokens if token["labels"].get("user") == "dev-1"] == ["revoked"] * 2
     assert not guide.not_run
 
 

@@ -118,7 +118,7 @@ async def record_issue(
     gateway: Services, identity: Caller, caller: Caller, reason: str, entry_id: str | None = None
 ) -> TokenIssued:
     """Writes the audit entry of a new token. For a repeated `entry_id`, it returns the first entry."""
-    terms = identity.model_dump(include={"role", "name", "labels", "expires"})
+    terms = identity.model_dump(include={"role", "name", "labels", "expires", "parent"})
     entry = TokenIssued(
         **terms, id=entry_id or identity.id, who=caller.who, at=now_ms(), reason=reason, token=identity.id
     )
@@ -127,6 +127,7 @@ async def record_issue(
 
 def _row(entry: TokenIssued, gateway: Services) -> TokenRow:
     identity = Caller(id=entry.token, role=entry.role, name=entry.name, labels=entry.labels, expires=entry.expires)
+    identity.parent = entry.parent
     history = gateway.history
     distrusted = entry.role != "instance" and history.lost and entry.at < history.lost.before
     state: State = "active"
