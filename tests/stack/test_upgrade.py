@@ -1,4 +1,4 @@
-"""An upgrade as a user meets it: the first release, from git's history, writes a home, a bundle and an outbox."""
+"""An upgrade as a user meets it: each earlier release, from git's history, writes a home, a bundle and an outbox."""
 
 import json
 import subprocess
@@ -20,7 +20,7 @@ from tests.services import cli, wait_for
 from tests.stack.local import Up
 from tests.stack.processes import running
 
-FIRST_RELEASE = "5aa7bad"
+RELEASES = {"0.1.0": "5aa7bad", "0.2.0": "b307d21"}
 ZONE = "UTC" if 1 <= time.gmtime().tm_hour < 23 else "Asia/Tokyo"  # so that no window ends during the test
 POLICY = f"""\
 limits: {{maxGoalRounds: 2}}
@@ -68,11 +68,11 @@ def booked(up):
     return up.api("GET", "/report?since=2d&fresh=true")["total"]["tokens"]
 
 
-def use_first_release(folder, cleanup):
+def use_release(version, folder, cleanup):
     """Runs its stack and its connector, and leaves both stopped, with usage that the host has not yet reported."""
-    source = folder / "first-release"
+    source = folder / "release"
     source.mkdir()
-    archive = ["git", "-C", Path(__file__).parents[2], "archive", FIRST_RELEASE, "schemas", "streams"]
+    archive = ["git", "-C", Path(__file__).parents[2], "archive", RELEASES[version], "schemas", "streams"]
     subprocess.run(["tar", "-x", "-C", source], input=subprocess.check_output(archive), check=True)
     up = Up(folder)
     cleanup.callback(up.end)
@@ -84,6 +84,7 @@ def use_first_release(folder, cleanup):
     (up.home / "ports.json").write_text(json.dumps(ports))
     up.start("--policy", folder / "policy.yaml")
     old = SimpleNamespace(link=up.announced()["console"], variables=dotenv_values(up.home / "stack.env"))
+    old.stored_its_secret = version == "0.1.0"
 
     def create(role, **more):
         return up.api("POST", "/tokens", json={"role": role, "name": f"old-{role}"} | more)
@@ -102,7 +103,7 @@ def use_first_release(folder, cleanup):
         rig.prompt("go")
         rig.wait(lambda: rig.goal().get("phase") == "blocked")
         rig.settle()
-        wait_for(lambda: booked(up) == served(rig), "the first release to book the goal")
+        wait_for(lambda: booked(up) == served(rig), "the old release to book the goal")
         up.api("POST", "/grants", json=POOL | {"tokens": 500, "forMs": 86_400_000, "reason": "release day"})
         up.api("POST", "/corrections", json=POOL | {"tokens": 7, "reason": "an invoice"})
         up.api("POST", "/halts", json={"labels": {"team": "search"}, "reason": "drill"})
@@ -122,11 +123,11 @@ def use_first_release(folder, cleanup):
     return old
 
 
-@pytest.fixture(scope="module")
-def upgrade(tmp_path_factory):
+@pytest.fixture(scope="module", params=RELEASES)
+def upgrade(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("upgrade")
     with ExitStack() as cleanup:
-        old = use_first_release(folder, cleanup)
+        old = use_release(request.param, folder, cleanup)
         up = Up(folder)
         cleanup.callback(up.cli, "down")
         started = up.cli("up", "--detach", "--json")
@@ -138,7 +139,8 @@ def test_every_total_grant_and_halt_is_there(upgrade):
     assert all(before.values())
     added = after["audit"][len(before["audit"]) :]
     assert after == before | {"audit": before["audit"] + added}
-    assert [entry["type"] for entry in added] == ["token-revoked"] * 2  # those that lay on disk and in the output
+    exposed = 2 if upgrade.old.stored_its_secret else 0  # the tokens that lay on disk and in the output
+    assert [entry["type"] for entry in added] == ["token-revoked"] * exposed
 
 
 def test_every_token_works_as_it_did(upgrade):
@@ -146,7 +148,7 @@ def test_every_token_works_as_it_did(upgrade):
     for role in ("admin", "lead", "viewer"):
         assert up.api("GET", "/me", old.tokens[role])["name"] == f"old-{role}"
     assert "revoked" in up.request("GET", "/me", old.revoked["token"]).text
-    assert "The lead token of old-lead dates from when" in upgrade.said
+    assert ("The lead token of old-lead dates from when" in upgrade.said) == old.stored_its_secret
     enrolled = up.api("POST", "/enrol", old.tokens["enrolment"], json={})
     assert enrolled["expires"]
     for token in (old.tokens["instance"], old.runner["token"], enrolled["token"]):
@@ -154,6 +156,7 @@ def test_every_token_works_as_it_did(upgrade):
             assert host.session().goal().gate().decision.code == "halted"
 
 
+@pytest.mark.parametrize("upgrade", ["0.1.0"], indirect=True)
 def test_what_an_agent_could_read_before_gives_no_rights(upgrade):
     old, up = upgrade.old, upgrade.up
     secret = old.variables["GOALGUARD_SECRET"]
