@@ -125,7 +125,7 @@ def test_revoking_an_enrolment_token_ends_its_identities_on_every_gateway(stack)
     minted = [enrol(stack, runners["token"]).json()["token"] for _ in stack.gateways]
     hosts = [Host(gateway.url, token) for gateway, token in zip(stack.gateways, minted, strict=True)]
     with Host(stack.url, enrol(stack, create(stack, "enrolment")["token"]).json()["token"]) as bystander:
-        assert "every identity" in stack.cli("token", "revoke", runners["id"], "--reason", "leaked").stdout
+        assert "every instance" in stack.cli("token", "revoke", runners["id"], "--reason", "leaked").stdout
         assert [host.closed().code for host in hosts] == [4401, 4401]
         session = bystander.session()
         session.report()
