@@ -11,7 +11,6 @@ from collections.abc import Mapping, Set
 from pathlib import Path
 from typing import Any
 
-import jwt
 from pydantic import Field, ValidationError
 
 from goalguard.clock import now_ms
@@ -180,6 +179,8 @@ def describe(
 
 
 def sign(secret: str, caller: Caller) -> str:
+    import jwt  # with its cryptography it takes 10 MB, which a process that handles no token need not pay
+
     claims = caller.model_dump(exclude_none=True) | {"aud": _AUDIENCE}
     return jwt.encode(claims, _strong(secret), _ALGORITHM)
 
@@ -221,6 +222,8 @@ def verified(settings: Settings, token: str) -> Caller | None:
 
 def issuer_of(token: str) -> str | None:
     """The issuer that a token names, which proves nothing yet. The gateway's own tokens name none."""
+    import jwt
+
     try:
         issuer = jwt.decode(token, options={"verify_signature": False}).get("iss")
     except (jwt.InvalidTokenError, UnicodeError):
@@ -257,6 +260,8 @@ def _enrols_as_before(home: Path, claimed: Caller) -> bool:
 
 
 def _decode(token: str, **how: Any) -> Caller | None:
+    import jwt
+
     try:
         claims = jwt.decode(token, **how)
         del claims["aud"]
